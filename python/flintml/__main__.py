@@ -1,0 +1,5 @@
+import sys
+
+from flintml.cli import main
+
+sys.exit(main())

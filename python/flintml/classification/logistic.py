@@ -1,0 +1,180 @@
+"""Logistic regression."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from pyspark.ml import classification as stock
+from pyspark.ml.linalg import DenseMatrix, DenseVector, Matrix, MatrixUDT, Vector, VectorUDT
+from pyspark.sql import DataFrame
+from pyspark.sql.types import BooleanType, IntegerType, StructType
+from scipy.special import expit, softmax
+
+from flintml.errors import FlintError, InvalidParamError
+from flintml.estimator import rules
+from flintml.estimator.base import FlintEstimator
+from flintml.estimator.linear import linear_settings
+from flintml.estimator.model import FlintModel
+from flintml.estimator.params import HasFeaturesCols
+from flintml.solvers.linear.logistic import LogisticFit, LogisticSettings, fit_logistic
+from flintml.spark.packed import RowSpec
+from flintml.spark.task import Job
+
+_THRESHOLD_RULES = {
+    "threshold": rules.FRACTION,
+    "thresholds": rules.Rule(
+        lambda values: all(v >= 0 for v in values) and values.count(0) <= 1 and len(values) > 0,
+        "must all be positive, except for at most one 0",
+    ),
+}
+
+
+class LogisticRegressionModel(
+    FlintModel,
+    HasFeaturesCols,
+    stock._LogisticRegressionParams,
+    stock.ProbabilisticClassificationModel,
+):
+    """The coefficients that :class:`LogisticRegression` found."""
+
+    _stock_class = stock.LogisticRegressionModel
+    _data_schema = (
+        StructType()
+        .add("numClasses", IntegerType())
+        .add("numFeatures", IntegerType())
+        .add("interceptVector", VectorUDT())
+        .add("coefficientMatrix", MatrixUDT())
+        .add("isMultinomial", BooleanType())
+    )
+
+    def __init__(
+        self, coefficients: np.ndarray, intercepts: np.ndarray, num_classes: int, multinomial: bool
+    ) -> None:
+        super().__init__()
+        self._coefficients = coefficients
+        self._intercepts = intercepts
+        self._num_classes = num_classes
+        self._multinomial = multinomial
+
+    @property
+    def numFeatures(self) -> int:
+        return self._coefficients.shape[1]
+
+    @property
+    def numClasses(self) -> int:
+        return self._num_classes
+
+    @property
+    def coefficientMatrix(self) -> Matrix:
+        """One row for a binomial model, and one per class for a multinomial one."""
+        values = self._coefficients.flatten()
+        return DenseMatrix(*self._coefficients.shape, values, isTransposed=True)
+
+    @property
+    def interceptVector(self) -> Vector:
+        return DenseVector(self._intercepts.copy())
+
+    @property
+    def coefficients(self) -> Vector:
+        self._require_binomial("coefficientMatrix")
+        return DenseVector(self._coefficients[0].copy())
+
+    @property
+    def intercept(self) -> float:
+        self._require_binomial("interceptVector")
+        return float(self._intercepts[0])
+
+    def predictRaw(self, value: Vector) -> Vector:
+        margins = self._coefficients @ self._row(value) + self._intercepts
+        return DenseVector(margins if self._multinomial else [-margins[0], margins[0]])
+
+    def predictProbability(self, value: Vector) -> Vector:
+        raw = self.predictRaw(value).toArray()
+        if not self._multinomial:
+            return DenseVector(expit(raw))
+        return DenseVector(1.0 * np.isposinf(raw) if np.isposinf(raw).any() else softmax(raw))
+
+    def predict(self, value: Vector) -> float:
+        self._check_thresholds()
+        probabilities = self.predictProbability(value).toArray()
+        if not self._multinomial:
+            return float(probabilities[1] > self._binary_threshold())
+        with np.errstate(all="ignore"):
+            return float(np.nan_to_num(probabilities / (self._get("thresholds") or 1)).argmax())
+
+    def __repr__(self) -> str:
+        sizes = f"numClasses={self.numClasses}, numFeatures={self.numFeatures}"
+        return f"LogisticRegressionModel: uid={self.uid}, {sizes}"
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        self._check_thresholds()
+        return super()._transform(dataset)
+
+    def _binary_threshold(self) -> float:
+        thresholds = self._get("thresholds")
+        return thresholds[1] / sum(thresholds) if thresholds else self.getThreshold()
+
+    def _check_thresholds(self) -> None:
+        rules.enforce(self, _THRESHOLD_RULES)
+        self._checkThresholdConsistency()
+        _check_threshold_count(self._get("thresholds"), self.numClasses)
+
+    def _require_binomial(self, instead: str) -> None:
+        if self._multinomial:
+            raise FlintError(f"This model is multinomial, with a row per class. Use {instead}.")
+
+    def _jvm_arguments(self) -> list[Any]:
+        return [self.coefficientMatrix, self.interceptVector, self.numClasses, self._multinomial]
+
+    def _data_rows(self) -> list[tuple]:
+        sizes = self.numClasses, self.numFeatures
+        return [(*sizes, self.interceptVector, self.coefficientMatrix, self._multinomial)]
+
+    @classmethod
+    def _from_data_rows(cls, rows: list[Any]) -> "LogisticRegressionModel":
+        row = rows[0]
+        arrays = row.coefficientMatrix.toArray(), row.interceptVector.toArray()
+        return cls(*arrays, row.numClasses, row.isMultinomial)
+
+
+class LogisticRegression(
+    FlintEstimator[LogisticRegressionModel],
+    HasFeaturesCols,
+    stock._LogisticRegressionParams,
+    stock.ProbabilisticClassifier,
+):
+    """Logistic regression with the params of ``pyspark.ml.classification.LogisticRegression``."""
+
+    _stock_class = stock.LogisticRegression
+    _class_labels = True
+    _rules: ClassVar = {
+        **_THRESHOLD_RULES,
+        "family": rules.Rule(
+            lambda value: value.lower() in ("auto", "binomial", "multinomial"),
+            "must be 'auto' or 'binomial' or 'multinomial'",
+        ),
+        "lowerBoundsOnCoefficients": rules.UNBUILT,
+        "upperBoundsOnCoefficients": rules.UNBUILT,
+        "lowerBoundsOnIntercepts": rules.UNBUILT,
+        "upperBoundsOnIntercepts": rules.UNBUILT,
+    }
+
+    def _job(self, spec: RowSpec) -> Job:
+        self._checkThresholdConsistency()
+        settings = LogisticSettings(
+            **linear_settings(self), family=self.getFamily().lower(), num_classes=spec.num_classes
+        )
+        return Job(settings, fit_logistic)
+
+    def _model(self, result: LogisticFit) -> LogisticRegressionModel:
+        _check_threshold_count(self._get("thresholds"), result.num_classes)
+        return LogisticRegressionModel(
+            result.coefficients, result.intercepts, result.num_classes, result.multinomial
+        )
+
+
+def _check_threshold_count(thresholds: list[float] | None, classes: int) -> None:
+    if thresholds is not None and len(thresholds) != classes:
+        raise InvalidParamError(
+            f"thresholds has {len(thresholds)} value(s), but there are {classes} classes. "
+            "Give one per class."
+        )

@@ -1,0 +1,95 @@
+"""Fits the four estimators on public data that pyspark ships, and compares with MLlib."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyspark
+from pyspark.ml.linalg import Vectors
+from pyspark.sql import DataFrame, SparkSession
+
+from flintml.classification import LogisticRegression
+from flintml.clustering import KMeans
+from flintml.errors import FlintError
+from flintml.feature import PCA
+from flintml.regression import LinearRegression
+
+IRIS = "Fisher's irises", "sample_multiclass_classification_data.txt"
+DIGITS = "MNIST's 0s and 1s", "sample_libsvm_data.txt"
+PROSTATE = "Stamey's prostate study", "ridge-data/lpsa.data"
+
+Score = Callable[[Any, np.ndarray, np.ndarray], float]
+
+
+def _cost(model: Any, x: np.ndarray, y: np.ndarray) -> float:
+    return np.square(x[:, None] - np.array(model.clusterCenters())).sum(axis=2).min(axis=1).sum()
+
+
+def _explained(model: Any, x: np.ndarray, y: np.ndarray) -> float:
+    return (x @ model.pc.toArray()).var(axis=0).sum() / x.var(axis=0).sum()
+
+
+def _rmse(model: Any, x: np.ndarray, y: np.ndarray) -> float:
+    return np.sqrt(np.mean((x @ model.coefficients.toArray() + model.intercept - y) ** 2))
+
+
+def _log_loss(model: Any, x: np.ndarray, y: np.ndarray) -> float:
+    margins = x @ model.coefficientMatrix.toArray().T + model.interceptVector.toArray()
+    return np.mean(np.logaddexp.reduce(margins, axis=1) - margins[range(len(y)), y.astype(int)])
+
+
+CASES: list[tuple[Any, dict[str, Any], tuple[str, str], str, Score]] = [
+    (KMeans, {"k": 3, "seed": 1}, IRIS, "cost", _cost),
+    (PCA, {"k": 5, "inputCol": "features"}, DIGITS, "variance explained", _explained),
+    (LinearRegression, {"regParam": 0.05, "elasticNetParam": 0.5}, PROSTATE, "RMSE", _rmse),
+    (LogisticRegression, {"regParam": 0.01}, IRIS, "log loss", _log_loss),
+]
+
+
+def run_demo() -> None:
+    folder = _data_folder()
+    spark = _start_spark()
+    try:
+        line = "{:<20}{:<25}{:<20}{:>11}{:>11}".format
+        print(line("Estimator", "Data", "Measure", "flintml", "MLlib"))
+        for estimator, params, (title, file), measure, score in CASES:
+            df, x, y = _read(spark, folder / file)
+            models = (kind(**params).fit(df) for kind in (estimator, estimator._stock_class))
+            scores = (f"{score(model, x, y):.6f}" for model in models)
+            print(line(estimator.__name__, title, measure, *scores), flush=True)
+    finally:
+        spark.stop()
+
+
+def _data_folder() -> Path:
+    for home in (Path(pyspark.__file__).parent, Path(os.environ.get("SPARK_HOME", "."))):
+        if (home / "data/mllib").is_dir():
+            return home / "data/mllib"
+    raise FlintError("This Spark came without its data/mllib folder. Use pyspark from pip.")
+
+
+def _start_spark() -> SparkSession:
+    if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
+        raise FlintError("Spark needs Java. Install Java 17 or 21, or set JAVA_HOME.")
+    os.environ["PYSPARK_PYTHON"] = sys.executable
+    os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    builder = SparkSession.builder.master("local[2]").appName("flintml demo")
+    quiet = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false"}
+    spark = builder.config(map=dict(quiet)).getOrCreate()
+    spark.sparkContext.setLogLevel("ERROR")
+    return spark
+
+
+def _read(spark: SparkSession, file: Path) -> tuple[DataFrame, np.ndarray, np.ndarray]:
+    if file.suffix == ".txt":
+        df = spark.read.format("libsvm").load(str(file))
+    else:
+        table = np.loadtxt(file.read_text().replace(",", " ").splitlines())
+        rows = [(float(row[0]), Vectors.dense(row[1:])) for row in table]
+        df = spark.createDataFrame(rows, ["label", "features"])
+    labels, features = zip(*df.cache().collect(), strict=True)
+    return df, np.array([vector.toArray() for vector in features]), np.array(labels)

@@ -1,0 +1,224 @@
+"""The socket back end: collectives over a hypercube.
+
+The largest power of two of the ranks form the cube, and each rank beyond it is attached to one
+inside. So a rank has at most log2(size) + 1 neighbours.
+"""
+
+import contextlib
+import hmac
+import secrets
+import struct
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from flintml.comm import wire
+from flintml.comm.auth import Listener
+from flintml.comm.base import AbortedError, Communicator, MismatchError, Reduction
+from flintml.comm.deadline import Deadline
+from flintml.comm.mesh import Mesh
+
+_REDUCERS: dict[str, np.ufunc] = {"sum": np.add, "min": np.minimum, "max": np.maximum}
+# Below this size latency outweighs bandwidth, and whole arrays are swapped in half the steps.
+_SMALL_BYTES = 32 << 10
+_HEADER = struct.Struct("<q24s8sqq")
+
+
+class Call(NamedTuple):
+    """What both ends of a message must agree on."""
+
+    sequence: int
+    operation: str
+    dtype: str
+    elements: int
+
+    def __str__(self) -> str:
+        return f"{self.operation} #{self.sequence} of {self.elements:,} {self.dtype}"
+
+
+def make_unique_id() -> bytes:
+    return secrets.token_bytes(32)
+
+
+class SocketCommunicator(Communicator):
+    """Joins the group that ``unique_id`` names, and takes over ``listener``."""
+
+    def __init__(
+        self,
+        rank: int,
+        addresses: Sequence[wire.Address],
+        listener: Listener,
+        *,
+        secret: bytes,
+        unique_id: bytes,
+        timeout: float,
+    ) -> None:
+        self.rank, self.size = rank, len(addresses)
+        self._timeout = timeout
+        self._cube = 1 << (self.size.bit_length() - 1)
+        self._edges = [1 << bit for bit in range(self.size.bit_length() - 1)]
+        self._sequence = 0
+        self._mesh = Mesh(rank, addresses, hmac.digest(secret, unique_id, "sha256"), listener)
+
+    def allreduce(self, array: np.ndarray, op: Reduction = "sum") -> np.ndarray:
+        result = np.array(array, order="C")
+        with self._collective(f"allreduce({op})", result) as call:
+            self._reduce(call, result.reshape(-1), _REDUCERS[op])
+        return result
+
+    def allgather(self, array: np.ndarray) -> list[np.ndarray]:
+        lengths = np.zeros(self.size, np.int64)
+        lengths[self.rank] = len(array)
+        with self._collective("allgather(lengths)", lengths) as call:
+            self._reduce(call, lengths, np.add)
+        whole = np.zeros((lengths.sum(), *array.shape[1:]), array.dtype)
+        parts = np.split(whole, lengths.cumsum()[:-1])
+        parts[self.rank][...] = array
+        with self._collective("allgather", whole) as call:
+            self._reduce(call, whole.reshape(-1).view(np.uint8), np.bitwise_or)
+        return parts
+
+    def broadcast(self, array: np.ndarray, root: int = 0) -> np.ndarray:
+        self._require_rank(root)
+        result = np.array(array, order="C")
+        with self._collective(f"broadcast({root})", result) as call:
+            for sender, receiver in self._broadcast_steps(root):
+                if self.rank == sender:
+                    self._move(call, send=(receiver, result))
+                elif self.rank == receiver:
+                    result = self._move(call, source=sender, like=result).reshape(result.shape)
+        return result
+
+    def sendrecv(self, array: np.ndarray, dest: int, source: int) -> np.ndarray:
+        self._require_rank(dest)
+        self._require_rank(source)
+        if (dest == self.rank) != (source == self.rank):
+            raise ValueError("A rank that sends to itself must also receive from itself.")
+        row = np.empty(array.shape[1:], array.dtype)
+        with self._collective("sendrecv", row, everyone=False) as call:
+            if dest == self.rank:
+                return array.copy()
+            rows = self._move(call, send=(dest, np.ascontiguousarray(array)), source=source)
+        return rows.reshape(-1, *row.shape)
+
+    def abort(self, reason: str = "the communicator was aborted") -> None:
+        self._mesh.abort(reason)
+
+    def close(self) -> None:
+        self._mesh.close()
+
+    def _require_rank(self, rank: int) -> None:
+        if not 0 <= rank < self.size:
+            raise ValueError(f"There is no rank {rank} in a group of {self.size}.")
+
+    @contextlib.contextmanager
+    def _collective(self, name: str, array: np.ndarray, everyone: bool = True) -> Iterator[Call]:
+        if array.dtype.kind not in "biuf" or not array.dtype.isnative:
+            raise TypeError(f"Collectives carry native numbers, not {array.dtype}.")
+        self._mesh.raise_if_aborted()
+        self._sequence += everyone
+        call = Call(self._sequence, name, array.dtype.name, array.size)
+        try:
+            yield call
+        except BaseException as error:
+            self.abort(f"rank {self.rank} failed in {call}: {error}")
+            raise
+
+    def _reduce(self, call: Call, data: np.ndarray, reducer: np.ufunc) -> None:
+        attached = self.rank ^ self._cube
+        if self.rank >= self._cube:
+            self._move(call, send=(attached, data))
+            data[:] = self._move(call, source=attached, like=data)
+            return
+        if attached < self.size:
+            reducer(data, self._move(call, source=attached, like=data), out=data)
+        if data.nbytes <= _SMALL_BYTES:
+            for edge in self._edges:
+                theirs = self._swap(call, edge, give=data, like=data)
+                reducer(*((theirs, data) if self.rank & edge else (data, theirs)), out=data)
+        else:
+            self._reduce_by_halves(call, data, reducer, self._edges)
+        if attached < self.size:
+            self._move(call, send=(attached, data))
+
+    def _reduce_by_halves(
+        self, call: Call, data: np.ndarray, reducer: np.ufunc, edges: list[int]
+    ) -> None:
+        """Each neighbour reduces one half, so a rank sends under twice the array in all."""
+        if not edges:
+            return
+        low, high = np.array_split(data, 2)
+        mine, other = (high, low) if self.rank & edges[0] else (low, high)
+        reducer(mine, self._swap(call, edges[0], give=other, like=mine), out=mine)
+        self._reduce_by_halves(call, mine, reducer, edges[1:])
+        other[:] = self._swap(call, edges[0], give=mine, like=other)
+
+    def _broadcast_steps(self, root: int) -> Iterator[tuple[int, int]]:
+        """The (sender, receiver) pairs of a binomial tree, among them all that include us."""
+        start = root % self._cube
+        if root != start:
+            yield root, start
+        if self.rank < self._cube:
+            hops = self.rank ^ start
+            for edge in self._edges:
+                if hops < 2 * edge:
+                    pair = self.rank, self.rank ^ edge
+                    yield pair if hops < edge else (pair[1], pair[0])
+        outside = self.rank | self._cube
+        if outside < self.size and outside != root:
+            yield outside ^ self._cube, outside
+
+    def _swap(self, call: Call, edge: int, give: np.ndarray, like: np.ndarray) -> np.ndarray:
+        return self._move(call, send=(self.rank ^ edge, give), source=self.rank ^ edge, like=like)
+
+    def _move(
+        self,
+        call: Call,
+        send: tuple[int, np.ndarray] | None = None,
+        source: int | None = None,
+        like: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Send a message, receive one, or both. ``like`` gives the type and size to expect."""
+        received = np.empty(0, call.dtype if like is None else like.dtype)
+
+        def incoming() -> Iterator[memoryview]:
+            nonlocal received
+            header = bytearray(_HEADER.size)
+            yield memoryview(header)
+            theirs, size = _unpack(header)
+            if theirs != call or (like is not None and size != like.nbytes):
+                raise MismatchError(f"Rank {self.rank} is in {call}, rank {source} in {theirs}.")
+            received = np.empty(size // received.itemsize, received.dtype)
+            yield _bytes_of(received)
+
+        peers = [peer for peer in (send[0] if send else None, source) if peer is not None]
+        whom = " and ".join(f"rank {peer}" for peer in sorted(set(peers)))
+        doing = f"on rank {self.rank} for {whom} in {call}"
+        deadline = Deadline(self._timeout, doing, self._mesh.raise_if_aborted)
+        try:
+            links = self._mesh.links(peers, deadline)
+            wire.transfer(
+                deadline,
+                send=send and (links[0], [_pack(call, send[1].nbytes), _bytes_of(send[1])]),
+                receive=None if source is None else (links[-1], incoming()),
+            )
+        except OSError as error:
+            self._mesh.raise_if_aborted()
+            raise AbortedError(f"Rank {self.rank} lost {whom} in {call}: {error}") from error
+        return received
+
+
+def _pack(call: Call, size: int) -> memoryview:
+    operation, dtype = call.operation.encode(), call.dtype.encode()
+    return memoryview(_HEADER.pack(call.sequence, operation, dtype, call.elements, size))
+
+
+def _unpack(header: bytearray) -> tuple[Call, int]:
+    sequence, *names, elements, size = _HEADER.unpack(header)
+    operation, dtype = (name.rstrip(b"\0").decode(errors="replace") for name in names)
+    return Call(sequence, operation, dtype, elements), size
+
+
+def _bytes_of(array: np.ndarray) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data

@@ -1,0 +1,114 @@
+"""Bytes and JSON messages on non-blocking sockets, always under a deadline."""
+
+import contextlib
+import errno
+import json
+import os
+import select
+import socket
+import struct
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from flintml.comm.deadline import Deadline
+
+Address = tuple[str, int]
+Message = dict[str, Any]
+# A socket, and the buffers to send from it or to fill from it, in order.
+Flow = tuple[socket.socket, Iterable[memoryview]]
+
+MAX_MESSAGE_BYTES = 4 << 20
+_LENGTH = struct.Struct("<I")
+
+
+def transfer(deadline: Deadline, send: Flow | None = None, receive: Flow | None = None) -> None:
+    """Move both flows at once, so that two ranks sending to each other cannot deadlock.
+
+    A flow's next buffer is asked for only when the one before it is done.
+    """
+    pumps = [
+        (flow[0], event, _pump(*flow, sending=event == select.POLLOUT))
+        for flow, event in ((send, select.POLLOUT), (receive, select.POLLIN))
+        if flow is not None
+    ]
+    while pumps := [pump for pump in pumps if next(pump[2], False)]:
+        _wait([(sock, event) for sock, event, _ in pumps], deadline)
+
+
+def _pump(sock: socket.socket, buffers: Iterable[memoryview], sending: bool) -> Iterator[bool]:
+    """Move the buffers, and yield whenever the socket is not ready."""
+    move = sock.send if sending else sock.recv_into
+    for rest in buffers:
+        while rest:
+            try:
+                moved = move(rest)
+            except BlockingIOError:
+                yield True
+                continue
+            if moved == 0:
+                raise ConnectionResetError("the other end closed the connection")
+            rest = rest[moved:]
+
+
+def _wait(wanted: list[tuple[socket.socket, int]], deadline: Deadline) -> None:
+    poller = select.poll()
+    for sock, _ in wanted:
+        poller.register(sock, sum(event for other, event in wanted if other is sock))
+    while not poller.poll(1000 * deadline.tick()):
+        pass
+
+
+def send_bytes(sock: socket.socket, data: bytes, deadline: Deadline) -> None:
+    transfer(deadline, send=(sock, [memoryview(data)]))
+
+
+def receive_bytes(sock: socket.socket, count: int, deadline: Deadline) -> bytes:
+    data = bytearray(count)
+    transfer(deadline, receive=(sock, [memoryview(data)]))
+    return bytes(data)
+
+
+def send_message(sock: socket.socket, message: Message, deadline: Deadline) -> None:
+    data = json.dumps(message).encode()
+    send_bytes(sock, _LENGTH.pack(len(data)) + data, deadline)
+
+
+def receive_message(sock: socket.socket, deadline: Deadline) -> Message:
+    (length,) = _LENGTH.unpack(receive_bytes(sock, _LENGTH.size, deadline))
+    if length > MAX_MESSAGE_BYTES:
+        raise ConnectionError(f"refused a message of {length:,} bytes")
+    try:
+        message = json.loads(receive_bytes(sock, length, deadline))
+    except (ValueError, RecursionError):
+        message = None
+    if not isinstance(message, dict):
+        raise ConnectionError("refused a message that is not a JSON object")
+    return message
+
+
+def connect(address: Address, deadline: Deadline) -> socket.socket:
+    """Connect to the first of the host's addresses that accepts."""
+    status = errno.EHOSTUNREACH
+    for family, kind, protocol, _, target in socket.getaddrinfo(*address, type=socket.SOCK_STREAM):
+        with contextlib.ExitStack() as cleanup:
+            sock = cleanup.enter_context(socket.socket(family, kind, protocol))
+            configure(sock)
+            status = sock.connect_ex(target)
+            if status == errno.EINPROGRESS:
+                _wait([(sock, select.POLLOUT)], deadline)
+                status = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+            if status == 0:
+                cleanup.pop_all()
+                return sock
+    raise OSError(status, os.strerror(status))
+
+
+def configure(sock: socket.socket) -> None:
+    sock.setblocking(False)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+def hang_up(sock: socket.socket) -> None:
+    """Wake whoever waits on either end. Unlike ``close``, this is safe from another thread."""
+    with contextlib.suppress(OSError):
+        sock.shutdown(socket.SHUT_RDWR)

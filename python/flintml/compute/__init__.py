@@ -1,0 +1,1 @@
+"""A rank's rows, and the few hot kernels that read them."""

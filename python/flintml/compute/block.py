@@ -1,0 +1,52 @@
+"""The unit in which rows are stored and read."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+# A C-ordered ndarray or a scipy.sparse.csr_array, of float32 or float64.
+Matrix: TypeAlias = Any
+
+
+def is_dense(x: Matrix) -> bool:
+    return isinstance(x, np.ndarray)
+
+
+@dataclass(frozen=True)
+class Block:
+    """A cache-sized run of rows. Weights, where there are any, are positive."""
+
+    x: Matrix
+    y: np.ndarray | None = None
+    w: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return self.x.shape[0]
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Block":
+        y, w = (None if column is None else column[rows] for column in (self.y, self.w))
+        return Block(self.x[rows], y, w)
+
+    @property
+    def width(self) -> int:
+        return self.x.shape[1]
+
+    @property
+    def labels(self) -> np.ndarray:
+        assert self.y is not None, "these rows were loaded without labels"
+        return self.y
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.ones(len(self)) if self.w is None else self.w
+
+    def pieces(self, values_per_row: int) -> Iterator["Block"]:
+        """Split so that a temporary with this many values per row stays small."""
+        rows = max(16, (1 << 19) // values_per_row)
+        if len(self) <= rows:
+            yield self
+        else:
+            for start in range(0, len(self), rows):
+                yield self[start : start + rows]

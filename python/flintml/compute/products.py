@@ -1,0 +1,64 @@
+"""Matrix products that add one block, dense or sparse, to a float64 total."""
+
+import numpy as np
+from scipy.linalg.blas import dsyrk
+
+from flintml.compute.block import Matrix, is_dense
+from flintml.compute.jit import kernel
+
+
+def add_transposed_product(total: np.ndarray, x: Matrix, factors: np.ndarray) -> None:
+    """total += xᵀ·factors, where ``factors`` is rows × k and ``total`` is width × k."""
+    if is_dense(x):
+        total += x.T @ factors
+    else:
+        _add_sparse_transposed(total, x.indptr, x.indices, x.data, np.ascontiguousarray(factors))
+
+
+def add_gram(total: np.ndarray, x: Matrix, weights: np.ndarray | None) -> None:
+    """Add xᵀ·diag(weights)·x to the lower triangle of ``total``. Weights are not negative."""
+    if not is_dense(x) and x.nnz > 0.2 * x.shape[0] * x.shape[1]:
+        x = x.toarray()
+    if is_dense(x):
+        if weights is not None:
+            x = x * np.sqrt(weights)[:, None]
+        # The transposes give BLAS its column-major order, so it works in place.
+        dsyrk(1.0, x.T, beta=1.0, c=total.T, overwrite_c=True)
+    else:
+        weights = np.ones(x.shape[0]) if weights is None else weights
+        _add_sparse_gram(total, x.indptr, x.indices, x.data, weights)
+
+
+def mirror_lower(matrix: np.ndarray) -> np.ndarray:
+    for row in range(len(matrix)):
+        matrix[row, row + 1 :] = matrix[row + 1 :, row]
+    return matrix
+
+
+@kernel
+def _add_sparse_transposed(
+    total: np.ndarray,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    factors: np.ndarray,
+) -> None:
+    for row in range(len(factors)):
+        for entry in range(starts[row], starts[row + 1]):
+            for k in range(factors.shape[1]):
+                total[columns[entry], k] += values[entry] * factors[row, k]
+
+
+@kernel
+def _add_sparse_gram(
+    total: np.ndarray,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    weights: np.ndarray,
+) -> None:
+    for row in range(len(weights)):
+        for entry in range(starts[row], starts[row + 1]):
+            scaled = weights[row] * values[entry]
+            for earlier in range(starts[row], entry + 1):
+                total[columns[entry], columns[earlier]] += scaled * values[earlier]

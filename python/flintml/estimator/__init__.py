@@ -1,0 +1,1 @@
+"""What all estimators and models share: params, the fit template, and saved files."""

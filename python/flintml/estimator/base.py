@@ -1,0 +1,89 @@
+"""The fit template. An estimator supplies its rules, a job, and a model from the job's result."""
+
+import dataclasses
+import inspect
+from abc import abstractmethod
+from typing import Any, ClassVar, TypeVar
+
+from pyspark.ml import Estimator
+from pyspark.sql import DataFrame
+
+from flintml.estimator import rules
+from flintml.estimator.model import FlintModel
+from flintml.estimator.params import RUN_PARAMS, add_accessors, param_names
+from flintml.estimator.persistence import Saveable
+from flintml.estimator.rules import Rule
+from flintml.spark.columns import select_inputs
+from flintml.spark.conf import DEVICES, read_conf
+from flintml.spark.packed import RowSpec
+from flintml.spark.runtime import require_classic, run_job
+from flintml.spark.task import Job
+
+M = TypeVar("M", bound=FlintModel)
+E = TypeVar("E", bound="FlintEstimator")
+
+# These hold for every estimator that has the param.
+_COMMON_RULES = {
+    "num_workers": rules.at_least(1),
+    "device": rules.one_of(*DEVICES),
+    "labelCol": rules.NOT_EMPTY,
+    "maxIter": rules.at_least(0),
+    "tol": rules.at_least(0),
+    "regParam": rules.at_least(0),
+    "elasticNetParam": rules.FRACTION,
+    "aggregationDepth": rules.idle(rules.at_least(2)),
+    "maxBlockSizeInMB": rules.idle(rules.at_least(0)),
+    "intermediateStorageLevel": rules.idle(rules.ANYTHING),
+}
+
+
+class FlintEstimator(Saveable, Estimator[M]):
+    _rules: ClassVar[dict[str, Rule]] = {}
+    _class_labels: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        names = param_names(cls)
+        add_accessors(cls, settable=names)
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        signature = inspect.Signature([inspect.Parameter(n, keyword, default=None) for n in names])
+        cls.__signature__ = signature  # type: ignore[attr-defined]
+
+    def __init__(self, **params: Any) -> None:
+        super().__init__()
+        self.setParams(**params)
+
+    def setParams(self: E, **params: Any) -> E:
+        """Set any params by name."""
+        return self._set(**params)
+
+    @abstractmethod
+    def _job(self, spec: RowSpec) -> Job:
+        """What the ranks run. Its result has a ``convergence``."""
+
+    @abstractmethod
+    def _model(self, result: Any) -> M: ...
+
+    def _check_params(self) -> None:
+        rules.enforce(self, _COMMON_RULES | self._rules)
+
+    def _fit(self, dataset: DataFrame) -> M:
+        require_classic(dataset)
+        self._check_params()
+        overrides = {name: self._get(name) for name in RUN_PARAMS if self.isSet(name)}
+        conf = dataclasses.replace(read_conf(dataset.sparkSession), **overrides)
+        inputs = select_inputs(
+            dataset,
+            self._features(),
+            label=self._get("labelCol"),
+            weight=self._get("weightCol") or None,
+            class_labels=self._class_labels,
+            float32=conf.float32_inputs,
+        )
+        result, report = run_job(dataset, inputs, self._job(inputs.spec), conf)
+
+        model = self._model(result)._resetUid(self.uid)
+        self._copyValues(model)
+        model.fit_report = dataclasses.replace(report, **vars(result.convergence))
+        model._fitted_on_vectors = inputs.spec.kind == "vector"
+        return model

@@ -1,0 +1,108 @@
+"""What all models share. A model holds plain arrays, and has no Java object behind it."""
+
+import dataclasses
+import functools
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+from py4j.java_gateway import JavaObject
+from pyspark.ml import Model
+from pyspark.ml.linalg import Vector
+from pyspark.ml.util import JavaMLWritable
+from pyspark.ml.wrapper import JavaModel, JavaWrapper
+from pyspark.sql import DataFrame, SparkSession
+
+from flintml.errors import InvalidDataError
+from flintml.estimator.params import add_accessors, param_names
+from flintml.estimator.persistence import Saveable
+from flintml.spark.report import FitReport
+from flintml.spark.runtime import require_classic
+from flintml.spark.scoring import score_in_jvm
+
+
+class FlintModel(Saveable, Model):
+    _stock_reads_arrays: ClassVar[bool] = False
+
+    fit_report: FitReport | None = None  # None for a model that MLlib fitted
+    _fitted_on_vectors = True
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        columns = [name for name in param_names(cls) if name.endswith(("Col", "Cols"))]
+        add_accessors(cls, settable=set(columns) - {"labelCol", "weightCol"})
+
+    @property
+    @abstractmethod
+    def numFeatures(self) -> int: ...
+
+    @property
+    def hasSummary(self) -> bool:
+        return False
+
+    @property
+    def summary(self) -> Any:
+        raise RuntimeError(
+            "flintml does not support training summaries yet. Use fit_report for the objective "
+            "and the iterations, or an evaluator on the result of transform."
+        )
+
+    def cpu(self) -> JavaModel:
+        """The same model as a stock pyspark.ml one, which reads a Vector column."""
+        SparkSession.active()
+        java_model = JavaWrapper._new_java_obj(self._jvm_name(), self.uid, *self._jvm_arguments())
+        return self._copyValues(self._stock_class(java_model))
+
+    @abstractmethod
+    def _jvm_arguments(self) -> list[Any]:
+        """What the JVM class's constructor takes after the uid."""
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        require_classic(dataset)
+        return score_in_jvm(dataset, self.cpu(), self._features_param, self._features())
+
+    def _row(self, value: Vector | Any) -> np.ndarray:
+        row = value.toArray() if isinstance(value, Vector) else np.asarray(value, float)
+        if row.shape != (self.numFeatures,):
+            raise InvalidDataError(
+                f"The model takes {self.numFeatures} features, but got the shape {row.shape}."
+            )
+        return row
+
+    def _saves_as_stock(self) -> bool:
+        if any(param.name == self._features_param + "s" for param in self._paramMap):
+            return False
+        return self._fitted_on_vectors or self._stock_reads_arrays
+
+    def _extras(self) -> dict[str, Any]:
+        report = self.fit_report and dataclasses.asdict(self.fit_report)
+        return {"fittedOnVectors": self._fitted_on_vectors, "fitReport": report}
+
+    def _restore_extras(self, extras: dict[str, Any]) -> None:
+        self._fitted_on_vectors = extras["fittedOnVectors"]
+        self.fit_report = extras["fitReport"] and FitReport(**extras["fitReport"])
+
+    # A stock PipelineModel saves in the form that Scala reads only if every stage passes
+    # isinstance(stage, JavaMLWritable), and then it calls _to_java. For us that depends on the
+    # model's input and not on its class, and isinstance asks __class__.
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        ready = "_paramMap" in self.__dict__  # Python asks during construction too.
+        return _java_writable(type(self)) if ready and self._saves_as_stock() else type(self)
+
+    def _to_java(self) -> JavaObject:
+        return self.cpu()._to_java()
+
+    def __reduce__(self) -> tuple:
+        return _blank, (type(self),), self.__dict__
+
+
+def _blank(cls: type) -> object:
+    return object.__new__(cls)
+
+
+@functools.cache
+def _java_writable(cls: type) -> type:
+    names = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
+    return type(cls)(cls.__name__, (cls, JavaMLWritable), names)

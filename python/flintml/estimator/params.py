@@ -1,0 +1,120 @@
+"""The params that flintml adds to MLlib's, and how all of them are set."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, TypeVar
+
+from pyspark.ml.param import Param, Params, TypeConverters
+
+from flintml.errors import InvalidParamError
+
+P = TypeVar("P", bound="FlintParams")
+
+RUN_PARAMS = ("num_workers", "device", "float32_inputs", "verbose")
+
+
+def _param(name: str, doc: str, convert: Callable[[Any], Any]) -> Param:
+    return Param(Params._dummy(), name, doc, convert)
+
+
+class FlintParams(Params):
+    """Features come from one column, or from several under the plural of its param's name."""
+
+    _features_param: ClassVar[str] = "featuresCol"
+
+    num_workers = _param(
+        "num_workers",
+        "how many ranks fit the model; unset, it follows the cluster and the data",
+        TypeConverters.toInt,
+    )
+    device = _param("device", '"cpu", or "auto" (the default)', TypeConverters.toString)
+    float32_inputs = _param(
+        "float32_inputs",
+        "whether to round features to float32 when fitting, which halves their memory",
+        TypeConverters.toBoolean,
+    )
+    verbose = _param(
+        "verbose", "whether a fit prints its steps to standard error", TypeConverters.toBoolean
+    )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # spark-rapids-ml's users write estimator.num_workers = 4.
+        if isinstance(getattr(type(self), name, None), Param) and not isinstance(value, Param):
+            self._set(**{name: value})
+        else:
+            super().__setattr__(name, value)
+
+    def copy(self: P, extra: dict[Param, Any] | None = None) -> P:
+        that = super().copy(extra)
+        # Again, because what is set last decides between one column and several.
+        return that._set(**{p.name: v for p, v in (extra or {}).items() if p.parent == self.uid})
+
+    def _set(self: P, **values: Any) -> P:
+        """Set params by name. None clears one."""
+        one, several = self._features_param, self._features_param + "s"
+        if values.get(one) is not None and values.get(several) is not None:
+            raise InvalidParamError(f"Set either {one} or {several}, not both.")
+        if isinstance(values.get(one), list | tuple):
+            values[several] = values.pop(one)
+        for name, value in values.items():
+            if not isinstance(getattr(type(self), name, None), Param):
+                known = ", ".join(param.name for param in self.params)
+                raise TypeError(f"{type(self).__name__} has no param {name!r}. It has {known}.")
+            if value is None:
+                self.clear(self.getParam(name))
+                continue
+            super()._set(**{name: value})
+            if name in (one, several):
+                self.clear(self.getParam(several if name == one else one))
+        return self
+
+    def _get(self, name: str) -> Any:
+        """A param's value, or None if there is no such param or value."""
+        return self.getOrDefault(name) if self.hasParam(name) and self.isDefined(name) else None
+
+    def _features(self) -> str | list[str]:
+        several, one = self._get(self._features_param + "s"), self._get(self._features_param)
+        if not (several or one) or several == []:
+            name = self._features_param
+            raise InvalidParamError(f"{type(self).__name__}: set {name} or {name}s to some column.")
+        return several or one
+
+    def _is_ours(self, name: str) -> bool:
+        """Whether MLlib lacks this param."""
+        return name in RUN_PARAMS or name == self._features_param + "s"
+
+
+class HasFeaturesCols(FlintParams):
+    featuresCols = _param(
+        "featuresCols", "numeric columns to use instead of featuresCol", TypeConverters.toListString
+    )
+
+
+class HasInputCols(FlintParams):
+    _features_param = "inputCol"
+
+    inputCols = _param(
+        "inputCols", "numeric columns to use instead of inputCol", TypeConverters.toListString
+    )
+
+
+def param_names(cls: type) -> list[str]:
+    return [name for name in dir(cls) if isinstance(getattr(cls, name, None), Param)]
+
+
+def add_accessors(cls: type, settable: Iterable[str]) -> None:
+    """Give a class the ``getX`` and ``setX`` methods that it does not have already."""
+    for prefix, names, make in (("get", param_names(cls), _getter), ("set", settable, _setter)):
+        for name in names:
+            method = make(name)
+            method.__name__ = prefix + "".join(w[0].upper() + w[1:] for w in name.split("_"))
+            method.__doc__ = f"{prefix.capitalize()} {name}: {getattr(cls, name).doc}"
+            if not hasattr(cls, method.__name__):
+                setattr(cls, method.__name__, method)
+
+
+def _getter(name: str) -> Callable[..., Any]:
+    return lambda self: self._get(name)
+
+
+def _setter(name: str) -> Callable[..., Any]:
+    return lambda self, value: self._set(**{name: value})

@@ -1,0 +1,53 @@
+"""What a param may be, declared as data and enforced in one place."""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pyspark.ml.param import Params
+
+from flintml.errors import InvalidParamError
+
+
+@dataclass(frozen=True)
+class Rule:
+    allows: Callable[[Any], bool]
+    demand: str  # completes "<param> ..."
+    idle: bool = False  # whether the param is accepted but changes nothing
+
+
+def at_least(low: float) -> Rule:
+    return Rule(lambda value: low <= value < math.inf, f"must be at least {low:g}, and finite")
+
+
+def one_of(*choices: str, unbuilt: str | None = None) -> Rule:
+    demand = "must be " + " or ".join(map(repr, choices))
+    if unbuilt:
+        demand += f" ({unbuilt!r} is not supported yet: use pyspark.ml for it)"
+    return Rule(lambda value: value in choices, demand)
+
+
+def idle(rule: Rule) -> Rule:
+    """For a param that only tunes how MLlib executes, and cannot change a model."""
+    return Rule(rule.allows, rule.demand, idle=True)
+
+
+ANYTHING = Rule(lambda value: True, "")
+FRACTION = Rule(lambda value: 0 <= value <= 1, "must be from 0 to 1")
+NOT_EMPTY = Rule(lambda value: len(value) > 0, "must not be empty")
+UNBUILT = Rule(lambda value: False, "is not supported yet: leave it unset, or use pyspark.ml")
+
+
+def enforce(owner: Params, rules: Mapping[str, Rule]) -> None:
+    for name, rule in rules.items():
+        if not (owner.hasParam(name) and owner.isSet(name)):
+            continue
+        value = owner.getOrDefault(name)
+        if not rule.allows(value):
+            raise InvalidParamError(f"{type(owner).__name__}: {name} {rule.demand}. Got {value!r}.")
+        if rule.idle and value != owner._defaultParamMap.get(owner.getParam(name)):
+            warnings.warn(
+                f"{name} has no effect in flintml: it only tunes how MLlib executes.", stacklevel=2
+            )

@@ -1,0 +1,71 @@
+"""Principal component analysis."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from pyspark.ml import feature as stock
+from pyspark.ml.linalg import DenseMatrix, DenseVector, MatrixUDT, VectorUDT
+from pyspark.sql.types import StructType
+
+from flintml.errors import InvalidParamError
+from flintml.estimator import rules
+from flintml.estimator.base import FlintEstimator
+from flintml.estimator.model import FlintModel
+from flintml.estimator.params import HasInputCols
+from flintml.solvers.pca import PCAFit, PCASettings, fit_pca, load_pca
+from flintml.spark.packed import RowSpec
+from flintml.spark.task import Job
+
+
+class PCAModel(FlintModel, HasInputCols, stock._PCAParams):
+    """Projects rows on the components that :class:`PCA` found. As in MLlib, it does not centre."""
+
+    _stock_class = stock.PCAModel
+    _data_schema = StructType().add("pc", MatrixUDT()).add("explainedVariance", VectorUDT())
+
+    def __init__(self, components: np.ndarray, explained_variance: np.ndarray) -> None:
+        super().__init__()
+        self._components = components
+        self._explained_variance = explained_variance
+
+    @property
+    def numFeatures(self) -> int:
+        return len(self._components)
+
+    @property
+    def pc(self) -> DenseMatrix:
+        """The components, one to a column."""
+        return DenseMatrix(*self._components.shape, self._components.flatten(order="F"))
+
+    @property
+    def explainedVariance(self) -> DenseVector:
+        """Each component's share of the variance."""
+        return DenseVector(self._explained_variance.copy())
+
+    def __repr__(self) -> str:
+        return f"PCAModel: uid={self.uid}, k={self._components.shape[1]}"
+
+    def _jvm_arguments(self) -> list[Any]:
+        return [self.pc, self.explainedVariance]
+
+    def _data_rows(self) -> list[tuple]:
+        return [(self.pc, self.explainedVariance)]
+
+    @classmethod
+    def _from_data_rows(cls, rows: list[Any]) -> "PCAModel":
+        return cls(rows[0].pc.toArray(), rows[0].explainedVariance.toArray())
+
+
+class PCA(FlintEstimator[PCAModel], HasInputCols, stock._PCAParams):
+    """PCA with the params of ``pyspark.ml.feature.PCA``."""
+
+    _stock_class = stock.PCA
+    _rules: ClassVar = {"k": rules.at_least(1)}
+
+    def _job(self, spec: RowSpec) -> Job:
+        if not self.isDefined(self.k):
+            raise InvalidParamError("PCA: set k, the number of components.")
+        return Job(PCASettings(self.getK()), fit_pca, load_pca)
+
+    def _model(self, result: PCAFit) -> PCAModel:
+        return PCAModel(result.components, result.explained_variance)

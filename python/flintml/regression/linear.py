@@ -1,0 +1,89 @@
+"""Linear regression."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from pyspark.ml import regression as stock
+from pyspark.ml.linalg import DenseVector, Vector, VectorUDT
+from pyspark.sql.types import DoubleType, StructType
+
+from flintml.estimator import rules
+from flintml.estimator.base import FlintEstimator
+from flintml.estimator.linear import linear_settings
+from flintml.estimator.model import FlintModel
+from flintml.estimator.params import HasFeaturesCols
+from flintml.solvers.linear.least_squares import (
+    LeastSquaresFit,
+    LeastSquaresSettings,
+    fit_least_squares,
+    load_least_squares,
+)
+from flintml.spark.packed import RowSpec
+from flintml.spark.task import Job
+
+
+class LinearRegressionModel(
+    FlintModel, HasFeaturesCols, stock._LinearRegressionParams, stock.RegressionModel
+):
+    """The coefficients that :class:`LinearRegression` found."""
+
+    _stock_class = stock.LinearRegressionModel
+    _data_schema = (
+        StructType()
+        .add("intercept", DoubleType())
+        .add("coefficients", VectorUDT())
+        .add("scale", DoubleType())
+    )
+
+    def __init__(self, coefficients: np.ndarray, intercept: float, scale: float = 1.0) -> None:
+        super().__init__()
+        self._coefficients = coefficients
+        self.intercept = intercept
+        self.scale = scale
+
+    @property
+    def numFeatures(self) -> int:
+        return len(self._coefficients)
+
+    @property
+    def coefficients(self) -> Vector:
+        return DenseVector(self._coefficients.copy())
+
+    def predict(self, value: Vector) -> float:
+        return float(self._row(value) @ self._coefficients + self.intercept)
+
+    def __repr__(self) -> str:
+        return f"LinearRegressionModel: uid={self.uid}, numFeatures={self.numFeatures}"
+
+    def _jvm_arguments(self) -> list[Any]:
+        return [self.coefficients, self.intercept, self.scale]
+
+    def _data_rows(self) -> list[tuple]:
+        return [(self.intercept, self.coefficients, self.scale)]
+
+    @classmethod
+    def _from_data_rows(cls, rows: list[Any]) -> "LinearRegressionModel":
+        return cls(rows[0].coefficients.toArray(), rows[0].intercept, rows[0].scale)
+
+
+class LinearRegression(
+    FlintEstimator[LinearRegressionModel],
+    HasFeaturesCols,
+    stock._LinearRegressionParams,
+    stock.Regressor,
+):
+    """Least squares with the params of ``pyspark.ml.regression.LinearRegression``."""
+
+    _stock_class = stock.LinearRegression
+    _rules: ClassVar = {
+        "solver": rules.one_of("auto", "normal", "l-bfgs"),
+        "loss": rules.one_of("squaredError", unbuilt="huber"),
+        "epsilon": rules.Rule(lambda value: value == 1.35, "is for huber loss: leave it unset"),
+    }
+
+    def _job(self, spec: RowSpec) -> Job:
+        settings = LeastSquaresSettings(**linear_settings(self), solver=self.getSolver())
+        return Job(settings, fit_least_squares, load_least_squares)
+
+    def _model(self, result: LeastSquaresFit) -> LinearRegressionModel:
+        return LinearRegressionModel(result.coefficients, result.intercept)

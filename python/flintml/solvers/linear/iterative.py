@@ -1,0 +1,59 @@
+"""Fits a linear model by passes over the rows, with whichever method costs less."""
+
+import numpy as np
+
+from flintml.comm.base import Communicator
+from flintml.compute.shard import Shard
+from flintml.solvers.linear.losses import Loss
+from flintml.solvers.linear.objective import SharedLoss
+from flintml.solvers.linear.scaling import LinearSettings, Scaling
+from flintml.solvers.optimize.lbfgs import minimise_lbfgs
+from flintml.solvers.optimize.newton import minimise_newton
+from flintml.solvers.optimize.problem import Problem
+from flintml.solvers.progress import Convergence, Progress
+
+_MAX_NEWTON_UNKNOWNS = 1200
+# A Hessian of at most this many multiplications takes a moment, and is always worth it.
+_CHEAP_HESSIAN = 2e9
+_MAX_PASSES_PER_HESSIAN = 25
+
+
+def minimise_over_rows(
+    shard: Shard,
+    comm: Communicator,
+    loss: Loss,
+    scaling: Scaling,
+    total_weight: float,
+    penalties: tuple[np.ndarray, np.ndarray],
+    start: np.ndarray,
+    settings: LinearSettings,
+    progress: Progress,
+) -> tuple[np.ndarray, Convergence] | None:
+    lifetime = _hessian_lifetime(shard, comm, loss.outputs)
+    shared = SharedLoss(shard, comm, loss, scaling, total_weight)
+    if comm.rank != 0:
+        shared.follow()
+        return None
+    problem = Problem(shared, *penalties, settings.max_iter, settings.tol)
+    if lifetime is None:
+        solution = minimise_lbfgs(problem, start, progress)
+    else:
+        solution = minimise_newton(problem, start, progress, lifetime)
+    shared.dismiss()
+    return solution
+
+
+def _hessian_lifetime(shard: Shard, comm: Communicator, outputs: int) -> int | None:
+    """Keep a Hessian for as many passes as it costs. None if Newton's method would not pay.
+
+    It depends on the data's shape alone, so that every layout takes the same steps.
+    """
+    rows = int(comm.allreduce(np.array(shard.rows)))
+    unknowns = outputs * (shard.width + 1)
+    if unknowns > _MAX_NEWTON_UNKNOWNS:
+        return None
+    if rows * unknowns**2 <= _CHEAP_HESSIAN:
+        return 1
+    # A pass is bound by memory, and a Hessian by arithmetic: about 30 products per value read.
+    passes = 2 + unknowns**2 // (30 * (shard.width + 8 * outputs))
+    return passes if passes <= _MAX_PASSES_PER_HESSIAN else None

@@ -1,0 +1,137 @@
+"""Linear regression: from the covariance matrix where that is small, else by passes over rows."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from flintml.comm.base import Communicator
+from flintml.compute.block import Block
+from flintml.compute.shard import Shard
+from flintml.errors import InvalidDataError
+from flintml.solvers.linear.iterative import minimise_over_rows
+from flintml.solvers.linear.losses import SquaredLoss
+from flintml.solvers.linear.scaling import LinearSettings, Scaling
+from flintml.solvers.moments import Moments, RunningMoments
+from flintml.solvers.optimize.newton import minimise_newton
+from flintml.solvers.optimize.problem import Problem
+from flintml.solvers.optimize.quadratic import solve_semidefinite
+from flintml.solvers.progress import Convergence, Progress, no_progress
+
+MAX_NORMAL_WIDTH = 4096  # MLlib's limit, past which its objective changes too
+
+
+@dataclass(frozen=True)
+class LeastSquaresSettings(LinearSettings):
+    solver: str = "auto"
+
+
+@dataclass(frozen=True)
+class LeastSquaresFit:
+    coefficients: np.ndarray
+    intercept: float
+    convergence: Convergence = Convergence()
+
+
+def load_least_squares(
+    blocks: Iterator[Block], threads: int, settings: LeastSquaresSettings
+) -> RunningMoments | Shard:
+    first = next(blocks)
+    blocks = itertools.chain([first], blocks)
+    if first.width <= MAX_NORMAL_WIDTH:
+        return RunningMoments(blocks, covariance=True)
+    if settings.solver == "normal":
+        raise InvalidDataError(
+            f'solver="normal" takes at most {MAX_NORMAL_WIDTH} features, but there are '
+            f'{first.width}. Use solver="auto".'
+        )
+    return Shard(blocks, threads)
+
+
+def fit_least_squares(
+    rows: RunningMoments | Shard,
+    comm: Communicator,
+    settings: LeastSquaresSettings,
+    progress: Progress = no_progress,
+) -> LeastSquaresFit | None:
+    sums = RunningMoments(rows.blocks(), covariance=False) if isinstance(rows, Shard) else rows
+    moments = sums.merge(comm)
+    # MLlib's normal solver scales by the population std, and its other one by the sample std.
+    normal = rows is sums and settings.solver != "l-bfgs"
+    std = np.sqrt(moments.variance * (1.0 if normal else moments.sample_correction))
+    label_mean, label_std = float(moments.mean[-1]), float(std[-1])
+    if label_std == 0:
+        if settings.fit_intercept or label_mean == 0:
+            return LeastSquaresFit(np.zeros(rows.width), label_mean)
+        if settings.reg_param > 0:
+            raise InvalidDataError(
+                "The label is constant, so a penalty scaled by its spread is undefined. "
+                "Set fitIntercept=True or regParam=0."
+            )
+
+    # Solve for the label in units of its std, where MLlib's penalty is regParam / std.
+    loss = SquaredLoss(label_mean if settings.fit_intercept else 0.0, label_std or abs(label_mean))
+    settings = dataclasses.replace(settings, reg_param=settings.reg_param / loss.scale)
+    scaling = Scaling(moments.mean[:-1], std[:-1], 1, settings)
+    penalties, start = scaling.penalties(), np.zeros(scaling.shape[1])
+
+    def report(iteration: int, objective: float) -> None:
+        progress(iteration, objective * loss.scale**2)
+
+    if isinstance(rows, Shard):
+        solution = minimise_over_rows(
+            rows, comm, loss, scaling, moments.weight, penalties, start, settings, report
+        )
+    elif comm.rank == 0:
+        quadratic = _Quadratic(moments, scaling, loss, settings.fit_intercept)
+        problem = Problem(quadratic, *penalties, settings.max_iter, settings.tol)
+        closed_form = normal and not problem.l1.any()
+        solution = _solve(problem, start) if closed_form else minimise_newton(problem, start, report)
+    else:
+        solution = None
+    if solution is None:
+        return None
+
+    x, convergence = solution
+    coefficients, intercepts = scaling.to_model(x * loss.scale, origin=0.0)
+    objective = max(convergence.objective or 0.0, 0.0) * loss.scale**2
+    convergence = dataclasses.replace(convergence, objective=objective)
+    return LeastSquaresFit(coefficients[0], float(intercepts[0] + loss.centre), convergence)
+
+
+def _solve(problem: Problem, zero: np.ndarray) -> tuple[np.ndarray, Convergence]:
+    matrix = problem.loss.hessian(zero)
+    matrix[np.diag_indices_from(matrix)] += problem.l2
+    x = solve_semidefinite(matrix, -problem.at(zero).gradient)
+    return x, Convergence(objective=problem.at(x).objective)
+
+
+class _Quadratic:
+    """The mean squared loss in ``scaling``'s unknowns, from the moments alone."""
+
+    def __init__(
+        self, moments: Moments, scaling: Scaling, loss: SquaredLoss, fit_intercept: bool
+    ) -> None:
+        assert moments.covariance is not None
+        columns, units = np.append(scaling.columns, -1), np.append(scaling.std, loss.scale)
+        products = moments.covariance[np.ix_(columns, columns)]
+        if not fit_intercept:
+            products += np.outer(moments.mean[columns], moments.mean[columns])
+        products /= units
+        products /= units[:, None]
+        self._label_square = products[-1, -1]
+        if fit_intercept:  # A column of ones is orthogonal to the centred columns and label.
+            self._target = np.append(products[-1, :-1], 0.0)
+            products[-1], products[:, -1], products[-1, -1] = 0.0, 0.0, 1.0
+            self._matrix = products
+        else:
+            self._matrix, self._target = products[:-1, :-1], products[-1, :-1]
+
+    def evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        gradient = self._matrix @ x - self._target
+        return float(self._label_square + x @ (gradient - self._target)) / 2, gradient
+
+    def hessian(self, x: np.ndarray) -> np.ndarray:
+        return self._matrix.copy()

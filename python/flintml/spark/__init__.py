@@ -1,0 +1,1 @@
+"""The only code that knows Spark's stages, tasks and file systems. Start at ``runtime``."""

@@ -1,0 +1,70 @@
+"""The plain DataFrame route to Python: slower than the jar's, and needing nothing in the JVM."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from operator import itemgetter
+
+import numpy as np
+import pyarrow as pa
+from py4j.java_gateway import JavaObject
+from pyspark.serializers import NoOpSerializer
+from pyspark.sql import DataFrame, functions
+from scipy.sparse import csr_array
+
+from flintml.spark.packed import Null, RowSpec, pack, pack_null
+
+_BLOCK_VALUES = 1 << 17
+_MIN_ROWS = 256
+
+
+def pack_frame(frame: DataFrame, spec: RowSpec) -> JavaObject:
+    """A JavaRDD of packed blocks, from a frame of (features, [label], [weight])."""
+    if spec.kind == "vector":  # Not vector_to_array, which would make sparse rows dense.
+        frame = frame.withColumn("features", functions.unwrap_udt("features"))
+    blocks = frame.mapInArrow(functools.partial(_pack_batches, spec=spec), "block binary")
+    return blocks.rdd.map(itemgetter(0)).map(bytes)._reserialize(NoOpSerializer())._jrdd
+
+
+def _pack_batches(batches: Iterable[pa.RecordBatch], spec: RowSpec) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        for block in pack_batch(batch, spec):
+            yield pa.record_batch([pa.array([block], pa.binary())], names=["block"])
+
+
+def pack_batch(batch: pa.RecordBatch, spec: RowSpec) -> Iterator[bytes]:
+    if (null := _find_null(batch, spec)) is not None:
+        yield pack_null(null)
+        return
+    features, *rest = batch.columns
+    scalars = [column.to_numpy() for column in rest]
+    lists = features.field("values") if spec.kind == "vector" else features
+    counts = lists.value_lengths().to_numpy()
+    sparse, widths = np.zeros(len(batch), bool), counts
+    if spec.kind == "vector":
+        sparse = features.field("type").to_numpy() == 0
+        widths = np.where(sparse, features.field("size").fill_null(0).to_numpy(), counts)
+
+    for is_sparse, width in sorted(set(zip(sparse.tolist(), widths.tolist(), strict=True))):
+        alike = np.flatnonzero((sparse == is_sparse) & (widths == width))
+        step = max(_MIN_ROWS, _BLOCK_VALUES // (1 + int(counts[alike].mean())))
+        for rows in np.split(alike, range(step, len(alike), step)):
+            with np.errstate(over="ignore"):  # Ingest refuses what became infinite.
+                values = lists.take(rows).flatten().to_numpy()
+                values = values.astype(np.float32 if spec.single_precision else np.float64)
+            if is_sparse:
+                indices = features.field("indices").take(rows).flatten().to_numpy()
+                starts = np.append(0, counts[rows].cumsum())
+                x = csr_array((values, indices, starts), shape=(len(rows), width))
+            else:
+                x = values.reshape(len(rows), width)
+            yield pack(x, [column[rows] for column in scalars])
+
+
+def _find_null(batch: pa.RecordBatch, spec: RowSpec) -> Null | None:
+    for field, column in enumerate(batch.columns):
+        if column.null_count:
+            return Null(field)
+    if spec.kind != "vector" and batch.column(0).flatten().null_count:
+        row = next(row for row in batch.column(0) if row.values.null_count)
+        return Null(0, row.as_py().index(None))
+    return None

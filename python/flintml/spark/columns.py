@@ -1,0 +1,121 @@
+"""Finds the user's columns, checks their types, and selects them for packing."""
+
+import difflib
+from dataclasses import dataclass
+
+from pyspark.errors import AnalysisException
+from pyspark.ml.linalg import VectorUDT
+from pyspark.sql import Column, DataFrame, functions
+from pyspark.sql.types import ArrayType, FloatType, NumericType, StructField
+
+from flintml.errors import InvalidDataError
+from flintml.spark.packed import Kind, RowSpec
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A frame of (features, [label], [weight]), and what its columns were."""
+
+    frame: DataFrame
+    spec: RowSpec
+
+
+def select_inputs(
+    df: DataFrame,
+    features: str | list[str],
+    label: str | None = None,
+    weight: str | None = None,
+    *,
+    class_labels: bool = False,
+    float32: bool = False,
+) -> Inputs:
+    column, kind = feature_column(df, features)
+    selected = [column.alias("features")]
+    for role, name in (("label", label), ("weight", weight)):
+        if name is not None:
+            selected.append(_numeric(df, name, role)[0].cast("double").alias(role))
+    spec = RowSpec(
+        features=features,
+        label=label,
+        weight=weight,
+        kind=kind,
+        single_precision=float32 or kind == "float",
+        class_labels=class_labels,
+        num_classes=_declared_classes(df, label) if class_labels and label else None,
+    )
+    return Inputs(df.select(*selected), spec)
+
+
+def feature_column(df: DataFrame, features: str | list[str]) -> tuple[Column, Kind]:
+    """The features as one column: of Vectors, or an array of float or of double."""
+    if isinstance(features, list):
+        columns, fields = zip(*(_numeric(df, name, "feature") for name in features), strict=True)
+        kind = _element_kind([field.dataType for field in fields])
+        return functions.array(*(column.cast(kind) for column in columns)), kind
+    column, field = resolve(df, features, "features")
+    found = field.dataType
+    if isinstance(found, VectorUDT):
+        return column, "vector"
+    if isinstance(found, ArrayType) and isinstance(found.elementType, NumericType):
+        kind = _element_kind([found.elementType])
+        return column.cast(f"array<{kind}>"), kind
+    old_api = type(found).__module__.startswith("pyspark.mllib")
+    raise InvalidDataError(
+        f"Features column {features!r} has the type "
+        + (
+            "of pyspark.mllib's vectors. Convert it with MLUtils.convertVectorColumnsToML."
+            if old_api
+            else f"{found.simpleString()}. Give a Vector column, an array of numbers, or a list "
+            "of numeric columns."
+        )
+    )
+
+
+def resolve(df: DataFrame, name: str, role: str) -> tuple[Column, StructField]:
+    """Read a name as Spark does. A dotted name that is no nested field may be a whole column's."""
+    schema = df.schema
+    names = schema.names
+    if names.count(name) == 1 and ("." not in name or name.split(".")[0] not in names):
+        return df[quoted(name)], schema[name]
+    reason = ""
+    try:
+        fields = df.select(df[name]).schema.fields
+        if len(fields) == 1 and not name.endswith("*"):
+            return df[name], fields[0]
+    except AnalysisException as error:
+        if names.count(name) == 1:
+            return df[quoted(name)], schema[name]
+        reason = " (it is ambiguous)" if "AMBIGUOUS" in str(error) else ""
+    nearest = difflib.get_close_matches(name, names, n=10, cutoff=0)
+    raise InvalidDataError(
+        f"Cannot find the {role} column {name!r}{reason}. "
+        f"Name one of the DataFrame's columns, such as {', '.join(map(repr, nearest))}."
+    )
+
+
+def quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
+def _element_kind(types: list) -> Kind:
+    return "float" if all(isinstance(found, FloatType) for found in types) else "double"
+
+
+def _numeric(df: DataFrame, name: str, role: str) -> tuple[Column, StructField]:
+    column, field = resolve(df, name, role)
+    if not isinstance(field.dataType, NumericType):
+        raise InvalidDataError(
+            f"{role.capitalize()} column {name!r} has the type {field.dataType.simpleString()}. "
+            "Cast it to a number, or index it with StringIndexer."
+        )
+    return column, field
+
+
+def _declared_classes(df: DataFrame, label: str) -> int | None:
+    """The class count that StringIndexer, or the like, left in the label's metadata."""
+    attribute = resolve(df, label, "label")[1].metadata.get("ml_attr", {})
+    if attribute.get("type") == "binary":
+        return 2
+    if attribute.get("type") == "nominal":
+        return attribute.get("num_vals") or len(attribute.get("vals", ())) or None
+    return None

@@ -1,0 +1,72 @@
+"""The ``spark.flintml.*`` settings, read anew at each fit."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from flintml.errors import InvalidParamError
+
+PREFIX = "spark.flintml."
+DEVICES = ("auto", "cpu", "cuda")
+
+_SECONDS = {"us": 1e-6, "ms": 1e-3, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+@dataclass(frozen=True)
+class Conf:
+    heartbeat_timeout: float = 60.0
+    timeout: float = 600.0
+    max_attempts: int = 3
+    # An estimator's params of the same names override these.
+    device: str = "auto"
+    num_workers: int | None = None
+    float32_inputs: bool = False
+    verbose: bool = False
+
+
+def _duration(text: str) -> float | None:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([a-z]*)", text)
+    return float(match[1]) * _SECONDS.get(match[2], 0) or None if match else None
+
+
+def _count(text: str) -> int | None:
+    return int(text) or None if text.isdecimal() else None
+
+
+_DURATION = _duration, "a positive duration, such as 90s or 10min"
+_COUNT = _count, "a whole number of 1 or more"
+_SWITCH = {"true": True, "false": False}.get, "true or false"
+
+# Each setting's parser, which gives None for bad text, and what it expects.
+_SETTINGS: dict[str, tuple[Callable[[str], Any], str]] = {
+    "heartbeatTimeout": _DURATION,
+    "timeout": _DURATION,
+    "maxAttempts": _COUNT,
+    "device": ({name: name for name in DEVICES}.get, "one of " + ", ".join(DEVICES)),
+    "numWorkers": _COUNT,
+    "float32Inputs": _SWITCH,
+    "verbose": _SWITCH,
+}
+
+
+def read_conf(spark: SparkSession) -> Conf:
+    keys = spark._jsparkSession.conf().getAll().keys().mkString("\n").split("\n")
+    return parse_conf({key: spark.conf.get(key) or "" for key in keys if key.startswith(PREFIX)})
+
+
+def parse_conf(settings: dict[str, str]) -> Conf:
+    values = {}
+    for key, text in settings.items():
+        name = key.removeprefix(PREFIX)
+        if name not in _SETTINGS:
+            raise InvalidParamError(
+                f"{key} is not supported. Unset it, or use one of: {', '.join(_SETTINGS)}."
+            )
+        parse, expected = _SETTINGS[name]
+        if (value := parse(text.strip().lower())) is None:
+            raise InvalidParamError(f"{key} must be {expected}, but is {text!r}.")
+        values[re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), name)] = value
+    return Conf(**values)

@@ -1,0 +1,70 @@
+"""Moves folders between the driver's disk and any file system that Spark reaches."""
+
+import contextlib
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+from flintml.errors import ModelFileError
+
+
+class RemoteFolder:
+    """A path as Hadoop reads it. A relative one starts at the driver's working folder."""
+
+    def __init__(self, spark: SparkSession, path: str) -> None:
+        assert spark._jvm is not None
+        self._name = path
+        self._Path = spark._jvm.org.apache.hadoop.fs.Path
+        with self._naming_errors("open"):
+            settings = spark._jsparkSession.sessionState().newHadoopConf()
+            self._fs = self._Path(path).getFileSystem(settings)
+            self._path = self._fs.makeQualified(self._Path(path))
+
+    def exists(self) -> bool:
+        with self._naming_errors("read"):
+            return self._fs.exists(self._path)
+
+    def download(self, child: str, into: Path) -> None:
+        """Copy one file or folder from inside this one, if it is there."""
+        source = self._Path(self._path, child)
+        with self._naming_errors("read"):
+            if self._fs.exists(source):
+                self._fs.copyToLocalFile(False, source, self._local(into / child), True)
+
+    def replace_with(self, folder: Path) -> None:
+        """Write beside what is there, then swap, so that a failure leaves the old folder whole."""
+        with self._naming_errors("write"):
+            if self._path.isRoot():
+                raise ModelFileError(f"Cannot write {self._name}: name a folder inside it.")
+            stem = f".flintml-{uuid.uuid4().hex}"
+            new, old = (self._Path(self._path.getParent(), stem + end) for end in (".new", ".old"))
+            try:
+                self._fs.copyFromLocalFile(self._local(folder), new)
+                if self._fs.exists(self._path):
+                    self._rename(self._path, old)
+                self._rename(new, self._path)
+            except BaseException:
+                if self._fs.exists(old) and not self._fs.exists(self._path):
+                    self._rename(old, self._path)
+                self._fs.delete(new, True)
+                raise
+            self._fs.delete(old, True)
+
+    def _rename(self, source: object, target: object) -> None:
+        if not self._fs.rename(source, target):
+            raise ModelFileError(f"Cannot write {self._name}: {source} could not become {target}.")
+
+    def _local(self, path: Path) -> object:
+        return self._Path("file", None, str(path))
+
+    @contextlib.contextmanager
+    def _naming_errors(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except (Py4JJavaError, PySparkException) as error:
+            cause = getattr(error, "java_exception", error)
+            raise ModelFileError(f"Cannot {verb} {self._name}: {cause}") from error

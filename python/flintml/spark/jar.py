@@ -1,0 +1,67 @@
+"""The fast route to Python: the packaged jar packs rows inside the JVM."""
+
+import threading
+import weakref
+from pathlib import Path
+
+from py4j.java_gateway import JavaObject
+from py4j.protocol import Py4JError
+from pyspark import SparkContext
+from pyspark.sql import SparkSession, functions
+
+from flintml.spark.packed import RowSpec
+
+JAR = Path(__file__).with_name("flintml.jar")
+
+_lock = threading.Lock()
+# Per application: the packer's class, or why there is none.
+_attached: weakref.WeakKeyDictionary[SparkContext, JavaObject | str] = weakref.WeakKeyDictionary()
+
+
+def why_unavailable(spark: SparkSession) -> str | None:
+    """Attach the jar, once per application. Return None if it works."""
+    with _lock:
+        if spark.sparkContext not in _attached:
+            _attached[spark.sparkContext] = _attach(spark)
+        outcome = _attached[spark.sparkContext]
+    return outcome if isinstance(outcome, str) else None
+
+
+def pack_rows(spark: SparkSession, rows: JavaObject, spec: RowSpec) -> JavaObject:
+    """A JavaRDD of packed blocks, from one of Spark's internal rows."""
+    return _pack(_attached[spark.sparkContext], rows, spec)
+
+
+def _pack(packer_class: JavaObject, rows: JavaObject, spec: RowSpec) -> JavaObject:
+    packer = packer_class.newInstance()
+    return rows.mapPartitions(packer.configure(spec.kind, spec.single_precision, len(spec.scalars)))
+
+
+def _attach(spark: SparkSession) -> JavaObject | str:
+    if not JAR.is_file():
+        return "flintml was built without javac. Install a JDK, then reinstall flintml"
+    sc = spark.sparkContext
+    assert sc._jvm is not None and sc._gateway is not None
+    try:
+        uri = sc._jvm.java.io.File(str(JAR)).toURI()
+        urls = sc._gateway.new_array(sc._jvm.java.net.URL, 1)
+        urls[0] = uri.toURL()
+        loader = sc._jvm.java.net.URLClassLoader(urls, sc._jsc.getClass().getClassLoader())
+        packer_class = loader.loadClass("flintml.BlockPacker")
+        sc._jsc.addJar(str(JAR))
+    except Py4JError as error:
+        return f"the driver could not load it: {_summary(error)}"
+    try:
+        # addJar only logs a failure, so see that an executor can really pack a row.
+        row = spark.range(0, 1, 1, 1).select(functions.array(functions.lit(1.0)))
+        rows = row._jdf.queryExecution().toRdd().toJavaRDD()
+        _pack(packer_class, rows, RowSpec("probe", kind="double")).count()
+    except Py4JError as error:
+        if not any(sign in str(error) for sign in ("flintml.Block", "flintml/Block", JAR.name)):
+            raise  # A cancelled job or a lost executor says nothing about the jar.
+        return f"an executor could not run it: {_summary(error)}"
+    return packer_class
+
+
+def _summary(error: Py4JError) -> str:
+    return " ".join(str(error).splitlines()[:2])[:400]

@@ -1,0 +1,32 @@
+"""What a fit did."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class FitReport:
+    """``seconds`` has the driver's "plan", "reshape" and "total", and each rank phase's longest."""
+
+    device: str
+    route: str  # how rows reached Python: "jar", or the slower "dataframe"
+    ranks: int
+    rows_per_rank: list[int]
+    empty_partitions: list[int]  # the ranks that had no rows, and took no part
+    attempts: int
+    seconds: dict[str, float]
+    iterations: int = 0
+    converged: bool = True
+    objective: float | None = None
+
+    def __str__(self) -> str:
+        lines = [
+            f"{sum(self.rows_per_rank):,} rows on {self.ranks} {self.device} rank(s), "
+            f"by the {self.route} route, in {self.attempts} attempt(s)",
+            "seconds: " + ", ".join(f"{phase} {took:.2f}" for phase, took in self.seconds.items()),
+        ]
+        if self.empty_partitions:
+            lines.append(f"empty partitions: {self.empty_partitions}")
+        if self.objective is not None:
+            ending = "converged" if self.converged else "stopped by maxIter"
+            lines.append(f"objective {self.objective:.9g}, {self.iterations} iteration(s), {ending}")
+        return "\n".join(lines)

@@ -1,0 +1,90 @@
+"""Gets packed blocks into one partition per rank, in a form that a barrier stage accepts."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+
+from py4j.java_gateway import JavaObject
+from py4j.protocol import Py4JError
+from pyspark import RDD
+from pyspark.serializers import NoOpSerializer
+from pyspark.sql import DataFrame, functions
+
+from flintml.spark import arrow, jar
+from flintml.spark.columns import Inputs
+
+
+class Source:
+    """The input as an RDD. It is planned once, so that no upstream shuffle runs twice."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs = inputs
+        self._spark = inputs.frame.sparkSession
+        self._rows = _rows_of(inputs.frame.select("*"))  # A new plan, for each attempt.
+        self.partitions: int = self._rows.getNumPartitions()
+        self.route = "jar"
+        if (reason := jar.why_unavailable(self._spark)) is not None:
+            self.route = "dataframe"
+            warnings.warn(
+                f"Reading rows by the slower DataFrame route. The model is the same. "
+                f"flintml's jar is not attached, because {reason}.",
+                stacklevel=2,
+            )
+
+    @contextlib.contextmanager
+    def blocks(self, ranks: int, slots: int) -> Iterator[RDD]:
+        """Any copy that this takes is released on the way out."""
+        with contextlib.ExitStack() as copies:
+            if ranks > self.partitions:
+                blocks = self._pack(self._spread(ranks))
+            elif ranks == slots or ranks == self.partitions:
+                same = ranks == self.partitions
+                blocks = self._pack(self._rows if same else self._rows.coalesce(ranks))
+            else:  # Coalescing first would take cores from the work upstream.
+                blocks = self._keep(self._pack(self._rows), copies).coalesce(ranks)
+            if not _suits_barrier(blocks.rdd()):
+                blocks = self._keep(blocks, copies)
+            yield RDD(blocks, self._spark.sparkContext, NoOpSerializer())
+
+    def _pack(self, rows: JavaObject) -> JavaObject:
+        if self.route == "jar":
+            return jar.pack_rows(self._spark, rows, self._inputs.spec)
+        return arrow.pack_frame(self._frame_of(rows), self._inputs.spec)
+
+    def _spread(self, ranks: int) -> JavaObject:
+        # Shuffled rows arrive in any order. Sorting them keeps the sums' bits the same.
+        frame = self._frame_of(self._rows).withColumn("id", functions.monotonically_increasing_id())
+        dealt = frame.repartition(ranks, functions.col("id")).sortWithinPartitions("id")
+        return _rows_of(dealt.drop("id"))
+
+    def _frame_of(self, rows: JavaObject) -> DataFrame:
+        schema = self._inputs.frame._jdf.schema()
+        frame = self._spark._jsparkSession.internalCreateDataFrame(rows.rdd(), schema, False)
+        return DataFrame(frame, self._spark)
+
+    def _keep(self, blocks: JavaObject, copies: contextlib.ExitStack) -> JavaObject:
+        """Compute the blocks now, and cut their lineage."""
+        blocks.rdd().localCheckpoint()
+        copies.callback(self._release, blocks.id())
+        blocks.count()
+        return blocks
+
+    def _release(self, rdd_id: int) -> None:
+        # RDD.unpersist would log a warning about the cut lineage at every fit.
+        with contextlib.suppress(Py4JError, AttributeError):  # The application may have stopped.
+            self._spark.sparkContext._jsc.sc().unpersistRDD(rdd_id, False)
+
+
+def _rows_of(frame: DataFrame) -> JavaObject:
+    return frame._jdf.queryExecution().toRdd().toJavaRDD()
+
+
+def _suits_barrier(rdd: JavaObject) -> bool:
+    """Spark wants every RDD in a barrier stage to have the stage's partition count."""
+    if rdd.isBarrier():
+        return False
+    partitions, ancestors = rdd.getNumPartitions(), rdd.getNarrowAncestors().iterator()
+    while ancestors.hasNext():
+        if ancestors.next().getNumPartitions() != partitions:
+            return False
+    return True
