@@ -1,0 +1,90 @@
+"""Times one case on both sides, taking turns so that the machine's mood hits them alike."""
+
+import contextlib
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+from pyspark.sql import DataFrame
+
+from benchmarks.cases import Case
+from benchmarks.data import Dataset
+
+# A transform can take under half a second, so it needs more runs for a steady median.
+_TRANSFORM_RUNS_PER_FIT = 3
+
+
+@dataclass(frozen=True)
+class Side:
+    first_fit: float
+    fit: float
+    transform: float
+    loss: float
+
+
+@dataclass(frozen=True)
+class Result:
+    case: Case
+    ours: Side
+    stock: Side
+    rank_data_bytes: int
+    rank_peak_bytes: int
+    phases: dict[str, float]
+
+
+def measure(case: Case, dataset: Dataset, frame: DataFrame, repeats: int) -> Result:
+    estimators = case.ours(**case.params), case.stock(**case.params, **case.stock_tuning)
+    _reset_worker_peaks()
+    models, first_fits, fits = _take_turns(lambda side: side.fit(frame), estimators, repeats)
+    peak = _largest_worker_peak()
+
+    def score(model: Any) -> None:
+        model.transform(frame).write.format("noop").mode("overwrite").save()
+
+    _, _, transforms = _take_turns(score, models, repeats * _TRANSFORM_RUNS_PER_FIT)
+    losses = [
+        sum(case.row_losses(model, chunk).sum() for chunk in dataset.chunks()) / dataset.rows
+        for model in models
+    ]
+    ours, stock = map(Side, first_fits, fits, transforms, losses)
+    report = models[0].fit_report
+    data_bytes = max(report.rows_per_rank) * dataset.width * 8
+    return Result(case, ours, stock, data_bytes, peak, report.seconds)
+
+
+def _take_turns(
+    run: Callable[[Any], Any], sides: Any, repeats: int
+) -> tuple[list[Any], list[float], list[float]]:
+    """Each side's last outcome, its first time, and the median of its later times."""
+    outcomes: list[Any] = [None for _ in sides]
+    times: list[list[float]] = [[] for _ in sides]
+    for _ in range(1 + repeats):
+        for index, side in enumerate(sides):
+            start = time.perf_counter()
+            outcomes[index] = run(side)
+            times[index].append(time.perf_counter() - start)
+    return outcomes, [own[0] for own in times], [statistics.median(own[1:]) for own in times]
+
+
+def _workers() -> list[Path]:
+    """The /proc folders of this session's Python workers."""
+    folders = []
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if "pyspark.daemon" in child.cmdline():
+                folders.append(Path("/proc", str(child.pid)))
+    return folders
+
+
+def _reset_worker_peaks() -> None:
+    for worker in _workers():
+        (worker / "clear_refs").write_text("5")
+
+
+def _largest_worker_peak() -> int:
+    lines = [line for worker in _workers() for line in (worker / "status").read_text().split("\n")]
+    return 1024 * max(int(line.split()[1]) for line in lines if line.startswith("VmHWM"))

@@ -1,0 +1,70 @@
+"""The table, the verdict and the plot."""
+
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from benchmarks.cases import MAX_LOSS_RATIO, MAX_TRANSFORM_RATIO, memory_limit
+from benchmarks.measure import Result
+
+_HEADINGS = (
+    "Estimator",
+    "Fit, s",
+    "Speed-up (target)",
+    "First fit, s",
+    "Loss",
+    "Transform, s",
+    "Rank peak (limit), MB",
+)
+
+
+def table(results: list[Result]) -> str:
+    """Markdown. Each pair of figures is flintml / MLlib."""
+    rows = [_HEADINGS, tuple("---" for _ in _HEADINGS), *map(_row, results)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)
+
+
+def _row(result: Result) -> tuple[str, ...]:
+    ours, stock = result.ours, result.stock
+    return (
+        result.case.name,
+        f"{ours.fit:.2f} / {stock.fit:.2f}",
+        f"{stock.fit / ours.fit:.1f}× ({result.case.speedup:g}×)",
+        f"{ours.first_fit:.2f} / {stock.first_fit:.2f}",
+        f"{result.case.measure} {ours.loss:.6g} / {stock.loss:.6g}",
+        f"{ours.transform:.2f} / {stock.transform:.2f}",
+        f"{result.rank_peak_bytes / 1e6:.0f} ({memory_limit(result.rank_data_bytes) / 1e6:.0f})",
+    )
+
+
+def missed_targets(result: Result) -> list[str]:
+    ours, stock = result.ours, result.stock
+    met = {
+        "fit time": stock.fit >= result.case.speedup * ours.fit,
+        "model quality": ours.loss <= MAX_LOSS_RATIO * stock.loss,
+        "transform time": ours.transform <= MAX_TRANSFORM_RATIO * stock.transform,
+        "peak memory": result.rank_peak_bytes <= memory_limit(result.rank_data_bytes),
+    }
+    return [f"{result.case.name}: {target}" for target, holds in met.items() if not holds]
+
+
+def plot(results: list[Result], title: str, file: Path) -> None:
+    figure = Figure(figsize=(7.5, 3.4), layout="constrained")
+    axes = figure.subplots()
+    places = range(len(results))
+    stock = [result.stock.fit for result in results]
+    ours = [result.ours.fit for result in results]
+    bars = axes.barh([place - 0.2 for place in places], stock, 0.38, color="#a9adb4", label="MLlib")
+    axes.bar_label(bars, [f"{seconds:.1f} s" for seconds in stock], padding=3)
+    bars = axes.barh([place + 0.2 for place in places], ours, 0.38, color="#d9541e", label="flintml")
+    labels = [f"{a:.1f} s, {b / a:.1f}× faster" for a, b in zip(ours, stock, strict=True)]
+    axes.bar_label(bars, labels, padding=3)
+    axes.set_yticks(places, [result.case.name for result in results])
+    axes.invert_yaxis()
+    axes.margins(x=0.12)
+    axes.set(title=title, xlabel="seconds per fit")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="lower right")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(file, dpi=130)
