@@ -5,6 +5,9 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Queue;
 import org.apache.spark.sql.catalyst.InternalRow;
+import org.apache.spark.sql.catalyst.expressions.UnsafeArrayData;
+import org.apache.spark.sql.catalyst.util.ArrayData;
+import org.apache.spark.unsafe.Platform;
 
 /** Gathers rows of one width, all dense or all sparse, and hands over each block as it fills. */
 final class BlockBuilder {
@@ -16,18 +19,22 @@ final class BlockBuilder {
   private static final int MAX_ROWS = 16384;
 
   private final boolean sparse;
+  private final boolean recycle;
   private final int valueBytes;
   private final Queue<byte[]> out;
   private final Section[] scalars;
   private final Section values = new Section();
   private final Section indices = new Section();
   private final Section rowStarts = new Section();
+  private ByteBuffer block = allocate(0);
   private int rows;
   private int width;
   private int stored;
 
-  BlockBuilder(boolean sparse, boolean singlePrecision, int scalarCount, Queue<byte[]> out) {
+  BlockBuilder(
+      boolean sparse, boolean singlePrecision, int scalarCount, boolean recycle, Queue<byte[]> out) {
     this.sparse = sparse;
+    this.recycle = recycle;
     this.valueBytes = singlePrecision ? Float.BYTES : Double.BYTES;
     this.out = out;
     this.scalars = new Section[scalarCount];
@@ -56,24 +63,24 @@ final class BlockBuilder {
     rows++;
   }
 
-  void putIndices(int[] row) {
-    indices.reserve(row.length * Integer.BYTES).asIntBuffer().put(row);
-    indices.skip(row.length * Integer.BYTES);
+  void putIndices(ArrayData row) {
+    if (!indices.copyRaw(row, Integer.BYTES)) {
+      for (int i = 0; i < row.numElements(); i++) {
+        indices.reserve(Integer.BYTES).putInt(row.getInt(i));
+      }
+    }
   }
 
-  void putValues(float[] row) {
-    values.reserve(row.length * Float.BYTES).asFloatBuffer().put(row);
-    values.skip(row.length * Float.BYTES);
-  }
-
-  void putValues(double[] row) {
-    ByteBuffer buffer = values.reserve(row.length * valueBytes);
-    if (valueBytes == Double.BYTES) {
-      buffer.asDoubleBuffer().put(row);
-      values.skip(row.length * Double.BYTES);
-    } else {
-      for (double value : row) {
-        buffer.putFloat((float) value);
+  void putValues(ArrayData row, boolean floats) {
+    boolean rounding = !floats && valueBytes == Float.BYTES;
+    if (rounding || !values.copyRaw(row, valueBytes)) {
+      ByteBuffer buffer = values.reserve(row.numElements() * valueBytes);
+      for (int i = 0; i < row.numElements(); i++) {
+        if (valueBytes == Double.BYTES) {
+          buffer.putDouble(row.getDouble(i));
+        } else {
+          buffer.putFloat(floats ? row.getFloat(i) : (float) row.getDouble(i));
+        }
       }
     }
   }
@@ -86,8 +93,11 @@ final class BlockBuilder {
       rowStarts.reserve(Integer.BYTES).putInt(stored);
     }
     int scalarBytes = scalars.length * rows * Double.BYTES;
-    ByteBuffer block =
-        allocate(HEADER_BYTES + scalarBytes + values.size() + indices.size() + rowStarts.size());
+    int bytes = HEADER_BYTES + scalarBytes + values.size() + indices.size() + rowStarts.size();
+    if (!recycle || !out.isEmpty() || block.capacity() != bytes) {
+      block = allocate(bytes);
+    }
+    ((Buffer) block).clear();
     block.putInt(sparse ? SPARSE : DENSE).putInt(rows).putInt(width).putInt(stored);
     block.putInt(valueBytes).putInt(scalars.length).putLong(0);
     for (Section column : scalars) {
@@ -121,8 +131,19 @@ final class BlockBuilder {
       return buffer;
     }
 
-    void skip(int bytes) {
+    /** Appends an array's bytes in one copy, if they already lie as Python wants them. */
+    boolean copyRaw(ArrayData array, int elementBytes) {
+      if (!(array instanceof UnsafeArrayData) || ByteOrder.nativeOrder() != buffer.order()) {
+        return false;
+      }
+      UnsafeArrayData raw = (UnsafeArrayData) array;
+      int count = raw.numElements(), bytes = Math.multiplyExact(count, elementBytes);
+      long start = raw.getBaseOffset() + UnsafeArrayData.calculateHeaderPortionInBytes(count);
+      byte[] target = reserve(bytes).array();
+      long place = (long) Platform.BYTE_ARRAY_OFFSET + size();
+      Platform.copyMemory(raw.getBaseObject(), start, target, place, bytes);
       ((Buffer) buffer).position(size() + bytes);
+      return true;
     }
 
     int size() {

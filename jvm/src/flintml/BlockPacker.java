@@ -22,12 +22,16 @@ public final class BlockPacker implements FlatMapFunction<Iterator<InternalRow>,
   private boolean floatElements;
   private boolean singlePrecision;
   private int scalars;
+  private boolean recycle;
 
   /**
    * @param kind "vector", "double" or "float"; the last two are arrays
    * @param scalars how many double columns follow the features
+   * @param recycle whether each block is sent on before the next is asked for, so that its array
+   *     can be filled again while it is still in the CPU's cache
    */
-  public BlockPacker configure(String kind, boolean singlePrecision, int scalars) {
+  public BlockPacker configure(String kind, boolean singlePrecision, int scalars, boolean recycle) {
+    this.recycle = recycle;
     this.vectors = kind.equals("vector");
     this.floatElements = kind.equals("float");
     this.singlePrecision = singlePrecision;
@@ -43,8 +47,8 @@ public final class BlockPacker implements FlatMapFunction<Iterator<InternalRow>,
   private final class Blocks implements Iterator<byte[]> {
     private final Iterator<InternalRow> rows;
     private final Queue<byte[]> ready = new ArrayDeque<>();
-    private final BlockBuilder dense = new BlockBuilder(false, singlePrecision, scalars, ready);
-    private final BlockBuilder sparse = new BlockBuilder(true, singlePrecision, scalars, ready);
+    private final BlockBuilder dense = builder(false);
+    private final BlockBuilder sparse = builder(true);
     private boolean finished;
 
     Blocks(Iterator<InternalRow> rows) {
@@ -71,6 +75,10 @@ public final class BlockPacker implements FlatMapFunction<Iterator<InternalRow>,
       return ready.remove();
     }
 
+    private BlockBuilder builder(boolean forSparse) {
+      return new BlockBuilder(forSparse, singlePrecision, scalars, recycle, ready);
+    }
+
     private void add(InternalRow row) {
       for (int field = 0; field <= scalars; field++) {
         if (row.isNullAt(field)) {
@@ -86,14 +94,15 @@ public final class BlockPacker implements FlatMapFunction<Iterator<InternalRow>,
     }
 
     private void addVector(InternalRow row, InternalRow vector) {
-      double[] values = vector.getArray(VALUES).toDoubleArray();
+      ArrayData values = vector.getArray(VALUES);
+      int stored = values.numElements();
       if (vector.getByte(TYPE) == SPARSE) {
-        sparse.startRow(row, vector.getInt(SIZE), values.length);
-        sparse.putIndices(vector.getArray(INDICES).toIntArray());
-        sparse.putValues(values);
+        sparse.startRow(row, vector.getInt(SIZE), stored);
+        sparse.putIndices(vector.getArray(INDICES));
+        sparse.putValues(values, false);
       } else {
-        dense.startRow(row, values.length, values.length);
-        dense.putValues(values);
+        dense.startRow(row, stored, stored);
+        dense.putValues(values, false);
       }
     }
 
@@ -106,11 +115,7 @@ public final class BlockPacker implements FlatMapFunction<Iterator<InternalRow>,
         }
       }
       dense.startRow(row, width, width);
-      if (floatElements) {
-        dense.putValues(array.toFloatArray());
-      } else {
-        dense.putValues(array.toDoubleArray());
-      }
+      dense.putValues(array, floatElements);
     }
 
     /** Python words the error, since it knows the columns' names. */

@@ -14,7 +14,10 @@ from flintml.spark.packed import Kind, RowSpec
 
 @dataclass(frozen=True)
 class Inputs:
-    """A frame of (features, [label], [weight]), and what its columns were."""
+    """A frame of (features, [label], [weight]), and what its columns were.
+
+    The columns are known by position. Renaming them would make Spark copy every row once more.
+    """
 
     frame: DataFrame
     spec: RowSpec
@@ -30,10 +33,10 @@ def select_inputs(
     float32: bool = False,
 ) -> Inputs:
     column, kind = feature_column(df, features)
-    selected = [column.alias("features")]
+    selected = [column]
     for role, name in (("label", label), ("weight", weight)):
         if name is not None:
-            selected.append(_numeric(df, name, role)[0].cast("double").alias(role))
+            selected.append(_numeric(df, name, role)[0].cast("double"))
     spec = RowSpec(
         features=features,
         label=label,

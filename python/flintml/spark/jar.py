@@ -14,7 +14,7 @@ from flintml.spark.packed import RowSpec
 JAR = Path(__file__).with_name("flintml.jar")
 
 _lock = threading.Lock()
-# Per application: the packer's class, or why there is none.
+# Per application: the jar's class loader, or why there is none.
 _attached: weakref.WeakKeyDictionary[SparkContext, JavaObject | str] = weakref.WeakKeyDictionary()
 
 
@@ -27,14 +27,39 @@ def why_unavailable(spark: SparkSession) -> str | None:
     return outcome if isinstance(outcome, str) else None
 
 
-def pack_rows(spark: SparkSession, rows: JavaObject, spec: RowSpec) -> JavaObject:
-    """A JavaRDD of packed blocks, from one of Spark's internal rows."""
-    return _pack(_attached[spark.sparkContext], rows, spec)
+def pack_rows(spark: SparkSession, rows: JavaObject, spec: RowSpec, streamed: bool) -> JavaObject:
+    """A JavaRDD of packed blocks, from one of Spark's internal rows.
+
+    ``streamed`` promises that the blocks go straight to Python, and that Spark stores none.
+    """
+    return _pack(_attached[spark.sparkContext], rows, spec, streamed)
 
 
-def _pack(packer_class: JavaObject, rows: JavaObject, spec: RowSpec) -> JavaObject:
-    packer = packer_class.newInstance()
-    return rows.mapPartitions(packer.configure(spec.kind, spec.single_precision, len(spec.scalars)))
+def flatten(spark: SparkSession, blocks: JavaObject, shuffles: list[JavaObject]) -> JavaObject:
+    """The same JavaRDD, with ``shuffles`` as its only lineage."""
+    sc, rdd = spark.sparkContext, blocks.rdd()
+    assert sc._jvm is not None and sc._gateway is not None
+    rdd.getNarrowAncestors()  # Works out their dependencies, which executors cannot do.
+    arguments = sc._gateway.new_array(sc._jvm.java.lang.Object, 3)
+    arguments[0] = rdd
+    arguments[1] = sc._jvm.PythonUtils.toSeq(shuffles).toList()
+    locations = arguments[2] = sc._jvm.java.util.ArrayList()
+    for index in range(rdd.getNumPartitions()):
+        places = [place.toString() for place in items(sc._jsc.sc().getPreferredLocs(rdd, index))]
+        locations.add(sc._jvm.PythonUtils.toSeq(places).toList())
+    constructor = _attached[sc].loadClass("flintml.FlatRDD").getConstructors()[0]
+    return constructor.newInstance(arguments).toJavaRDD()
+
+
+def items(scala_sequence: JavaObject) -> list[JavaObject]:
+    remaining = scala_sequence.iterator()
+    return [remaining.next() for _ in range(scala_sequence.size())]
+
+
+def _pack(loader: JavaObject, rows: JavaObject, spec: RowSpec, streamed: bool) -> JavaObject:
+    packer = loader.loadClass("flintml.BlockPacker").newInstance()
+    packer.configure(spec.kind, spec.single_precision, len(spec.scalars), streamed)
+    return rows.mapPartitions(packer)
 
 
 def _attach(spark: SparkSession) -> JavaObject | str:
@@ -47,7 +72,7 @@ def _attach(spark: SparkSession) -> JavaObject | str:
         urls = sc._gateway.new_array(sc._jvm.java.net.URL, 1)
         urls[0] = uri.toURL()
         loader = sc._jvm.java.net.URLClassLoader(urls, sc._jsc.getClass().getClassLoader())
-        packer_class = loader.loadClass("flintml.BlockPacker")
+        loader.loadClass("flintml.BlockPacker")
         sc._jsc.addJar(str(JAR))
     except Py4JError as error:
         return f"the driver could not load it: {_summary(error)}"
@@ -55,12 +80,12 @@ def _attach(spark: SparkSession) -> JavaObject | str:
         # addJar only logs a failure, so see that an executor can really pack a row.
         row = spark.range(0, 1, 1, 1).select(functions.array(functions.lit(1.0)))
         rows = row._jdf.queryExecution().toRdd().toJavaRDD()
-        _pack(packer_class, rows, RowSpec("probe", kind="double")).count()
+        _pack(loader, rows, RowSpec("probe", kind="double"), streamed=True).count()
     except Py4JError as error:
         if not any(sign in str(error) for sign in ("flintml.Block", "flintml/Block", JAR.name)):
             raise  # A cancelled job or a lost executor says nothing about the jar.
         return f"an executor could not run it: {_summary(error)}"
-    return packer_class
+    return loader
 
 
 def _summary(error: Py4JError) -> str:

@@ -35,21 +35,45 @@ class Source:
     def blocks(self, ranks: int, slots: int) -> Iterator[RDD]:
         """Any copy that this takes is released on the way out."""
         with contextlib.ExitStack() as copies:
-            if ranks > self.partitions:
-                blocks = self._pack(self._spread(ranks))
-            elif ranks == slots or ranks == self.partitions:
-                same = ranks == self.partitions
-                blocks = self._pack(self._rows if same else self._rows.coalesce(ranks))
-            else:  # Coalescing first would take cores from the work upstream.
+            if ranks < min(slots, self.partitions):
+                # Coalescing first would take cores from the work upstream.
                 blocks = self._keep(self._pack(self._rows), copies).coalesce(ranks)
-            if not _suits_barrier(blocks.rdd()):
-                blocks = self._keep(blocks, copies)
+                blocks = self._for_barrier(blocks) or self._keep(blocks, copies)
+            else:
+                rows = self._in_partitions(ranks)
+                blocks = self._for_barrier(self._pack(rows, streamed=True))
+                blocks = blocks or self._keep(self._pack(rows), copies)
             yield RDD(blocks, self._spark.sparkContext, NoOpSerializer())
 
-    def _pack(self, rows: JavaObject) -> JavaObject:
+    def _in_partitions(self, count: int) -> JavaObject:
+        if count == self.partitions:
+            return self._rows
+        return self._rows.coalesce(count) if count < self.partitions else self._spread(count)
+
+    def _pack(self, rows: JavaObject, streamed: bool = False) -> JavaObject:
         if self.route == "jar":
-            return jar.pack_rows(self._spark, rows, self._inputs.spec)
+            return jar.pack_rows(self._spark, rows, self._inputs.spec, streamed)
         return arrow.pack_frame(self._frame_of(rows), self._inputs.spec)
+
+    def _for_barrier(self, blocks: JavaObject) -> JavaObject | None:
+        """The blocks in a form that a barrier stage takes, or None if that needs a copy."""
+        rdd = blocks.rdd()
+        if rdd.isBarrier():
+            return None
+        stage = jar.items(rdd.getNarrowAncestors())
+        partitions = rdd.getNumPartitions()
+        if all(ancestor.getNumPartitions() == partitions for ancestor in stage):
+            return blocks
+        if self.route != "jar":
+            return None
+        # Under a flat lineage Spark would redo a missing shuffle even where a cache covers it.
+        shuffles = [edge for ancestor in stage for edge in _shuffles_into(ancestor)]
+        ready = all(map(self._is_written, shuffles))
+        return jar.flatten(self._spark, blocks, shuffles) if ready else None
+
+    def _is_written(self, shuffle: JavaObject) -> bool:
+        outputs = self._spark.sparkContext._jsc.sc().env().mapOutputTracker()
+        return outputs.getNumAvailableOutputs(shuffle.shuffleId()) == shuffle.rdd().getNumPartitions()
 
     def _spread(self, ranks: int) -> JavaObject:
         # Shuffled rows arrive in any order. Sorting them keeps the sums' bits the same.
@@ -58,7 +82,7 @@ class Source:
         return _rows_of(dealt.drop("id"))
 
     def _frame_of(self, rows: JavaObject) -> DataFrame:
-        schema = self._inputs.frame._jdf.schema()
+        schema = self._inputs.frame.toDF("features", *self._inputs.spec.scalars)._jdf.schema()
         frame = self._spark._jsparkSession.internalCreateDataFrame(rows.rdd(), schema, False)
         return DataFrame(frame, self._spark)
 
@@ -79,12 +103,6 @@ def _rows_of(frame: DataFrame) -> JavaObject:
     return frame._jdf.queryExecution().toRdd().toJavaRDD()
 
 
-def _suits_barrier(rdd: JavaObject) -> bool:
-    """Spark wants every RDD in a barrier stage to have the stage's partition count."""
-    if rdd.isBarrier():
-        return False
-    partitions, ancestors = rdd.getNumPartitions(), rdd.getNarrowAncestors().iterator()
-    while ancestors.hasNext():
-        if ancestors.next().getNumPartitions() != partitions:
-            return False
-    return True
+def _shuffles_into(rdd: JavaObject) -> list[JavaObject]:
+    edges = jar.items(rdd.dependencies())
+    return [edge for edge in edges if edge.getClass().getSimpleName() == "ShuffleDependency"]

@@ -6,9 +6,9 @@ public abstract class ArrayData {
 
   public abstract boolean isNullAt(int index);
 
-  public abstract int[] toIntArray();
+  public abstract int getInt(int index);
 
-  public abstract float[] toFloatArray();
+  public abstract float getFloat(int index);
 
-  public abstract double[] toDoubleArray();
+  public abstract double getDouble(int index);
 }

@@ -1,0 +1,4 @@
+package scala.collection;
+
+/** Compile-only: the real type comes from Scala. */
+public interface Iterator<T> {}
