@@ -57,7 +57,9 @@ def plot(results: list[Result], title: str, file: Path) -> None:
     ours = [result.ours.fit for result in results]
     bars = axes.barh([place - 0.2 for place in places], stock, 0.38, color="#a9adb4", label="MLlib")
     axes.bar_label(bars, [f"{seconds:.1f} s" for seconds in stock], padding=3)
-    bars = axes.barh([place + 0.2 for place in places], ours, 0.38, color="#d9541e", label="flintml")
+    bars = axes.barh(
+        [place + 0.2 for place in places], ours, 0.38, color="#d9541e", label="flintml"
+    )
     labels = [f"{a:.1f} s, {b / a:.1f}× faster" for a, b in zip(ours, stock, strict=True)]
     axes.bar_label(bars, labels, padding=3)
     axes.set_yticks(places, [result.case.name for result in results])

@@ -66,8 +66,8 @@ class LogisticRegressionModel(
     @property
     def coefficientMatrix(self) -> Matrix:
         """One row for a binomial model, and one per class for a multinomial one."""
-        values = self._coefficients.flatten()
-        return DenseMatrix(*self._coefficients.shape, values, isTransposed=True)
+        outputs, width = self._coefficients.shape
+        return DenseMatrix(outputs, width, self._coefficients.flatten(), isTransposed=True)
 
     @property
     def interceptVector(self) -> Vector:

@@ -49,7 +49,9 @@ class KMeansModel(FlintModel, _KMeansParams):
         return int(np.square(self._centres - self._row(value)).sum(axis=1).argmin())
 
     def __repr__(self) -> str:
-        return f"KMeansModel: uid={self.uid}, k={len(self._centres)}, numFeatures={self.numFeatures}"
+        return (
+            f"KMeansModel: uid={self.uid}, k={len(self._centres)}, numFeatures={self.numFeatures}"
+        )
 
     def _jvm_arguments(self) -> list[Any]:
         sc = SparkSession.active().sparkContext

@@ -123,8 +123,9 @@ class Member:
             for thread in self._threads:
                 thread.join()
             self._sock.close()
-            for resource in filter(None, (self._comm, self._listener)):
-                resource.close()
+            for resource in (self._comm, self._listener):
+                if resource is not None:
+                    resource.close()
 
     def _enter(self, phase: str) -> None:
         now = time.perf_counter()

@@ -57,7 +57,7 @@ class Mesh:
     def _adopt(self, sock: socket.socket) -> None:
         hello = wire.receive_message(sock, Deadline(30, "for a peer to name itself"))
         peer = hello.get("rank")
-        if peer in range(self._rank + 1, len(self._addresses)):
+        if isinstance(peer, int) and self._rank < peer < len(self._addresses):
             self._add(peer, sock.dup())
 
     def _add(self, peer: int, sock: socket.socket) -> None:

@@ -43,10 +43,11 @@ class Block:
         return np.ones(len(self)) if self.w is None else self.w
 
     def pieces(self, values_per_row: int) -> Iterator["Block"]:
-        """Split so that a temporary with this many values per row stays small."""
-        rows = max(16, (1 << 19) // values_per_row)
-        if len(self) <= rows:
-            yield self
-        else:
-            for start in range(0, len(self), rows):
-                yield self[start : start + rows]
+        slices = small_slices(len(self), values_per_row)
+        return iter([self]) if len(slices) == 1 else (self[rows] for rows in slices)
+
+
+def small_slices(rows: int, values_per_row: int) -> list[slice]:
+    """Split rows so that a temporary with this many values per row stays small."""
+    step = max(16, (1 << 19) // values_per_row)
+    return [slice(start, start + step) for start in range(0, rows, step)]

@@ -33,7 +33,7 @@ class Assignment:
 
     def pulls(self) -> np.ndarray:
         """Per centre, the weighted sum of (row - centre) over its rows."""
-        searches = filter(None, (self._dense, self._sparse))
+        searches = [search for search in (self._dense, self._sparse) if search]
         return sum((search.pulls() for search in searches), np.zeros(self._centres.shape))
 
 

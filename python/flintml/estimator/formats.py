@@ -53,7 +53,8 @@ def read_table(folder: Path, schema: StructType) -> list[Row]:
     def internal(value: Any) -> Any:
         return tuple(value.values()) if isinstance(value, dict) else value
 
-    return [schema.fromInternal([internal(row[name]) for name in schema.names]) for row in records]
+    rows = (tuple(internal(record[name]) for name in schema.names) for record in records)
+    return [schema.fromInternal(row) for row in rows]
 
 
 def _parts(folder: Path) -> list[Path]:
@@ -80,7 +81,8 @@ def param_from_json(value: Any) -> Any:
     if "numRows" in value:
         structure = [] if dense else [value["colPtrs"], value["rowIndices"]]
         parts = [value["numRows"], value["numCols"], *structure, value["values"]]
-        return (DenseMatrix if dense else SparseMatrix)(*parts, value["isTransposed"])
+        parts.append(value["isTransposed"])
+        return (DenseMatrix if dense else SparseMatrix)(*parts)
     if dense:
         return Vectors.dense(value["values"])
     return Vectors.sparse(value["size"], value["indices"], value["values"])

@@ -35,7 +35,8 @@ class PCAModel(FlintModel, HasInputCols, stock._PCAParams):
     @property
     def pc(self) -> DenseMatrix:
         """The components, one to a column."""
-        return DenseMatrix(*self._components.shape, self._components.flatten(order="F"))
+        width, k = self._components.shape
+        return DenseMatrix(width, k, self._components.flatten(order="F"))
 
     @property
     def explainedVariance(self) -> DenseVector:

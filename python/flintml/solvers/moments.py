@@ -59,7 +59,9 @@ class RunningMoments:
         # Through a shared origin, a constant column's mean and variance come out exact.
         shared = comm.broadcast(origin)
         local_mean = (origin - shared) + offset
-        totals = comm.allreduce(np.r_[self._weight, self._weight_squares, self._weight * local_mean])
+        totals = comm.allreduce(
+            np.r_[self._weight, self._weight_squares, self._weight * local_mean]
+        )
         weight, mean = totals[0], totals[2:] / totals[0]
 
         scatter = comm.allreduce(self._take_scatter(offset, local_mean - mean))
@@ -75,7 +77,7 @@ class RunningMoments:
 
     def _take_scatter(self, offset: np.ndarray, gap: np.ndarray) -> np.ndarray:
         """Second moments about the mean of all ranks, which lies ``gap`` from ours."""
-        products, self._products = self._products, np.empty(0)
+        products, self._products = self._products, np.empty((0, 0))
         if not self._covariance:
             return np.append(products, self._label_sums[1]) + self._weight * (gap**2 - offset**2)
         scatter = np.pad(products, (0, 1))

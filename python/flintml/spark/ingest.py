@@ -124,7 +124,9 @@ def _refuse_extremes(values: np.ndarray, where: str) -> None:
         return
     value = values[position]
     if np.isfinite(value):
-        raise InvalidDataError(f"{where} holds {value:g}, which is too large to square. Rescale it.")
+        raise InvalidDataError(
+            f"{where} holds {value:g}, which is too large to square. Rescale it."
+        )
     what = "NaN" if np.isnan(value) else "an infinite value"
     if np.isinf(value) and values.dtype == np.float32:
         what += ", or one too large for float32"

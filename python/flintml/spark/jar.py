@@ -32,7 +32,7 @@ def pack_rows(spark: SparkSession, rows: JavaObject, spec: RowSpec, streamed: bo
 
     ``streamed`` promises that the blocks go straight to Python, and that Spark stores none.
     """
-    return _pack(_attached[spark.sparkContext], rows, spec, streamed)
+    return _pack(_loader(spark), rows, spec, streamed)
 
 
 def flatten(spark: SparkSession, blocks: JavaObject, shuffles: list[JavaObject]) -> JavaObject:
@@ -47,13 +47,19 @@ def flatten(spark: SparkSession, blocks: JavaObject, shuffles: list[JavaObject])
     for index in range(rdd.getNumPartitions()):
         places = [place.toString() for place in items(sc._jsc.sc().getPreferredLocs(rdd, index))]
         locations.add(sc._jvm.PythonUtils.toSeq(places).toList())
-    constructor = _attached[sc].loadClass("flintml.FlatRDD").getConstructors()[0]
+    constructor = _loader(spark).loadClass("flintml.FlatRDD").getConstructors()[0]
     return constructor.newInstance(arguments).toJavaRDD()
 
 
 def items(scala_sequence: JavaObject) -> list[JavaObject]:
     remaining = scala_sequence.iterator()
     return [remaining.next() for _ in range(scala_sequence.size())]
+
+
+def _loader(spark: SparkSession) -> JavaObject:
+    loader = _attached[spark.sparkContext]
+    assert not isinstance(loader, str), loader
+    return loader
 
 
 def _pack(loader: JavaObject, rows: JavaObject, spec: RowSpec, streamed: bool) -> JavaObject:

@@ -28,5 +28,7 @@ class FitReport:
             lines.append(f"empty partitions: {self.empty_partitions}")
         if self.objective is not None:
             ending = "converged" if self.converged else "stopped by maxIter"
-            lines.append(f"objective {self.objective:.9g}, {self.iterations} iteration(s), {ending}")
+            lines.append(
+                f"objective {self.objective:.9g}, {self.iterations} iteration(s), {ending}"
+            )
         return "\n".join(lines)

@@ -73,7 +73,9 @@ class Source:
 
     def _is_written(self, shuffle: JavaObject) -> bool:
         outputs = self._spark.sparkContext._jsc.sc().env().mapOutputTracker()
-        return outputs.getNumAvailableOutputs(shuffle.shuffleId()) == shuffle.rdd().getNumPartitions()
+        return (
+            outputs.getNumAvailableOutputs(shuffle.shuffleId()) == shuffle.rdd().getNumPartitions()
+        )
 
     def _spread(self, ranks: int) -> JavaObject:
         # Shuffled rows arrive in any order. Sorting them keeps the sums' bits the same.

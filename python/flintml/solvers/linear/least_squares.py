@@ -88,7 +88,9 @@ def fit_least_squares(
         quadratic = _Quadratic(moments, scaling, loss, settings.fit_intercept)
         problem = Problem(quadratic, *penalties, settings.max_iter, settings.tol)
         closed_form = normal and not problem.l1.any()
-        solution = _solve(problem, start) if closed_form else minimise_newton(problem, start, report)
+        solution = (
+            _solve(problem, start) if closed_form else minimise_newton(problem, start, report)
+        )
     else:
         solution = None
     if solution is None:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from flintml.comm.base import Communicator
-from flintml.compute.block import Block, Matrix, is_dense
+from flintml.compute.block import Block, Matrix, is_dense, small_slices
 from flintml.compute.products import add_gram, add_transposed_product, mirror_lower
 from flintml.compute.shard import Shard
 from flintml.compute.shift import Shifter, far_origin
@@ -89,8 +89,8 @@ class SharedLoss:
             for output in range(outputs):
                 add_gram(within[output], x, weights * own[:, output])
             if shared is not None:
-                for piece in Block(x, shared, weights).pieces(outputs * size):
-                    add_gram(across, _rowwise_kronecker(piece.labels, piece.x), piece.w)
+                for rows in small_slices(len(block), outputs * size):
+                    add_gram(across, _rowwise_kronecker(shared[rows], x[rows]), weights[rows])
         hessian = -mirror_lower(across).reshape(outputs, size, outputs, size)
         for output in range(outputs):
             hessian[output, :, output] += mirror_lower(within[output])

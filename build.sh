@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+set -euo pipefail
+cd "$(dirname "$0")"
+
+command=${1:-}
+case $command in
+  run) action=(flintml demo) ;;
+  test) action=(pytest) ;;
+  bench) action=(python -m benchmarks) ;;
+  dist) action=(python -m build) ;;
+  *)
+    cat >&2 <<'USAGE'
+Usage: ./build.sh COMMAND [ARGUMENTS]
+
+  run    fit each estimator on real data, beside MLlib
+  test   run the tests; arguments go to pytest
+  bench  time flintml against MLlib; --help lists the options
+  dist   build the wheel and the source archive in dist/
+
+Each first sets up what is missing: .venv, a JDK and the jar.
+USAGE
+    exit 2
+    ;;
+esac
+
+source ci/setup.sh
+exec "${action[@]}" "${@:2}"
