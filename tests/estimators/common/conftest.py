@@ -1,0 +1,32 @@
+import pytest
+
+from tests.estimators.catalogue import ENTRIES
+from tests.frames import frame, sample
+
+
+def pytest_generate_tests(metafunc):
+    """Run each test for every estimator, or for those with the param that its mark names."""
+    if "entry" in metafunc.fixturenames:
+        needed = [mark.args[0] for mark in metafunc.definition.iter_markers("takes")]
+        entries = [entry for entry in ENTRIES if all(map(entry.takes, needed))]
+        metafunc.parametrize("entry", entries, ids=str)
+
+
+@pytest.fixture(scope="package")
+def df(spark):
+    cached = frame(spark, *sample(), sizes=[25, 35]).cache()
+    yield cached
+    cached.unpersist()
+
+
+@pytest.fixture(scope="package")
+def fitted():
+    return {}
+
+
+@pytest.fixture
+def model(entry, df, fitted):
+    """The model of ``df`` on one rank."""
+    if entry.kind not in fitted:
+        fitted[entry.kind] = entry.fit(df, num_workers=1)
+    return fitted[entry.kind].copy()

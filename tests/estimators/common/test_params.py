@@ -1,0 +1,78 @@
+"""Estimators and models behave as pyspark.ml's do, and no param is silently ignored."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+from flintml.errors import InvalidDataError, InvalidParamError
+from flintml.estimator.params import RUN_PARAMS
+from tests.frames import sample
+
+
+def defaults(instance):
+    found = {param.name: value for param, value in instance._defaultParamMap.items()}
+    return {name: value for name, value in found.items() if name not in ("seed", "outputCol")}
+
+
+def test_params_and_defaults_are_mllibs(spark, entry):
+    ours, stock = entry.kind(), entry.kind._stock_class()
+    added = {*RUN_PARAMS, entry.kind._features_param + "s"}
+    assert {p.name for p in ours.params} == {p.name for p in stock.params} | added
+    assert defaults(ours) == defaults(stock)
+    accessors = {name for name in dir(stock) if name.startswith(("get", "set"))}
+    assert accessors <= set(dir(ours))
+
+
+def test_an_unknown_param_is_refused(entry):
+    with pytest.raises(TypeError, match="no param 'maxIters'"):
+        entry.make(maxIters=3)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("num_workers", 0), ("device", "tpu"), ("device", "cuda")]
+)
+def test_a_bad_run_param_is_refused(entry, df, name, value):
+    with pytest.raises(InvalidParamError, match=name):
+        entry.fit(df, **{name: value})
+
+
+def test_fit_takes_param_maps_and_leaves_the_estimator_alone(entry, df):
+    estimator = entry.make()
+    models = estimator.fit(df, [{estimator.num_workers: 1}, {estimator.num_workers: 2}])
+    assert [model.fit_report.ranks for model in models] == [1, 2]
+    assert not estimator.isSet("num_workers")
+
+
+def test_cpu_is_the_same_model_in_stock_form(entry, df, model):
+    stock = model.cpu()
+    assert type(stock).__module__.startswith("pyspark.ml.")
+    entry.assert_same(stock, model, tolerance=0)
+    assert stock.transform(df).schema == model.transform(df).schema
+
+
+def test_transform_gives_mllibs_columns(entry, df, model):
+    ours, stock = (fitted.transform(df).dtypes for fitted in (model, entry.make_stock().fit(df)))
+    assert ours == stock
+
+
+@pytest.mark.takes("predictionCol")
+def test_predict_agrees_with_transform(df, model):
+    rows = model.setPredictionCol("guess").transform(df).collect()
+    np.testing.assert_allclose(
+        [model.predict(row.features) for row in rows], [r.guess for r in rows]
+    )
+    with pytest.raises(InvalidDataError, match="takes 4 features"):
+        model.predict(sample(width=5)[0][0])
+
+
+def test_a_model_can_be_captured_by_a_closure(entry, model):
+    entry.assert_same(pickle.loads(pickle.dumps(model)), model, tolerance=0)
+
+
+def test_the_fit_report(model):
+    report = model.fit_report
+    assert (report.device, report.route, report.attempts) == ("cpu", "jar", 1)
+    assert {"plan", "load", "meet", "join", "solve"} < report.seconds.keys()
+    assert max(report.seconds.values()) == report.seconds["total"]
+    assert "60 rows on 1 cpu rank" in str(report)

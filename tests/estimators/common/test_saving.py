@@ -1,0 +1,116 @@
+"""Save and load, alone and in a Pipeline."""
+
+import json
+
+import numpy as np
+import pytest
+from pyspark.ml import Pipeline, PipelineModel
+from pyspark.ml.feature import StandardScaler
+from pyspark.ml.functions import vector_to_array
+
+from flintml.errors import ModelFileError
+from flintml.spark.filesystem import RemoteFolder
+
+
+def params(instance):
+    return {param.name: value for param, value in instance.extractParamMap().items()}
+
+
+def test_a_model_comes_back_whole(entry, model, tmp_path):
+    path = str(tmp_path / "a b" / "größe #1")
+    model.save(path)
+    loaded = type(model).load(path)
+    entry.assert_same(loaded, model, tolerance=0)
+    assert (loaded.uid, loaded.fit_report) == (model.uid, model.fit_report)
+    assert params(loaded) == params(model)
+
+
+def test_mllib_loads_our_model(entry, df, model, tmp_path):
+    model.write().overwrite().save(tmp_path.as_uri())
+    loaded = model._stock_class.load(str(tmp_path))
+    np.testing.assert_array_equal(entry.outputs(loaded, df), entry.outputs(model, df))
+
+
+def test_we_load_mllibs_model(entry, df, model, tmp_path):
+    stock = entry.make_stock().fit(df)
+    stock.write().overwrite().save(str(tmp_path))
+    loaded = type(model).load(str(tmp_path))
+    np.testing.assert_array_equal(entry.outputs(loaded, df), entry.outputs(stock, df))
+
+
+def test_an_estimator_comes_back_as_ours(spark, entry, tmp_path):
+    estimator = entry.make(["a", "b"], num_workers=2)
+    estimator.save(str(tmp_path / "alone"))
+    Pipeline(stages=[StandardScaler(), estimator]).save(str(tmp_path / "pipeline"))
+    alone = entry.kind.load(str(tmp_path / "alone"))
+    for loaded in (alone, Pipeline.load(str(tmp_path / "pipeline")).getStages()[1]):
+        assert type(loaded) is entry.kind
+        assert params(loaded) == params(estimator)
+
+
+def test_a_pipeline_model_is_saved_in_the_form_that_scala_reads(entry, df, tmp_path):
+    stages = [StandardScaler(inputCol="features", outputCol="scaled"), entry.make("scaled")]
+    fitted = Pipeline(stages=stages).fit(df)
+    fitted.write().overwrite().save(str(tmp_path))
+    in_scala = df.sparkSession._jvm.org.apache.spark.ml.PipelineModel.load(str(tmp_path))
+    loaded = PipelineModel._from_java(in_scala)
+    np.testing.assert_array_equal(entry.outputs(loaded, df), entry.outputs(fitted, df))
+
+
+def test_a_model_of_several_columns_keeps_them_in_a_pipeline(entry, df, tmp_path):
+    array = vector_to_array("features")
+    columns = df.select(array[0].alias("a"), array[1].alias("b"), "label")
+    fitted = Pipeline(stages=[entry.make(["a", "b"])]).fit(columns)
+    fitted.write().overwrite().save(str(tmp_path))
+    loaded = PipelineModel.load(str(tmp_path))
+    assert type(loaded.stages[0]) is type(fitted.stages[0])
+    np.testing.assert_array_equal(entry.outputs(loaded, columns), entry.outputs(fitted, columns))
+
+
+def test_saving_replaces_only_when_told(model, tmp_path):
+    with pytest.raises(ModelFileError, match="overwrite"):
+        model.save(str(tmp_path))
+
+
+@pytest.mark.parametrize("failing_rename", [0, 1])
+def test_a_failed_save_leaves_the_old_model_whole(
+    entry, model, tmp_path, monkeypatch, failing_rename
+):
+    path = str(tmp_path / "model")
+    model.save(path)
+    rename, calls = RemoteFolder._rename, iter(range(9))
+
+    def fail_once(*arguments):
+        if next(calls) == failing_rename:
+            raise OSError("the disk is full")
+        rename(*arguments)
+
+    monkeypatch.setattr(RemoteFolder, "_rename", fail_once)
+    with pytest.raises(OSError, match="the disk is full"):
+        model.copy({model.verbose: True}).write().overwrite().save(path)
+    assert params(type(model).load(path)) == params(model)
+    assert [child.name for child in tmp_path.iterdir()] == ["model"]
+
+
+@pytest.mark.parametrize("file", ["metadata/part-00000", "data/part-00000.parquet", "flintml.json"])
+def test_a_damaged_file_is_named(model, tmp_path, file):
+    model.write().overwrite().save(str(tmp_path))
+    for checksum in tmp_path.rglob("*.crc"):
+        checksum.unlink()
+    (tmp_path / file).write_bytes((tmp_path / file).read_bytes()[:40])
+    with pytest.raises(ModelFileError, match=f"{file} is damaged"):
+        type(model).load(str(tmp_path))
+
+
+def test_loading_the_wrong_thing_says_so(entry, model, tmp_path):
+    with pytest.raises(ModelFileError, match="does not exist"):
+        type(model).load(str(tmp_path / "model"))
+    model.save(str(tmp_path / "model"))
+    with pytest.raises(ModelFileError, match=f"it holds a .*{type(model).__name__}"):
+        entry.kind.load(str(tmp_path / "model"))
+
+    side = tmp_path / "model" / "flintml.json"
+    side.write_text(json.dumps({"formatVersion": 99, "flintmlVersion": "9.0"}))
+    side.with_name(".flintml.json.crc").unlink()
+    with pytest.raises(ModelFileError, match="Upgrade flintml"):
+        type(model).load(str(tmp_path / "model"))
