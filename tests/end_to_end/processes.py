@@ -1,0 +1,35 @@
+"""Runs programs as a user would, in a process of their own."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pyspark
+
+SCRIPTS = Path(__file__).with_name("scripts")
+SPARK_HOME = Path(pyspark.__file__).parent
+
+
+def call(*command, cwd, **environment):
+    """``None`` removes an environment variable."""
+    merged = {**os.environ, "PYTHONPATH": None, **environment}
+    env = {name: str(value) for name, value in merged.items() if value is not None}
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=240)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done
+
+
+def submit(script, folder, master, *options, python=sys.executable):
+    """What the script left in ``folder`` as result.json."""
+    command = (
+        SPARK_HOME / "bin/spark-submit",
+        "--master",
+        master,
+        "--conf",
+        "spark.ui.enabled=false",
+    )
+    pythons = {"PYSPARK_PYTHON": python, "PYSPARK_DRIVER_PYTHON": python}
+    call(*command, *options, SCRIPTS / script, cwd=folder, SPARK_HOME=SPARK_HOME, **pythons)
+    return json.loads((folder / "result.json").read_text())

@@ -1,0 +1,70 @@
+import contextlib
+import json
+
+import numpy as np
+import psutil
+import pytest
+from pyspark.ml import Pipeline
+
+from tests.end_to_end.processes import submit
+from tests.estimators.catalogue import ENTRIES
+from tests.frames import frame, sample
+
+
+def still_running(pids):
+    """A zombie has ended: it only waits for a parent that a container may not have."""
+    running = []
+    for pid in pids:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            with contextlib.suppress(psutil.TimeoutExpired):
+                psutil.Process(pid).wait(3)
+            if psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                running.append(pid)
+    return running
+
+
+def test_a_fit_that_raises_on_one_rank_ends_and_leaves_nothing(tmp_path):
+    result = submit("faulty_fit.py", tmp_path, "local[4]")
+
+    assert result["fault"]["error"].startswith("OverflowError('planted fault [rank 2 ")
+    assert result["fault"]["seconds"] < 10
+    assert result["next"] == result["first"]
+
+    assert result["some empty"]["empty"] == [0, 2]
+    np.testing.assert_allclose(result["some empty"]["centres"], result["one rank"]["centres"])
+    for case, complaint in (("all empty", "has no rows"), ("bad row", "holds a null")):
+        assert result[case]["error"].startswith("InvalidDataError")
+        assert complaint in result[case]["error"]
+        assert result[case]["seconds"] < 10
+
+    workers = [int(file.stem) for file in tmp_path.glob("*.worker")]
+    assert len(workers) == 4
+    assert len(result["processes"]) > 1
+    assert still_running(workers + result["processes"]) == []
+
+
+def test_separate_executors_get_the_jar(tmp_path):
+    wait_for_both = (
+        "--conf",
+        "spark.cores.max=2",
+        "--conf",
+        "spark.scheduler.minRegisteredResourcesRatio=1",
+    )
+    result = submit("on_executors.py", tmp_path, "local-cluster[2,1,1024]", *wait_for_both)
+    expected = {"route": "jar", "numbers": pytest.approx([3, 1, 900, 2])}
+    assert result == dict.fromkeys(["plain", "union", "shuffled", "cached"], expected)
+
+
+def test_stock_spark_loads_our_models_without_flintml(spark, bare_python, tmp_path):
+    df = frame(spark, *sample())
+    df.write.parquet(str(tmp_path / "rows"))
+    listing, expected = {}, {}
+    for entry in ENTRIES:
+        pipeline = Pipeline(stages=[entry.make(num_workers=1)]).fit(df)
+        model, name = pipeline.stages[0], type(pipeline.stages[0]).__name__
+        model.save(str(tmp_path / name / "alone"))
+        pipeline.save(str(tmp_path / name / "pipeline"))
+        listing[name] = model._stock_class.__module__, entry.output
+        expected[name] = [entry.outputs(model, df).tolist()] * 2
+    (tmp_path / "models.json").write_text(json.dumps(listing))
+    assert submit("stock_only.py", tmp_path, "local[1]", python=bare_python) == expected

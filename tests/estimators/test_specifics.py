@@ -1,0 +1,131 @@
+"""What holds for one estimator only."""
+
+import numpy as np
+import pytest
+from pyspark.ml import Pipeline
+from pyspark.ml.evaluation import MulticlassClassificationEvaluator
+from pyspark.ml.linalg import DenseMatrix
+from pyspark.ml.tuning import CrossValidator, CrossValidatorModel, ParamGridBuilder
+
+from flintml.classification import LogisticRegression
+from flintml.clustering import KMeans
+from flintml.errors import FlintError, InvalidDataError, InvalidParamError
+from flintml.feature import PCA, StandardScaler
+from flintml.regression import LinearRegression
+from tests.frames import frame, sample
+
+
+@pytest.mark.parametrize("mode", ["k-means||", "random"])
+def test_kmeans_with_fewer_rows_on_a_rank_than_centres(spark, mode):
+    df = frame(spark, np.random.default_rng(0).normal(size=(22, 2)), sizes=[20, 2])
+    centres = KMeans(k=5, initMode=mode, num_workers=2).fit(df).clusterCenters()
+    assert len(np.unique(centres, axis=0)) == 5
+
+
+def test_classes_count_from_zero_as_in_mllib(spark):
+    x, y = sample(classes=3)
+    df = frame(spark, x, np.choose(y.astype(int), [0, 2, 5]))
+    kinds = LogisticRegression, LogisticRegression._stock_class
+    models = [kind(regParam=0.1, tol=1e-9).fit(df) for kind in kinds]
+    assert [model.numClasses for model in models] == [6, 6]
+    ours, theirs = ([row.probability for row in m.transform(df).collect()] for m in models)
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize("label", [-1, 0.5])
+def test_a_label_that_is_no_class(spark, label):
+    with pytest.raises(InvalidDataError, match=f"'label' holds {label}.*StringIndexer"):
+        LogisticRegression().fit(frame(spark, np.eye(3), [label, 0, 2]))
+
+
+def test_label_metadata_gives_the_class_count(spark):
+    metadata = {"ml_attr": {"type": "nominal", "vals": ["a", "b", "c", "d"]}}
+    df = frame(spark, *sample()).withMetadata("label", metadata)
+    assert LogisticRegression().fit(df).numClasses == 4
+
+
+@pytest.mark.parametrize(
+    ("data", "params"),
+    [
+        ("breast_cancer", {"threshold": 0.9}),
+        ("breast_cancer", {"thresholds": [0.8, 0.1]}),
+        ("iris", {"thresholds": [0.1, 0.8, 0.1]}),
+    ],
+)
+def test_thresholds_move_predictions_as_in_mllib(real_data, data, params):
+    df = real_data(data)
+    model = LogisticRegression(regParam=0.1, **params).fit(df)
+    stock = LogisticRegression._stock_class(regParam=0.1, tol=1e-10, **params).fit(df)
+    rows = model.transform(df).collect()
+    predictions = [row.prediction for row in rows]
+    assert predictions == [row.prediction for row in stock.transform(df).collect()]
+    assert predictions == [model.predict(row.features) for row in rows]
+    assert predictions != [row.probability.argmax() for row in rows]
+    np.testing.assert_allclose(model.predictRaw(rows[0].features), rows[0].rawPrediction)
+    np.testing.assert_allclose(model.predictProbability(rows[0].features), rows[0].probability)
+
+
+def test_a_multinomial_model_has_no_single_intercept(real_data):
+    with pytest.raises(FlintError, match="interceptVector"):
+        _ = LogisticRegression(maxIter=2).fit(real_data("iris")).intercept
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value"),
+    [
+        (KMeans, "k", 1),
+        (KMeans, "initMode", "best"),
+        (KMeans, "distanceMeasure", "cosine"),
+        (KMeans, "tol", -1.0),
+        (LinearRegression, "loss", "huber"),
+        (LinearRegression, "epsilon", 2.0),
+        (LinearRegression, "regParam", float("nan")),
+        (LinearRegression, "elasticNetParam", 1.5),
+        (LogisticRegression, "lowerBoundsOnCoefficients", DenseMatrix(1, 4, [0, 0, 0, 0])),
+        (LogisticRegression, "family", "poisson"),
+        (LogisticRegression, "thresholds", [0.5, 0.5]),
+    ],
+)
+def test_a_param_that_cannot_be_honoured_is_refused(real_data, kind, name, value):
+    with pytest.raises(InvalidParamError, match=name):
+        kind(**{name: value}).fit(real_data("iris"))
+
+
+def test_a_param_that_only_tunes_mllib_warns(real_data):
+    with pytest.warns(UserWarning, match="aggregationDepth has no effect"):
+        LinearRegression(aggregationDepth=4).fit(real_data("iris"))
+
+
+def test_pca_needs_a_k_that_fits(real_data):
+    with pytest.raises(InvalidParamError, match="set k"):
+        PCA(inputCol="features").fit(real_data("iris"))
+    with pytest.raises(InvalidDataError, match="k=5 is more than the 4 feature"):
+        PCA(k=5, inputCol="features").fit(real_data("iris"))
+
+
+def test_the_stock_cross_validator_scores_us_as_it_does_mllib(real_data, tmp_path):
+    def validate(pca, logistic):
+        last = logistic(featuresCol="projected", tol=1e-9)
+        stages = [
+            StandardScaler(inputCol="features", outputCol="scaled"),
+            pca(k=3, inputCol="scaled", outputCol="projected"),
+            last,
+        ]
+        return CrossValidator(
+            estimator=Pipeline(stages=stages),
+            estimatorParamMaps=ParamGridBuilder().addGrid(last.regParam, [3.0, 0.03]).build(),
+            evaluator=MulticlassClassificationEvaluator(metricName="logLoss"),
+            numFolds=2,
+            parallelism=2,
+            seed=1,
+        ).fit(real_data("wine"))
+
+    ours = validate(PCA, LogisticRegression)
+    stock = validate(PCA._stock_class, LogisticRegression._stock_class)
+    np.testing.assert_allclose(ours.avgMetrics, stock.avgMetrics, rtol=1e-4)
+    assert ours.bestModel.stages[-1].getRegParam() == 0.03
+
+    ours.write().overwrite().save(str(tmp_path))
+    loaded = CrossValidatorModel.load(str(tmp_path))
+    assert type(loaded.getEstimator().getStages()[-1]) is LogisticRegression
+    assert loaded.transform(real_data("wine")).first() == ours.transform(real_data("wine")).first()
