@@ -66,16 +66,8 @@ class Source:
             return blocks
         if self.route != "jar":
             return None
-        # Under a flat lineage Spark would redo a missing shuffle even where a cache covers it.
         shuffles = [edge for ancestor in stage for edge in _shuffles_into(ancestor)]
-        ready = all(map(self._is_written, shuffles))
-        return jar.flatten(self._spark, blocks, shuffles) if ready else None
-
-    def _is_written(self, shuffle: JavaObject) -> bool:
-        outputs = self._spark.sparkContext._jsc.sc().env().mapOutputTracker()
-        return (
-            outputs.getNumAvailableOutputs(shuffle.shuffleId()) == shuffle.rdd().getNumPartitions()
-        )
+        return jar.flatten(self._spark, blocks, shuffles)
 
     def _spread(self, ranks: int) -> JavaObject:
         # Shuffled rows arrive in any order. Sorting them keeps the sums' bits the same.
