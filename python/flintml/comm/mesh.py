@@ -1,5 +1,6 @@
 """One rank's connections to its peers, each opened when it is first needed."""
 
+import contextlib
 import socket
 import threading
 from collections.abc import Sequence
@@ -8,9 +9,15 @@ from flintml.comm import auth, wire
 from flintml.comm.base import AbortedError
 from flintml.comm.deadline import Deadline
 
+_WELCOME = b"+"
+
 
 class Mesh:
-    """The higher rank of a pair dials the lower, so each pair has one connection."""
+    """The higher rank of a pair dials the lower, so each pair has one connection.
+
+    A lower rank that is kept waiting watches the higher on a connection that carries nothing.
+    Otherwise it could not notice a peer that fails before it has dialled.
+    """
 
     def __init__(
         self, rank: int, addresses: Sequence[wire.Address], key: bytes, listener: auth.Listener
@@ -28,12 +35,10 @@ class Mesh:
         # Dialling never waits for the peer's own turn, so dial first and wait afterwards.
         for peer in sorted(set(peers) - self._links.keys()):
             if peer < self._rank:
-                sock = auth.dial(self._addresses[peer], self._key, deadline)
-                self._add(peer, sock)
-                wire.send_message(sock, {"rank": self._rank}, deadline)  # fails if we have aborted
-            with self._changed:
-                while peer not in self._links:
-                    self._changed.wait(deadline.tick())
+                self._dial(peer, deadline)
+            else:
+                self._await(peer, deadline)
+        self.raise_if_aborted()
         return [self._links[peer] for peer in peers]
 
     def raise_if_aborted(self) -> None:
@@ -52,18 +57,48 @@ class Mesh:
             self._abort_reason = self._abort_reason or "the communicator is closed"
             while self._links:
                 self._links.popitem()[1].close()
+            self._changed.notify_all()
         self._listener.close()
 
+    def _dial(self, peer: int, deadline: Deadline) -> None:
+        with auth.dial(self._addresses[peer], self._key, deadline) as sock:
+            wire.send_message(sock, {"rank": self._rank}, deadline)
+            wire.receive_bytes(sock, len(_WELCOME), deadline)
+            with self._changed:
+                self.raise_if_aborted()
+                self._add(peer, sock)
+
+    def _await(self, peer: int, deadline: Deadline) -> None:
+        with self._changed:
+            if self._changed.wait_for(lambda: self._settled(peer), deadline.tick()):
+                return
+        with (
+            contextlib.suppress(OSError),
+            auth.dial(self._addresses[peer], self._key, deadline) as watch,
+        ):
+            wire.send_message(watch, {"rank": self._rank}, deadline)
+            wire.receive_bytes(watch, 1, deadline)  # The peer hangs up once it is settled.
+        with self._changed:
+            if peer not in self._links:
+                raise ConnectionResetError("it left, or cannot be reached")
+
     def _adopt(self, sock: socket.socket) -> None:
-        hello = wire.receive_message(sock, Deadline(30, "for a peer to name itself"))
-        peer = hello.get("rank")
-        if isinstance(peer, int) and self._rank < peer < len(self._addresses):
-            self._add(peer, sock.dup())
+        deadline = Deadline(30, "for a peer to name itself")
+        peer = wire.receive_message(sock, deadline).get("rank")
+        if not isinstance(peer, int):
+            return
+        with self._changed:
+            if 0 <= peer < self._rank:
+                self._changed.wait_for(lambda: self._settled(peer))
+            elif self._rank < peer < len(self._addresses) and not self._settled(peer):
+                # Both under the lock, so that a peer that was welcomed is never taken for lost.
+                wire.send_bytes(sock, _WELCOME, deadline)
+                self._add(peer, sock)
+
+    def _settled(self, peer: int) -> bool:
+        """Whether the link exists, or never will."""
+        return peer in self._links or self._abort_reason is not None
 
     def _add(self, peer: int, sock: socket.socket) -> None:
-        with self._changed:
-            if self._abort_reason is not None or peer in self._links:
-                sock.close()
-            else:
-                self._links[peer] = sock
-                self._changed.notify_all()
+        self._links[peer] = sock.dup()
+        self._changed.notify_all()
