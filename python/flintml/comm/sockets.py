@@ -64,13 +64,15 @@ class SocketCommunicator(Communicator):
     def allreduce(self, array: np.ndarray, op: Reduction = "sum") -> np.ndarray:
         result = np.array(array, order="C")
         with self._collective(f"allreduce({op})", result) as call:
+            if op not in _REDUCERS:
+                raise ValueError(f"There is no reduction {op!r}.")
             self._reduce(call, result.reshape(-1), _REDUCERS[op])
         return result
 
     def allgather(self, array: np.ndarray) -> list[np.ndarray]:
         lengths = np.zeros(self.size, np.int64)
-        lengths[self.rank] = len(array)
         with self._collective("allgather(lengths)", lengths) as call:
+            lengths[self.rank] = len(array)
             self._reduce(call, lengths, np.add)
         whole = np.zeros((lengths.sum(), *array.shape[1:]), array.dtype)
         parts = np.split(whole, lengths.cumsum()[:-1])
@@ -80,9 +82,9 @@ class SocketCommunicator(Communicator):
         return parts
 
     def broadcast(self, array: np.ndarray, root: int = 0) -> np.ndarray:
-        self._require_rank(root)
         result = np.array(array, order="C")
         with self._collective(f"broadcast({root})", result) as call:
+            self._require_rank(root)
             for sender, receiver in self._broadcast_steps(root):
                 if self.rank == sender:
                     self._move(call, send=(receiver, result))
@@ -91,12 +93,12 @@ class SocketCommunicator(Communicator):
         return result
 
     def sendrecv(self, array: np.ndarray, dest: int, source: int) -> np.ndarray:
-        self._require_rank(dest)
-        self._require_rank(source)
-        if (dest == self.rank) != (source == self.rank):
-            raise ValueError("A rank that sends to itself must also receive from itself.")
         row = np.empty(array.shape[1:], array.dtype)
         with self._collective("sendrecv", row, everyone=False) as call:
+            self._require_rank(dest)
+            self._require_rank(source)
+            if (dest == self.rank) != (source == self.rank):
+                raise ValueError("A rank that sends to itself must also receive from itself.")
             if dest == self.rank:
                 return array.copy()
             rows = self._move(call, send=(dest, np.ascontiguousarray(array)), source=source)
@@ -114,12 +116,12 @@ class SocketCommunicator(Communicator):
 
     @contextlib.contextmanager
     def _collective(self, name: str, array: np.ndarray, everyone: bool = True) -> Iterator[Call]:
-        if array.dtype.kind not in "biuf" or not array.dtype.isnative:
-            raise TypeError(f"Collectives carry native numbers, not {array.dtype}.")
         self._mesh.raise_if_aborted()
         self._sequence += everyone
         call = Call(self._sequence, name, array.dtype.name, array.size)
         try:
+            if array.dtype.kind not in "biuf" or not array.dtype.isnative:
+                raise TypeError(f"Collectives carry native numbers, not {array.dtype}.")
             yield call
         except BaseException as error:
             self.abort(f"rank {self.rank} failed in {call}: {error}")
