@@ -88,6 +88,8 @@ class Coordinator:
             self._fail(RankFailedError(cause))
         except OSError:
             self._fail(RankFailedError(f"Lost {rank}: its process or its connection ended."))
+        except Exception as error:  # Ranks in meet wait without a limit, so they must be told.
+            self._fail(error)
         finally:
             with self._changed:
                 rank.present = False

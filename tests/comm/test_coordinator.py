@@ -1,0 +1,231 @@
+"""The coordinator and its members, with a thread for each rank."""
+
+import contextlib
+import dataclasses
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from flintml.comm import auth, wire
+from flintml.comm.base import AbortedError
+from flintml.comm.coordinator import Coordinator
+from flintml.comm.deadline import Deadline
+from flintml.comm.member import Member, Timeouts
+from flintml.errors import FlintError, InvalidDataError, RankFailedError
+from tests.ranks import on_threads
+
+HOST = "127.0.0.1"
+PATIENCE = 20
+
+# A rank waits in meet without a limit, so here a fault shows as a hang.
+pytestmark = pytest.mark.timeout(3 * PATIENCE)
+
+
+@pytest.fixture
+def start():
+    with contextlib.ExitStack() as stack:
+
+        def start(size, heartbeat=PATIENCE, collective=PATIENCE, log=lambda line: None):
+            coordinator = Coordinator(HOST, size, Timeouts(heartbeat, collective), log)
+            return stack.enter_context(contextlib.closing(coordinator))
+
+        yield start
+
+
+def run(coordinator, work, tasks=None):
+    """Return what ``work(member, task)`` returned or raised for each task."""
+
+    def rank(task):
+        try:
+            with Member(coordinator.invitation, task, HOST) as member:
+                return work(member, task)
+        except Exception as error:
+            return error
+
+    outcomes = on_threads(rank, tasks or range(coordinator.size))
+    assert coordinator.wait_until_empty(PATIENCE)
+    return outcomes
+
+
+def fit(member, task):
+    with member.join(member.meet(rows=1, width=4)) as comm:
+        return comm.allreduce(np.array(1))
+
+
+def types(outcomes):
+    return [type(outcome) for outcome in outcomes]
+
+
+def mute_rank(coordinator, task):
+    """The connection of a rank that says hello and no more."""
+    invitation, deadline = coordinator.invitation, Deadline(PATIENCE, "in a test")
+    sock = auth.dial(invitation.coordinator, invitation.secret, deadline)
+    wire.send_message(sock, {"type": "hello", "task": task, "host": HOST}, deadline)
+    return sock
+
+
+@pytest.mark.parametrize("rows", [[5], [5, 6, 7], [0, 6, 0, 8, 0], [0, 0, 7], [0, 0]], ids=str)
+def test_ranks_with_rows_load_meet_join_solve_and_leave(start, rows):
+    lines = []
+    coordinator = start(len(rows), log=lines.append)
+    busy = [task for task, count in enumerate(rows) if count]
+
+    def work(member, task):
+        roster = member.meet(rows[task], width=10 + task)
+        assert [(facts.rows, facts.width - 10) for facts in roster] == [
+            (count, other) for other, count in enumerate(rows)
+        ]
+        if not rows[task]:
+            return None
+        with member.join(roster) as comm:
+            member.progress(3, np.float32(0.5))
+            return comm.rank, np.concatenate(comm.allgather(np.array([task]))).tolist()
+
+    expected = [(busy.index(task), busy) if count else None for task, count in enumerate(rows)]
+    assert run(coordinator, work) == expected
+    assert (coordinator.root_cause, coordinator.echo) == (None, None)
+    assert not coordinator.stopping.is_set()
+    assert lines.count("iteration 3, objective 0.5") == bool(busy)
+    for task, count in enumerate(rows):
+        phases = ["load", "meet", "join", "solve"] if count else ["load", "meet"]
+        assert list(coordinator.ranks[task].seconds) == phases
+        assert coordinator.ranks[task].rows == count
+
+
+def test_a_load_error_keeps_its_type_and_releases_those_in_meet(start):
+    loaded = threading.Semaphore(0)
+    coordinator = start(3, log=lambda line: loaded.release())
+
+    def work(member, task):
+        if task == 1:
+            assert loaded.acquire(timeout=PATIENCE) and loaded.acquire(timeout=PATIENCE)
+            raise InvalidDataError("a NaN")
+        member.meet(1, 4)
+
+    assert types(run(coordinator, work)) == [AbortedError, InvalidDataError, AbortedError]
+    assert type(coordinator.root_cause) is InvalidDataError
+    assert str(coordinator.root_cause) == f"a NaN [rank 1 on {HOST}, in phase load]"
+
+
+def test_the_root_cause_wins_over_an_echo_that_arrives_first(start):
+    coordinator = start(3)
+
+    def work(member, task):
+        with member.join(member.meet(1, 4)) as comm:
+            if task == 2:
+                comm.abort()
+                assert coordinator.stopping.wait(PATIENCE)
+                raise ZeroDivisionError("the root cause")
+            comm.allreduce(np.ones(1))
+
+    assert types(run(coordinator, work)) == [AbortedError, AbortedError, ZeroDivisionError]
+    assert type(coordinator.root_cause) is ZeroDivisionError
+    assert "in phase solve" in str(coordinator.root_cause)
+    assert type(coordinator.echo) is AbortedError
+
+
+def test_the_first_of_two_causes_is_kept(start):
+    coordinator, met = start(2), threading.Barrier(2)
+
+    def work(member, task):
+        member.meet(1, 4)
+        met.wait(PATIENCE)
+        if task == 0:
+            raise ZeroDivisionError
+        assert coordinator.stopping.wait(PATIENCE)
+        raise OverflowError
+
+    assert types(run(coordinator, work)) == [ZeroDivisionError, OverflowError]
+    assert type(coordinator.root_cause) is ZeroDivisionError
+
+
+def test_a_vanished_rank_is_noticed(start):
+    coordinator = start(2, log=lambda line: sock.close())
+    with mute_rank(coordinator, 1) as sock:
+        assert types(run(coordinator, fit, tasks=[0])) == [AbortedError]
+    assert type(coordinator.root_cause) is RankFailedError
+    assert f"Lost rank 1 on {HOST}, in phase load" in str(coordinator.root_cause)
+
+
+def test_missing_heartbeats_are_noticed(start):
+    coordinator = start(2, heartbeat=1.5)
+    with mute_rank(coordinator, 1):
+        assert types(run(coordinator, fit, tasks=[0])) == [AbortedError]
+    assert type(coordinator.root_cause) is RankFailedError
+    assert "heartbeatTimeout) from rank 1" in str(coordinator.root_cause)
+
+
+def test_a_slow_load_outlasts_both_timeouts(start):
+    coordinator = start(2, heartbeat=2, collective=2)
+
+    def work(member, task):
+        if task == 0:
+            time.sleep(3)
+        return fit(member, task)
+
+    assert run(coordinator, work) == [2, 2]
+    assert coordinator.root_cause is None
+
+
+@pytest.mark.parametrize("end", ["abort", "close"])
+def test_the_drivers_end_releases_a_collective_and_stops_a_solver(start, end):
+    coordinator = start(2)
+    solving, released = threading.Barrier(2), threading.Barrier(2)
+
+    def work(member, task):
+        with member.join(member.meet(1, 4)) as comm:
+            solving.wait(PATIENCE)
+            if task == 0:
+                with pytest.raises(AbortedError):
+                    comm.allreduce(np.ones(1))
+            else:
+                getattr(coordinator, end)()
+            released.wait(PATIENCE / 2)
+            for _ in range(100 * PATIENCE):
+                member.progress(1, 1.0)
+                time.sleep(0.01)
+
+    assert types(run(coordinator, work)) == [AbortedError, AbortedError]
+
+
+def test_a_rank_that_comes_after_an_abort_is_turned_away(start):
+    coordinator = start(1)
+    coordinator.abort()
+    assert types(run(coordinator, fit)) == [AbortedError]
+    assert not coordinator.ranks
+
+
+def test_a_second_copy_of_a_task_is_turned_away_and_harms_nobody(start):
+    coordinator = start(1)
+    with Member(coordinator.invitation, 0, HOST) as member:
+        roster = member.meet(1, 4)
+        with pytest.raises(AbortedError), Member(coordinator.invitation, 0, HOST) as copy:
+            copy.meet(1, 4)
+        assert member.join(roster).allreduce(np.array(1)) == 1
+    assert coordinator.wait_until_empty(PATIENCE)
+    assert not coordinator.stopping.is_set()
+
+
+def test_an_error_in_the_coordinator_ends_the_attempt_as_its_root_cause(start):
+    def log(line):
+        if "rank 1" in line:
+            raise ValueError("the log is closed")
+
+    coordinator = start(2, log=log)
+    assert types(run(coordinator, fit)) == [AbortedError, AbortedError]
+    assert str(coordinator.root_cause) == "the log is closed"
+
+
+def test_a_wrong_secret_is_refused_and_harms_nobody(start):
+    coordinator = start(1)
+    with pytest.raises(FlintError, match="cannot reach the driver"):
+        Member(dataclasses.replace(coordinator.invitation, secret=b"wrong"), 0, HOST)
+    assert run(coordinator, fit) == [1]
+
+
+def test_the_secret_is_new_each_time_and_never_shown(start):
+    first, second = start(1).invitation, start(1).invitation
+    assert first.secret != second.secret
+    assert repr(first.secret) not in repr(first)
