@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.sparse import csr_array
+from scipy.spatial.distance import cdist
+
+from flintml.compute.nearest import Assignment
+
+quick = settings(
+    derandomize=True, deadline=None, database=None, max_examples=60, phases=[Phase.generate]
+)
+both_storages = pytest.mark.parametrize("store", [np.asarray, csr_array], ids=["dense", "sparse"])
+cancels = pytest.mark.xfail(reason="sparse scores cancel far from the origin", strict=True)
+exact_only_if_dense = pytest.mark.parametrize(
+    "store", [np.asarray, pytest.param(csr_array, marks=cancels)], ids=["dense", "sparse"]
+)
+rngs = st.integers(0, 2**32).map(np.random.default_rng)
+widths = st.sampled_from([1, 2, 7, 33, 200])
+counts = st.sampled_from([1, 2, 5, 17, 70])
+
+
+def assert_exact(x, centres, store):
+    labels, _ = Assignment(centres).add(store(x), np.ones(len(x)))
+    squares = cdist(x.astype(float), centres, "sqeuclidean")
+    # Only float64's own rounding may choose another centre.
+    assert_allclose(squares[np.arange(len(x)), labels], squares.min(axis=1), rtol=1e-14)
+
+
+@both_storages
+@quick
+@given(
+    rngs,
+    widths,
+    counts,
+    st.sampled_from([1e-100, 1e-30, 1, 1e30, 1e100]),
+    st.sampled_from([0, 1e3, 1e9]),
+)
+def test_any_scale_and_offset(store, rng, width, k, scale, offset):
+    x, centres = ((rng.normal(size=(rows, width)) + offset) * scale for rows in (50, k))
+    assert_exact(x, centres, store)
+
+
+@both_storages
+@quick
+@given(rngs, widths, counts)
+def test_float32_rows(store, rng, width, k):
+    assert_exact(rng.normal(size=(50, width)).astype("f4"), rng.normal(size=(k, width)), store)
+
+
+@both_storages
+@quick
+@given(rngs, widths, counts, st.sampled_from([1e-6, 1e-8, 1e-11]))
+def test_near_ties(store, rng, width, k, gap):
+    centres = rng.normal(size=(k + 1, width))
+    first = rng.integers(k, size=50)
+    halfway = (centres[first] + centres[first + 1]) / 2
+    assert_exact(halfway + gap * rng.normal(size=halfway.shape), centres, store)
+
+
+@both_storages
+@quick
+@given(rngs, widths, counts, st.sampled_from([0, 2**30]))
+def test_exact_ties_go_to_the_lowest_centre(store, rng, width, k, offset):
+    x, centres = (rng.integers(-1, 2, (rows, width)) + float(offset) for rows in (50, k))
+    labels, _ = Assignment(centres).add(store(x), np.ones(50))
+    assert np.array_equal(labels, cdist(x, centres, "sqeuclidean").argmin(axis=1))
+
+
+@exact_only_if_dense
+@quick
+@given(rngs, widths, counts, st.sampled_from([1e4, 1e9]))
+def test_tight_groups_far_apart(store, rng, width, k, distance):
+    x, centres = (
+        rng.normal(size=(rows, width)) + distance * (np.arange(rows) % 3 - 1)[:, None]
+        for rows in (50, k)
+    )
+    assert_exact(x, centres, store)
+
+
+@both_storages
+@quick
+@given(rngs, widths, counts, st.sampled_from([1e-60, 1e-8, 1e8, 1e60]))
+def test_rows_on_another_scale_than_the_centres(store, rng, width, k, scale):
+    assert_exact(rng.normal(size=(50, width)) * scale, rng.normal(size=(k, width)), store)
+
+
+@exact_only_if_dense
+@quick
+@given(rngs, widths, counts, st.sampled_from([0, 1e-6]))
+def test_distances_of_rows_at_a_centre(store, rng, width, k, gap):
+    centres = rng.normal(size=(k, width))
+    x = centres + gap * rng.normal(size=centres.shape)
+    _, distances = Assignment(centres).add(store(x), np.ones(k))
+    assert_allclose(distances, cdist(x, centres, "sqeuclidean").min(axis=1), rtol=1e-12)
+
+
+@pytest.mark.parametrize("offset", [0, 1e9])
+def test_sums_run_over_dense_and_sparse_blocks(offset):
+    rng = np.random.default_rng(0)
+    x, w = rng.normal(size=(90, 4)) * (rng.random((90, 4)) < 0.4) + offset, rng.uniform(1, 2, 90)
+    centres = np.vstack([rng.normal(size=(3, 4)), np.full(4, 50.0)]) + offset
+    assignment = Assignment(centres)
+    for part, store in enumerate([np.ascontiguousarray, csr_array] * 2):
+        _, distances = assignment.add(store(x[part::4]), w[part::4].copy())
+        assert_allclose(distances, cdist(x[part::4], centres, "sqeuclidean").min(axis=1), 1e-12)
+
+    members = cdist(x, centres).argmin(axis=1) == np.arange(4)[:, None]
+    pulls = [(w * own) @ (x - centre) for own, centre in zip(members, centres, strict=True)]
+    assert_allclose(assignment.weights, members @ w)
+    assert_allclose(assignment.pulls(), pulls, atol=1e-11)
