@@ -1,0 +1,144 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
+from sklearn.cluster import KMeans
+from sklearn.datasets import load_digits, make_blobs
+
+from flintml.compute.shard import Shard
+from flintml.solvers.kmeans import KMeansSettings, fit_kmeans
+from flintml.solvers.progress import no_progress
+from tests.solvers.layouts import (
+    MIXED,
+    PLAIN,
+    dense_and_sparse,
+    every_layout,
+    random_rows,
+    random_weights,
+    weighted_or_not,
+)
+
+both_inits = pytest.mark.parametrize("init_mode", ["k-means||", "random"])
+X = random_rows(300, 5)
+
+
+def fit_on_all_ranks(x, k, w=None, layout=PLAIN, progress=no_progress, **options):
+    def work(blocks, comm):
+        shard = Shard(blocks, layout.threads)
+        return fit_kmeans(shard, comm, KMeansSettings(k, **options), progress)
+
+    return layout.run(work, x, None, w)
+
+
+def fit(*args, **options):
+    return fit_on_all_ranks(*args, **options)[0]
+
+
+def cost(x, centres, w=1.0):
+    return np.sum(w * cdist(x, centres, "sqeuclidean").min(axis=1))
+
+
+def lloyd(x, centres, w=None):
+    labels, w = cdist(x, centres).argmin(axis=1), np.ones(len(x)) if w is None else w
+    moved = centres.copy()
+    for label in set(labels):
+        moved[label] = np.average(x[labels == label], axis=0, weights=w[labels == label])
+    return moved
+
+
+@every_layout
+@both_inits
+@weighted_or_not
+def test_any_split_or_order_gives_the_same_centres(layout, init_mode, weighted):
+    x, w = np.vstack([X, X[:50]]), random_weights(350, weighted)
+    expected = fit(x, 7, w, init_mode=init_mode).centres
+    order = np.random.default_rng(0).permutation(350)
+    shuffled = w[order] if weighted else None
+    for model in fit_on_all_ranks(x[order], 7, shuffled, layout, init_mode=init_mode):
+        assert_allclose(model.centres, expected, atol=1e-10)
+
+
+@both_inits
+def test_the_seed_chooses_the_start(init_mode):
+    starts = [fit(X, 7, init_mode=init_mode, seed=seed, max_iter=0) for seed in (0, 1, -1)]
+    assert len({start.centres.tobytes() for start in starts}) == 3
+
+
+def test_a_random_start_is_distinct_rows():
+    start = fit(X, 20, layout=MIXED, init_mode="random", max_iter=0)
+    assert len(np.unique(start.centres, axis=0)) == 20
+    assert cost(start.centres, X) == 0
+    assert start.convergence.iterations == 0
+
+
+def test_a_random_start_counts_every_copy_of_a_row():
+    x = np.vstack([X[:100], np.full((900, 5), 7.0)])
+    firsts = [fit(x, 1, init_mode="random", max_iter=0, seed=seed).centres for seed in range(20)]
+    assert sum((first == 7).all() for first in firsts) >= 14
+
+
+@dense_and_sparse
+@both_inits
+@pytest.mark.parametrize("distinct", [1, 4, 6])
+def test_no_more_distinct_rows_than_k(layout, init_mode, distinct):
+    rows = np.vstack([np.zeros(5), X[: distinct - 1]])
+    model = fit(np.tile(rows, (10, 1)), 6, layout=layout, init_mode=init_mode)
+    assert len(model.centres) == distinct
+    assert cost(rows, model.centres) == pytest.approx(0)
+
+
+@every_layout
+@weighted_or_not
+def test_a_step_is_lloyds_and_reports_the_cost_before_it(layout, weighted):
+    w = random_weights(300, weighted)
+    start, moved = (fit(X, 7, w, layout, max_iter=steps) for steps in (0, 1))
+    assert_allclose(moved.centres, lloyd(X, start.centres, w), atol=1e-12)
+    expected = cost(X, start.centres, w if weighted else 1)
+    assert moved.convergence.objective == pytest.approx(expected)
+
+
+def test_one_cluster_is_the_weighted_mean():
+    w = random_weights(300)
+    assert_allclose(fit(X, 1, w, MIXED).centres, [np.average(X, axis=0, weights=w)])
+
+
+@pytest.mark.parametrize(("tol", "max_iter"), [(0.3, 100), (1e-9, 100), (1e-9, 2)])
+def test_stops_when_no_centre_moves_more_than_tol(tol, max_iter):
+    centres, costs, move = fit(X, 7, init_mode="random", max_iter=0).centres, [], np.inf
+    while move > tol and len(costs) < max_iter:
+        costs.append(cost(X, centres))
+        before, centres = centres, lloyd(X, centres)
+        move = np.linalg.norm(centres - before, axis=1).max()
+
+    reports = {}
+    options = {"init_mode": "random", "tol": tol, "max_iter": max_iter}
+    model = fit(X, 7, progress=reports.__setitem__, **options)
+    assert_allclose(model.centres, centres, atol=1e-12)
+    assert (model.convergence.iterations, model.convergence.converged) == (len(costs), move <= tol)
+    assert reports == pytest.approx(dict(enumerate(costs, start=1)))
+
+
+@pytest.mark.xfail(reason="settled centres go on moving by rounding", strict=True)
+@dense_and_sparse
+def test_zero_tol_ends_once_no_row_changes_cluster(layout):
+    exact, loose = (fit(X, 7, layout=layout, tol=tol, max_iter=100) for tol in (0, 1e-9))
+    assert exact.convergence.converged
+    assert exact.convergence.iterations <= loose.convergence.iterations + 2
+
+
+@dense_and_sparse
+def test_clusters_far_from_the_origin(layout):
+    x = make_blobs(300, 4, centers=5, cluster_std=0.3, random_state=0)[0] + 1e9
+    best = KMeans(5, n_init=5, random_state=0).fit(x - 1e9).inertia_
+    assert fit(x, 5, layout=layout).convergence.objective == pytest.approx(best)
+
+
+@pytest.mark.parametrize("name", ["blobs", "digits"])
+def test_cost_is_as_low_as_scikit_learns(name):
+    x, k = {
+        "blobs": (make_blobs(1500, 8, centers=25, random_state=0)[0], 25),
+        "digits": (load_digits().data, 10),
+    }[name]
+    ours = [cost(x, fit(x, k, seed=seed).centres) for seed in range(8)]
+    theirs = [KMeans(k, n_init=1, max_iter=20, random_state=s).fit(x).inertia_ for s in range(8)]
+    assert np.mean(ours) <= 1.01 * np.mean(theirs)
