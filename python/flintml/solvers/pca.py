@@ -67,7 +67,10 @@ def _top_eigenpairs(matrix: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]
     width = len(matrix)
     if width > 1000 and k <= width // 20 and np.count_nonzero(np.diagonal(matrix)) > 2 * k:
         start = np.random.default_rng(0).normal(size=width)
-        values, vectors = eigsh(np.ascontiguousarray(matrix), k, which="LA", v0=start)
+        # ARPACK's test of convergence is absolute for small eigenvalues, so make them large.
+        unit = np.diagonal(matrix).max()
+        values, vectors = eigsh(matrix / unit, k, which="LA", v0=start)
+        values *= unit
     else:
         values, vectors = np.linalg.eigh(matrix)
     top = np.argsort(-values, kind="stable")[:k]

@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.sparse import csr_array
+
+from flintml.errors import InvalidDataError
+from flintml.solvers.pca import MAX_WIDTH, PCASettings, fit_pca, load_pca
+from tests.solvers.layouts import (
+    MIXED,
+    PLAIN,
+    SPARSE,
+    dense_and_sparse,
+    every_layout,
+    random_rows,
+)
+
+LANCZOS_WIDTH = 1001  # From here on, a few components are found without the others.
+
+
+def fit(x, k, layout=PLAIN):
+    settings = PCASettings(k)
+
+    def work(blocks, comm):
+        return fit_pca(load_pca(blocks, layout.threads, settings), comm, settings)
+
+    return layout.run(work, x)[0]
+
+
+def assert_matches_svd(model, x, k):
+    _, singular, rows = np.linalg.svd(x - x.mean(axis=0), full_matrices=False)
+    signs = np.sign(np.sum(model.components[:, :k] * rows[:k].T, axis=0))
+    assert_allclose(model.components[:, :k], rows[:k].T * signs, atol=1e-9)
+    assert_allclose(model.explained_variance[:k], singular[:k] ** 2 / np.sum(singular**2))
+
+
+@every_layout
+@pytest.mark.parametrize("k", [1, 4, 10])
+def test_matches_an_svd_with_the_same_signs_in_any_layout(layout, k):
+    x = random_rows(120, 10)
+    model = fit(x, k, layout)
+    assert_matches_svd(model, x, k)
+    assert_allclose(model.components, fit(x[::-1], k).components, atol=1e-9)
+
+
+@pytest.mark.parametrize("layout", [PLAIN, MIXED], ids=["dense", "mixed-ranks"])
+def test_both_eigen_routes_agree_with_an_svd(layout):
+    x = random_rows(80, LANCZOS_WIDTH, density=0.1)
+    few, many = fit(x, 5, layout), fit(x, 60, layout)
+    assert_matches_svd(few, x, 5)
+    assert_matches_svd(many, x, 60)
+    assert_allclose(few.components, many.components[:, :5], atol=1e-9)
+
+
+@pytest.mark.parametrize("width", [12, LANCZOS_WIDTH])
+def test_more_components_than_the_rows_span(width):
+    x = random_rows(4, width)
+    model = fit(x, 10)
+    assert_matches_svd(model, x, 3)
+    assert_allclose(model.components.T @ model.components, np.eye(10), atol=1e-9)
+    assert np.all((model.explained_variance[3:] >= 0) & (model.explained_variance[3:] < 1e-12))
+
+
+def test_repeated_eigenvalues_are_all_found():
+    counts = np.r_[np.full(8, 5), np.arange(LANCZOS_WIDTH - 8) % 3 + 1]
+    x = np.eye(LANCZOS_WIDTH).repeat(counts, axis=0)  # one-hot rows, with tied categories
+    values = np.linalg.eigvalsh(np.cov(x.T))[::-1]
+    assert_allclose(fit(x, 8, SPARSE).explained_variance, values[:8] / values.sum())
+
+
+@pytest.mark.parametrize("width", [12, LANCZOS_WIDTH])
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_any_scale(width, scale):
+    x = random_rows(80, width) * scale
+    assert_matches_svd(fit(x, 5), x, 5)
+
+
+@dense_and_sparse
+def test_huge_means(layout):
+    x = random_rows(120, 10) + 1e9
+    assert_matches_svd(fit(x, 4, layout), x - 1e9, 4)
+
+
+@pytest.mark.parametrize("width", [3, LANCZOS_WIDTH])
+def test_constant_rows_explain_nan(width):
+    model = fit(np.full((10, width), 0.1), 2, MIXED)
+    assert np.isnan(model.explained_variance).all()
+    assert_allclose(model.components.T @ model.components, np.eye(2))
+
+
+@pytest.mark.parametrize(
+    ("shape", "k", "message"),
+    [((5, 3), 4, "Lower k"), ((1, 3), 1, "at least 2 rows"), ((2, MAX_WIDTH + 1), 1, "at most")],
+)
+def test_refusals(shape, k, message):
+    with pytest.raises(InvalidDataError, match=message):
+        fit(csr_array(np.ones(shape)), k, SPARSE)
