@@ -6,6 +6,7 @@ from scipy.linalg import cho_solve
 from flintml.compute.jit import kernel
 
 _MAX_SWEEPS = 20_000
+_SOLVED_PER_SWEEP = 50  # A linear solve costs about one sweep for every so many unknowns.
 
 
 def solve_semidefinite(matrix: np.ndarray, target: np.ndarray) -> np.ndarray:
@@ -31,39 +32,53 @@ def minimise_model(
     """Minimise gradient·s + s·hessian·s/2 + Σ l1·|start + s|, and return start + s.
 
     Coordinate descent finds which entries are zero, and a linear solve then finishes exactly.
+    Descent crawls where columns are correlated, so as much work again goes into such solves.
     """
     if not l1.any():
         return start - solve_semidefinite(hessian, gradient)
     x, slope = start.copy(), gradient.copy()
-    sweeps = 10
-    while sweeps <= _MAX_SWEEPS:
+    sweeps, spent = 10, 0
+    while spent <= _MAX_SWEEPS:
         _descend(hessian, l1, x, slope, sweeps)
-        exact = _solve_on_support(hessian, gradient, l1, start, x, slope)
-        if exact is not None:
-            return exact
-        sweeps *= 2
+        solves = 1 + sweeps * _SOLVED_PER_SWEEP // (1 + int(np.count_nonzero(x)))
+        x, signs_held = _walk_on_support(hessian, gradient, l1, start, x, slope, solves)
+        slope = gradient + hessian @ (x - start)
+        if signs_held and np.all((np.abs(slope) <= l1 * (1 + 1e-9)) | (x != 0) | (l1 == 0)):
+            break
+        spent += sweeps
+        sweeps += sweeps // 2
     return x
 
 
-def _solve_on_support(
+def _walk_on_support(
     hessian: np.ndarray,
     gradient: np.ndarray,
     l1: np.ndarray,
     start: np.ndarray,
-    guess: np.ndarray,
+    x: np.ndarray,
     slope: np.ndarray,
-) -> np.ndarray | None:
-    """The optimum, if it has the guess's signs."""
+    solves: int,
+) -> tuple[np.ndarray, bool]:
+    """Head for the optimum among points with x's signs, dropping entries as they reach zero.
+
+    Also say whether it got there with all of x's non-zero entries.
+    """
     # An entry on the verge of leaving zero is let in, so that duplicate columns share.
-    free = (guess != 0) | (np.abs(slope) >= l1 * (1 - 1e-9))
-    signs = np.where(guess != 0, np.sign(guess), -np.sign(slope))
-    x = np.where(free, start, 0.0)
-    if free.any():
-        pull = gradient + hessian @ (x - start) + l1 * signs
-        x[free] -= solve_semidefinite(hessian[np.ix_(free, free)], pull[free])
-    slope = gradient + hessian @ (x - start)
-    optimal = np.where(free, (x * signs >= 0) | (l1 == 0), np.abs(slope) <= l1 * (1 + 1e-9))
-    return x if optimal.all() else None
+    free = (x != 0) | (np.abs(slope) >= l1 * (1 - 1e-9))
+    signs = np.where(x != 0, np.sign(x), -np.sign(slope))
+    support = x != 0
+    for _ in range(solves):
+        target = np.where(free, start, 0.0)
+        if free.any():
+            pull = gradient + hessian @ (target - start) + l1 * signs
+            target[free] -= solve_semidefinite(hessian[np.ix_(free, free)], pull[free])
+        crossing = np.flatnonzero((target * signs < 0) & (l1 > 0))
+        if not len(crossing):
+            return target, bool(free[support].all())
+        lengths = x[crossing] / (x[crossing] - target[crossing])
+        free[crossing[lengths == lengths.min()]] = False
+        x = np.where(free, x + lengths.min() * (target - x), 0.0)
+    return x, False
 
 
 @kernel
