@@ -16,6 +16,9 @@ _MAX_NEWTON_UNKNOWNS = 1200
 # A Hessian of at most this many multiplications takes a moment, and is always worth it.
 _CHEAP_HESSIAN = 2e9
 _MAX_PASSES_PER_HESSIAN = 25
+# An L-BFGS step gains far less than Newton's, so an iteration takes as many as cost a moment.
+_CHEAP_ITERATION = 5e7
+_MAX_STEPS_PER_ITERATION = 10
 
 
 def minimise_over_rows(
@@ -29,31 +32,31 @@ def minimise_over_rows(
     settings: LinearSettings,
     progress: Progress,
 ) -> tuple[np.ndarray, Convergence] | None:
-    lifetime = _hessian_lifetime(shard, comm, loss.outputs)
+    # The method depends on the data's shape alone, so that every layout takes the same steps.
+    rows = int(comm.allreduce(np.array(shard.rows)))
+    lifetime = _hessian_lifetime(rows, shard.width, loss.outputs)
     shared = SharedLoss(shard, comm, loss, scaling, total_weight)
     if comm.rank != 0:
         shared.follow()
         return None
     problem = Problem(shared, *penalties, settings.max_iter, settings.tol)
     if lifetime is None:
-        solution = minimise_lbfgs(problem, start, progress)
+        cheap_steps = int(_CHEAP_ITERATION / (rows * shard.width * loss.outputs))
+        steps = min(max(cheap_steps, 1), _MAX_STEPS_PER_ITERATION)
+        solution = minimise_lbfgs(problem, start, progress, scaling.means(), steps)
     else:
         solution = minimise_newton(problem, start, progress, lifetime)
     shared.dismiss()
     return solution
 
 
-def _hessian_lifetime(shard: Shard, comm: Communicator, outputs: int) -> int | None:
-    """Keep a Hessian for as many passes as it costs. None if Newton's method would not pay.
-
-    It depends on the data's shape alone, so that every layout takes the same steps.
-    """
-    rows = int(comm.allreduce(np.array(shard.rows)))
-    unknowns = outputs * (shard.width + 1)
+def _hessian_lifetime(rows: int, width: int, outputs: int) -> int | None:
+    """Keep a Hessian for as many passes as it costs. None if Newton's method would not pay."""
+    unknowns = outputs * (width + 1)
     if unknowns > _MAX_NEWTON_UNKNOWNS:
         return None
     if rows * unknowns**2 <= _CHEAP_HESSIAN:
         return 1
     # A pass is bound by memory, and a Hessian by arithmetic: about 30 products per value read.
-    passes = 2 + unknowns**2 // (30 * (shard.width + 8 * outputs))
+    passes = 2 + unknowns**2 // (30 * (width + 8 * outputs))
     return passes if passes <= _MAX_PASSES_PER_HESSIAN else None

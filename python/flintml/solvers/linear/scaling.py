@@ -29,7 +29,14 @@ class Scaling:
         self.std = std[self.columns]
         self.centre = mean if settings.fit_intercept else np.zeros_like(mean)
         self.shape = (outputs, len(self.columns) + settings.fit_intercept)
+        self._mean = mean
         self._settings = settings
+
+    def means(self) -> np.ndarray:
+        """The mean of each coefficient's column, in ``shape``: zero if there is an intercept."""
+        means = np.zeros(self.shape)
+        means[:, : len(self.std)] = (self._mean - self.centre)[self.columns] / self.std
+        return means
 
     def penalties(self) -> tuple[np.ndarray, np.ndarray]:
         """The L1 and L2 factor of each unknown."""

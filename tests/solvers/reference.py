@@ -1,0 +1,107 @@
+"""MLlib's linear objectives in plain NumPy, and their optima.
+
+An optimum is accepted only when it meets the KKT conditions, so it owes nothing to the guess from
+which the search for it began.
+"""
+
+import numpy as np
+import pytest
+from scipy.special import expit, softmax
+
+PENALTIES = {"ridge": 0.0, "elastic-net": 0.4, "lasso": 1.0}
+
+
+def every_penalty(test):
+    """Run a test over elastic_net × standardization × fit_intercept, given as ``penalty``."""
+    grid = {
+        f"{name}-{'standardized' if standardize else 'raw'}-{'intercept' if fit else 'origin'}": {
+            "elastic_net": elastic_net,
+            "standardization": standardize,
+            "fit_intercept": fit,
+        }
+        for name, elastic_net in PENALTIES.items()
+        for standardize in (True, False)
+        for fit in (True, False)
+    }
+    return pytest.mark.parametrize("penalty", grid.values(), ids=grid)(test)
+
+
+def std(x, w, sample):
+    w = np.ones(len(x)) if w is None else w
+    degrees = w.sum() - (w @ w / w.sum() if sample else 0)
+    return np.sqrt(w @ (x - np.average(x, axis=0, weights=w)) ** 2 / degrees)
+
+
+def relative_error(actual, expected):
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+def least_squares_optimum(x, y, w, settings, guess, sample):
+    def derivatives(margins):
+        return margins - y[:, None], np.ones((len(y), 1, 1))
+
+    coefficients, intercepts = _optimum(
+        derivatives, x, w, settings, sample, 1 / std(y, w, sample),
+        guess.coefficients[None], np.array([guess.intercept]),
+    )  # fmt: skip
+    return coefficients[0], intercepts[0]
+
+
+def logistic_optimum(x, y, w, settings, guess):
+    def binomial(margins):
+        p = expit(margins)
+        return p - y[:, None], (p * (1 - p))[:, :, None]
+
+    def multinomial(margins):
+        p, unit = softmax(margins, axis=1), np.eye(margins.shape[1])
+        return p - unit[y.astype(int)], p[:, :, None] * (unit - p[:, None, :])
+
+    derivatives = multinomial if guess.multinomial else binomial
+    coefficients, intercepts = _optimum(
+        derivatives, x, w, settings, True, 1.0, guess.coefficients, guess.intercepts
+    )
+    if guess.multinomial:
+        intercepts -= intercepts.mean()
+        if settings.reg_param == 0:
+            coefficients -= coefficients.mean(axis=0)
+    return coefficients, intercepts
+
+
+def _optimum(derivatives, x, w, settings, sample, l2_factor, coefficients, intercepts):
+    """Active-set Newton steps, on columns over their std and then a column of ones."""
+    spread = std(x, w, sample)
+    varies = np.ptp(x, axis=0) > 0
+    spread = spread[varies]
+    w = np.full(len(x), 1 / len(x)) if w is None else w / w.sum()
+    design, theta = x[:, varies] / spread, coefficients[:, varies] * spread
+    unit = np.ones(len(spread)) if settings.standardization else 1 / spread
+    if settings.fit_intercept:
+        design, unit = np.c_[design, np.ones(len(x))], np.r_[unit, 0]
+        theta = np.c_[theta, intercepts]
+    l1 = settings.reg_param * settings.elastic_net * unit
+    l2 = settings.reg_param * (1 - settings.elastic_net) * l2_factor * unit**2
+
+    for _ in range(50):
+        slopes, curvature = derivatives(design @ theta.T)
+        gradient = (slopes.T * w) @ design + l2 * theta
+        signs = np.where(theta == 0, -np.sign(gradient), np.sign(theta))
+        free = (theta != 0) | (np.abs(gradient) > l1)
+        violation = (gradient + l1 * signs)[free]
+        if np.abs(violation).max(initial=0) < 1e-11:
+            break
+        parts = [design[:, columns] for columns in free]
+        hessian = np.block(
+            [
+                [(a.T * (w * curvature[:, i, j])) @ b for j, b in enumerate(parts)]
+                for i, a in enumerate(parts)
+            ]
+        )
+        hessian += np.diag(np.broadcast_to(l2, theta.shape)[free] + 1e-11)
+        theta[free] -= np.linalg.solve(hessian, violation)
+        theta[(l1 > 0) & (theta * signs < 0)] = 0
+    else:
+        pytest.fail("The fit is too far from the optimum to find it from there.")
+
+    coefficients = np.zeros(coefficients.shape)
+    coefficients[:, varies] = theta[:, : len(spread)] / spread
+    return coefficients, theta[:, -1] if settings.fit_intercept else np.zeros(len(theta))
