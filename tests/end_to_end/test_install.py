@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.end_to_end.processes import call
+from tests.processes import call
 
 ROOT = Path(__file__).parents[2]
 PIP_INSTALL = "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--ignore-installed"

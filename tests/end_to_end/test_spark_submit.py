@@ -1,26 +1,12 @@
-import contextlib
 import json
 
 import numpy as np
-import psutil
 import pytest
 from pyspark.ml import Pipeline
 
-from tests.end_to_end.processes import submit
 from tests.estimators.catalogue import ENTRIES
 from tests.frames import frame, sample
-
-
-def still_running(pids):
-    """A zombie has ended: it only waits for a parent that a container may not have."""
-    running = []
-    for pid in pids:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            with contextlib.suppress(psutil.TimeoutExpired):
-                psutil.Process(pid).wait(3)
-            if psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
-                running.append(pid)
-    return running
+from tests.processes import still_running, submit
 
 
 def test_a_fit_that_raises_on_one_rank_ends_and_leaves_nothing(tmp_path):

@@ -7,12 +7,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import psutil
 import pytest
 from pyspark.sql import functions as F
 
 from flintml.errors import CollectiveTimeoutError, RankFailedError
 from tests.jobs import count_rows, run
+from tests.processes import still_running
 
 pytestmark = pytest.mark.filterwarnings("ignore:Attempt . failed")
 
@@ -74,7 +74,7 @@ def test_a_frozen_worker_is_noticed_and_ended(df, tmp_path):
 
     with pytest.raises(RankFailedError, match=r"No heartbeat.*rank 1"):
         run(df, on_rank_one(freeze), heartbeat_timeout=2, max_attempts=1)
-    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+    assert not still_running([int((tmp_path / "pid").read_text())])
 
 
 def test_a_rank_that_never_arrives_times_out(df):
@@ -92,7 +92,7 @@ def test_the_users_job_group_is_left_alone(spark, df):
     sc.setJobGroup("mine", "the user's work")
     with pytest.raises(ZeroDivisionError):
         run(df, on_rank_one(lambda: 1 / 0))
-    assert (sc.getLocalProperty("spark.jobGroup.id"), sc.getJobTags()) == ("mine", set())
+    assert (sc.getLocalProperty("spark.jobGroup.id"), list(sc.getJobTags())) == ("mine", [])
     sc.setLocalProperty("spark.jobGroup.id", None)
 
 

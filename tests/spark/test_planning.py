@@ -43,7 +43,9 @@ LINEAGES = {
     "cross join": lambda df: df.crossJoin(
         df.select(F.col("id").alias("b")).where("b = 0").hint("shuffle_replicate_nl")
     ),
-    "barrier": lambda df: df.coalesce(2).repartition(2).mapInArrow(iter, df.schema, barrier=True),
+    "barrier": lambda df: (
+        df.coalesce(2).repartition(2).mapInArrow(lambda batches: batches, df.schema, barrier=True)
+    ),
 }
 
 

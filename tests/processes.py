@@ -1,14 +1,16 @@
 """Runs programs as a user would, in a process of their own."""
 
+import contextlib
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pyspark
 
-SCRIPTS = Path(__file__).with_name("scripts")
+SCRIPTS = Path(__file__).parent / "end_to_end/scripts"
 SPARK_HOME = Path(pyspark.__file__).parent
 
 
@@ -33,3 +35,15 @@ def submit(script, folder, master, *options, python=sys.executable):
     pythons = {"PYSPARK_PYTHON": python, "PYSPARK_DRIVER_PYTHON": python}
     call(*command, *options, SCRIPTS / script, cwd=folder, SPARK_HOME=SPARK_HOME, **pythons)
     return json.loads((folder / "result.json").read_text())
+
+
+def still_running(pids):
+    """A zombie has ended: it only waits for a parent that a container may not have."""
+    running = []
+    for pid in pids:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            with contextlib.suppress(psutil.TimeoutExpired):
+                psutil.Process(pid).wait(3)
+            if psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                running.append(pid)
+    return running
