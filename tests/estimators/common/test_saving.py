@@ -1,6 +1,7 @@
 """Save and load, alone and in a Pipeline."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,9 @@ from pyspark.ml.functions import vector_to_array
 
 from flintml.errors import ModelFileError
 from flintml.spark.filesystem import RemoteFolder
+
+
+SAVED = Path(__file__).parents[1] / "saved"
 
 
 def params(instance):
@@ -65,6 +69,17 @@ def test_a_model_of_several_columns_keeps_them_in_a_pipeline(entry, df, tmp_path
     loaded = PipelineModel.load(str(tmp_path))
     assert type(loaded.stages[0]) is type(fitted.stages[0])
     np.testing.assert_array_equal(entry.outputs(loaded, columns), entry.outputs(fitted, columns))
+
+
+def test_files_of_every_format_version_still_load(entry, model):
+    folders = list(SAVED.glob(f"v*/{entry}"))
+    assert folders
+    for folder in folders:
+        loaded = type(model).load(str(folder / "model"))
+        assert entry.numbers(loaded).tolist() == json.loads((folder / "numbers.json").read_text())
+        assert loaded.fit_report.rows_per_rank == [60]
+        for instance in (loaded, entry.kind.load(str(folder / "estimator"))):
+            assert params(instance).items() >= {**entry.params, "num_workers": 1}.items()
 
 
 def test_saving_replaces_only_when_told(model, tmp_path):
