@@ -38,9 +38,18 @@ class Result:
 
 def measure(case: Case, dataset: Dataset, frame: DataFrame, repeats: int) -> Result:
     estimators = case.ours(**case.params), case.stock(**case.params, **case.stock_tuning)
+    peaks = []
+
+    def fit(estimator: Any) -> Any:
+        return estimator.fit(frame)
+
+    def note_peak(estimator: Any) -> None:
+        # At once, because Spark ends idle workers during MLlib's long fits.
+        if estimator is estimators[0]:
+            peaks.append(_largest_worker_peak())
+
     _reset_worker_peaks()
-    models, first_fits, fits = _take_turns(lambda side: side.fit(frame), estimators, repeats)
-    peak = _largest_worker_peak()
+    models, first_fits, fits = _take_turns(fit, estimators, repeats, note_peak)
 
     def score(model: Any) -> None:
         model.transform(frame).write.format("noop").mode("overwrite").save()
@@ -53,11 +62,14 @@ def measure(case: Case, dataset: Dataset, frame: DataFrame, repeats: int) -> Res
     ours, stock = map(Side, first_fits, fits, transforms, losses)
     report = models[0].fit_report
     data_bytes = max(report.rows_per_rank) * dataset.width * 8
-    return Result(case, ours, stock, data_bytes, peak, report.seconds)
+    return Result(case, ours, stock, data_bytes, max(peaks), report.seconds)
 
 
 def _take_turns(
-    run: Callable[[Any], Any], sides: Any, repeats: int
+    run: Callable[[Any], Any],
+    sides: Any,
+    repeats: int,
+    after: Callable[[Any], None] = lambda _: None,
 ) -> tuple[list[Any], list[float], list[float]]:
     """Each side's last outcome, its first time, and the median of its later times."""
     outcomes: list[Any] = [None for _ in sides]
@@ -67,6 +79,7 @@ def _take_turns(
             start = time.perf_counter()
             outcomes[index] = run(side)
             times[index].append(time.perf_counter() - start)
+            after(side)
     return outcomes, [own[0] for own in times], [statistics.median(own[1:]) for own in times]
 
 

@@ -7,15 +7,12 @@ from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 from flintml.compute.nearest import Assignment
+from flintml.compute.nearest.bounds import Drift, RowBounds
 
 quick = settings(
     derandomize=True, deadline=None, database=None, max_examples=60, phases=[Phase.generate]
 )
 both_storages = pytest.mark.parametrize("store", [np.asarray, csr_array], ids=["dense", "sparse"])
-cancels = pytest.mark.xfail(reason="sparse scores cancel far from the origin", strict=True)
-exact_only_if_dense = pytest.mark.parametrize(
-    "store", [np.asarray, pytest.param(csr_array, marks=cancels)], ids=["dense", "sparse"]
-)
 rngs = st.integers(0, 2**32).map(np.random.default_rng)
 widths = st.sampled_from([1, 2, 7, 33, 200])
 counts = st.sampled_from([1, 2, 5, 17, 70])
@@ -68,7 +65,7 @@ def test_exact_ties_go_to_the_lowest_centre(store, rng, width, k, offset):
     assert np.array_equal(labels, cdist(x, centres, "sqeuclidean").argmin(axis=1))
 
 
-@exact_only_if_dense
+@both_storages
 @quick
 @given(rngs, widths, counts, st.sampled_from([1e4, 1e9]))
 def test_tight_groups_far_apart(store, rng, width, k, distance):
@@ -86,14 +83,34 @@ def test_rows_on_another_scale_than_the_centres(store, rng, width, k, scale):
     assert_exact(rng.normal(size=(50, width)) * scale, rng.normal(size=(k, width)), store)
 
 
-@exact_only_if_dense
+@both_storages
 @quick
 @given(rngs, widths, counts, st.sampled_from([0, 1e-6]))
 def test_distances_of_rows_at_a_centre(store, rng, width, k, gap):
     centres = rng.normal(size=(k, width))
     x = centres + gap * rng.normal(size=centres.shape)
     _, distances = Assignment(centres).add(store(x), np.ones(k))
-    assert_allclose(distances, cdist(x, centres, "sqeuclidean").min(axis=1), rtol=1e-12)
+    # Sparse rows are measured one value at a time only once half the digits have cancelled.
+    tolerance = 1e-12 if store is np.asarray else 1e-7
+    assert_allclose(distances, cdist(x, centres, "sqeuclidean").min(axis=1), rtol=tolerance)
+
+
+@pytest.mark.parametrize("group_size", [1, 3, 40])
+@quick
+@given(rngs, widths, st.sampled_from([1e-100, 1, 1e100]), st.sampled_from([0, 1e6]), st.booleans())
+def test_bounds_change_no_label_as_centres_wander(group_size, rng, width, scale, offset, ties):
+    def snap(values):
+        return (np.round(values) if ties else values) * 2.0 ** round(np.log2(scale))
+
+    x, places = (3 * rng.normal(size=(rows, width)) + offset for rows in (200, 40))
+    x[0] *= 1e40
+    x, drift = snap(x), Drift(snap(places))
+    bounds = RowBounds(drift, 200, 40, group_size)
+    for step in (0, 1e-9, 0.01, 0.1, 0.3, 5, 0, 0.03, 0.1):
+        places = places + step * rng.normal(size=places.shape) * rng.integers(2, size=(40, 1))
+        drift.advance(centres := snap(places))
+        labels, _ = Assignment(centres).add(x, np.ones(200), bounds)
+        assert np.array_equal(labels[1:], cdist(x[1:], centres, "sqeuclidean").argmin(axis=1))
 
 
 @pytest.mark.parametrize("offset", [0, 1e9])

@@ -118,7 +118,6 @@ def test_stops_when_no_centre_moves_more_than_tol(tol, max_iter):
     assert reports == pytest.approx(dict(enumerate(costs, start=1)))
 
 
-@pytest.mark.xfail(reason="settled centres go on moving by rounding", strict=True)
 @dense_and_sparse
 def test_zero_tol_ends_once_no_row_changes_cluster(layout):
     exact, loose = (fit(X, 7, layout=layout, tol=tol, max_iter=100) for tol in (0, 1e-9))

@@ -20,18 +20,23 @@ class RowHasher:
         self._factors = mix(np.arange(1, width + 1, dtype=np.uint64)) | np.uint64(1)
 
     def __call__(self, x: Matrix) -> np.ndarray:
-        # Adding zero widens to float64, and turns -0.0 into 0.0, whose bits add nothing.
-        bits = np.add(x if is_dense(x) else x.data, 0.0, dtype=np.float64).view(np.uint64)
-        _scramble(bits.reshape(-1))
         if is_dense(x):
-            return mix(np.einsum("ij,j->i", bits, self._factors))
+            return mix(_scrambled_sums(x, self._factors))
+        bits = _scrambled_sums(x.data[:, None], np.ones(1, np.uint64))
         running = np.zeros(len(bits) + 1, np.uint64)
         np.cumsum(bits * self._factors[x.indices], out=running[1:])
         return mix(np.diff(running[x.indptr]))
 
 
 @kernel
-def _scramble(bits: np.ndarray) -> None:
-    for i in range(len(bits)):
-        value = (bits[i] ^ (bits[i] >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
-        bits[i] = value ^ (value >> np.uint64(29))
+def _scrambled_sums(x: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    sums = np.empty(len(x), np.uint64)
+    for i in range(len(x)):
+        total = np.uint64(0)
+        for j in range(x.shape[1]):
+            # Adding zero turns -0.0 into 0.0, whose bits add nothing.
+            bits = np.float64(np.float64(x[i, j]) + 0.0).view(np.uint64)
+            bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+            total += (bits ^ (bits >> np.uint64(29))) * factors[j]
+        sums[i] = total
+    return sums

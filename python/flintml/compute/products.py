@@ -10,7 +10,10 @@ from flintml.compute.jit import kernel
 def add_transposed_product(total: np.ndarray, x: Matrix, factors: np.ndarray) -> None:
     """total += xᵀ·factors, where ``factors`` is rows × k and ``total`` is width × k."""
     if is_dense(x):
-        total += x.T @ factors
+        if factors.shape[1] == 2:  # BLAS would spend longer repacking x than multiplying.
+            total += np.transpose([column @ x for column in np.ascontiguousarray(factors.T)])
+        else:
+            total += x.T @ factors
     else:
         _add_sparse_transposed(total, x.indptr, x.indices, x.data, np.ascontiguousarray(factors))
 

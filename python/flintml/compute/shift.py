@@ -12,8 +12,11 @@ _SAMPLE_ROWS = 63
 
 
 def median_origin(x: Matrix) -> np.ndarray:
-    """The median of the first rows. A constant column becomes exactly zero about it."""
-    return _origin(x, spreads_from_zero=0)
+    """The first rows' median, in columns where that lies further from zero than they spread.
+
+    A constant column becomes exactly zero about it.
+    """
+    return _origin(x, spreads_from_zero=1)
 
 
 def far_origin(x: Matrix) -> np.ndarray:

@@ -6,11 +6,25 @@ import numpy as np
 
 from flintml.compute.block import Block
 from flintml.compute.nearest import Assignment
+from flintml.compute.nearest.bounds import Drift, RowBounds
 from flintml.compute.shard import Shard
 from flintml.solvers.progress import Convergence, Progress, no_progress
 
 # Adds an array up over the ranks that share the rows.
 Total = Callable[[np.ndarray], np.ndarray]
+
+
+class _Memory:
+    """The bounds of a shard's blocks, kept from one iteration to the next."""
+
+    def __init__(self, centres: np.ndarray) -> None:
+        self.drift = Drift(centres)
+        self._bounds: dict[tuple[int, int], RowBounds | None] = {}
+
+    def bounds(self, whole: Block, number: int, piece: Block) -> RowBounds | None:
+        if (key := (id(whole), number)) not in self._bounds:
+            self._bounds[key] = self.drift.new_bounds(piece.x)
+        return self._bounds[key]
 
 
 def run_lloyd(
@@ -22,11 +36,14 @@ def run_lloyd(
     progress: Progress = no_progress,
 ) -> tuple[np.ndarray, Convergence]:
     """As in MLlib, an empty cluster keeps its centre, and the cost is from before the last move."""
-    cost = None
+    cost, memory = None, _Memory(centres)
     for iteration in range(1, max_iter + 1):
-        moved, _, cost = lloyd_step(shard, total, centres)
-        settled = np.square(moved - centres).sum(axis=1).max() <= tol**2
+        moved, weights, cost = lloyd_step(shard, total, centres, memory)
+        # Even with tol=0, a centre has settled once only rounding moves it.
+        rounding = 1e-14 * (np.linalg.norm(centres, axis=1) / 10 + np.sqrt(cost / weights.sum()))
+        settled = (np.linalg.norm(moved - centres, axis=1) <= np.maximum(tol, rounding)).all()
         centres = moved
+        memory.drift.advance(centres)
         progress(iteration, cost)
         if settled:
             return centres, Convergence(iteration, True, cost)
@@ -34,16 +51,16 @@ def run_lloyd(
 
 
 def lloyd_step(
-    shard: Shard, total: Total, centres: np.ndarray
+    shard: Shard, total: Total, centres: np.ndarray, memory: _Memory | None = None
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Each cluster's mean and weight, and the cost of the given centres."""
 
     def assign(blocks: Iterator[Block]) -> np.ndarray:
         assignment, cost = Assignment(centres), 0.0
         for whole in blocks:
-            for block in whole.pieces(len(centres)):
-                weights = block.weights
-                cost += weights @ assignment.add(block.x, weights)[1]
+            for number, block in enumerate(whole.pieces(len(centres))):
+                weights, bounds = block.weights, memory and memory.bounds(whole, number, block)
+                cost += weights @ assignment.add(block.x, weights, bounds)[1]
         return np.concatenate([[cost], assignment.weights, assignment.pulls().ravel()])
 
     cost, weights, pulls = np.split(total(shard.sum(assign)), [1, 1 + len(centres)])

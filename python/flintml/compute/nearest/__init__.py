@@ -1,0 +1,41 @@
+"""The KMeans kernel: each row's nearest centre, and the pull of the rows on each centre."""
+
+import numpy as np
+
+from flintml.compute.block import Matrix, is_dense
+from flintml.compute.nearest.bounds import RowBounds
+from flintml.compute.nearest.dense import DenseSearch
+from flintml.compute.nearest.sparse import SparseSearch
+from flintml.compute.shift import far_origin
+
+
+class Assignment:
+    """Assigns blocks to fixed centres, and keeps running sums. One instance per thread."""
+
+    def __init__(self, centres: np.ndarray) -> None:
+        self.weights = np.zeros(len(centres))
+        self._centres = centres
+        self._dense: DenseSearch | None = None
+        self._sparse: SparseSearch | None = None
+
+    def add(
+        self, x: Matrix, weights: np.ndarray, bounds: RowBounds | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's nearest centre, the lowest on a tie, and its squared distance.
+
+        ``bounds`` save work on dense rows, and change no result.
+        """
+        if is_dense(x):
+            search = self._dense = self._dense or DenseSearch(self._centres)
+            labels = search.rank(x).labels if bounds is None else bounds.update(x, search)
+            distances = search.pull(x, weights, labels)
+        else:
+            self._sparse = self._sparse or SparseSearch(self._centres, far_origin(x))
+            labels, distances = self._sparse.add(x, weights)
+        self.weights += np.bincount(labels, weights, len(self.weights))
+        return labels, distances
+
+    def pulls(self) -> np.ndarray:
+        """Per centre, the weighted sum of (row - centre) over its rows."""
+        searches = [search for search in (self._dense, self._sparse) if search]
+        return sum((search.pulls() for search in searches), np.zeros(self._centres.shape))
