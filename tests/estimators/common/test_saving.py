@@ -12,7 +12,6 @@ from pyspark.ml.functions import vector_to_array
 from flintml.errors import ModelFileError
 from flintml.spark.filesystem import RemoteFolder
 
-
 SAVED = Path(__file__).parents[1] / "saved"
 
 

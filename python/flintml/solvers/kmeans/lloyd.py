@@ -59,7 +59,8 @@ def lloyd_step(
         assignment, cost = Assignment(centres), 0.0
         for whole in blocks:
             for number, block in enumerate(whole.pieces(len(centres))):
-                weights, bounds = block.weights, memory and memory.bounds(whole, number, block)
+                weights = block.weights
+                bounds = memory.bounds(whole, number, block) if memory else None
                 cost += weights @ assignment.add(block.x, weights, bounds)[1]
         return np.concatenate([[cost], assignment.weights, assignment.pulls().ravel()])
 
