@@ -11,7 +11,7 @@ from flintml.spark.task import Job
 
 def run(df, solve, features="features", label=None, weight=None, **conf):
     """The result of ``solve(shard, comm)`` on the first rank, and the report."""
-    job = Job(None, lambda shard, comm, settings, progress: solve(shard, comm))
+    job = Job(None, lambda shard, comm, settings, progress, start: solve(shard, comm))
     return run_job(df, select_inputs(df, features, label, weight), job, Conf(**conf))
 
 

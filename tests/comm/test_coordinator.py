@@ -12,7 +12,8 @@ from flintml.comm import auth, wire
 from flintml.comm.base import AbortedError
 from flintml.comm.coordinator import Coordinator
 from flintml.comm.deadline import Deadline
-from flintml.comm.member import Member, Timeouts
+from flintml.comm.invitation import Terms
+from flintml.comm.member import Member
 from flintml.errors import FlintError, InvalidDataError, RankFailedError
 from tests.ranks import on_threads
 
@@ -28,7 +29,7 @@ def start():
     with contextlib.ExitStack() as stack:
 
         def start(size, heartbeat=PATIENCE, collective=PATIENCE, log=lambda line: None):
-            coordinator = Coordinator(HOST, size, Timeouts(heartbeat, collective), log)
+            coordinator = Coordinator(HOST, size, Terms(heartbeat, collective), log)
             return stack.enter_context(contextlib.closing(coordinator))
 
         yield start
@@ -90,7 +91,7 @@ def test_ranks_with_rows_load_meet_join_solve_and_leave(start, rows):
     assert lines.count("iteration 3, objective 0.5") == bool(busy)
     for task, count in enumerate(rows):
         phases = ["load", "meet", "join", "solve"] if count else ["load", "meet"]
-        assert list(coordinator.ranks[task].seconds) == phases
+        assert list(coordinator.ranks[task].seconds) == [*phases, "watchdog"]
         assert coordinator.ranks[task].rows == count
 
 
@@ -152,7 +153,10 @@ def test_a_vanished_rank_is_noticed(start):
 def test_missing_heartbeats_are_noticed(start):
     coordinator = start(2, heartbeat=1.5)
     with mute_rank(coordinator, 1):
-        assert types(run(coordinator, fit, tasks=[0])) == [AbortedError]
+        with pytest.raises(AbortedError), Member(coordinator.invitation, 0, HOST) as member:
+            fit(member, 0)
+        assert not coordinator.wait_until_empty(0.2)  # The frozen rank's process is still there.
+    assert coordinator.wait_until_empty(PATIENCE)
     assert type(coordinator.root_cause) is RankFailedError
     assert "heartbeatTimeout) from rank 1" in str(coordinator.root_cause)
 
@@ -162,7 +166,8 @@ def test_a_slow_load_outlasts_both_timeouts(start):
 
     def work(member, task):
         if task == 0:
-            time.sleep(3)
+            with member.pulse.awaiting("rows"):
+                time.sleep(3)
         return fit(member, task)
 
     assert run(coordinator, work) == [2, 2]
@@ -198,14 +203,25 @@ def test_a_rank_that_comes_after_an_abort_is_turned_away(start):
 
 
 def test_a_second_copy_of_a_task_is_turned_away_and_harms_nobody(start):
-    coordinator = start(1)
+    coordinator, turned_away = start(1), threading.Event()
+
+    def speculate():
+        with contextlib.suppress(AbortedError), Member(coordinator.invitation, 0, HOST) as member:
+            with pytest.raises(AbortedError):
+                member.meet(1, 4)
+            turned_away.set()
+
+    copy = threading.Thread(target=speculate)
     with Member(coordinator.invitation, 0, HOST) as member:
         roster = member.meet(1, 4)
-        with pytest.raises(AbortedError), Member(coordinator.invitation, 0, HOST) as copy:
-            copy.meet(1, 4)
+        copy.start()
+        assert turned_away.wait(PATIENCE)
         assert member.join(roster).allreduce(np.array(1)) == 1
     assert coordinator.wait_until_empty(PATIENCE)
     assert not coordinator.stopping.is_set()
+    copy.join(2.5)
+    assert copy.is_alive()  # It must not end before the job has.
+    coordinator.close()
 
 
 def test_an_error_in_the_coordinator_ends_the_attempt_as_its_root_cause(start):
@@ -220,7 +236,7 @@ def test_an_error_in_the_coordinator_ends_the_attempt_as_its_root_cause(start):
 
 def test_a_wrong_secret_is_refused_and_harms_nobody(start):
     coordinator = start(1)
-    with pytest.raises(FlintError, match="cannot reach the driver"):
+    with pytest.raises(FlintError, match="cannot reach the coordinator"):
         Member(dataclasses.replace(coordinator.invitation, secret=b"wrong"), 0, HOST)
     assert run(coordinator, fit) == [1]
 

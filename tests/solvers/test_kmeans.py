@@ -112,7 +112,7 @@ def test_stops_when_no_centre_moves_more_than_tol(tol, max_iter):
 
     reports = {}
     options = {"init_mode": "random", "tol": tol, "max_iter": max_iter}
-    model = fit(X, 7, progress=reports.__setitem__, **options)
+    model = fit(X, 7, progress=lambda i, cost, _: reports.update({i: cost}), **options)
     assert_allclose(model.centres, centres, atol=1e-12)
     assert (model.convergence.iterations, model.convergence.converged) == (len(costs), move <= tol)
     assert reports == pytest.approx(dict(enumerate(costs, start=1)))

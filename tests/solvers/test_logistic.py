@@ -218,7 +218,7 @@ def test_no_iterations_give_the_class_shares(route, classes):
 @pytest.mark.parametrize(("max_iter", "converged"), [(2, False), (100, True)])
 def test_progress_reports_each_iteration(route, max_iter, converged):
     (x, y), reports = real("breast_cancer"), []
-    model = fit(x, y, progress=lambda *r: reports.append(r), reg_param=0.01, max_iter=max_iter)
+    model = fit(x, y, progress=lambda *r: reports.append(r[:2]), reg_param=0.01, max_iter=max_iter)
     iterations, objectives = zip(*reports, strict=True)
     assert model.convergence.converged == converged
     assert iterations == tuple(range(1, model.convergence.iterations + 1))

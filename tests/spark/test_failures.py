@@ -63,7 +63,7 @@ def test_a_killed_worker_is_replaced(df, tmp_path):
 
 
 def test_attempts_are_limited(df):
-    with pytest.raises(RankFailedError, match=r"rank 1.*after 2 attempt"):
+    with pytest.raises(RankFailedError, match=r"(?s)Lost rank 1.*after 2 attempt"):
         run(df, on_rank_one(lambda: os.kill(os.getpid(), signal.SIGKILL)), max_attempts=2)
 
 

@@ -1,6 +1,7 @@
 """Connections on which both ends have proved a shared key, before anything is parsed."""
 
 import contextlib
+import errno
 import hmac
 import secrets
 import select
@@ -10,15 +11,18 @@ from collections.abc import Callable
 
 from flintml.comm import wire
 from flintml.comm.deadline import TICK_SECONDS, Deadline
-from flintml.errors import CollectiveTimeoutError
+from flintml.comm.locks import WatchedLock
+from flintml.errors import CollectiveTimeoutError, FlintError
 
 _TOKEN_BYTES = 32
 _HANDSHAKE_SECONDS = 30.0
 _MAX_STRANGERS = 256
 
 
-def dial(address: wire.Address, key: bytes, deadline: Deadline) -> socket.socket:
-    sock = wire.connect(address, deadline)
+def dial(
+    address: wire.Address, key: bytes, deadline: Deadline, connecting: Deadline | None = None
+) -> socket.socket:
+    sock = wire.connect(address, connecting or deadline)
     try:
         theirs = wire.receive_bytes(sock, _TOKEN_BYTES, deadline)
         ours = secrets.token_bytes(_TOKEN_BYTES)
@@ -50,12 +54,11 @@ def _expect(sock: socket.socket, proof: bytes, deadline: Deadline) -> None:
 class Listener:
     """A port on one address. It owns every connection that it accepts."""
 
-    def __init__(self, host: str) -> None:
-        family, _, _, _, target = socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM)[0]
-        self._server = socket.create_server(target, family=family, backlog=socket.SOMAXCONN)
+    def __init__(self, host: str, ports: range | None = None) -> None:
+        self._server = _bind(host, ports or range(1))
         self._server.setblocking(False)
         self.address: wire.Address = self._server.getsockname()[:2]
-        self._lock = threading.Lock()
+        self._lock = WatchedLock("a listener's lock")
         self._closed = False
         self._acceptor: threading.Thread | None = None
         self._handlers: dict[socket.socket, threading.Thread] = {}
@@ -114,6 +117,23 @@ class Listener:
             with self._lock:
                 del self._handlers[sock]
                 sock.close()
+
+
+def _bind(host: str, ports: range) -> socket.socket:
+    """Take a free port, starting at random so that ranks on one host seldom meet. 0 is any."""
+    family, _, _, _, (address, _, *scope) = socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM)[0]
+    start = secrets.randbelow(len(ports))
+    for port in (*ports[start:], *ports[:start]):
+        try:
+            target = (address, port, *scope)
+            return socket.create_server(target, family=family, backlog=socket.SOMAXCONN)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+    raise FlintError(
+        f"No port from {ports[0]} to {ports[-1]} is free on {host}. Widen spark.flintml.portRange: "
+        "each rank takes one, and each fit one more."
+    )
 
 
 def _start_thread(target: Callable[..., None], *args: object) -> threading.Thread:

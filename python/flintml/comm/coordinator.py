@@ -1,60 +1,89 @@
-"""The driver's side of one attempt: introduce the ranks, watch them, and keep the root cause.
+"""The hub of one attempt: introduce the ranks, watch them, and keep the root cause.
 
 A rank sends ``hello``, ``loaded``, perhaps ``unique_id``, and last ``done`` or ``failed``, with
 ``beat`` and ``progress`` in between. The coordinator sends ``roster``, ``unique_id`` and ``abort``.
-No data passes through here.
+A checkpoint comes on a connection of its own, so that it never holds up a heartbeat.
 """
 
 import contextlib
+import math
 import secrets
 import socket
 import threading
+import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from flintml.comm import wire
 from flintml.comm.auth import Listener
 from flintml.comm.deadline import Deadline
 from flintml.comm.failure import Failure
-from flintml.comm.member import Invitation, Timeouts
+from flintml.comm.invitation import Invitation, Terms
+from flintml.comm.locks import watched_condition
+from flintml.comm.recorder import Entry
+from flintml.comm.watchdog import RankState, Verdict, judge
 from flintml.errors import CollectiveTimeoutError, RankFailedError
 
 
-@dataclass
-class RankState:
-    task: int
-    host: str
-    sock: socket.socket
-    phase: str = "load"
-    loaded: wire.Message | None = None
-    seconds: dict[str, float] = field(default_factory=dict)
-    present: bool = True
-
-    @property
-    def rows(self) -> int:
-        return self.loaded["rows"] if self.loaded else 0
-
-    def __str__(self) -> str:
-        return f"rank {self.task} on {self.host}, in phase {self.phase}"
+class MissingRanksError(RankFailedError):
+    """Some ranks never arrived."""
 
 
 class Coordinator:
     """Serves ``size`` ranks on ``host`` until it is closed."""
 
     def __init__(
-        self, host: str, size: int, timeouts: Timeouts, log: Callable[[str], None] = lambda _: None
+        self,
+        host: str,
+        size: int,
+        terms: Terms,
+        log: Callable[[str], None] = lambda line: None,
+        keep_checkpoint: Callable[[bytes], None] = lambda data: None,
+        secret: bytes | None = None,
     ) -> None:
         self.size = size
         self.ranks: dict[int, RankState] = {}
         self.stopping = threading.Event()
-        # What a rank raised or the coordinator saw, and what survivors said in its wake.
-        self.root_cause: Exception | None = None
-        self.echo: Exception | None = None
+        self.echo: Exception | None = None  # what a survivor said in the root cause's wake
+        self._cause: Exception | Verdict | None = None
+        self._terms = terms
         self._log = log
-        self._changed = threading.Condition()
-        self._listener = Listener(host)
-        self.invitation = Invitation(self._listener.address, secrets.token_bytes(32), timeouts)
-        self._listener.serve(self.invitation.secret, self._attend)
+        self._keep_checkpoint = keep_checkpoint
+        self._changed = watched_condition("the coordinator's lock")
+        self._socks: dict[int, socket.socket] = {}
+        self._roster: dict[int, wire.Message] = {}
+        self._finished: set[int] = set()
+        self._arrivals: Deadline | None = None
+        self._closed = threading.Event()
+        self._listener = Listener(host, terms.ports)
+        secret = secret or secrets.token_bytes(32)
+        self.invitation = Invitation(self._listener.address, secret, terms)
+        self._listener.serve(secret, self._attend)
+
+    @property
+    def root_cause(self) -> Exception | None:
+        """What a rank raised, or the watchdog saw."""
+        with self._changed:
+            cause = self._cause
+            return cause.explain(self.ranks.values()) if isinstance(cause, Verdict) else cause
+
+    @property
+    def all_left(self) -> bool:
+        with self._changed:
+            return len(self.ranks) == self.size and not self._socks
+
+    def check_arrivals(self) -> None:
+        """The first call starts the time in which all ranks must arrive."""
+        with self._changed:
+            if len(self.ranks) == self.size:
+                return
+            self._arrivals = self._arrivals or Deadline(self._terms.arrival, "for ranks")
+            try:
+                self._arrivals.tick()
+            except CollectiveTimeoutError:
+                missing = sorted(set(range(self.size)) - self.ranks.keys())
+                names = ", ".join(f"rank {task}" for task in missing[:8])
+                cause = f"No word for {self._terms.arrival:g} s from {names}, in phase start."
+                self._fail(MissingRanksError(cause))
 
     def abort(self) -> None:
         with self._changed:
@@ -65,48 +94,77 @@ class Coordinator:
     def wait_until_empty(self, seconds: float) -> bool:
         """Wait for every rank that has arrived to leave."""
         with self._changed:
-            return self._changed.wait_for(
-                lambda: not any(rank.present for rank in self.ranks.values()), seconds
-            )
+            return self._changed.wait_for(lambda: not self._socks, seconds)
 
     def close(self) -> None:
+        self._closed.set()
         self._listener.close()
 
     def _attend(self, sock: socket.socket) -> None:
         hello = wire.receive_message(sock, self._deadline())
-        rank = RankState(hello["task"], hello["host"], sock)
+        if hello.get("type") == "checkpoint":
+            self._keep_checkpoint(wire.receive_bulk(sock, self._deadline()))
+            return
+        task, host = hello.get("task"), hello.get("host")
+        if not (isinstance(task, int) and 0 <= task < self.size and isinstance(host, str)):
+            return
         with self._changed:
-            if self.stopping.is_set() or rank.task in self.ranks:
-                return
-            self.ranks[rank.task] = rank
+            first = task not in self.ranks and not self.stopping.is_set()
+            if first:
+                self.ranks[task], self._socks[task] = RankState(task, host), sock
+        if first:
+            self._watch(self.ranks[task], sock)
+        else:
+            # Were a speculative copy to end first, Spark would take its result for the task's.
+            wire.send_message(sock, {"type": "abort", "spare": True}, self._deadline())
+            while not (self.stopping.is_set() or self._closed.wait(0.1)):
+                pass
+
+    def _watch(self, rank: RankState, sock: socket.socket) -> None:
         try:
             while self._handle(rank, wire.receive_message(sock, self._deadline())):
                 pass
+            rank.seconds["watchdog"] = rank.seconds.get("watchdog", 0) + time.thread_time()
         except CollectiveTimeoutError:
-            limit = self.invitation.timeouts.heartbeat
-            cause = f"No heartbeat for {limit:g} s (spark.flintml.heartbeatTimeout) from {rank}."
-            self._fail(RankFailedError(cause))
+            limit = f"for {self._terms.heartbeat:g} s (spark.flintml.heartbeatTimeout)"
+            cause = f"No heartbeat {limit} from {rank}. It is frozen, or cut off."
+            self._fail(Verdict(RankFailedError, cause, rank))
+            # It counts as present until Spark has killed it, or it wakes and reads the abort.
+            with contextlib.suppress(OSError):
+                while self._handle(rank, wire.receive_message(sock, Deadline(math.inf, "to end"))):
+                    pass
         except OSError:
-            self._fail(RankFailedError(f"Lost {rank}: its process or its connection ended."))
+            cause = f"Lost {rank}: its process or its connection ended."
+            self._fail(Verdict(RankFailedError, cause, rank))
         except Exception as error:  # Ranks in meet wait without a limit, so they must be told.
             self._fail(error)
         finally:
             with self._changed:
                 rank.present = False
+                del self._socks[rank.task]
                 self._changed.notify_all()
 
     def _handle(self, rank: RankState, message: wire.Message) -> bool:
         """Act on one message, and say whether more will follow."""
         rank.phase = message["phase"]
+        if "vitals" in message:
+            self._examine(rank, message["vitals"])
         match message["type"]:
+            case "beat" if self._terms.hosted:
+                self._tell(rank.task, {"type": "beat"})
             case "loaded":
                 self._meet(rank, message["facts"])
             case "unique_id":
                 self._tell_all({"type": "unique_id", "id": message["id"]})
             case "progress":
                 self._log(f"iteration {message['iteration']}, objective {message['objective']:.9g}")
+            case "finished":
+                with self._changed:
+                    self._finished.add(rank.task)
+                    if len(self._finished) == self.size:
+                        self._tell_all({"type": "farewell"})
             case "done":
-                rank.seconds = message["seconds"]
+                rank.seconds, rank.steps = message["seconds"], message["steps"]
                 return False
             case "failed":
                 failure = Failure(**message["failure"])
@@ -114,29 +172,42 @@ class Coordinator:
                 return False
         return True
 
+    def _examine(self, rank: RankState, vitals: wire.Message) -> None:
+        with self._changed:
+            if rank.stack:  # It has told how things stood when the attempt failed. Keep that.
+                return
+            rank.still, rank.awaited = vitals["still"], vitals["awaited"]
+            rank.calls, rank.stack = [Entry(**call) for call in vitals["calls"]], vitals["stack"]
+            self.check_arrivals()
+            verdict = judge(rank, self.ranks.values(), self._terms.timeout)
+            if verdict is not None and not self.stopping.is_set():
+                self._fail(verdict)
+
     def _meet(self, rank: RankState, facts: wire.Message) -> None:
         self._log(f"rank {rank.task} on {rank.host} loaded {facts['rows']:,} rows")
         with self._changed:
-            rank.loaded = facts
-            if sum(other.loaded is not None for other in self.ranks.values()) == self.size:
-                roster = [self.ranks[task].loaded for task in range(self.size)]
+            rank.rows, self._roster[rank.task] = facts["rows"], facts
+            if len(self._roster) == self.size:
+                roster = [self._roster[task] for task in range(self.size)]
                 self._tell_all({"type": "roster", "ranks": roster})
 
-    def _fail(self, error: Exception, echo: bool = False) -> None:
+    def _fail(self, error: Exception | Verdict, echo: bool = False) -> None:
         with self._changed:
-            if echo:
+            if echo and isinstance(error, Exception):
                 self.echo = self.echo or error
             else:
-                self.root_cause = self.root_cause or error
+                self._cause = self._cause or error
             self.abort()
 
     def _tell_all(self, message: wire.Message) -> None:
         with self._changed:
-            for rank in self.ranks.values():
-                # A rank that cannot be told is found out by its own reader.
-                with contextlib.suppress(OSError, CollectiveTimeoutError):
-                    if rank.present:
-                        wire.send_message(rank.sock, message, self._deadline())
+            for task in self._socks:
+                self._tell(task, message)
+
+    def _tell(self, task: int, message: wire.Message) -> None:
+        # A rank that cannot be told is found out by its own reader.
+        with self._changed, contextlib.suppress(OSError, CollectiveTimeoutError):
+            wire.send_message(self._socks[task], message, self._deadline())
 
     def _deadline(self) -> Deadline:
-        return Deadline(self.invitation.timeouts.heartbeat, "for a rank")
+        return Deadline(self._terms.heartbeat, "for a rank")

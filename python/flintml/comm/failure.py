@@ -31,9 +31,9 @@ class Failure:
             echo=isinstance(error, AbortedError),
         )
 
-    def rebuild(self, origin: str) -> Exception:
+    def rebuild(self, origin: str = "") -> Exception:
         """The same error, or its nearest base that this process has already imported."""
-        message = f"{self.message} [{origin}]"
+        message = f"{self.message} [{origin}]" if origin else self.message
         error: Exception = FlintError(f"{self.lineage[0]}: {message}")
         for name in self.lineage:
             module, _, attribute = name.partition(":")

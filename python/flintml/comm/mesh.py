@@ -2,12 +2,12 @@
 
 import contextlib
 import socket
-import threading
 from collections.abc import Sequence
 
 from flintml.comm import auth, wire
 from flintml.comm.base import AbortedError
 from flintml.comm.deadline import Deadline
+from flintml.comm.locks import watched_condition
 
 _WELCOME = b"+"
 
@@ -26,7 +26,7 @@ class Mesh:
         self._addresses = addresses
         self._key = key
         self._listener = listener
-        self._changed = threading.Condition()
+        self._changed = watched_condition("the communicator's lock")
         self._links: dict[int, socket.socket] = {}
         self._abort_reason: str | None = None
         listener.serve(key, self._adopt)

@@ -9,7 +9,6 @@ import hmac
 import secrets
 import struct
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from flintml.comm.auth import Listener
 from flintml.comm.base import AbortedError, Communicator, MismatchError, Reduction
 from flintml.comm.deadline import Deadline
 from flintml.comm.mesh import Mesh
+from flintml.comm.recorder import Call, FlightRecorder
 
 _REDUCERS: dict[str, np.ufunc] = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 # Below this size latency outweighs bandwidth, and whole arrays are swapped in half the steps.
@@ -25,24 +25,16 @@ _SMALL_BYTES = 32 << 10
 _HEADER = struct.Struct("<q24s8sqq")
 
 
-class Call(NamedTuple):
-    """What both ends of a message must agree on."""
-
-    sequence: int
-    operation: str
-    dtype: str
-    elements: int
-
-    def __str__(self) -> str:
-        return f"{self.operation} #{self.sequence} of {self.elements:,} {self.dtype}"
-
-
 def make_unique_id() -> bytes:
     return secrets.token_bytes(32)
 
 
 class SocketCommunicator(Communicator):
-    """Joins the group that ``unique_id`` names, and takes over ``listener``."""
+    """Joins the group that ``unique_id`` names, and takes over ``listener``.
+
+    Errors call the ranks by ``names``. With ``sync``, no rank leaves a collective before all have
+    finished it.
+    """
 
     def __init__(
         self,
@@ -53,9 +45,15 @@ class SocketCommunicator(Communicator):
         secret: bytes,
         unique_id: bytes,
         timeout: float,
+        names: Sequence[int] | None = None,
+        recorder: FlightRecorder | None = None,
+        sync: bool = False,
     ) -> None:
         self.rank, self.size = rank, len(addresses)
         self._timeout = timeout
+        self._names = names or range(self.size)
+        self._recorder = recorder or FlightRecorder()
+        self._sync = sync
         self._cube = 1 << (self.size.bit_length() - 1)
         self._edges = [1 << bit for bit in range(self.size.bit_length() - 1)]
         self._sequence = 0
@@ -119,13 +117,18 @@ class SocketCommunicator(Communicator):
         self._mesh.raise_if_aborted()
         self._sequence += everyone
         call = Call(self._sequence, name, array.dtype.name, array.size)
+        self._recorder.begin(call, everyone)
         try:
             if array.dtype.kind not in "biuf" or not array.dtype.isnative:
                 raise TypeError(f"Collectives carry native numbers, not {array.dtype}.")
             yield call
+            if self._sync and everyone:
+                self._reduce(call, np.zeros(0, np.uint8), np.add)
         except BaseException as error:
-            self.abort(f"rank {self.rank} failed in {call}: {error}")
+            self._recorder.end("failed")
+            self.abort(f"rank {self._names[self.rank]} failed in {call}: {error}")
             raise
+        self._recorder.end("finished")
 
     def _reduce(self, call: Call, data: np.ndarray, reducer: np.ufunc) -> None:
         attached = self.rank ^ self._cube
@@ -183,6 +186,7 @@ class SocketCommunicator(Communicator):
     ) -> np.ndarray:
         """Send a message, receive one, or both. ``like`` gives the type and size to expect."""
         received = np.empty(0, call.dtype if like is None else like.dtype)
+        me = self._names[self.rank]
 
         def incoming() -> Iterator[memoryview]:
             nonlocal received
@@ -190,13 +194,15 @@ class SocketCommunicator(Communicator):
             yield memoryview(header)
             theirs, size = _unpack(header)
             if theirs != call or (like is not None and size != like.nbytes):
-                raise MismatchError(f"Rank {self.rank} is in {call}, rank {source} in {theirs}.")
+                raise MismatchError(f"Rank {me} is in {call}, rank {names[-1]} in {theirs}.")
             received = np.empty(size // received.itemsize, received.dtype)
             yield _bytes_of(received)
 
         peers = [peer for peer in (send[0] if send else None, source) if peer is not None]
-        whom = " and ".join(f"rank {peer}" for peer in sorted(set(peers)))
-        doing = f"on rank {self.rank} for {whom} in {call}"
+        names = [self._names[peer] for peer in peers]
+        self._recorder.exchange(sorted(set(names)))
+        whom = " and ".join(f"rank {name}" for name in sorted(set(names)))
+        doing = f"on rank {me} for {whom} in {call}"
         deadline = Deadline(self._timeout, doing, self._mesh.raise_if_aborted)
         try:
             links = self._mesh.links(peers, deadline)
@@ -207,7 +213,7 @@ class SocketCommunicator(Communicator):
             )
         except OSError as error:
             self._mesh.raise_if_aborted()
-            raise AbortedError(f"Rank {self.rank} lost {whom} in {call}: {error}") from error
+            raise AbortedError(f"Rank {me} lost {whom} in {call}: {error}") from error
         return received
 
 

@@ -10,6 +10,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from flintml.comm import pulse
 from flintml.comm.deadline import Deadline
 
 Address = tuple[str, int]
@@ -18,6 +19,8 @@ Message = dict[str, Any]
 Flow = tuple[socket.socket, Iterable[memoryview]]
 
 MAX_MESSAGE_BYTES = 4 << 20
+MAX_BULK_BYTES = 1 << 30
+_CHUNK_BYTES = 1 << 20
 _LENGTH = struct.Struct("<I")
 
 
@@ -33,6 +36,7 @@ def transfer(deadline: Deadline, send: Flow | None = None, receive: Flow | None 
     ]
     while pumps := [pump for pump in pumps if next(pump[2], False)]:
         _wait([(sock, event) for sock, event, _ in pumps], deadline)
+        pulse.current.get().steps += 1
 
 
 def _pump(sock: socket.socket, buffers: Iterable[memoryview], sending: bool) -> Iterator[bool]:
@@ -68,17 +72,26 @@ def receive_bytes(sock: socket.socket, count: int, deadline: Deadline) -> bytes:
     return bytes(data)
 
 
-def send_message(sock: socket.socket, message: Message, deadline: Deadline) -> None:
-    data = json.dumps(message).encode()
+def send_bulk(sock: socket.socket, data: bytes, deadline: Deadline) -> None:
     send_bytes(sock, _LENGTH.pack(len(data)) + data, deadline)
 
 
-def receive_message(sock: socket.socket, deadline: Deadline) -> Message:
+def receive_bulk(sock: socket.socket, deadline: Deadline, limit: int = MAX_BULK_BYTES) -> bytes:
+    """Memory grows with the bytes that arrive, and not with the length that is announced."""
     (length,) = _LENGTH.unpack(receive_bytes(sock, _LENGTH.size, deadline))
-    if length > MAX_MESSAGE_BYTES:
+    if length > limit:
         raise ConnectionError(f"refused a message of {length:,} bytes")
+    sizes = (min(_CHUNK_BYTES, rest) for rest in range(length, 0, -_CHUNK_BYTES))
+    return b"".join(receive_bytes(sock, size, deadline) for size in sizes)
+
+
+def send_message(sock: socket.socket, message: Message, deadline: Deadline) -> None:
+    send_bulk(sock, json.dumps(message).encode(), deadline)
+
+
+def receive_message(sock: socket.socket, deadline: Deadline) -> Message:
     try:
-        message = json.loads(receive_bytes(sock, length, deadline))
+        message = json.loads(receive_bulk(sock, deadline, MAX_MESSAGE_BYTES))
     except (ValueError, RecursionError):
         message = None
     if not isinstance(message, dict):

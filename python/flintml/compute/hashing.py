@@ -1,8 +1,10 @@
 """Hashes of rows by their values alone, to draw the same rows from any layout."""
 
+import functools
+
 import numpy as np
 
-from flintml.compute.block import Matrix, is_dense
+from flintml.compute.block import Block, Matrix, is_dense
 from flintml.compute.jit import kernel
 
 
@@ -17,15 +19,32 @@ class RowHasher:
     """Equal rows get equal hashes, dense or sparse, float32 or float64."""
 
     def __init__(self, width: int) -> None:
-        self._factors = mix(np.arange(1, width + 1, dtype=np.uint64)) | np.uint64(1)
+        self._width = width
+
+    @functools.cached_property
+    def _dense_factors(self) -> np.ndarray:
+        return _factors(np.arange(self._width))
 
     def __call__(self, x: Matrix) -> np.ndarray:
         if is_dense(x):
-            return mix(_scrambled_sums(x, self._factors))
+            return mix(_scrambled_sums(x, self._dense_factors))
         bits = _scrambled_sums(x.data[:, None], np.ones(1, np.uint64))
         running = np.zeros(len(bits) + 1, np.uint64)
-        np.cumsum(bits * self._factors[x.indices], out=running[1:])
+        np.cumsum(bits * _factors(x.indices), out=running[1:])
         return mix(np.diff(running[x.indptr]))
+
+    def total(self, block: Block) -> int:
+        """The sum of the rows' hashes, labels and weights included. Add such sums modulo 2⁶⁴."""
+        hashes = self(block.x)
+        for column in (block.y, block.w):
+            hashes = mix(
+                ~hashes if column is None else hashes + column.astype(float).view(np.uint64)
+            )
+        return int(hashes.sum())
+
+
+def _factors(columns: np.ndarray) -> np.ndarray:
+    return mix(columns.astype(np.uint64) + np.uint64(1)) | np.uint64(1)
 
 
 @kernel

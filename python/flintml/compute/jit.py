@@ -8,6 +8,8 @@ import tempfile
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from flintml.comm.pulse import long_running
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Sums may be reordered into SIMD lanes, but NaN and infinity keep their meaning.
@@ -22,7 +24,7 @@ def kernel(function: F) -> F:
     def call(*args: Any) -> Any:
         return compiled()(*args)
 
-    return cast(F, call)
+    return cast(F, long_running(call))
 
 
 def _compile(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.linalg.blas import dsyrk
 
+from flintml.comm.pulse import long_running
 from flintml.compute.block import Matrix, is_dense
 from flintml.compute.jit import kernel
 
@@ -18,6 +19,7 @@ def add_transposed_product(total: np.ndarray, x: Matrix, factors: np.ndarray) ->
         _add_sparse_transposed(total, x.indptr, x.indices, x.data, np.ascontiguousarray(factors))
 
 
+@long_running
 def add_gram(total: np.ndarray, x: Matrix, weights: np.ndarray | None) -> None:
     """Add xᵀ·diag(weights)·x to the lower triangle of ``total``. Weights are not negative."""
     if not is_dense(x) and x.nnz > 0.2 * x.shape[0] * x.shape[1]:
@@ -32,6 +34,7 @@ def add_gram(total: np.ndarray, x: Matrix, weights: np.ndarray | None) -> None:
         _add_sparse_gram(total, x.indptr, x.indices, x.data, weights)
 
 
+@long_running
 def mirror_lower(matrix: np.ndarray) -> np.ndarray:
     for row in range(len(matrix)):
         matrix[row, row + 1 :] = matrix[row + 1 :, row]

@@ -8,7 +8,9 @@ import numpy as np
 from scipy.sparse import csr_array
 from threadpoolctl import threadpool_limits
 
+from flintml.comm import pulse
 from flintml.compute.block import Block, is_dense
+from flintml.compute.hashing import RowHasher
 
 T = TypeVar("T")
 
@@ -17,22 +19,32 @@ class Shard:
     """Holds at least one block for as long as a solver needs it."""
 
     def __init__(self, blocks: Iterable[Block], threads: int = 1) -> None:
-        arena = _Arena()
-        self._blocks = [arena.keep_block(block) for block in blocks]
+        arena, hasher = _Arena(), None
+        self._blocks: list[Block] = []
+        self.fingerprint = 0  # All ranks' add up, modulo 2⁶⁴, to the same in any layout.
+        for block in blocks:
+            self._blocks.append(arena.keep_block(block))
+            hasher = hasher or RowHasher(block.width)
+            self.fingerprint += hasher.total(self._blocks[-1])
         self._threads = max(1, min(threads, len(self._blocks)))
         self.rows = sum(len(block) for block in self._blocks)
         self.width = self._blocks[0].width
 
     def blocks(self) -> Iterator[Block]:
-        return iter(self._blocks)
+        return pulse.current.get().stepping(self._blocks)
 
     def map(self, work: Callable[[Iterator[Block]], T]) -> list[T]:
         """Run ``work`` once per thread, each on its own fixed share of the blocks."""
         if self._threads == 1:
             return [work(self.blocks())]
-        shares = [iter(self._blocks[first :: self._threads]) for first in range(self._threads)]
+        own = pulse.current.get()
+
+        def work_on_share(first: int) -> T:
+            pulse.current.set(own)
+            return work(own.stepping(self._blocks[first :: self._threads]))
+
         with threadpool_limits(1), ThreadPoolExecutor(self._threads) as pool:
-            return list(pool.map(work, shares))
+            return list(pool.map(work_on_share, range(self._threads)))
 
     def sum(self, work: Callable[[Iterator[Block]], np.ndarray]) -> np.ndarray:
         first, *rest = self.map(work)

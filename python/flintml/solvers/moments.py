@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from flintml.comm.base import Communicator
+from flintml.comm.pulse import long_running
 from flintml.compute.block import Block, is_dense
 from flintml.compute.products import add_gram, add_transposed_product, mirror_lower
 from flintml.compute.shift import Shifter, median_origin
@@ -75,6 +76,7 @@ class RunningMoments:
             covariance=mirror_lower(scatter) if self._covariance else None,
         )
 
+    @long_running
     def _take_scatter(self, offset: np.ndarray, gap: np.ndarray) -> np.ndarray:
         """Second moments about the mean of all ranks, which lies ``gap`` from ours."""
         products, self._products = self._products, np.empty((0, 0))

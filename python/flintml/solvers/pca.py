@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse.linalg import eigsh
 
 from flintml.comm.base import Communicator
+from flintml.comm.pulse import long_running
 from flintml.compute.block import Block
 from flintml.errors import InvalidDataError
 from flintml.solvers.moments import RunningMoments
@@ -47,6 +48,7 @@ def fit_pca(
     comm: Communicator,
     settings: PCASettings,
     progress: Progress = no_progress,
+    start: None = None,
 ) -> PCAFit | None:
     moments = sums.merge(comm)
     if moments.weight < 2:
@@ -63,6 +65,7 @@ def fit_pca(
         return PCAFit(vectors, np.maximum(values, 0) / moments.variance[:-1].sum())
 
 
+@long_running
 def _top_eigenpairs(matrix: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     width = len(matrix)
     if width > 1000 and k <= width // 20 and np.count_nonzero(np.diagonal(matrix)) > 2 * k:

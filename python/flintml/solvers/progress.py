@@ -3,12 +3,24 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-# Called with the iteration's number and its objective. It may raise to end the solve.
-Progress = Callable[[int, float], None]
+import numpy as np
+
+# Called with an iteration's number, its objective, and the state to resume from if there is one.
+# It may raise to end the solve.
+Progress = Callable[[int, float, np.ndarray | None], None]
 
 
-def no_progress(iteration: int, objective: float) -> None:
+def no_progress(iteration: int, objective: float, state: np.ndarray | None) -> None:
     pass
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """What ``progress`` was given. It holds nothing per row or rank, so any layout resumes it."""
+
+    iteration: int
+    objective: float
+    state: np.ndarray
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The ``spark.flintml.*`` settings, read anew at each fit."""
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,7 +20,13 @@ _SECONDS = {"us": 1e-6, "ms": 1e-3, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600
 class Conf:
     heartbeat_timeout: float = 60.0
     timeout: float = 600.0
+    arrival_timeout: float = 30.0
+    lock_timeout: float = math.inf
+    sync_after_collective: bool = False
     max_attempts: int = 3
+    checkpoint_dir: str | None = None
+    rendezvous: str = "auto"
+    port_range: range | None = None
     # An estimator's params of the same names override these.
     device: str = "auto"
     num_workers: int | None = None
@@ -28,7 +35,7 @@ class Conf:
 
 
 def _duration(text: str) -> float | None:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([a-z]*)", text)
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([a-z]*)", text.lower())
     return float(match[1]) * _SECONDS.get(match[2], 0) or None if match else None
 
 
@@ -36,16 +43,36 @@ def _count(text: str) -> int | None:
     return int(text) or None if text.isdecimal() else None
 
 
+def _ports(text: str) -> range | None:
+    match = re.fullmatch(r"(\d+)\s*-\s*(\d+)", text)
+    low, high = map(int, match.groups()) if match else (0, 0)
+    return range(low, high + 1) if 0 < low <= high < 2**16 else None
+
+
+def _choice(values: dict[str, Any]) -> tuple[Callable[[str], Any], str]:
+    lowered = {name.lower(): value for name, value in values.items()}
+    return lambda text: lowered.get(text.lower()), " or ".join(values)
+
+
 _DURATION = _duration, "a positive duration, such as 90s or 10min"
 _COUNT = _count, "a whole number of 1 or more"
-_SWITCH = {"true": True, "false": False}.get, "true or false"
+_SWITCH = _choice({"true": True, "false": False})
 
 # Each setting's parser, which gives None for bad text, and what it expects.
 _SETTINGS: dict[str, tuple[Callable[[str], Any], str]] = {
     "heartbeatTimeout": _DURATION,
     "timeout": _DURATION,
+    "arrivalTimeout": _DURATION,
+    "lockTimeout": (
+        lambda text: math.inf if text.lower() == "off" else _duration(text),
+        "off, or " + _DURATION[1],
+    ),
+    "syncAfterCollective": _SWITCH,
     "maxAttempts": _COUNT,
-    "device": ({name: name for name in DEVICES}.get, "one of " + ", ".join(DEVICES)),
+    "checkpointDir": (str, "a path"),
+    "rendezvous": _choice({name: name for name in ("auto", "driver", "allGather")}),
+    "portRange": (_ports, "two ports, such as 40000-40100"),
+    "device": _choice({name: name for name in DEVICES}),
     "numWorkers": _COUNT,
     "float32Inputs": _SWITCH,
     "verbose": _SWITCH,
@@ -66,7 +93,7 @@ def parse_conf(settings: dict[str, str]) -> Conf:
                 f"{key} is not supported. Unset it, or use one of: {', '.join(_SETTINGS)}."
             )
         parse, expected = _SETTINGS[name]
-        if (value := parse(text.strip().lower())) is None:
+        if (value := parse(text.strip())) is None:
             raise InvalidParamError(f"{key} must be {expected}, but is {text!r}.")
         values[re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), name)] = value
     return Conf(**values)

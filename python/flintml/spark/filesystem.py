@@ -1,6 +1,7 @@
 """Moves folders between the driver's disk and any file system that Spark reaches."""
 
 import contextlib
+import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +24,39 @@ class RemoteFolder:
             settings = spark._jsparkSession.sessionState().newHadoopConf()
             self._fs = self._Path(path).getFileSystem(settings)
             self._path = self._fs.makeQualified(self._Path(path))
+
+    def __str__(self) -> str:
+        return self._path.toString()
+
+    def create(self) -> None:
+        with self._naming_errors("create"):
+            if not self._fs.mkdirs(self._path):
+                raise ModelFileError(f"Cannot create {self._name}.")
+
+    def newest_first(self) -> list[str]:
+        """The names of what is in it."""
+        with self._naming_errors("read"):
+            children = self._fs.listStatus(self._path) if self._fs.exists(self._path) else []
+            dated = [(child.getModificationTime(), child.getPath().getName()) for child in children]
+        return [name for _, name in sorted(dated, reverse=True)]
+
+    def read(self, child: str) -> bytes:
+        with tempfile.TemporaryDirectory(prefix="flintml-") as staging:
+            self.download(child, Path(staging))
+            return Path(staging, child).read_bytes()
+
+    def write(self, child: str, data: bytes) -> None:
+        with tempfile.NamedTemporaryFile(prefix="flintml-") as file, self._naming_errors("write"):
+            Path(file.name).write_bytes(data)
+            self._fs.copyFromLocalFile(self._local(Path(file.name)), self._Path(self._path, child))
+
+    def delete(self, child: str) -> None:
+        with self._naming_errors("delete in"):
+            self._fs.delete(self._Path(self._path, child), False)
+
+    def delete_if_empty(self) -> None:
+        with contextlib.suppress(Py4JJavaError):  # Hadoop refuses one that is not.
+            self._fs.delete(self._path, False)
 
     def exists(self) -> bool:
         with self._naming_errors("read"):

@@ -1,6 +1,5 @@
 """The fast route to Python: the packaged jar packs rows inside the JVM."""
 
-import threading
 import weakref
 from pathlib import Path
 
@@ -9,11 +8,12 @@ from py4j.protocol import Py4JError
 from pyspark import SparkContext
 from pyspark.sql import SparkSession, functions
 
+from flintml.comm.locks import WatchedLock
 from flintml.spark.packed import RowSpec
 
 JAR = Path(__file__).with_name("flintml.jar")
 
-_lock = threading.Lock()
+_lock = WatchedLock("the jar's attachment")
 # Per application: the jar's class loader, or why there is none.
 _attached: weakref.WeakKeyDictionary[SparkContext, JavaObject | str] = weakref.WeakKeyDictionary()
 
@@ -49,6 +49,13 @@ def flatten(spark: SparkSession, blocks: JavaObject, shuffles: list[JavaObject])
         locations.add(sc._jvm.PythonUtils.toSeq(places).toList())
     constructor = _loader(spark).loadClass("flintml.FlatRDD").getConstructors()[0]
     return constructor.newInstance(arguments).toJavaRDD()
+
+
+def write_checkpoints(spark: SparkSession, records: JavaObject, folder: str) -> JavaObject:
+    """The JavaRDD without its checkpoints, which go to ``folder`` as they come."""
+    writer = _loader(spark).loadClass("flintml.CheckpointWriter").newInstance()
+    writer.configure(folder, spark._jsparkSession.sessionState().newHadoopConf())
+    return records.mapPartitions(writer)
 
 
 def items(scala_sequence: JavaObject) -> list[JavaObject]:

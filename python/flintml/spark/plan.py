@@ -1,38 +1,23 @@
 """How many ranks a job gets."""
 
 import math
-import time
 import warnings
 
-from pyspark import SparkContext
 from pyspark.sql import DataFrame
-
-from flintml.errors import FlintError
 
 # Less than this is not worth a rank of its own, and more than that is worth a shuffle.
 _SMALL_SHARE_BYTES = 8 << 20
 _LARGE_SHARE_BYTES = 128 << 20
+# This much is worth a slot that the cluster must first get. Estimates can be absurdly high.
+_GROWTH_SHARE_BYTES = 32 << 20
+_MAX_GROWTH_RANKS = 256
 
 
-def count_slots(sc: SparkContext, patience: float) -> int:
-    """How many tasks the executors can run at once, however busy they are now."""
-    dynamic = sc.getConf().get("spark.dynamicAllocation.enabled", "false") or ""
-    if dynamic.strip().lower() == "true":
-        raise FlintError(
-            "flintml runs barrier stages, which Spark refuses under dynamic allocation. "
-            "Start the application with spark.dynamicAllocation.enabled=false."
-        )
-    context = sc._jsc.sc()
-    profile = context.resourceProfileManager().defaultResourceProfile()
-    give_up = time.monotonic() + patience
-    while (slots := context.maxNumConcurrentTasks(profile)) == 0:
-        if time.monotonic() > give_up:
-            raise FlintError(
-                f"No executor could run a task for {patience:g} s (spark.flintml.timeout). "
-                "Check that the cluster has workers, with at least spark.task.cpus cores each."
-            )
-        time.sleep(0.2)
-    return slots
+def slots_to_ask_for(df: DataFrame, present: int, potential: int) -> int:
+    """Under dynamic allocation: grow the cluster only as far as Spark's estimate deserves."""
+    estimate = int(str(df._jdf.queryExecution().optimizedPlan().stats().sizeInBytes()))
+    deserved = min(math.ceil(estimate / _GROWTH_SHARE_BYTES), _MAX_GROWTH_RANKS, potential)
+    return max(present, deserved, 1)
 
 
 def known_size(df: DataFrame) -> int | None:

@@ -17,6 +17,8 @@ class FitReport:
     iterations: int = 0
     converged: bool = True
     objective: float | None = None
+    rendezvous: str = "driver"  # where the coordinator ran: "allGather" means on rank 0
+    resumed_from: int | None = None  # the iteration of the checkpoint that it went on from
 
     def __str__(self) -> str:
         lines = [
@@ -24,6 +26,8 @@ class FitReport:
             f"by the {self.route} route, in {self.attempts} attempt(s)",
             "seconds: " + ", ".join(f"{phase} {took:.2f}" for phase, took in self.seconds.items()),
         ]
+        if self.resumed_from is not None:
+            lines.append(f"resumed from iteration {self.resumed_from}")
         if self.empty_partitions:
             lines.append(f"empty partitions: {self.empty_partitions}")
         if self.objective is not None:

@@ -32,12 +32,13 @@ class Source:
             )
 
     @contextlib.contextmanager
-    def blocks(self, ranks: int, slots: int) -> Iterator[RDD]:
-        """Any copy that this takes is released on the way out."""
+    def blocks(self, ranks: int, slots: int, store: bool = False) -> Iterator[RDD]:
+        """``store`` runs all work upstream first. Any copy is released on the way out."""
         with contextlib.ExitStack() as copies:
-            if ranks < min(slots, self.partitions):
-                # Coalescing first would take cores from the work upstream.
-                blocks = self._keep(self._pack(self._rows), copies).coalesce(ranks)
+            # Coalescing to fewer ranks than slots would take cores from the work upstream.
+            if store or ranks < min(slots, self.partitions):
+                rows = self._rows if ranks <= self.partitions else self._spread(ranks)
+                blocks = self._keep(self._pack(rows), copies).coalesce(ranks)
                 blocks = self._for_barrier(blocks) or self._keep(blocks, copies)
             else:
                 rows = self._in_partitions(ranks)
@@ -46,9 +47,8 @@ class Source:
             yield RDD(blocks, self._spark.sparkContext, NoOpSerializer())
 
     def _in_partitions(self, count: int) -> JavaObject:
-        if count == self.partitions:
-            return self._rows
-        return self._rows.coalesce(count) if count < self.partitions else self._spread(count)
+        # Even to the same count: a coalesce is lazy, so a rank starts before the work upstream.
+        return (self._rows if count <= self.partitions else self._spread(count)).coalesce(count)
 
     def _pack(self, rows: JavaObject, streamed: bool = False) -> JavaObject:
         if self.route == "jar":

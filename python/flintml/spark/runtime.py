@@ -1,24 +1,27 @@
-"""Runs a job on a DataFrame: plan, reshape, launch, and try again if a machine was lost."""
+"""Runs a job on a DataFrame, and tries again for as long as that can help."""
 
-import sys
 import time
 import warnings
-from collections.abc import Callable
+import weakref
 from typing import Any
 
-from py4j.protocol import Py4JJavaError
+from pyspark import SparkContext
 from pyspark.sql import DataFrame
 
-from flintml.comm.member import Timeouts
+from flintml.comm.locks import WatchedLock
 from flintml.errors import FlintError, InvalidDataError, InvalidParamError, RankFailedError
+from flintml.spark.attempt import Attempt, Success
+from flintml.spark.causes import UnreachableError
+from flintml.spark.checkpoints import CheckpointStore
+from flintml.spark.cluster import TooFewSlotsError
 from flintml.spark.columns import Inputs
 from flintml.spark.conf import Conf
-from flintml.spark.ingest import no_rows
-from flintml.spark.launch import cancellable, explain_spark_error, launch
-from flintml.spark.plan import choose_ranks, count_slots, known_size
 from flintml.spark.report import FitReport
-from flintml.spark.reshape import Source
 from flintml.spark.task import Job
+
+_MAX_REPLANS = 20  # A cluster that keeps shrinking and growing must not keep a fit for ever.
+
+_unreachable: weakref.WeakSet[SparkContext] = weakref.WeakSet()
 
 
 def require_classic(df: DataFrame) -> None:
@@ -35,60 +38,57 @@ def run_job(df: DataFrame, inputs: Inputs, job: Job, conf: Conf) -> tuple[Any, F
     if conf.device == "cuda":
         raise InvalidParamError('device="cuda" is not supported yet. Use "cpu" or "auto".')
 
-    started, attempt = time.perf_counter(), 1
-    while True:
-        try:
-            return _attempt(df, inputs, job, conf, attempt, started)
-        except RankFailedError as error:
-            if attempt == conf.max_attempts:
-                error.args = (
-                    f"{error} Gave up after {attempt} attempt(s) (spark.flintml.maxAttempts). "
-                    "If the executors' logs show a worker killed for its memory, raise "
-                    "spark.executor.memoryOverhead or add executors.",
-                )
-                raise
-            warnings.warn(f"Attempt {attempt} failed, so trying again. {error}", stacklevel=2)
-            attempt += 1
+    started, WatchedLock.patience = time.perf_counter(), conf.lock_timeout
+    store = CheckpointStore(df.sparkSession, job, conf.checkpoint_dir)
+    success, attempts, hosted = _persist(Attempt(df, inputs, job, conf, store))
+    store.discard(success.outcome.fingerprint)
 
-
-def _attempt(
-    df: DataFrame, inputs: Inputs, job: Job, conf: Conf, attempt: int, started: float
-) -> tuple[Any, FitReport]:
-    sc, log = df.sparkSession.sparkContext, _logger(conf.verbose)
-    begun = time.perf_counter()
-    try:
-        with cancellable(sc):
-            slots = count_slots(sc, conf.timeout)
-            source = Source(inputs)
-            if source.partitions == 0:
-                raise no_rows(inputs.spec)
-            size = choose_ranks(conf.num_workers, slots, source.partitions, known_size(df))
-            log(f"{source.partitions} partition(s) go to {size} rank(s), of {slots} slot(s)")
-            planned = time.perf_counter()
-            with source.blocks(size, slots) as blocks:
-                seconds = {"plan": planned - begun, "reshape": time.perf_counter() - planned}
-                timeouts = Timeouts(conf.heartbeat_timeout, conf.timeout)
-                result, ranks = launch(blocks, inputs.spec, job, timeouts, log)
-    except Py4JJavaError as error:
-        raise explain_spark_error(error)  # noqa: B904
-
-    for phase in ("load", "meet", "join", "solve"):
+    ranks, seconds = success.ranks, success.seconds
+    for phase in ("load", "meet", "join", "solve", "checkpoints"):
         seconds[phase] = max(rank.seconds.get(phase, 0.0) for rank in ranks)
     report = FitReport(
         device="cpu",
-        route=source.route,
+        route=success.route,
         ranks=len(ranks),
         rows_per_rank=[rank.rows for rank in ranks],
         empty_partitions=[rank.task for rank in ranks if rank.rows == 0],
-        attempts=attempt,
+        attempts=attempts,
         seconds={**seconds, "total": time.perf_counter() - started},
+        rendezvous="allGather" if hosted else "driver",
+        resumed_from=success.outcome.resumed_from,
     )
-    return result, report
+    return success.outcome.result, report
 
 
-def _logger(verbose: bool) -> Callable[[str], None]:
-    def log(line: str) -> None:
-        if verbose:
-            print(f"flintml: {line}", file=sys.stderr)
-
-    return log
+def _persist(attempt: Attempt) -> tuple[Success, int, bool]:
+    """The attempt that succeeded, its number, and whether its coordinator was on rank 0."""
+    conf, sc = attempt.conf, attempt.df.sparkSession.sparkContext
+    number, fruitless, replans, max_ranks = 1, 0, 0, None
+    while True:
+        hosted = conf.rendezvous == "allGather" or (
+            conf.rendezvous == "auto" and sc in _unreachable
+        )
+        starts = attempt.store.candidates()
+        try:
+            return attempt.run(starts, hosted, max_ranks), number, hosted
+        except TooFewSlotsError as error:
+            if (replans := replans + 1) > _MAX_REPLANS:
+                raise
+            max_ranks = error.slots
+            attempt.log(f"{error} Planning again.")
+        except UnreachableError as error:
+            if hosted or conf.rendezvous != "auto":
+                raise
+            _unreachable.add(sc)
+            warnings.warn(f"Taking the slower allGather route. {error}", stacklevel=2)
+        except RankFailedError as error:
+            fruitless += not attempt.store.gained_on(starts)
+            if fruitless == conf.max_attempts:
+                error.args = (
+                    f"{error}\nGave up after {fruitless} attempt(s) without progress "
+                    "(spark.flintml.maxAttempts). If a worker was killed for its memory, raise "
+                    "spark.executor.memoryOverhead or add executors.",
+                )
+                raise
+            warnings.warn(f"Attempt {number} failed, so trying again. {error}", stacklevel=2)
+            number, max_ranks = number + 1, None

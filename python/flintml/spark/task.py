@@ -1,17 +1,21 @@
-"""What each barrier task does: load, meet, join, solve, leave."""
+"""What each task does: load, meet, join, solve, leave."""
 
 import itertools
+import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from pyspark import BarrierTaskContext
+import numpy as np
+from pyspark import BarrierTaskContext, TaskContext
 
 from flintml.comm.base import AbortedError, Communicator
-from flintml.comm.member import Invitation, Member, RankFacts
+from flintml.comm.invitation import Invitation
+from flintml.comm.member import Member, RankFacts
 from flintml.compute.block import Block
 from flintml.compute.shard import Shard
-from flintml.solvers.progress import Progress
+from flintml.solvers.progress import Checkpoint, Progress
+from flintml.spark import resume
 from flintml.spark.ingest import Ingest, no_rows, unequal_widths
 from flintml.spark.packed import RowSpec
 
@@ -24,49 +28,87 @@ def hold_rows(blocks: Iterator[Block], threads: int, settings: Any) -> Shard:
 class Job:
     """The work of one rank. It goes to every executor, so it holds no estimator.
 
-    ``load`` gets at least one block and reads them all. ``solve`` gets what ``load`` returned.
+    ``load`` gets at least one block and reads them all. ``solve`` gets what ``load`` returned, and
+    can be checkpointed if that is a Shard.
     """
 
     settings: Any
-    solve: Callable[[Any, Communicator, Any, Progress], Any]
+    solve: Callable[[Any, Communicator, Any, Progress, Any], Any]
     load: Callable[[Iterator[Block], int, Any], Any] = hold_rows
+
+
+@dataclass(frozen=True)
+class Outcome:
+    result: Any
+    fingerprint: str
+    resumed_from: int | None
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where Spark put a task."""
+
+    task: int
+    host: str | None
+    threads: int
 
 
 @dataclass(frozen=True)
 class RankTask:
     job: Job
     spec: RowSpec
-    invitation: Invitation
+    checkpoints: resume.Checkpoints | None  # None where there is nowhere to keep any
     local: bool
+    barrier: bool
 
-    def __call__(self, packed: Iterable[bytes]) -> list[Any]:
-        """Return the result from the group's first rank, and nothing from the others."""
-        context = BarrierTaskContext.get()
-        task = context.partitionId()
-        host = "127.0.0.1" if self.local else host_of(context.getTaskInfos()[task].address)
-        member = Member(self.invitation, task, host)
+    def run(self, invitation: Invitation, packed: Iterable[bytes]) -> list[Outcome]:
+        """Return the outcome from the group's first rank, and nothing from the others."""
+        place = self.find_place()
+        member = self.enrol(invitation, place)
         try:
             with member:
-                return self._run(member, task, packed, context.cpus())
+                return self.take_part(member, place, packed)
         except Exception:
             # The coordinator has the error, with its type. Spark would keep only its text.
             return []
 
-    def _run(self, member: Member, task: int, packed: Iterable[bytes], threads: int) -> list[Any]:
-        job, ingest = self.job, Ingest(self.spec)
-        blocks = ingest.read(_until_aborted(packed, member))
-        first = next(blocks, None)
-        if first is not None:
-            rows = job.load(itertools.chain([first], blocks), threads, job.settings)
+    def find_place(self) -> Place:
+        context = TaskContext.get()
+        assert context is not None
+        host = "127.0.0.1" if self.local else None
+        if self.barrier and not self.local:
+            host = host_of(BarrierTaskContext.get().getTaskInfos()[context.partitionId()].address)
+        return Place(context.partitionId(), host, context.cpus())
 
-        roster = member.meet(ingest.rows, ingest.width)
+    def enrol(self, invitation: Invitation, place: Place) -> Member:
+        # sys.exit would end only the heartbeat's thread.
+        return Member(invitation, place.task, place.host, end_process=lambda: os._exit(1))
+
+    def take_part(self, member: Member, place: Place, packed: Iterable[bytes]) -> list[Outcome]:
+        job, ingest, rows = self.job, Ingest(self.spec), None
+        blocks = ingest.read(_from_spark(packed, member))
+        if (first := next(blocks, None)) is not None:
+            rows = job.load(itertools.chain([first], blocks), place.threads, job.settings)
+
+        held = rows if isinstance(rows, Shard) else None
+        roster = member.meet(ingest.rows, ingest.width, held.fingerprint if held else 0)
         self._check(roster)
         if first is None:
             return []
 
+        fingerprint = resume.fingerprint_of(roster)
+        start = (self.checkpoints or {}).get(fingerprint) if held else None
+        pacer = resume.Pacer(fingerprint, member.checkpoint)
+
+        def progress(iteration: int, objective: float, state: np.ndarray | None) -> None:
+            member.progress(iteration, objective)
+            if held and state is not None and comm.rank == 0 and self.checkpoints is not None:
+                pacer.offer(Checkpoint(iteration, objective, state))
+
         with member.join(roster) as comm:
-            result = job.solve(rows, comm, job.settings, member.progress)
-        return [result] if comm.rank == 0 else []
+            result = job.solve(rows, comm, job.settings, progress, start)
+        outcome = Outcome(result, fingerprint, start.iteration if start else None)
+        return [outcome] if comm.rank == 0 else []
 
     def _check(self, roster: list[RankFacts]) -> None:
         if not any(rank.rows for rank in roster):
@@ -81,10 +123,15 @@ def host_of(address: str) -> str:
     return address.rpartition(":")[0].strip("[]")
 
 
-def _until_aborted(packed: Iterable[bytes], member: Member) -> Iterator[bytes]:
-    try:
-        for data in packed:
-            member.raise_if_aborted()
-            yield data
-    except (EOFError, OSError) as error:
-        raise AbortedError("Spark stopped sending this task's rows") from error
+def _from_spark(packed: Iterable[bytes], member: Member) -> Iterator[bytes]:
+    packed = iter(packed)
+    while True:
+        try:
+            with member.pulse.awaiting("rows from Spark"):
+                data = next(packed, None)
+        except (EOFError, OSError) as error:
+            raise AbortedError("Spark stopped sending this task's rows") from error
+        member.line.raise_if_aborted()
+        if data is None:
+            return
+        yield data

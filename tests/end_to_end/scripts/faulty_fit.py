@@ -18,10 +18,10 @@ class FaultyKMeans(KMeans):
     def _job(self, spec):
         job = super()._job(spec)
 
-        def solve(shard, comm, settings, progress):
+        def solve(shard, comm, settings, progress, start):
             (FOLDER / f"{os.getpid()}.worker").touch()
 
-            def fail_on_rank_two(iteration, cost):
+            def fail_on_rank_two(iteration, cost, centres):
                 if comm.rank == 2:
                     time.sleep(1)  # The others go on to the next collective, and wait there.
                     raise OverflowError("planted fault")

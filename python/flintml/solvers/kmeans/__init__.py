@@ -9,7 +9,7 @@ from flintml.compute.shard import Shard
 from flintml.solvers.kmeans.draw import RowSampler
 from flintml.solvers.kmeans.lloyd import run_lloyd
 from flintml.solvers.kmeans.seeding import seed_in_parallel
-from flintml.solvers.progress import Convergence, Progress, no_progress
+from flintml.solvers.progress import Checkpoint, Convergence, Progress, no_progress
 
 
 @dataclass(frozen=True)
@@ -29,13 +29,18 @@ class KMeansFit:
 
 
 def fit_kmeans(
-    shard: Shard, comm: Communicator, settings: KMeansSettings, progress: Progress = no_progress
+    shard: Shard,
+    comm: Communicator,
+    settings: KMeansSettings,
+    progress: Progress = no_progress,
+    start: Checkpoint | None = None,
 ) -> KMeansFit:
     rng = np.random.default_rng(settings.seed % 2**64)
-    if settings.init_mode == "random":
-        start = RowSampler(shard, comm, rng).draw(settings.k)
+    if start is not None:
+        centres = start.state
+    elif settings.init_mode == "random":
+        centres = RowSampler(shard, comm, rng).draw(settings.k)
     else:
-        start = seed_in_parallel(shard, comm, rng, settings.k, settings.init_steps)
-    return KMeansFit(
-        *run_lloyd(shard, comm.allreduce, start, settings.max_iter, settings.tol, progress)
-    )
+        centres = seed_in_parallel(shard, comm, rng, settings.k, settings.init_steps)
+    limits = settings.max_iter, settings.tol
+    return KMeansFit(*run_lloyd(shard, comm.allreduce, centres, *limits, progress, start))

@@ -8,7 +8,7 @@ from flintml.compute.block import Block
 from flintml.compute.nearest import Assignment
 from flintml.compute.nearest.bounds import Drift, RowBounds
 from flintml.compute.shard import Shard
-from flintml.solvers.progress import Convergence, Progress, no_progress
+from flintml.solvers.progress import Checkpoint, Convergence, Progress, no_progress
 
 # Adds an array up over the ranks that share the rows.
 Total = Callable[[np.ndarray], np.ndarray]
@@ -34,17 +34,19 @@ def run_lloyd(
     max_iter: int,
     tol: float,
     progress: Progress = no_progress,
+    start: Checkpoint | None = None,
 ) -> tuple[np.ndarray, Convergence]:
     """As in MLlib, an empty cluster keeps its centre, and the cost is from before the last move."""
-    cost, memory = None, _Memory(centres)
-    for iteration in range(1, max_iter + 1):
+    done, cost = (start.iteration, start.objective) if start else (0, None)
+    memory = _Memory(centres)
+    for iteration in range(done + 1, max_iter + 1):
         moved, weights, cost = lloyd_step(shard, total, centres, memory)
         # Even with tol=0, a centre has settled once only rounding moves it.
         rounding = 1e-14 * (np.linalg.norm(centres, axis=1) / 10 + np.sqrt(cost / weights.sum()))
         settled = (np.linalg.norm(moved - centres, axis=1) <= np.maximum(tol, rounding)).all()
         centres = moved
         memory.drift.advance(centres)
-        progress(iteration, cost)
+        progress(iteration, cost, None if settled else centres)
         if settled:
             return centres, Convergence(iteration, True, cost)
     return centres, Convergence(max_iter, False, cost)

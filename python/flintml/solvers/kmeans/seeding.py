@@ -3,6 +3,7 @@
 import numpy as np
 
 from flintml.comm.base import Communicator
+from flintml.comm.pulse import long_running
 from flintml.compute.block import Block
 from flintml.compute.shard import Shard
 from flintml.solvers.kmeans.draw import RowSampler
@@ -27,6 +28,7 @@ def seed_in_parallel(
     return comm.broadcast(_cluster(means, weights, k, rng) if comm.rank == 0 else means[:k])
 
 
+@long_running
 def _cluster(
     points: np.ndarray, weights: np.ndarray, k: int, rng: np.random.Generator
 ) -> np.ndarray:

@@ -10,7 +10,7 @@ from flintml.solvers.linear.scaling import LinearSettings, Scaling
 from flintml.solvers.optimize.lbfgs import minimise_lbfgs
 from flintml.solvers.optimize.newton import minimise_newton
 from flintml.solvers.optimize.problem import Problem
-from flintml.solvers.progress import Convergence, Progress
+from flintml.solvers.progress import Checkpoint, Convergence, Progress
 
 _MAX_NEWTON_UNKNOWNS = 1200
 # A Hessian of at most this many multiplications takes a moment, and is always worth it.
@@ -28,7 +28,7 @@ def minimise_over_rows(
     scaling: Scaling,
     total_weight: float,
     penalties: tuple[np.ndarray, np.ndarray],
-    start: np.ndarray,
+    start: Checkpoint,
     settings: LinearSettings,
     progress: Progress,
 ) -> tuple[np.ndarray, Convergence] | None:
@@ -39,13 +39,13 @@ def minimise_over_rows(
     if comm.rank != 0:
         shared.follow()
         return None
-    problem = Problem(shared, *penalties, settings.max_iter, settings.tol)
+    problem = Problem(shared, *penalties, settings.max_iter, settings.tol, start.iteration)
     if lifetime is None:
         cheap_steps = int(_CHEAP_ITERATION / (rows * shard.width * loss.outputs))
         steps = min(max(cheap_steps, 1), _MAX_STEPS_PER_ITERATION)
-        solution = minimise_lbfgs(problem, start, progress, scaling.means(), steps)
+        solution = minimise_lbfgs(problem, start.state, progress, scaling.means(), steps)
     else:
-        solution = minimise_newton(problem, start, progress, lifetime)
+        solution = minimise_newton(problem, start.state, progress, lifetime)
     shared.dismiss()
     return solution
 

@@ -18,7 +18,7 @@ from flintml.solvers.moments import Moments, RunningMoments
 from flintml.solvers.optimize.newton import minimise_newton
 from flintml.solvers.optimize.problem import Problem
 from flintml.solvers.optimize.quadratic import solve_semidefinite
-from flintml.solvers.progress import Convergence, Progress, no_progress
+from flintml.solvers.progress import Checkpoint, Convergence, Progress, no_progress
 
 MAX_NORMAL_WIDTH = 4096  # MLlib's limit, past which its objective changes too
 
@@ -55,6 +55,7 @@ def fit_least_squares(
     comm: Communicator,
     settings: LeastSquaresSettings,
     progress: Progress = no_progress,
+    start: Checkpoint | None = None,
 ) -> LeastSquaresFit | None:
     sums = RunningMoments(rows.blocks(), covariance=False) if isinstance(rows, Shard) else rows
     moments = sums.merge(comm)
@@ -75,12 +76,13 @@ def fit_least_squares(
     loss = SquaredLoss(label_mean if settings.fit_intercept else 0.0, label_std or abs(label_mean))
     settings = dataclasses.replace(settings, reg_param=settings.reg_param / loss.scale)
     scaling = Scaling(moments.mean[:-1], std[:-1], 1, settings)
-    penalties, start = scaling.penalties(), np.zeros(scaling.shape[1])
+    penalties, zero = scaling.penalties(), np.zeros(scaling.shape[1])
 
-    def report(iteration: int, objective: float) -> None:
-        progress(iteration, objective * loss.scale**2)
+    def report(iteration: int, objective: float, state: np.ndarray | None) -> None:
+        progress(iteration, objective * loss.scale**2, state if isinstance(rows, Shard) else None)
 
     if isinstance(rows, Shard):
+        start = start or Checkpoint(0, np.inf, zero)
         solution = minimise_over_rows(
             rows, comm, loss, scaling, moments.weight, penalties, start, settings, report
         )
@@ -88,9 +90,7 @@ def fit_least_squares(
         quadratic = _Quadratic(moments, scaling, loss, settings.fit_intercept)
         problem = Problem(quadratic, *penalties, settings.max_iter, settings.tol)
         closed_form = normal and not problem.l1.any()
-        solution = (
-            _solve(problem, start) if closed_form else minimise_newton(problem, start, report)
-        )
+        solution = _solve(problem, zero) if closed_form else minimise_newton(problem, zero, report)
     else:
         solution = None
     if solution is None:

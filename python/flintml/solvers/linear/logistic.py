@@ -11,7 +11,7 @@ from flintml.solvers.linear.iterative import minimise_over_rows
 from flintml.solvers.linear.losses import BinomialLoss, Loss, MultinomialLoss
 from flintml.solvers.linear.scaling import LinearSettings, Scaling
 from flintml.solvers.moments import RunningMoments
-from flintml.solvers.progress import Convergence, Progress, no_progress
+from flintml.solvers.progress import Checkpoint, Convergence, Progress, no_progress
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,11 @@ class LogisticFit:
 
 
 def fit_logistic(
-    shard: Shard, comm: Communicator, settings: LogisticSettings, progress: Progress = no_progress
+    shard: Shard,
+    comm: Communicator,
+    settings: LogisticSettings,
+    progress: Progress = no_progress,
+    start: Checkpoint | None = None,
 ) -> LogisticFit | None:
     shares = _class_shares(shard, comm, settings.num_classes)
     classes = len(shares)
@@ -48,14 +52,14 @@ def fit_logistic(
     moments = RunningMoments(shard.blocks(), covariance=False).merge(comm)
     std = np.sqrt(moments.variance[:-1] * moments.sample_correction)
     scaling = Scaling(moments.mean[:-1], std, loss.outputs, settings)
-    start = np.zeros(scaling.shape)
+    guess = np.zeros(scaling.shape)
     if settings.fit_intercept:
         # An absent class's optimum is at minus infinity, so it starts as good as there.
-        start[:, -1] = np.log(np.maximum(shares, 1e-15)) if multinomial else _log_odds(shares)
+        guess[:, -1] = np.log(np.maximum(shares, 1e-15)) if multinomial else _log_odds(shares)
+    start = start or Checkpoint(0, np.inf, guess.ravel())
     solution = minimise_over_rows(
-        shard, comm, loss, scaling, moments.weight, scaling.penalties(), start.ravel(), settings,
-        progress,
-    )  # fmt: skip
+        shard, comm, loss, scaling, moments.weight, scaling.penalties(), start, settings, progress
+    )
     if solution is None:
         return None
 

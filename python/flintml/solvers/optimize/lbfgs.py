@@ -31,19 +31,19 @@ def minimise_lbfgs(
     """
     point, memory = problem.at(start), _Memory(problem.l2, means)
     moves = deque([np.inf], maxlen=_STALL_WINDOW)
-    for iteration in range(problem.max_iter):
+    for iteration in range(problem.iterations_done, problem.max_iter):
         for step in range(steps_per_iteration):
             flat = np.linalg.norm(point.steepest) <= max(problem.tol * point.objective, 1e-10)
             stalled = sum(moves) <= problem.tol * np.abs(point.x).max(initial=0)
             reached, move = (None, 0.0) if flat or stalled else _advance(problem, point, memory)
             if reached is None:
                 if step:
-                    progress(iteration + 1, point.objective)
+                    progress(iteration + 1, point.objective, None)
                 return point.x, Convergence(iteration + (step > 0), True, point.objective)
             memory.learn(reached.x - point.x, reached.gradient - point.gradient)
             moves.append(move)
             point = reached
-        progress(iteration + 1, point.objective)
+        progress(iteration + 1, point.objective, point.x)
     return point.x, Convergence(problem.max_iter, False, point.objective)
 
 

@@ -18,10 +18,10 @@ def minimise_newton(
     A Hessian serves ``hessian_lifetime`` iterations, corrected by BFGS in between.
     """
     point = problem.at(start)
-    for iteration in range(problem.max_iter):
+    for iteration in range(problem.iterations_done, problem.max_iter):
         if np.abs(point.steepest).max(initial=0) <= _FLAT_GRADIENT:
             return point.x, Convergence(iteration, True, point.objective)
-        if iteration % hessian_lifetime == 0:
+        if (iteration - problem.iterations_done) % hessian_lifetime == 0:
             hessian = problem.loss.hessian(point.x)
         target = minimise_model(_damped(hessian, problem.l2), point.gradient, problem.l1, point.x)
         step = target - point.x
@@ -34,7 +34,7 @@ def minimise_newton(
             step = reached.x - point.x
             _correct(hessian, step, reached.gradient - point.gradient - problem.l2 * step)
         point = reached
-        progress(iteration + 1, point.objective)
+        progress(iteration + 1, point.objective, point.x)
     return point.x, Convergence(problem.max_iter, False, point.objective)
 
 

@@ -32,6 +32,7 @@ class Problem:
     l2: np.ndarray
     max_iter: int
     tol: float
+    iterations_done: int = 0  # by an earlier attempt
 
     def at(self, x: np.ndarray) -> Point:
         loss, gradient = self.loss.evaluate(x)

@@ -3,12 +3,14 @@
 import numpy as np
 from scipy.linalg import cho_solve
 
+from flintml.comm.pulse import long_running
 from flintml.compute.jit import kernel
 
 _MAX_SWEEPS = 20_000
 _SOLVED_PER_SWEEP = 50  # A linear solve costs about one sweep for every so many unknowns.
 
 
+@long_running
 def solve_semidefinite(matrix: np.ndarray, target: np.ndarray) -> np.ndarray:
     """Solve matrix·x = target. Where many x do, take the smallest, so twins share equally."""
     scale = 1 / np.sqrt(np.diagonal(matrix))
@@ -26,6 +28,7 @@ def solve_semidefinite(matrix: np.ndarray, target: np.ndarray) -> np.ndarray:
     return scale * (vectors[:, kept] @ (target @ vectors[:, kept] / values[kept]))
 
 
+@long_running
 def minimise_model(
     hessian: np.ndarray, gradient: np.ndarray, l1: np.ndarray, start: np.ndarray
 ) -> np.ndarray:

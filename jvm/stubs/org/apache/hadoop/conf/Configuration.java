@@ -1,0 +1,4 @@
+package org.apache.hadoop.conf;
+
+/** Compile-only: the real type comes from Spark. */
+public class Configuration {}

@@ -1,0 +1,141 @@
+"""A rank's line to the coordinator: heartbeats go out, and orders come in."""
+
+import contextlib
+import math
+import socket
+import threading
+import time
+from collections.abc import Callable
+
+from flintml.comm import auth, wire
+from flintml.comm.base import AbortedError
+from flintml.comm.deadline import Deadline
+from flintml.comm.invitation import Invitation
+from flintml.comm.locks import WatchedLock, watched_condition
+from flintml.errors import CollectiveTimeoutError, FlintError
+
+UNREACHABLE = "An executor cannot reach the coordinator"
+
+_CONNECT_SECONDS = 10.0
+_CHECKPOINT_SECONDS = 30.0
+
+
+class Line:
+    """``beat`` runs at every interval, and ``on_abort`` once, each on a thread of the line's."""
+
+    def __init__(
+        self, invitation: Invitation, beat: Callable[[], None], on_abort: Callable[[str], None]
+    ) -> None:
+        self.abort_reason: str | None = None
+        self.lost = False  # whether the coordinator went without a word
+        self.cpu_seconds = 0.0
+        self._invitation = invitation
+        self._on_abort = on_abort
+        self._changed = watched_condition("a rank's inbox")
+        self._inbox: dict[str, wire.Message] = {}
+        self._sending = WatchedLock("a rank's line to the coordinator")
+        self._leaving = threading.Event()
+        self._sock = _call(invitation)
+        self._listener = threading.Thread(target=self._listen, name="flintml-line", daemon=True)
+        self._beater = threading.Thread(
+            target=self._beat, args=(beat,), name="flintml-heartbeat", daemon=True
+        )
+
+    @property
+    def local_host(self) -> str:
+        """This machine's address on the way to the coordinator."""
+        return self._sock.getsockname()[0]
+
+    def open(self, hello: wire.Message) -> None:
+        self.send(hello)
+        self._listener.start()
+        self._beater.start()
+
+    def send(self, message: wire.Message) -> None:
+        deadline = Deadline(self._invitation.terms.timeout, "to send to the coordinator")
+        try:
+            with self._sending:
+                wire.send_message(self._sock, message, deadline)
+        except (OSError, CollectiveTimeoutError):
+            wire.hang_up(self._sock)  # The listener then finds the line lost.
+
+    def send_checkpoint(self, data: bytes) -> None:
+        """Wait until it is kept. A failure here costs only the checkpoint."""
+        deadline = Deadline(_CHECKPOINT_SECONDS, "to send a checkpoint", self.raise_if_aborted)
+        with (
+            contextlib.suppress(OSError, CollectiveTimeoutError),
+            auth.dial(self._invitation.coordinator, self._invitation.secret, deadline) as sock,
+        ):
+            wire.send_message(sock, {"type": "checkpoint"}, deadline)
+            wire.send_bulk(sock, data, deadline)
+            wire.receive_bytes(sock, 1, deadline)  # ends when the coordinator hangs up
+
+    def receive(self, kind: str) -> wire.Message:
+        """No limit: the coordinator ends the attempt if whoever we wait for is at fault."""
+        with self._changed:
+            self._changed.wait_for(lambda: kind in self._inbox or self.abort_reason)
+            if kind not in self._inbox:
+                self.raise_if_aborted()
+            return self._inbox.pop(kind)
+
+    def raise_if_aborted(self) -> None:
+        if self.abort_reason is not None:
+            raise AbortedError(self.abort_reason)
+
+    def close(self, last: wire.Message) -> None:
+        self._leaving.set()
+        try:
+            self.send(last)
+            # The coordinator hangs up once it has read that. Closing first could discard it.
+            self._listener.join(None if self._inbox.get("abort", {}).get("spare") else 2)
+        finally:
+            wire.hang_up(self._sock)
+            self._listener.join()
+            self._beater.join()
+            self._sock.close()
+
+    def _listen(self) -> None:
+        terms = self._invitation.terms
+        patience = terms.heartbeat if terms.hosted else math.inf
+        with contextlib.suppress(OSError, CollectiveTimeoutError):
+            while True:
+                message = wire.receive_message(self._sock, Deadline(patience, "for a heartbeat"))
+                with self._changed:
+                    self._inbox[message["type"]] = message
+                    self._changed.notify_all()
+                if message["type"] == "abort":
+                    self._abort("the coordinator ended the job")
+        if not self._leaving.is_set():
+            self.lost = self.abort_reason is None
+            self._abort("the connection to the coordinator was lost")
+
+    def _beat(self, beat: Callable[[], None]) -> None:
+        while not self._leaving.wait(self._invitation.terms.beat_interval):
+            beat()
+            self.cpu_seconds = time.thread_time()
+
+    def _abort(self, reason: str) -> None:
+        if self.abort_reason is None:
+            with self._changed:
+                self.abort_reason = reason
+                self._changed.notify_all()
+            self._on_abort(reason)
+
+
+def _call(invitation: Invitation) -> socket.socket:
+    terms = invitation.terms
+    try:
+        # A paused driver's kernel still accepts the call, so only the proof may take long.
+        connecting = Deadline(min(_CONNECT_SECONDS, terms.heartbeat), "to connect")
+        proving = Deadline(terms.heartbeat if terms.hosted else terms.timeout, "for its proof")
+        sock = auth.dial(invitation.coordinator, invitation.secret, proving, connecting)
+    except (OSError, CollectiveTimeoutError) as error:
+        host, port = invitation.coordinator
+        raise FlintError(
+            f"{UNREACHABLE} at {host}, port {port}: {error} Allow TCP connections to it from the "
+            "executors, and choose their ports with spark.flintml.portRange."
+        ) from error
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        # A paused driver's kernel still acknowledges our beats. A lost driver's does not.
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(1000 * terms.heartbeat))
+    return sock

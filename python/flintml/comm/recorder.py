@@ -1,0 +1,61 @@
+"""The flight recorder: a ring buffer of a rank's latest collectives."""
+
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from flintml.comm import pulse
+
+_LENGTH = 8
+
+
+class Call(NamedTuple):
+    """What both ends of a message must agree on."""
+
+    sequence: int
+    operation: str
+    dtype: str
+    elements: int
+
+    def __str__(self) -> str:
+        return f"{self.operation} #{self.sequence} of {self.elements:,} {self.dtype}"
+
+
+@dataclass
+class Entry:
+    """One call, as plain data."""
+
+    call: str
+    sequence: int | None  # None unless every rank must make this call
+    state: str = "waiting"  # then "finished" or "failed"
+    peers: list[int] = field(default_factory=list)  # of its latest exchange
+    seconds: float = 0.0
+
+
+class FlightRecorder:
+    """One thread writes, and any may read."""
+
+    def __init__(self) -> None:
+        self._ring: deque[tuple[Entry, float]] = deque(maxlen=_LENGTH)
+
+    def begin(self, call: Call, everyone: bool) -> None:
+        pulse.current.get().steps += 1
+        self._ring.append((Entry(str(call), call.sequence if everyone else None), time.monotonic()))
+
+    def exchange(self, peers: list[int]) -> None:
+        self._ring[-1][0].peers = peers
+
+    def end(self, state: str) -> None:
+        pulse.current.get().steps += 1
+        entry, started = self._ring[-1]
+        entry.seconds, entry.state = time.monotonic() - started, state
+
+    def entries(self) -> list[Entry]:
+        """Copies, oldest first."""
+        now, copies = time.monotonic(), []
+        for entry, started in self._ring.copy():
+            copies.append(Entry(**vars(entry)))
+            if copies[-1].state == "waiting":
+                copies[-1].seconds = now - started
+        return copies

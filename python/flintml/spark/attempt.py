@@ -1,0 +1,118 @@
+"""One attempt at a job, planned anew from the user's DataFrame."""
+
+import contextlib
+import sys
+import time
+from dataclasses import dataclass
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame
+
+from flintml.comm.invitation import Terms
+from flintml.comm.locks import WatchedLock
+from flintml.comm.watchdog import RankState
+from flintml.errors import FlintError
+from flintml.spark import plan, resume
+from flintml.spark.causes import explain_spark_error
+from flintml.spark.checkpoints import CheckpointStore
+from flintml.spark.cluster import Cluster
+from flintml.spark.columns import Inputs
+from flintml.spark.conf import Conf
+from flintml.spark.hosted import launch_hosted
+from flintml.spark.ingest import no_rows
+from flintml.spark.launch import launch
+from flintml.spark.reshape import Source
+from flintml.spark.supervise import Supervisor
+from flintml.spark.task import Job, Outcome, RankTask
+
+# Without a barrier, two fits could each take half the slots and wait for the rest.
+_turn = WatchedLock("its turn to fit under dynamic allocation")
+
+
+@dataclass(frozen=True)
+class Success:
+    outcome: Outcome
+    ranks: list[RankState]
+    route: str
+    seconds: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    df: DataFrame
+    inputs: Inputs
+    job: Job
+    conf: Conf
+    store: CheckpointStore
+
+    def run(self, starts: resume.Checkpoints, hosted: bool, max_ranks: int | None) -> Success:
+        sc = self.df.sparkSession.sparkContext
+        cluster = Cluster(sc, self.conf.timeout)
+        try:
+            with (
+                _turn if cluster.dynamic else contextlib.nullcontext(),
+                Supervisor(sc, cluster.require_executors),
+            ):
+                return self._run(cluster, starts, hosted, max_ranks)
+        except (Py4JJavaError, PySparkException) as error:
+            raise explain_spark_error(error)  # noqa: B904
+
+    def log(self, line: str) -> None:
+        if self.conf.verbose:
+            print(f"flintml: {line}", file=sys.stderr)
+
+    def _run(
+        self, cluster: Cluster, starts: resume.Checkpoints, hosted: bool, max_ranks: int | None
+    ) -> Success:
+        begun, folder = time.perf_counter(), self.store.folder
+        slots, source = cluster.potential_slots(), Source(self.inputs)
+        if source.partitions == 0:
+            raise no_rows(self.inputs.spec)
+        if hosted:
+            _require_hosting(cluster, needs_jar=folder is not None and source.route != "jar")
+        known_size = plan.known_size(self.df)
+        if cluster.dynamic and self.conf.num_workers is None:
+            slots = plan.slots_to_ask_for(self.df, cluster.slots(), slots)
+        size = plan.choose_ranks(self.conf.num_workers, slots, source.partitions, known_size)
+        size = min(size, max_ranks or size)
+        self.log(f"{source.partitions} partition(s) go to {size} rank(s), of {slots} slot(s)")
+
+        planned, terms = time.perf_counter(), self._terms(cluster, hosted)
+        kept = None if hosted and folder is None else starts
+        task = RankTask(self.job, self.inputs.spec, kept, cluster.local, not cluster.dynamic)
+        # Outside a barrier stage Spark would retry a failed task, and so hide an error upstream.
+        with source.blocks(size, slots, store=cluster.dynamic and known_size is None) as blocks:
+            seconds = {"plan": planned - begun, "reshape": time.perf_counter() - planned}
+            if hosted:
+                ended = launch_hosted(self.df.sparkSession, blocks, task, cluster, terms, folder)
+            else:
+                ended = launch(blocks, task, cluster, terms, self.log, self.store.keep)
+        return Success(*ended, source.route, seconds)
+
+    def _terms(self, cluster: Cluster, hosted: bool) -> Terms:
+        conf = self.conf
+        return Terms(
+            heartbeat=conf.heartbeat_timeout,
+            timeout=conf.timeout,
+            arrival=conf.arrival_timeout if cluster.dynamic else conf.timeout,
+            lock_timeout=conf.lock_timeout,
+            sync_after_collective=conf.sync_after_collective,
+            ports=conf.port_range,
+            report_progress=conf.verbose,
+            hosted=hosted,
+        )
+
+
+def _require_hosting(cluster: Cluster, needs_jar: bool) -> None:
+    remedy = "Let executors reach the driver, on the ports in spark.flintml.portRange"
+    if cluster.dynamic:
+        raise FlintError(
+            "The allGather route needs a barrier stage, which Spark refuses under dynamic "
+            f"allocation. {remedy}, or set spark.dynamicAllocation.enabled=false."
+        )
+    if needs_jar:
+        raise FlintError(
+            f"On the allGather route, checkpoints are written by flintml's jar. {remedy}, or "
+            "reinstall flintml with a JDK, or unset spark.flintml.checkpointDir."
+        )

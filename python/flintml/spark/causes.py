@@ -1,0 +1,49 @@
+"""Reads the cause of a failure out of Spark's error."""
+
+import base64
+import dataclasses
+import json
+import re
+
+from flintml.comm.failure import Failure
+from flintml.comm.line import UNREACHABLE
+from flintml.errors import FlintError, RankFailedError
+
+_LOST = re.compile(
+    r"ExecutorLostFailure|FetchFailed|Python worker exited unexpectedly|PYTHON_WORKER_EXITED"
+    r"|Checkpoint block \S+ not found|SPARK-24819"
+)
+_WRAPPED = re.compile(r"<flintml:([\w+/=]+)>")
+
+
+class UnreachableError(FlintError):
+    """A rank could not call the coordinator."""
+
+
+def wrap_for_spark(error: Exception) -> FlintError:
+    """An error whose text, which is all that Spark keeps, holds the original with its type."""
+    packed = base64.b64encode(json.dumps(dataclasses.asdict(Failure.of(error))).encode()).decode()
+    return FlintError(f"{str(error).partition(chr(10))[0]} <flintml:{packed}>")
+
+
+def explain_spark_error(error: Exception) -> Exception:
+    """Our own error for a failure that we know. Any other, such as a user's UDF's, stays."""
+    text = str(error)
+    explained: Exception
+    if wrapped := _WRAPPED.search(text):
+        return Failure(**json.loads(base64.b64decode(wrapped[1]))).rebuild()
+    if unreachable := re.search(f"FlintError: ({UNREACHABLE}.*)", text):
+        explained = UnreachableError(unreachable[1])
+    elif "No module named 'flintml'" in text:
+        explained = FlintError(
+            "The executors' Python cannot import flintml. Install it there, or point "
+            "PYSPARK_PYTHON at a Python that has it."
+        )
+    elif lost := _LOST.search(text):
+        task = re.search(r"ResultTask\(\d+, (\d+)\)", text)
+        what = f"rank {task[1]}" if task else "an executor or a Python worker"
+        explained = RankFailedError(f"Spark lost {what}: {text[lost.start() :].splitlines()[0]}")
+    else:
+        return error
+    explained.__cause__ = error
+    return explained
