@@ -39,7 +39,7 @@ def set_conf(spark):
         spark.conf.set(key, value)
 
     yield set_until_the_end
-    for key in keys:
+    for key in set(keys):
         spark.conf.unset(key)
 
 

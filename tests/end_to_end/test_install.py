@@ -3,13 +3,11 @@
 import os
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
-from tests.processes import call
+from tests.processes import ROOT, call
 
-ROOT = Path(__file__).parents[2]
 PIP_INSTALL = "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--ignore-installed"
 
 

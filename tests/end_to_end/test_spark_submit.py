@@ -1,7 +1,6 @@
 import json
 
 import numpy as np
-import pytest
 from pyspark.ml import Pipeline
 
 from tests.estimators.catalogue import ENTRIES
@@ -27,18 +26,6 @@ def test_a_fit_that_raises_on_one_rank_ends_and_leaves_nothing(tmp_path):
     assert len(workers) == 4
     assert len(result["processes"]) > 1
     assert still_running(workers + result["processes"]) == []
-
-
-def test_separate_executors_get_the_jar(tmp_path):
-    wait_for_both = (
-        "--conf",
-        "spark.cores.max=2",
-        "--conf",
-        "spark.scheduler.minRegisteredResourcesRatio=1",
-    )
-    result = submit("on_executors.py", tmp_path, "local-cluster[2,1,1024]", *wait_for_both)
-    expected = {"route": "jar", "numbers": pytest.approx([3, 1, 900, 2])}
-    assert result == dict.fromkeys(["plain", "union", "shuffled", "cached"], expected)
 
 
 def test_stock_spark_loads_our_models_without_flintml(spark, bare_python, tmp_path):

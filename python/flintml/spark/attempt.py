@@ -66,24 +66,30 @@ class Attempt:
         self, cluster: Cluster, starts: resume.Checkpoints, hosted: bool, max_ranks: int | None
     ) -> Success:
         begun, folder = time.perf_counter(), self.store.folder
-        slots, source = cluster.potential_slots(), Source(self.inputs)
-        if source.partitions == 0:
-            raise no_rows(self.inputs.spec)
-        if hosted:
-            _require_hosting(cluster, needs_jar=folder is not None and source.route != "jar")
-        known_size = plan.known_size(self.df)
-        if cluster.dynamic and self.conf.num_workers is None:
-            slots = plan.slots_to_ask_for(self.df, cluster.slots(), slots)
-        size = plan.choose_ranks(self.conf.num_workers, slots, source.partitions, known_size)
-        size = min(size, max_ranks or size)
-        self.log(f"{source.partitions} partition(s) go to {size} rank(s), of {slots} slot(s)")
+        slots = cluster.potential_slots()
+        with contextlib.closing(Source(self.inputs)) as source:
+            if source.partitions == 0:
+                raise no_rows(self.inputs.spec)
+            if hosted:
+                _require_hosting(cluster, needs_jar=folder is not None and source.route != "jar")
+            size = plan.known_size(self.df)
+            if cluster.dynamic:
+                # Besides the size, this brings out any error upstream. Among the ranks it would
+                # look like a lost worker, since outside a barrier stage Spark retries tasks.
+                size = source.store() if size is None else size
+                if self.conf.num_workers is None:
+                    slots = plan.slots_to_ask_for(size, cluster.slots(), slots)
+            ranks = plan.choose_ranks(self.conf.num_workers, slots, source.partitions, size)
+            ranks = min(ranks, max_ranks or ranks)
+            self.log(f"{source.partitions} partition(s) go to {ranks} rank(s), of {slots} slot(s)")
 
-        planned, terms = time.perf_counter(), self._terms(cluster, hosted)
-        kept = None if hosted and folder is None else starts
-        task = RankTask(self.job, self.inputs.spec, kept, cluster.local, not cluster.dynamic)
-        # Outside a barrier stage Spark would retry a failed task, and so hide an error upstream.
-        with source.blocks(size, slots, store=cluster.dynamic and known_size is None) as blocks:
+            planned, blocks = time.perf_counter(), source.blocks(ranks, slots)
             seconds = {"plan": planned - begun, "reshape": time.perf_counter() - planned}
+            kept, terms = (
+                None if hosted and folder is None else starts,
+                self._terms(cluster, hosted),
+            )
+            task = RankTask(self.job, self.inputs.spec, kept, cluster.local, not cluster.dynamic)
             if hosted:
                 ended = launch_hosted(self.df.sparkSession, blocks, task, cluster, terms, folder)
             else:

@@ -8,16 +8,13 @@ from pyspark.sql import DataFrame
 # Less than this is not worth a rank of its own, and more than that is worth a shuffle.
 _SMALL_SHARE_BYTES = 8 << 20
 _LARGE_SHARE_BYTES = 128 << 20
-# This much is worth a slot that the cluster must first get. Estimates can be absurdly high.
+# This much is worth a slot that the cluster must first get.
 _GROWTH_SHARE_BYTES = 32 << 20
-_MAX_GROWTH_RANKS = 256
 
 
-def slots_to_ask_for(df: DataFrame, present: int, potential: int) -> int:
-    """Under dynamic allocation: grow the cluster only as far as Spark's estimate deserves."""
-    estimate = int(str(df._jdf.queryExecution().optimizedPlan().stats().sizeInBytes()))
-    deserved = min(math.ceil(estimate / _GROWTH_SHARE_BYTES), _MAX_GROWTH_RANKS, potential)
-    return max(present, deserved, 1)
+def slots_to_ask_for(size: int, present: int, potential: int) -> int:
+    """Under dynamic allocation, the cluster grows only as far as the data deserves."""
+    return max(present, min(math.ceil(size / _GROWTH_SHARE_BYTES), potential), 1)
 
 
 def known_size(df: DataFrame) -> int | None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator
 
 from py4j.java_gateway import JavaObject
 from py4j.protocol import Py4JError
@@ -22,6 +21,8 @@ class Source:
         self._spark = inputs.frame.sparkSession
         self._rows = _rows_of(inputs.frame.select("*"))  # A new plan, for each attempt.
         self.partitions: int = self._rows.getNumPartitions()
+        self._copies: list[int] = []
+        self._stored: JavaObject | None = None
         self.route = "jar"
         if (reason := jar.why_unavailable(self._spark)) is not None:
             self.route = "dataframe"
@@ -31,20 +32,33 @@ class Source:
                 stacklevel=2,
             )
 
-    @contextlib.contextmanager
-    def blocks(self, ranks: int, slots: int, store: bool = False) -> Iterator[RDD]:
-        """``store`` runs all work upstream first. Any copy is released on the way out."""
-        with contextlib.ExitStack() as copies:
-            # Coalescing to fewer ranks than slots would take cores from the work upstream.
-            if store or ranks < min(slots, self.partitions):
-                rows = self._rows if ranks <= self.partitions else self._spread(ranks)
-                blocks = self._keep(self._pack(rows), copies).coalesce(ranks)
-                blocks = self._for_barrier(blocks) or self._keep(blocks, copies)
-            else:
-                rows = self._in_partitions(ranks)
-                blocks = self._for_barrier(self._pack(rows, streamed=True))
-                blocks = blocks or self._keep(self._pack(rows), copies)
-            yield RDD(blocks, self._spark.sparkContext, NoOpSerializer())
+    def store(self) -> int:
+        """Run all the work upstream now, and return the rows' bytes."""
+        self._stored = self._keep(self._pack(self._rows))
+        assert self._spark._jvm is not None
+        binary = self._spark._jvm.org.apache.spark.sql.Encoders.BINARY()
+        table = self._spark._jsparkSession.createDataset(self._stored.rdd(), binary).toDF()
+        return DataFrame(table, self._spark).selectExpr("sum(length(value))").collect()[0][0] or 0
+
+    def blocks(self, ranks: int, slots: int) -> RDD:
+        if self._stored is not None and ranks > self.partitions:
+            blocks = self._keep(self._stored.repartition(ranks))
+        # Coalescing to fewer ranks than slots would take cores from the work upstream.
+        elif self._stored is not None or ranks < min(slots, self.partitions):
+            blocks = (self._stored or self._keep(self._pack(self._rows))).coalesce(ranks)
+            blocks = self._for_barrier(blocks) or self._keep(blocks)
+        else:
+            rows = self._in_partitions(ranks)
+            blocks = self._for_barrier(self._pack(rows, streamed=True))
+            blocks = blocks or self._keep(self._pack(rows))
+        return RDD(blocks, self._spark.sparkContext, NoOpSerializer())
+
+    def close(self) -> None:
+        """Release every copy of the rows."""
+        # RDD.unpersist would log a warning about the cut lineage at every fit.
+        with contextlib.suppress(Py4JError, AttributeError):  # The application may have stopped.
+            for rdd_id in self._copies:
+                self._spark.sparkContext._jsc.sc().unpersistRDD(rdd_id, False)
 
     def _in_partitions(self, count: int) -> JavaObject:
         # Even to the same count: a coalesce is lazy, so a rank starts before the work upstream.
@@ -80,17 +94,12 @@ class Source:
         frame = self._spark._jsparkSession.internalCreateDataFrame(rows.rdd(), schema, False)
         return DataFrame(frame, self._spark)
 
-    def _keep(self, blocks: JavaObject, copies: contextlib.ExitStack) -> JavaObject:
+    def _keep(self, blocks: JavaObject) -> JavaObject:
         """Compute the blocks now, and cut their lineage."""
         blocks.rdd().localCheckpoint()
-        copies.callback(self._release, blocks.id())
+        self._copies.append(blocks.id())
         blocks.count()
         return blocks
-
-    def _release(self, rdd_id: int) -> None:
-        # RDD.unpersist would log a warning about the cut lineage at every fit.
-        with contextlib.suppress(Py4JError, AttributeError):  # The application may have stopped.
-            self._spark.sparkContext._jsc.sc().unpersistRDD(rdd_id, False)
 
 
 def _rows_of(frame: DataFrame) -> JavaObject:

@@ -1,0 +1,55 @@
+"""Fits on two executors that are processes of their own, and then loses them."""
+
+import json
+import warnings
+from pathlib import Path
+from unittest import mock
+
+from pyspark.sql import SparkSession
+
+from flintml.spark import plan
+from tests.faults import fits
+from tests.faults.inject import Fault, planted
+
+spark = SparkSession.builder.getOrCreate()
+rows = fits.rows(spark, partitions=6)
+result = {}
+
+
+def record(name, df=rows, **params):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        result[name] = fits.summary(fits.kmeans(**params).fit(df))
+    result[name]["warnings"] = "".join(str(warning.message) for warning in caught)
+
+
+record("plain")
+record("union", rows.where("id < 100").union(rows.where("id >= 100")))
+record("shuffled", rows.repartition(5), num_workers=2)
+record("cached", rows.repartition(7).cache(), num_workers=2)
+record("three workers", num_workers=3)
+spark.conf.set("spark.flintml.rendezvous", "allGather")
+spark.conf.set("spark.flintml.checkpointDir", str(Path("checkpoints").absolute()))
+record("allGather")
+spark.conf.unset("spark.flintml.rendezvous")
+
+with planted("faults", Fault("kill executor", 1, "iteration 3")):
+    record("executor killed")
+
+context = spark.sparkContext._jsc.sc()
+choose_ranks, chosen = plan.choose_ranks, []
+
+
+def choose_and_lose_an_executor(*arguments):
+    chosen.append(choose_ranks(*arguments))
+    if len(chosen) == 1:
+        assert context.killExecutor(context.getExecutorIds().head())
+        fits.wait_for_slots(spark, 1)
+    return chosen[-1]
+
+
+fits.wait_for_slots(spark, 2)
+with mock.patch.object(plan, "choose_ranks", choose_and_lose_an_executor):
+    record("executor left")
+result["executor left"]["chosen"] = chosen
+Path("result.json").write_text(json.dumps(result))

@@ -1,0 +1,127 @@
+"""Executors that are processes of their own, and applications that end badly."""
+
+import json
+import socket
+import sys
+
+import numpy as np
+import pytest
+
+from tests.faults import fits
+from tests.processes import ROOT, SCRIPTS, call, still_running, submit
+
+pytestmark = pytest.mark.timeout(600)
+
+ALL_EXECUTORS = {"spark.cores.max": 2, "spark.scheduler.minRegisteredResourcesRatio": 1}
+
+
+@pytest.fixture(scope="module")
+def expected(spark):
+    return fits.numbers(fits.kmeans().fit(fits.rows(spark)))
+
+
+def on_cluster(script, folder, executors, settings, **environment):
+    settings = {"spark.executorEnv.PYTHONPATH": ROOT, **settings}
+    options = [part for key, value in settings.items() for part in ("--conf", f"{key}={value}")]
+    master = f"local-cluster[{executors},1,1024]"
+    return submit(script, folder, master, *options, PYTHONPATH=ROOT, **environment)
+
+
+@pytest.fixture(scope="module")
+def fixed(tmp_path_factory):
+    return on_cluster("fixed_cluster.py", tmp_path_factory.mktemp("fixed"), 2, ALL_EXECUTORS)
+
+
+@pytest.fixture(scope="module")
+def growing(tmp_path_factory):
+    settings = {
+        "spark.dynamicAllocation.enabled": "true",
+        "spark.dynamicAllocation.shuffleTracking.enabled": "true",
+        "spark.dynamicAllocation.maxExecutors": 5,
+        "spark.executor.cores": 1,
+        "spark.speculation": "true",
+        "spark.speculation.quantile": 0.5,
+        "spark.speculation.multiplier": 1,
+        "spark.speculation.efficiency.enabled": "false",
+    }
+    return on_cluster("growing_cluster.py", tmp_path_factory.mktemp("growing"), 3, settings)
+
+
+def check(fit, expected, **facts):
+    np.testing.assert_allclose(fit["numbers"], expected, atol=1e-9)
+    assert {name: fit[name] for name in facts} == facts
+
+
+@pytest.mark.parametrize("case", ["plain", "union", "shuffled", "cached", "allGather"])
+def test_separate_executors_get_the_jar(fixed, expected, case):
+    rendezvous = "allGather" if case == "allGather" else "driver"
+    check(fixed[case], expected, route="jar", ranks=2, attempts=1, rendezvous=rendezvous)
+
+
+def test_more_workers_than_slots(fixed, expected):
+    check(fixed["three workers"], expected, ranks=2)
+    assert "num_workers=3" in fixed["three workers"]["warnings"]
+
+
+def test_an_executor_is_killed(fixed, expected):
+    check(fixed["executor killed"], expected, attempts=2)
+    assert fixed["executor killed"]["resumed_from"] >= 1
+
+
+def test_an_executor_leaves_after_the_ranks_were_counted(fixed, expected):
+    check(fixed["executor left"], expected, chosen=[2, 1], ranks=1, attempts=1)
+
+
+@pytest.mark.parametrize(
+    ("case", "facts"),
+    [
+        ("from zero", {"ranks": 1, "attempts": 1}),
+        ("thread 1", {"ranks": 2, "attempts": 1}),
+        ("thread 2", {"ranks": 2, "attempts": 1}),
+        ("worker killed", {"attempts": 2}),
+        ("too many", {"ranks": 3, "attempts": 1}),
+        ("speculation", {"attempts": 1, "copies": 2}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_dynamic_allocation(growing, expected, case, facts):
+    check(growing[case], expected, **facts)
+
+
+def test_enough_data_puts_every_executor_to_work(growing):
+    check(growing["large"], [3, 1], ranks=3, empty_partitions=[])
+
+
+def test_an_error_upstream_is_no_lost_rank(growing):
+    assert "bad row" in growing["upstream error"]
+
+
+def has_ipv6():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        return False
+    return True
+
+
+@pytest.mark.skipif(not has_ipv6(), reason="this machine has no ::1")
+def test_ipv6(tmp_path, expected):
+    environment = {"SPARK_LOCAL_IP": "::1", "SPARK_LOCAL_HOSTNAME": "::1"}
+    result = on_cluster("ipv6_cluster.py", tmp_path, 2, ALL_EXECUTORS, **environment)
+    check(result, expected, hosts=["::1", "::1"], rendezvous="driver")
+
+
+@pytest.mark.parametrize("rendezvous", ["driver", "allGather"])
+def test_ctrl_c_and_resuming_in_a_new_application(spark, set_conf, tmp_path, expected, rendezvous):
+    call(sys.executable, SCRIPTS / "interrupted_fit.py", rendezvous, cwd=tmp_path, PYTHONPATH=ROOT)
+    result = json.loads((tmp_path / "result.json").read_text())
+    assert result["left"] == []
+    assert result["freed"] - result["pressed"] < 10
+    assert "survived" not in result
+    assert still_running(result["workers"]) == []
+
+    set_conf("spark.flintml.rendezvous", rendezvous)
+    set_conf("spark.flintml.checkpointDir", str(tmp_path / "checkpoints"))
+    resumed = fits.summary(fits.kmeans(num_workers=2).fit(fits.rows(spark)))
+    check(resumed, expected, attempts=1, ranks=2)
+    assert 1 <= resumed["resumed_from"] <= 10

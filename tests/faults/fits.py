@@ -1,0 +1,77 @@
+"""Fits that take well over ten iterations, and what they must leave behind: nothing."""
+
+import contextlib
+import threading
+import time
+
+import numpy as np
+import psutil
+
+from flintml.classification import LogisticRegression
+from flintml.clustering import KMeans
+from flintml.spark.cluster import Cluster
+
+
+def rows(spark, partitions=3, first=0):
+    features = "array(sin(id), cos(id * id), sin(id * 7.3) + cos(id * id)) as features"
+    label = "double(sin(id) + sin(id * 31.7) / 50 > 0) as label"
+    return spark.range(first, 3000, 1, partitions).selectExpr("id", features, label)
+
+
+def kmeans(**params):
+    return KMeans(k=30, maxIter=16, tol=0, initMode="random", **params)
+
+
+def logistic(**params):
+    return LogisticRegression(regParam=1e-7, **params)
+
+
+def numbers(model):
+    if hasattr(model, "clusterCenters"):
+        return np.array(model.clusterCenters())
+    return np.append(model.coefficients, model.intercept)
+
+
+def summary(model):
+    """The model and its report, for JSON."""
+    return {"numbers": numbers(model).tolist(), **vars(model.fit_report)}
+
+
+def wait_for_slots(spark, count):
+    while Cluster(spark.sparkContext, 60).slots() != count:
+        time.sleep(0.2)
+
+
+def assert_same(model, expected):
+    np.testing.assert_allclose(numbers(model), numbers(expected), rtol=1e-6, atol=1e-9)
+
+
+def workers():
+    """This application's Python workers: the children of Spark's daemon."""
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if all("pyspark.daemon" in p.cmdline() for p in (process, process.parent())):
+                found.append(process)
+    return found
+
+
+def leftovers(slots=4):
+    """Threads and ports of ours on the driver, and workers that are not plainly idle."""
+    found = [thread.name for thread in threading.enumerate() if thread.name.startswith("flintml")]
+    idle = workers()
+    for process in (psutil.Process(), *idle):
+        with contextlib.suppress(psutil.Error):
+            ports = [c.laddr.port for c in process.net_connections() if c.status == "LISTEN"]
+            # The driver has one port of Spark's own, for accumulators.
+            found += [f"port {port} of {process.pid}" for port in ports[process not in idle :]]
+            if process in idle and (process.num_threads() > 1 or process.status() == "stopped"):
+                found.append(f"busy worker {process.pid}")
+    return found + ["workers pile up"] * (len(idle) > 3 * slots)
+
+
+def wait_for_no_leftovers(seconds=10):
+    limit = time.monotonic() + seconds
+    while (found := leftovers()) and time.monotonic() < limit:
+        time.sleep(0.1)
+    return found

@@ -1,0 +1,56 @@
+"""Seeded trials: any fault, on any rank, in any phase. ci/chaos runs many more of them."""
+
+import os
+import random
+
+import pytest
+
+from flintml.errors import CollectiveTimeoutError
+from tests.faults import fits
+from tests.faults.inject import Fault
+from tests.processes import still_running
+
+ACTIONS = ["raise", "kill", "freeze", "stall", "cut"]
+POINTS = ["start", "load", "meet", "join", "solve", "collective", "leave", "result"]
+
+
+def draw(seed):
+    """Every 40 seeds in a row cover each action at each point."""
+    rng = random.Random(seed)
+    action, point = ACTIONS[seed % len(ACTIONS)], POINTS[seed % len(POINTS)]
+    if action == "cut" and point in ("start", "result"):  # There is no connection then.
+        point = "collective"
+    if point == "collective":
+        point += f" {rng.randint(1, 20)}"
+    hosted = point != "result" and rng.random() < 0.2
+    return Fault(action, rng.randrange(3), point), rng.choice([fits.kmeans, fits.logistic]), hosted
+
+
+@pytest.mark.timeout(90)
+@pytest.mark.filterwarnings("ignore:Attempt . failed")
+@pytest.mark.parametrize(
+    "seed",
+    range(int(os.environ.get("CHAOS_TRIALS", "8"))),
+    ids=lambda seed: "{0}-{1.action}-{1.point}-rank {1.rank}".format(seed, draw(seed)[0]),
+)
+def test_a_fit_ends_rightly(df, plant, configure, undisturbed, seed):
+    fault, make, hosted = draw(seed)
+    expected = undisturbed(make)
+    configure(timeout="4s", heartbeatTimeout="3s", rendezvous="allGather" if hosted else "driver")
+    with plant(fault) as plan:
+        try:
+            outcome = make().fit(df)
+        except Exception as error:
+            outcome = error
+
+    assert len(plan.victims()) == 1
+    if fault.action == "raise":
+        assert "planted fault" in str(outcome)
+    elif fault.action == "stall" and fault.point not in ("start", "result"):
+        assert isinstance(outcome, CollectiveTimeoutError)
+        assert f"from rank {fault.rank} on" in str(outcome)
+    else:
+        assert not isinstance(outcome, Exception), outcome
+        fits.assert_same(outcome, expected)
+    if fault.action in ("freeze", "stall"):
+        assert not still_running(plan.victims())

@@ -1,0 +1,105 @@
+"""A fit that cannot finish raises its cause, and the session goes on working."""
+
+import time
+
+import pytest
+from pyspark.sql import functions as F
+
+from flintml.errors import CollectiveTimeoutError, RankFailedError
+from tests.faults import fits
+from tests.faults.inject import Fault
+from tests.processes import still_running
+
+both_routes = pytest.mark.parametrize("rendezvous", ["driver", "allGather"])
+
+
+@pytest.fixture(autouse=True)
+def the_next_fit_works(spark, configure, undisturbed):
+    configure(maxAttempts=1)
+    yield
+    configure(heartbeatTimeout=60, timeout=60, rendezvous="driver")
+    model = fits.kmeans(num_workers=4).fit(fits.rows(spark, partitions=4))  # takes every slot
+    fits.assert_same(model, undisturbed(fits.kmeans))
+
+
+@both_routes
+def test_the_driver_raises_the_root_cause_with_its_own_type(df, plant, configure, rendezvous):
+    configure(rendezvous=rendezvous)
+    origin = r"^planted fault \[rank 1 on 127\.0\.0\.1, in phase solve\]$"
+    with (
+        plant(Fault("raise", 1, "iteration 2")),
+        pytest.raises(OverflowError, match=origin) as raised,
+    ):
+        fits.kmeans().fit(df)
+    assert "in run_lloyd" in str(raised.value.__cause__)
+
+
+def test_an_error_upstream_stays_the_users_own(df):
+    broken = df.withColumn("features", F.expr("if(id = 2999, raise_error('bad row'), features)"))
+    with pytest.raises(Exception, match="bad row") as raised:
+        fits.kmeans().fit(broken)
+    assert not isinstance(raised.value, RankFailedError)
+
+
+@pytest.mark.parametrize(
+    ("action", "error", "text"),
+    [
+        ("run out of memory", MemoryError, "MemoryError .rank 2 on"),
+        ("kill", RankFailedError, "(?s)Lost rank 2 on.*killed for its memory"),
+    ],
+)
+def test_running_out_of_memory(df, plant, action, error, text):
+    with plant(Fault(action, 2, "load")), pytest.raises(error, match=text):
+        fits.kmeans().fit(df)
+
+
+@pytest.mark.parametrize("collective", [1, 20], ids=["first", "last"])
+def test_a_frozen_rank_is_named_and_does_not_outlive_the_fit(df, plant, configure, collective):
+    configure(heartbeatTimeout="3s")
+    step = rf"(?s)No heartbeat for 3 s.*rank 1 on.*waited \d\.\d s for rank 1 in \S+ #{collective} "
+    faults = Fault("freeze", 1, f"collective {collective}", 9), Fault("raise", 0, "collective 21")
+    with plant(*faults) as plan, pytest.raises(RankFailedError, match=step):
+        fits.kmeans().setMaxIter(14).fit(df)
+    assert not still_running(plan.victims(), seconds=0.5)
+
+
+@both_routes
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_stuck_rank_is_named_with_its_stack(df, plant, configure, rendezvous, rank):
+    configure(timeout="4s", rendezvous=rendezvous)
+    text = rf"(?s)No progress for .* from rank {rank} on.*Python stack.*time\.sleep\(3600\)"
+    with (
+        plant(Fault("stall", rank, "iteration 2")) as plan,
+        pytest.raises(CollectiveTimeoutError, match=text),
+    ):
+        fits.kmeans().fit(df)
+    assert not still_running(plan.victims())
+
+
+def test_a_frozen_coordinator_on_rank_zero_is_noticed(df, plant, configure):
+    configure(heartbeatTimeout="3s", rendezvous="allGather")
+    with (
+        plant(Fault("freeze", 0, "leave")) as plan,
+        pytest.raises(RankFailedError, match="lost rank 0"),
+    ):
+        fits.kmeans().fit(df)
+    assert not still_running(plan.victims())
+
+
+@pytest.mark.parametrize(
+    ("point", "text"), [("start", "from rank 0"), ("result", "in phase leave")]
+)
+def test_a_lone_worker_that_freezes_outside_the_watch(df, plant, configure, point, text):
+    configure(timeout="3s")
+    with plant(Fault("freeze", 0, point)) as plan, pytest.raises(RankFailedError, match=text):
+        fits.kmeans(num_workers=1).fit(df)
+    assert not still_running(plan.victims())
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_slow_load_is_never_a_fault(df, configure, undisturbed, cached):
+    configure(timeout="4s", heartbeatTimeout="4s")
+    slow = df.where(F.udf(lambda number: not time.sleep(7 * (number == 2999)), "boolean")("id"))
+    model = fits.kmeans().fit(slow.cache() if cached else slow)
+    slow.unpersist()
+    fits.assert_same(model, undisturbed(fits.kmeans))
