@@ -8,63 +8,13 @@ import time
 import numpy as np
 import pytest
 
-from flintml.comm import auth, wire
 from flintml.comm.base import AbortedError
-from flintml.comm.coordinator import Coordinator
-from flintml.comm.deadline import Deadline
-from flintml.comm.invitation import Terms
 from flintml.comm.member import Member
 from flintml.errors import FlintError, InvalidDataError, RankFailedError
-from tests.ranks import on_threads
-
-HOST = "127.0.0.1"
-PATIENCE = 20
+from tests.comm.attempts import HOST, PATIENCE, fit, mute_rank, run, types
 
 # A rank waits in meet without a limit, so here a fault shows as a hang.
 pytestmark = pytest.mark.timeout(3 * PATIENCE)
-
-
-@pytest.fixture
-def start():
-    with contextlib.ExitStack() as stack:
-
-        def start(size, heartbeat=PATIENCE, collective=PATIENCE, log=lambda line: None):
-            coordinator = Coordinator(HOST, size, Terms(heartbeat, collective), log)
-            return stack.enter_context(contextlib.closing(coordinator))
-
-        yield start
-
-
-def run(coordinator, work, tasks=None):
-    """Return what ``work(member, task)`` returned or raised for each task."""
-
-    def rank(task):
-        try:
-            with Member(coordinator.invitation, task, HOST) as member:
-                return work(member, task)
-        except Exception as error:
-            return error
-
-    outcomes = on_threads(rank, tasks or range(coordinator.size))
-    assert coordinator.wait_until_empty(PATIENCE)
-    return outcomes
-
-
-def fit(member, task):
-    with member.join(member.meet(rows=1, width=4)) as comm:
-        return comm.allreduce(np.array(1))
-
-
-def types(outcomes):
-    return [type(outcome) for outcome in outcomes]
-
-
-def mute_rank(coordinator, task):
-    """The connection of a rank that says hello and no more."""
-    invitation, deadline = coordinator.invitation, Deadline(PATIENCE, "in a test")
-    sock = auth.dial(invitation.coordinator, invitation.secret, deadline)
-    wire.send_message(sock, {"type": "hello", "task": task, "host": HOST}, deadline)
-    return sock
 
 
 @pytest.mark.parametrize("rows", [[5], [5, 6, 7], [0, 6, 0, 8, 0], [0, 0, 7], [0, 0]], ids=str)
@@ -162,7 +112,7 @@ def test_missing_heartbeats_are_noticed(start):
 
 
 def test_a_slow_load_outlasts_both_timeouts(start):
-    coordinator = start(2, heartbeat=2, collective=2)
+    coordinator = start(2, heartbeat=2, timeout=2)
 
     def work(member, task):
         if task == 0:

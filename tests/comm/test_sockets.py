@@ -14,29 +14,11 @@ import pytest
 
 from flintml.comm import auth, wire
 from flintml.comm.base import AbortedError
-from flintml.comm.deadline import Deadline
 from flintml.comm.sockets import SocketCommunicator
+from tests.comm.attempts import PATIENCE, deadline, framed, read_until_dropped
 from tests.ranks import on_threads, run_ranks, socket_group
 
-PATIENCE = 20
 KEY = b"the key"
-
-
-def deadline():
-    return Deadline(PATIENCE, "in a test")
-
-
-def framed(body):
-    return struct.pack("<I", len(body)) + body
-
-
-def read_until_dropped(sock):
-    sock.settimeout(PATIENCE)
-    received = b""
-    with contextlib.suppress(ConnectionResetError):
-        while chunk := sock.recv(4096):
-            received += chunk
-    return received
 
 
 @pytest.fixture

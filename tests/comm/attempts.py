@@ -1,0 +1,75 @@
+"""Run the ranks of one attempt as members on threads."""
+
+import contextlib
+import struct
+
+import numpy as np
+
+from flintml.comm import auth, wire
+from flintml.comm.deadline import Deadline
+from flintml.comm.member import Member
+from tests.ranks import on_threads, socket_group
+
+HOST = "127.0.0.1"
+PATIENCE = 20
+
+
+def run_members(invitation, work, tasks):
+    """Return what ``work(member, task)`` returned or raised for each task."""
+
+    def rank(task):
+        try:
+            with Member(invitation, task, HOST) as member:
+                return work(member, task)
+        except Exception as error:
+            return error
+
+    return on_threads(rank, tasks)
+
+
+def run(coordinator, work, tasks=None):
+    """As ``run_members``, and wait until the coordinator has heard their last words."""
+    outcomes = run_members(coordinator.invitation, work, tasks or range(coordinator.size))
+    assert coordinator.wait_until_empty(PATIENCE)
+    return outcomes
+
+
+def fit(member, task):
+    with member.join(member.meet(rows=1, width=4)) as comm:
+        return comm.allreduce(np.array(1))
+
+
+def types(outcomes):
+    return [type(outcome) for outcome in outcomes]
+
+
+def synced_group(size, timeout):
+    group = socket_group(size, timeout)
+    for comm in group:
+        comm._sync = True
+    return group
+
+
+def deadline():
+    return Deadline(PATIENCE, "in a test")
+
+
+def mute_rank(coordinator, task):
+    """The connection of a rank that says hello and no more."""
+    invitation = coordinator.invitation
+    sock = auth.dial(invitation.coordinator, invitation.secret, deadline())
+    wire.send_message(sock, {"type": "hello", "task": task, "host": HOST}, deadline())
+    return sock
+
+
+def framed(body):
+    return struct.pack("<I", len(body)) + body
+
+
+def read_until_dropped(sock):
+    sock.settimeout(PATIENCE)
+    received = b""
+    with contextlib.suppress(ConnectionResetError):
+        while chunk := sock.recv(4096):
+            received += chunk
+    return received
