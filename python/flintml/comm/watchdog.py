@@ -80,7 +80,7 @@ def judge(rank: RankState, ranks: Collection[RankState], timeout: float) -> Verd
             if theirs.sequence == ours.sequence and theirs.call != ours.call:
                 sides = f"Rank {rank.task} is in {ours.call}, rank {other.task} in {theirs.call}."
                 return Verdict(MismatchError, sides)
-    solving = [other for other in present if other.phase in ("join", "solve")]
+    solving = [other for other in present if other.rows and other.phase != "leave"]
     if all(other.in_collective and other.still >= timeout for other in solving):
         return Verdict(
             CollectiveTimeoutError,
