@@ -1,11 +1,13 @@
 """The hub of one attempt: introduce the ranks, watch them, and keep the root cause.
 
 A rank sends ``hello``, ``loaded``, perhaps ``unique_id``, and last ``done`` or ``failed``, with
-``beat`` and ``progress`` in between. The coordinator sends ``roster``, ``unique_id`` and ``abort``.
+``beat`` and ``progress`` in between. The coordinator sends ``roster``, ``unique_id`` and ``abort``,
+and answers each of a rank's messages but the last with ``ack``.
 A checkpoint comes on a connection of its own, so that it never holds up a heartbeat.
 """
 
 import contextlib
+import logging
 import math
 import secrets
 import socket
@@ -22,6 +24,8 @@ from flintml.comm.locks import watched_condition
 from flintml.comm.recorder import Entry
 from flintml.comm.watchdog import RankState, Verdict, judge
 from flintml.errors import CollectiveTimeoutError, RankFailedError
+
+_log = logging.getLogger("flintml")
 
 
 class MissingRanksError(RankFailedError):
@@ -103,7 +107,11 @@ class Coordinator:
     def _attend(self, sock: socket.socket) -> None:
         hello = wire.receive_message(sock, self._deadline())
         if hello.get("type") == "checkpoint":
-            self._keep_checkpoint(wire.receive_bulk(sock, self._deadline()))
+            data = wire.receive_bulk(sock, self._deadline())
+            try:
+                self._keep_checkpoint(data)
+            except Exception as error:
+                _log.warning("The fit goes on, but a checkpoint could not be kept: %r", error)
             return
         task, host = hello.get("task"), hello.get("host")
         if not (isinstance(task, int) and 0 <= task < self.size and isinstance(host, str)):
@@ -112,6 +120,7 @@ class Coordinator:
             first = task not in self.ranks and not self.stopping.is_set()
             if first:
                 self.ranks[task], self._socks[task] = RankState(task, host), sock
+                self._tell(task, {"type": "ack"})
         if first:
             self._watch(self.ranks[task], sock)
         else:
@@ -150,8 +159,6 @@ class Coordinator:
         if "vitals" in message:
             self._examine(rank, message["vitals"])
         match message["type"]:
-            case "beat" if self._terms.hosted:
-                self._tell(rank.task, {"type": "beat"})
             case "loaded":
                 self._meet(rank, message["facts"])
             case "unique_id":
@@ -170,6 +177,7 @@ class Coordinator:
                 failure = Failure(**message["failure"])
                 self._fail(failure.rebuild(str(rank)), failure.echo)
                 return False
+        self._tell(rank.task, {"type": "ack"})
         return True
 
     def _examine(self, rank: RankState, vitals: wire.Message) -> None:

@@ -5,6 +5,7 @@ import math
 import socket
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 
 from flintml.comm import auth, wire
@@ -17,7 +18,9 @@ from flintml.errors import CollectiveTimeoutError, FlintError
 UNREACHABLE = "An executor cannot reach the coordinator"
 
 _CONNECT_SECONDS = 10.0
+_PROBE_SECONDS = 1
 _CHECKPOINT_SECONDS = 30.0
+_MAX_UNREAD_BYTES = 16 << 10  # well within any TCP receive window
 
 
 class Line:
@@ -34,6 +37,7 @@ class Line:
         self._changed = watched_condition("a rank's inbox")
         self._inbox: dict[str, wire.Message] = {}
         self._sending = WatchedLock("a rank's line to the coordinator")
+        self._unread: deque[int] = deque()  # the sizes of the messages that have no ack yet
         self._leaving = threading.Event()
         self._sock = _call(invitation)
         self._listener = threading.Thread(target=self._listen, name="flintml-line", daemon=True)
@@ -53,11 +57,21 @@ class Line:
 
     def send(self, message: wire.Message) -> None:
         deadline = Deadline(self._invitation.terms.timeout, "to send to the coordinator")
+        data = wire.encode(message)
         try:
             with self._sending:
-                wire.send_message(self._sock, message, deadline)
+                self._unread.append(len(data))
+                wire.send_bulk(self._sock, data, deadline)
         except (OSError, CollectiveTimeoutError):
             wire.hang_up(self._sock)  # The listener then finds the line lost.
+
+    def offer(self, message: wire.Message) -> None:
+        """Send a message that can be done without, unless the coordinator has stopped reading.
+
+        Were a paused coordinator's buffer to fill, TCP would give the connection up for lost.
+        """
+        if sum(self._unread.copy()) < _MAX_UNREAD_BYTES:
+            self.send(message)
 
     def send_checkpoint(self, data: bytes) -> None:
         """Wait until it is kept. A failure here costs only the checkpoint."""
@@ -100,6 +114,9 @@ class Line:
         with contextlib.suppress(OSError, CollectiveTimeoutError):
             while True:
                 message = wire.receive_message(self._sock, Deadline(patience, "for a heartbeat"))
+                if message["type"] == "ack":
+                    self._unread.popleft()
+                    continue
                 with self._changed:
                     self._inbox[message["type"]] = message
                     self._changed.notify_all()
@@ -136,6 +153,10 @@ def _call(invitation: Invitation) -> socket.socket:
             "executors, and choose their ports with spark.flintml.portRange."
         ) from error
     if hasattr(socket, "TCP_USER_TIMEOUT"):
-        # A paused driver's kernel still acknowledges our beats. A lost driver's does not.
+        # A paused driver's kernel still acknowledges our beats, and the probes that take their
+        # place once we hold them back. A lost driver's does not.
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _PROBE_SECONDS)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, _PROBE_SECONDS)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(1000 * terms.heartbeat))
     return sock

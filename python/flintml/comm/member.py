@@ -95,7 +95,8 @@ class Member:
         self.line.raise_if_aborted()
         self.pulse.steps += 1
         if self._invitation.terms.report_progress and self._comm and self._comm.rank == 0:
-            self._send("progress", iteration=iteration, objective=float(objective))
+            report = self._message("progress", iteration=iteration, objective=float(objective))
+            self.line.offer(report)
 
     def checkpoint(self, data: bytes) -> None:
         started = time.perf_counter()
@@ -157,7 +158,7 @@ class Member:
         vitals = self._vitals()
         # Measured last, so that a wait that has just ended is not taken for standing still.
         vitals["still"] = self.pulse.measure_stillness(self._invitation.terms.beat_interval)
-        self._send("beat", vitals=vitals)
+        self.line.offer(self._message("beat", vitals=vitals))
         if time.monotonic() > self._aborted_at + _LEAVE_SECONDS:
             self._end_process()
 

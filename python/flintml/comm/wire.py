@@ -81,12 +81,19 @@ def receive_bulk(sock: socket.socket, deadline: Deadline, limit: int = MAX_BULK_
     (length,) = _LENGTH.unpack(receive_bytes(sock, _LENGTH.size, deadline))
     if length > limit:
         raise ConnectionError(f"refused a message of {length:,} bytes")
-    sizes = (min(_CHUNK_BYTES, rest) for rest in range(length, 0, -_CHUNK_BYTES))
-    return b"".join(receive_bytes(sock, size, deadline) for size in sizes)
+    return b"".join(receive_bytes(sock, size, deadline) for size in chunk_sizes(length))
+
+
+def chunk_sizes(length: int) -> Iterator[int]:
+    return (min(_CHUNK_BYTES, rest) for rest in range(length, 0, -_CHUNK_BYTES))
+
+
+def encode(message: Message) -> bytes:
+    return json.dumps(message).encode()
 
 
 def send_message(sock: socket.socket, message: Message, deadline: Deadline) -> None:
-    send_bulk(sock, json.dumps(message).encode(), deadline)
+    send_bulk(sock, encode(message), deadline)
 
 
 def receive_message(sock: socket.socket, deadline: Deadline) -> Message:

@@ -1,0 +1,142 @@
+"""A rank's line to a coordinator that is gone, silent or paused, and the checkpoints sent to it."""
+
+import contextlib
+import dataclasses
+import signal
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from flintml.comm import auth, line, wire
+from flintml.comm import member as member_module
+from flintml.comm.base import AbortedError
+from flintml.comm.invitation import Invitation, Terms
+from flintml.comm.member import Member
+from tests.comm import hub
+from tests.comm.attempts import HOST, PATIENCE, deadline, fit, run, run_members
+
+pytestmark = pytest.mark.timeout(3 * PATIENCE)
+
+
+@pytest.mark.parametrize(("end", "lost"), [("close", True), ("abort", False)])
+def test_a_rank_that_does_not_leave_ends_its_process(start, monkeypatch, end, lost):
+    monkeypatch.setattr(member_module, "_LEAVE_SECONDS", 0.3)
+    coordinator, ended = start(1, timeout=0.5), threading.Event()
+    member = Member(coordinator.invitation, 0, HOST, ended.set)
+    with member, member.pulse.awaiting("rows that never come"):
+        member.meet(1, 4)
+        assert not ended.wait(0.6)
+        begun = time.monotonic()
+        getattr(coordinator, end)()
+        assert ended.wait(PATIENCE)
+        assert time.monotonic() - begun >= 0.3
+    assert member.line.lost is lost
+
+
+def test_a_silent_hosted_coordinator_is_taken_for_lost():
+    def listen_only(sock):
+        while wire.receive_message(sock, deadline())["type"] != "failed":
+            pass
+
+    with contextlib.closing(auth.Listener(HOST)) as listener:
+        listener.serve(b"key", listen_only)
+        invitation = Invitation(listener.address, b"key", Terms(heartbeat=1.5, hosted=True))
+        member = Member(invitation, 0, HOST)
+        with pytest.raises(AbortedError, match="coordinator was lost"), member:
+            member.meet(1, 4)
+    assert member.line.lost
+
+
+def test_hosted_ranks_stay_for_the_last_and_keep_hearing_the_coordinator(start):
+    coordinator, finishing = start(2, heartbeat=2, hosted=True), threading.Event()
+
+    def work(member, task):
+        fit(member, task)
+        if task == 1:
+            time.sleep(3)
+            finishing.set()
+        member.wait_for_all()
+        return finishing.is_set()
+
+    assert run(coordinator, work) == [True, True]
+
+
+@pytest.mark.parametrize("wakes", ["during the fit", "after the fit"])
+def test_a_paused_coordinator_kills_nobody(wakes):
+    """The reports of these few seconds would fill its buffers, as minutes of heartbeats do."""
+    terms = {"heartbeat": 2, "timeout": 2}
+
+    def work(member, task):
+        with member.join(member.meet(1, 4)) as comm:
+            comm.allreduce(np.ones(1))
+            if task == 0:
+                process.send_signal(signal.SIGSTOP)
+                for iteration in range(10_000):
+                    member.progress(iteration, 1.0)
+            for step in range(45):
+                time.sleep(0.1)
+                member.progress(step, 1.0)
+                comm.allreduce(np.ones(1))
+                if (task, step, wakes) == (0, 35, "during the fit"):
+                    process.send_signal(signal.SIGCONT)
+            return comm.allreduce(np.array(1))
+
+    with hub.spawn(hub.__name__, HOST, 2, terms) as process:
+        assert run_members(hub.invitation(hub.hear(process), terms), work, [0, 1]) == [2, 2]
+        process.send_signal(signal.SIGCONT)
+        assert hub.hear(process) is None
+
+
+def test_checkpoints_arrive_intact_before_the_rank_goes_on(start):
+    kept, rng = [], np.random.default_rng(0)
+    coordinator = start(1, keep=kept.append)
+
+    def work(member, task):
+        for size in (0, 1, 1 << 20, wire.MAX_MESSAGE_BYTES + 1):
+            member.checkpoint(data := rng.bytes(size))
+            assert kept.pop() == data
+        return fit(member, task)
+
+    assert run(coordinator, work) == [1]
+    assert coordinator.ranks[0].seconds["checkpoints"] > 0
+
+
+def checkpoint_and_fit(member, task):
+    member.checkpoint(b"state")
+    return fit(member, task)
+
+
+@pytest.mark.parametrize("error", [OSError("the disk is full"), ValueError("not a checkpoint")])
+def test_a_checkpoint_that_cannot_be_kept_is_logged_and_harms_nothing(start, caplog, error):
+    def keep(data):
+        raise error
+
+    coordinator = start(1, keep=keep)
+    assert run(coordinator, checkpoint_and_fit) == [1]
+    assert coordinator.root_cause is None
+    assert str(error) in caplog.text
+
+
+def test_a_store_that_hangs_holds_up_neither_heartbeats_nor_the_fit(start, monkeypatch):
+    monkeypatch.setattr(line, "_CHECKPOINT_SECONDS", 2.5)
+    over = threading.Event()
+    coordinator = start(2, keep=lambda data: over.wait(), heartbeat=2, timeout=1)
+    try:
+        assert run(coordinator, checkpoint_and_fit) == [2, 2]
+    finally:
+        over.set()
+    assert coordinator.root_cause is None
+
+
+def test_a_checkpoint_that_is_refused_harms_nothing(start):
+    kept = []
+    coordinator = start(1, keep=kept.append)
+
+    def work(member, task):
+        member.line._invitation = dataclasses.replace(coordinator.invitation, secret=b"wrong")
+        return checkpoint_and_fit(member, task)
+
+    assert run(coordinator, work) == [1]
+    assert not kept
