@@ -193,10 +193,25 @@ class SocketCommunicator(Communicator):
             header = bytearray(_HEADER.size)
             yield memoryview(header)
             theirs, size = _unpack(header)
-            if theirs != call or (like is not None and size != like.nbytes):
+            if theirs != call:
                 raise MismatchError(f"Rank {me} is in {call}, rank {names[-1]} in {theirs}.")
-            received = np.empty(size // received.itemsize, received.dtype)
-            yield _bytes_of(received)
+            row = call.elements * received.itemsize
+            if like is not None and size == like.nbytes:
+                received = np.empty(like.size, like.dtype)
+                yield _bytes_of(received)
+            elif like is None and (size == 0 or (0 < row <= size and size % row == 0)):
+                # Only the peer knows how many rows come, so memory grows as they arrive.
+                data = bytearray()
+                for length in wire.chunk_sizes(size):
+                    yield memoryview(chunk := bytearray(length))
+                    data += chunk
+                received = np.frombuffer(data, received.dtype)
+            else:
+                due = f"rows of {row:,}" if like is None else f"{like.nbytes:,}"
+                raise MismatchError(
+                    f"Rank {names[-1]} announced {size:,} bytes in {call}, "
+                    f"where rank {me} expected {due}."
+                )
 
         peers = [peer for peer in (send[0] if send else None, source) if peer is not None]
         names = [self._names[peer] for peer in peers]
