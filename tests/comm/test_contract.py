@@ -9,10 +9,11 @@ import pytest
 
 from flintml.comm.base import AbortedError, MismatchError
 from flintml.errors import CollectiveTimeoutError
+from tests.comm.attempts import synced_group
 from tests.ranks import run_ranks, socket_group
 
 # Each takes (size, timeout) and returns a group's communicators in rank order.
-BACK_ENDS = {"sockets": socket_group}
+BACK_ENDS = {"sockets": socket_group, "synced sockets": synced_group}
 
 every_size = pytest.mark.parametrize("size", [1, 2, 3, 5, 16])
 with_peers = pytest.mark.parametrize("size", [2, 3, 5, 16])

@@ -38,6 +38,9 @@ class WatchedLock:
 
     __enter__, __exit__ = acquire, release
 
+    def locked(self) -> bool:  # threading.Condition needs this from Python 3.14 on.
+        return self._lock.locked()
+
     def _is_owned(self) -> bool:  # threading.Condition asks by this name.
         return self._holder is threading.current_thread()
 
