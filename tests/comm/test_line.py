@@ -89,6 +89,13 @@ def test_a_paused_coordinator_kills_nobody(wakes):
         assert hub.hear(process) is None
 
 
+def test_a_pause_of_its_own_process_does_not_use_up_a_deadline(monkeypatch):
+    waiting, clock = deadline(), time.monotonic
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "monotonic", lambda: clock() + 3600)
+        assert waiting.tick() > 0
+
+
 def test_checkpoints_arrive_intact_before_the_rank_goes_on(start):
     kept, rng = [], np.random.default_rng(0)
     coordinator = start(1, keep=kept.append)
