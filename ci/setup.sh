@@ -44,7 +44,11 @@ install_flintml() { # Again only when the dependencies or the jar's sources have
   fi
 }
 
-[[ -x .venv/bin/pip ]] || "${PYTHON:-python3}" -m venv .venv
+if [[ ! -x .venv/bin/pip ]]; then
+  "${PYTHON:-python3}" -c 'import sys; sys.exit(sys.version_info < (3, 10) and
+    "flintml needs Python 3.10 or later. Name one in the variable PYTHON.")' || exit 1
+  "${PYTHON:-python3}" -m venv .venv
+fi
 export PATH="$PWD/.venv/bin:$PATH"
 if ! use_jdk; then
   install_jdk

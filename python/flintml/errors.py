@@ -1,4 +1,7 @@
-"""The errors that flintml raises."""
+"""The errors that flintml raises, and its warnings."""
+
+import inspect
+import warnings
 
 
 class FlintError(Exception):
@@ -13,6 +16,10 @@ class InvalidParamError(FlintError, ValueError):
     """A param or a setting has a value that is out of range, or that flintml does not support."""
 
 
+class NoSummaryError(FlintError, AttributeError, RuntimeError):
+    """A model was asked for a training summary. MLlib's own error for that is a RuntimeError."""
+
+
 class ModelFileError(FlintError, OSError):
     """A model or an estimator could not be saved or loaded."""
 
@@ -23,3 +30,11 @@ class RankFailedError(FlintError):
 
 class CollectiveTimeoutError(FlintError):
     """A rank waited for another for longer than it may."""
+
+
+def warn(message: str) -> None:
+    """Blame the user's line, since Python shows a warning only once for each line."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith(("flintml.", "pyspark.")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

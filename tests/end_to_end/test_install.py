@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.processes import ROOT, call
+from tests.processes import ROOT, SCRIPTS, call
 
 PIP_INSTALL = "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--ignore-installed"
 
@@ -72,6 +72,14 @@ def test_a_git_url(source, bare_python):
     call(bare_python, *PIP_INSTALL, f"git+{source.as_uri()}", cwd=source.parent)
     shutil.rmtree(source)
     assert "slower" not in run_demo(bare_python)
+    # A user's first script: the environment is not activated, and has no pandas.
+    call(
+        bare_python,
+        SCRIPTS / "first_fit.py",
+        cwd=source.parent,
+        PYSPARK_PYTHON=None,
+        PATH=os.defpath,
+    )
 
 
 def test_a_build_without_javac(source, bare_python):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from pyspark.ml import Pipeline
 from pyspark.ml.evaluation import MulticlassClassificationEvaluator
+from pyspark.ml.functions import vector_to_array
 from pyspark.ml.linalg import DenseMatrix
 from pyspark.ml.tuning import CrossValidator, CrossValidatorModel, ParamGridBuilder
 
@@ -92,8 +93,39 @@ def test_a_param_that_cannot_be_honoured_is_refused(real_data, kind, name, value
 
 
 def test_a_param_that_only_tunes_mllib_warns(real_data):
-    with pytest.warns(UserWarning, match="aggregationDepth has no effect"):
+    with pytest.warns(UserWarning, match="aggregationDepth has no effect") as caught:
         LinearRegression(aggregationDepth=4).fit(real_data("iris"))
+    assert __file__ in [warning.filename for warning in caught]
+
+
+@pytest.mark.parametrize(
+    ("kind", "metric"), [(LinearRegression, "r2"), (LogisticRegression, "accuracy")]
+)
+def test_evaluate_on_vectors_and_on_arrays(spark, kind, metric):
+    df = frame(spark, *sample()).cache()
+    expected = getattr(kind._stock_class().fit(df).evaluate(df), metric)
+    for data in (df, df.withColumn("features", vector_to_array("features"))):
+        assert getattr(kind().fit(data).evaluate(data), metric) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("kind", "params"),
+    [
+        (LogisticRegression, {}),
+        (LogisticRegression, {"family": "multinomial"}),
+        (LinearRegression, {"solver": "l-bfgs"}),
+        (LinearRegression, {"solver": "normal"}),
+    ],
+)
+def test_coefficients_are_sparse_where_mllibs_are(real_data, tmp_path, kind, params):
+    df, params = real_data("breast_cancer"), {**params, "regParam": 0.1, "elasticNetParam": 1}
+    model, stock = kind(**params).fit(df), kind._stock_class(**params, maxIter=30).fit(df)
+    member = "coefficientMatrix" if "family" in params else "coefficients"
+    model.write().overwrite().save(str(tmp_path))
+    ours = getattr(model, member)
+    assert type(ours) is type(getattr(stock, member))
+    for copy in (model.cpu(), type(model).load(str(tmp_path)), type(stock).load(str(tmp_path))):
+        np.testing.assert_array_equal(getattr(copy, member).toArray(), ours.toArray())
 
 
 def test_pca_needs_a_k_that_fits(real_data):

@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -56,16 +57,22 @@ def workers():
     return found
 
 
+def _python_threads(process):
+    """Arrow's allocator keeps a thread too, under a name of its own."""
+    names = [file.read_text() for file in Path(f"/proc/{process.pid}/task").glob("*/comm")]
+    return sum(name.startswith((process.name(), "flintml")) for name in names)
+
+
 def leftovers(slots=4):
     """Threads and ports of ours on the driver, and workers that are not plainly idle."""
     found = [thread.name for thread in threading.enumerate() if thread.name.startswith("flintml")]
     idle = workers()
     for process in (psutil.Process(), *idle):
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(psutil.Error, OSError):
             ports = [c.laddr.port for c in process.net_connections() if c.status == "LISTEN"]
             # The driver has one port of Spark's own, for accumulators.
             found += [f"port {port} of {process.pid}" for port in ports[process not in idle :]]
-            if process in idle and (process.num_threads() > 1 or process.status() == "stopped"):
+            if process in idle and (_python_threads(process) > 1 or process.status() == "stopped"):
                 found.append(f"busy worker {process.pid}")
     return found + ["workers pile up"] * (len(idle) > 3 * slots)
 

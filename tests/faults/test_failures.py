@@ -6,6 +6,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from flintml.errors import CollectiveTimeoutError, RankFailedError
+from flintml.regression import LinearRegression
 from tests.faults import fits
 from tests.faults.inject import Fault
 from tests.processes import still_running
@@ -53,13 +54,15 @@ def test_running_out_of_memory(df, plant, action, error, text):
         fits.kmeans().fit(df)
 
 
-@pytest.mark.parametrize("collective", [1, 20], ids=["first", "last"])
+@pytest.mark.parametrize("collective", [1, 3], ids=["first", "last"])
 def test_a_frozen_rank_is_named_and_does_not_outlive_the_fit(df, plant, configure, collective):
     configure(heartbeatTimeout="3s")
     step = rf"(?s)No heartbeat for 3 s.*rank 1 on.*waited \d\.\d s for rank 1 in \S+ #{collective} "
-    faults = Fault("freeze", 1, f"collective {collective}", 9), Fault("raise", 0, "collective 21")
-    with plant(*faults) as plan, pytest.raises(RankFailedError, match=step):
-        fits.kmeans().setMaxIter(14).fit(df)
+    with (
+        plant(Fault("freeze", 1, f"collective {collective}")) as plan,
+        pytest.raises(RankFailedError, match=step),
+    ):
+        LinearRegression().fit(df)
     assert not still_running(plan.victims(), seconds=0.5)
 
 
@@ -92,7 +95,7 @@ def test_a_frozen_coordinator_on_rank_zero_is_noticed(df, plant, configure):
 def test_a_lone_worker_that_freezes_outside_the_watch(df, plant, configure, point, text):
     configure(timeout="3s")
     with plant(Fault("freeze", 0, point)) as plan, pytest.raises(RankFailedError, match=text):
-        fits.kmeans(num_workers=1).fit(df)
+        LinearRegression(num_workers=1).fit(df)
     assert not still_running(plan.victims())
 
 

@@ -4,16 +4,25 @@ from typing import Any, ClassVar
 
 import numpy as np
 from pyspark.ml import classification as stock
-from pyspark.ml.linalg import DenseMatrix, DenseVector, Matrix, MatrixUDT, Vector, VectorUDT
+from pyspark.ml.linalg import (
+    DenseMatrix,
+    DenseVector,
+    Matrix,
+    MatrixUDT,
+    SparseMatrix,
+    SparseVector,
+    Vector,
+    VectorUDT,
+)
 from pyspark.sql import DataFrame
 from pyspark.sql.types import BooleanType, IntegerType, StructType
+from scipy.sparse import csr_array
 from scipy.special import expit, softmax
 
 from flintml.errors import FlintError, InvalidParamError
 from flintml.estimator import rules
 from flintml.estimator.base import FlintEstimator
-from flintml.estimator.linear import linear_settings
-from flintml.estimator.model import FlintModel
+from flintml.estimator.linear import LinearModel, linear_settings
 from flintml.estimator.params import HasFeaturesCols
 from flintml.solvers.linear.logistic import LogisticFit, LogisticSettings, fit_logistic
 from flintml.spark.packed import RowSpec
@@ -29,7 +38,7 @@ _THRESHOLD_RULES = {
 
 
 class LogisticRegressionModel(
-    FlintModel,
+    LinearModel,
     HasFeaturesCols,
     stock._LogisticRegressionParams,
     stock.ProbabilisticClassificationModel,
@@ -65,8 +74,14 @@ class LogisticRegressionModel(
 
     @property
     def coefficientMatrix(self) -> Matrix:
-        """One row for a binomial model, and one per class for a multinomial one."""
+        """One row for a binomial model, and one per class for a multinomial one.
+
+        As in MLlib, it is sparse if that takes fewer bytes.
+        """
         outputs, width = self._coefficients.shape
+        if 12 * np.count_nonzero(self._coefficients) + 4 * outputs + 28 < 8 * outputs * width:
+            rows = csr_array(self._coefficients)
+            return SparseMatrix(outputs, width, rows.indptr, rows.indices, rows.data, True)
         return DenseMatrix(outputs, width, self._coefficients.flatten(), isTransposed=True)
 
     @property
@@ -76,6 +91,8 @@ class LogisticRegressionModel(
     @property
     def coefficients(self) -> Vector:
         self._require_binomial("coefficientMatrix")
+        if isinstance(matrix := self.coefficientMatrix, SparseMatrix):
+            return SparseVector(self.numFeatures, matrix.rowIndices, matrix.values)
         return DenseVector(self._coefficients[0].copy())
 
     @property

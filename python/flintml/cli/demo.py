@@ -43,7 +43,7 @@ def _log_loss(model: Any, x: np.ndarray, y: np.ndarray) -> float:
 
 
 CASES: list[tuple[Any, dict[str, Any], tuple[str, str], str, Score]] = [
-    (KMeans, {"k": 3, "seed": 1}, IRIS, "cost", _cost),
+    (KMeans, {"k": 3}, IRIS, "cost, best of 3", _cost),
     (PCA, {"k": 5, "inputCol": "features"}, DIGITS, "variance explained", _explained),
     (LinearRegression, {"regParam": 0.05, "elasticNetParam": 0.5}, PROSTATE, "RMSE", _rmse),
     (LogisticRegression, {"regParam": 0.01}, IRIS, "log loss", _log_loss),
@@ -58,8 +58,11 @@ def run_demo() -> None:
         print(line("Estimator", "Data", "Measure", "flintml", "MLlib"))
         for estimator, params, (title, file), measure, score in CASES:
             df, x, y = _read(spark, folder / file)
-            models = (kind(**params).fit(df) for kind in (estimator, estimator._stock_class))
-            scores = (f"{score(model, x, y):.6f}" for model in models)
+            runs = [{"seed": seed} for seed in range(3)] if estimator is KMeans else [{}]
+            scores = [
+                f"{min(score(kind(**params, **run).fit(df), x, y) for run in runs):.6f}"
+                for kind in (estimator, estimator._stock_class)
+            ]
             print(line(estimator.__name__, title, measure, *scores), flush=True)
     finally:
         spark.stop()

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, TypeVar
 from pyspark.ml import Estimator
 from pyspark.sql import DataFrame
 
+from flintml.errors import InvalidDataError
 from flintml.estimator import rules
 from flintml.estimator.model import FlintModel
 from flintml.estimator.params import RUN_PARAMS, add_accessors, param_names
@@ -67,9 +68,16 @@ class FlintEstimator(Saveable, Estimator[M]):
     def _check_params(self) -> None:
         rules.enforce(self, _COMMON_RULES | self._rules)
 
+    def _check_outputs(self, dataset: DataFrame) -> None:
+        """Refuse now, as MLlib does, what ``transform`` would refuse after a long fit."""
+        for param in ("outputCol", "predictionCol", "probabilityCol", "rawPredictionCol"):
+            if (name := self._get(param)) in dataset.columns:
+                raise InvalidDataError(f"Column {name!r} already exists. Drop it, or set {param}.")
+
     def _fit(self, dataset: DataFrame) -> M:
         require_classic(dataset)
         self._check_params()
+        self._check_outputs(dataset)
         overrides = {name: self._get(name) for name in RUN_PARAMS if self.isSet(name)}
         conf = dataclasses.replace(read_conf(dataset.sparkSession), **overrides)
         inputs = select_inputs(

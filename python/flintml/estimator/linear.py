@@ -2,7 +2,22 @@
 
 from typing import Any
 
+from pyspark.sql import DataFrame
+
+from flintml.estimator.model import FlintModel
 from flintml.estimator.params import FlintParams
+from flintml.spark.runtime import require_classic
+from flintml.spark.scoring import with_vectors
+
+
+class LinearModel(FlintModel):
+    def evaluate(self, dataset: DataFrame) -> Any:
+        """MLlib's summary of how well this model predicts ``dataset``."""
+        require_classic(dataset)
+        stock: Any = self.cpu()
+        prepared, _ = with_vectors(dataset, stock, self._features_param, self._features())
+        stock._transfer_params_to_java()
+        return stock.evaluate(prepared)
 
 
 def linear_settings(params: FlintParams) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from pyspark.ml.util import JavaMLWritable
 from pyspark.ml.wrapper import JavaModel, JavaWrapper
 from pyspark.sql import DataFrame, SparkSession
 
-from flintml.errors import InvalidDataError
+from flintml.errors import InvalidDataError, NoSummaryError
 from flintml.estimator.params import add_accessors, param_names
 from flintml.estimator.persistence import Saveable
 from flintml.spark.report import FitReport
@@ -42,9 +42,9 @@ class FlintModel(Saveable, Model):
 
     @property
     def summary(self) -> Any:
-        raise RuntimeError(
-            "flintml does not support training summaries yet. Use fit_report for the objective "
-            "and the iterations, or an evaluator on the result of transform."
+        raise NoSummaryError(
+            "flintml does not support training summaries yet. Use fit_report.objective (KMeans' "
+            "trainingCost), fit_report.iterations, or a linear model's evaluate(df)."
         )
 
     def cpu(self) -> JavaModel:

@@ -68,6 +68,13 @@ class _Writer(MLWriter):
         super().__init__()
         self._instance = instance
 
+    def format(self, source: str) -> MLWriter:
+        if source != "internal":
+            raise InvalidParamError(
+                f"flintml does not write {source!r}. Use model.cpu().write().format({source!r})."
+            )
+        return self
+
     def save(self, path: str | os.PathLike) -> None:
         if self.optionMap:
             raise InvalidParamError(f"Saving takes no options, but got {list(self.optionMap)}.")

@@ -1,14 +1,13 @@
 """What a param may be, declared as data and enforced in one place."""
 
 import math
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from pyspark.ml.param import Params
 
-from flintml.errors import InvalidParamError
+from flintml.errors import InvalidParamError, warn
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,4 @@ def enforce(owner: Params, rules: Mapping[str, Rule]) -> None:
         if not rule.allows(value):
             raise InvalidParamError(f"{type(owner).__name__}: {name} {rule.demand}. Got {value!r}.")
         if rule.idle and value != owner._defaultParamMap.get(owner.getParam(name)):
-            warnings.warn(
-                f"{name} has no effect in flintml: it only tunes how MLlib executes.", stacklevel=2
-            )
+            warn(f"{name} has no effect in flintml: it only tunes how MLlib executes.")

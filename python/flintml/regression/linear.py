@@ -4,13 +4,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 from pyspark.ml import regression as stock
-from pyspark.ml.linalg import DenseVector, Vector, VectorUDT
+from pyspark.ml.linalg import DenseVector, SparseVector, Vector, VectorUDT
 from pyspark.sql.types import DoubleType, StructType
 
 from flintml.estimator import rules
 from flintml.estimator.base import FlintEstimator
-from flintml.estimator.linear import linear_settings
-from flintml.estimator.model import FlintModel
+from flintml.estimator.linear import LinearModel, linear_settings
 from flintml.estimator.params import HasFeaturesCols
 from flintml.solvers.linear.least_squares import (
     LeastSquaresFit,
@@ -23,7 +22,7 @@ from flintml.spark.task import Job
 
 
 class LinearRegressionModel(
-    FlintModel, HasFeaturesCols, stock._LinearRegressionParams, stock.RegressionModel
+    LinearModel, HasFeaturesCols, stock._LinearRegressionParams, stock.RegressionModel
 ):
     """The coefficients that :class:`LinearRegression` found."""
 
@@ -47,6 +46,10 @@ class LinearRegressionModel(
 
     @property
     def coefficients(self) -> Vector:
+        """As in MLlib, they are sparse if that takes fewer bytes."""
+        stored = np.flatnonzero(self._coefficients)
+        if 1.5 * (len(stored) + 1) < self.numFeatures:
+            return SparseVector(self.numFeatures, stored, self._coefficients[stored])
         return DenseVector(self._coefficients.copy())
 
     def predict(self, value: Vector) -> float:

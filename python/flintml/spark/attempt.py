@@ -1,6 +1,7 @@
 """One attempt at a job, planned anew from the user's DataFrame."""
 
 import contextlib
+import os
 import sys
 import time
 from dataclasses import dataclass
@@ -49,6 +50,8 @@ class Attempt:
     def run(self, starts: resume.Checkpoints, hosted: bool, max_ranks: int | None) -> Success:
         sc = self.df.sparkSession.sparkContext
         cluster = Cluster(sc, self.conf.timeout)
+        if cluster.local and "PYSPARK_PYTHON" not in os.environ and sc.pythonExec == "python3":
+            sc.pythonExec = sys.executable  # The python3 on the PATH may well lack flintml.
         try:
             with (
                 _turn if cluster.dynamic else contextlib.nullcontext(),

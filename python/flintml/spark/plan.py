@@ -1,9 +1,10 @@
 """How many ranks a job gets."""
 
 import math
-import warnings
 
 from pyspark.sql import DataFrame
+
+from flintml.errors import warn
 
 # Less than this is not worth a rank of its own, and more than that is worth a shuffle.
 _SMALL_SHARE_BYTES = 8 << 20
@@ -34,10 +35,9 @@ def known_size(df: DataFrame) -> int | None:
 def choose_ranks(requested: int | None, slots: int, partitions: int, size: int | None) -> int:
     if requested is not None:
         if requested > slots:
-            warnings.warn(
+            warn(
                 f"num_workers={requested}, but the cluster runs {slots} task(s) at once. "
-                f"Using {slots}.",
-                stacklevel=2,
+                f"Using {slots}."
             )
         return min(requested, slots)
     if size is None:  # Spark sizes partitions by their data, so their count is the best guide.

@@ -1,7 +1,6 @@
 """Gets packed blocks into one partition per rank, in a form that a barrier stage accepts."""
 
 import contextlib
-import warnings
 
 from py4j.java_gateway import JavaObject
 from py4j.protocol import Py4JError
@@ -9,6 +8,7 @@ from pyspark import RDD
 from pyspark.serializers import NoOpSerializer
 from pyspark.sql import DataFrame, functions
 
+from flintml.errors import warn
 from flintml.spark import arrow, jar
 from flintml.spark.columns import Inputs
 
@@ -26,10 +26,9 @@ class Source:
         self.route = "jar"
         if (reason := jar.why_unavailable(self._spark)) is not None:
             self.route = "dataframe"
-            warnings.warn(
+            warn(
                 f"Reading rows by the slower DataFrame route. The model is the same. "
-                f"flintml's jar is not attached, because {reason}.",
-                stacklevel=2,
+                f"flintml's jar is not attached, because {reason}."
             )
 
     def store(self) -> int:

@@ -1,7 +1,6 @@
 """Runs a job on a DataFrame, and tries again for as long as that can help."""
 
 import time
-import warnings
 import weakref
 from typing import Any
 
@@ -9,7 +8,7 @@ from pyspark import SparkContext
 from pyspark.sql import DataFrame
 
 from flintml.comm.locks import WatchedLock
-from flintml.errors import FlintError, InvalidDataError, InvalidParamError, RankFailedError
+from flintml.errors import FlintError, InvalidDataError, InvalidParamError, RankFailedError, warn
 from flintml.spark.attempt import Attempt, Success
 from flintml.spark.causes import UnreachableError
 from flintml.spark.checkpoints import CheckpointStore
@@ -80,7 +79,7 @@ def _persist(attempt: Attempt) -> tuple[Success, int, bool]:
             if hosted or conf.rendezvous != "auto":
                 raise
             _unreachable.add(sc)
-            warnings.warn(f"Taking the slower allGather route. {error}", stacklevel=2)
+            warn(f"Taking the slower allGather route. {error}")
         except RankFailedError as error:
             fruitless += not attempt.store.gained_on(starts)
             if fruitless == conf.max_attempts:
@@ -90,5 +89,5 @@ def _persist(attempt: Attempt) -> tuple[Success, int, bool]:
                     "spark.executor.memoryOverhead or add executors.",
                 )
                 raise
-            warnings.warn(f"Attempt {number} failed, so trying again. {error}", stacklevel=2)
+            warn(f"Attempt {number} failed, so trying again. {error}")
             number, max_ranks = number + 1, None

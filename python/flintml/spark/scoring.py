@@ -5,7 +5,6 @@ These models are so cheap that sending the rows to Python would cost more than t
 
 import uuid
 
-from pyspark.ml.functions import array_to_vector
 from pyspark.ml.wrapper import JavaModel
 from pyspark.sql import Column, DataFrame, functions
 
@@ -15,13 +14,28 @@ from flintml.spark.columns import feature_column, quoted
 def score_in_jvm(
     df: DataFrame, stock: JavaModel, features_param: str, features: str | list[str]
 ) -> DataFrame:
+    prepared, added = with_vectors(df, stock, features_param, features)
+    scored = stock.transform(prepared)
+    return scored.drop(added) if added else scored
+
+
+def with_vectors(
+    df: DataFrame, stock: JavaModel, features_param: str, features: str | list[str]
+) -> tuple[DataFrame, str | None]:
+    """A frame that ``stock`` can read, and the column that was added and set for that, if any."""
     column, kind = feature_column(df, features)
     if kind == "vector" and features in df.columns and quoted(features)[1:-1].isidentifier():
-        return stock.transform(df)
+        return df, None
     if kind != "vector":
-        column = array_to_vector(_without_nulls(column.cast("array<double>"), features))
-    spare = f"flintml_{uuid.uuid4().hex}"
-    return stock._set(**{features_param: spare}).transform(df.withColumn(spare, column)).drop(spare)
+        array = _without_nulls(column.cast("array<double>"), features)
+        # Not through pyspark.ml.functions, which in Spark 3.5 needs pandas.
+        assert df.sparkSession._jvm is not None
+        column = Column(
+            df.sparkSession._jvm.org.apache.spark.ml.functions.array_to_vector(array._jc)
+        )
+    added = f"flintml_{uuid.uuid4().hex}"
+    stock._set(**{features_param: added})
+    return df.withColumn(added, column), added
 
 
 def _without_nulls(array: Column, features: str | list[str]) -> Column:

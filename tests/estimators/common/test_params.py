@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
-from flintml.errors import InvalidDataError, InvalidParamError
+from flintml.errors import FlintError, InvalidDataError, InvalidParamError
 from flintml.estimator.params import RUN_PARAMS
 from tests.frames import sample
 
@@ -35,6 +35,19 @@ def test_an_unknown_param_is_refused(entry):
 def test_a_bad_run_param_is_refused(entry, df, name, value):
     with pytest.raises(InvalidParamError, match=name):
         entry.fit(df, **{name: value})
+
+
+def test_an_output_column_in_the_way_is_refused_before_the_fit(entry, df):
+    with pytest.raises(InvalidDataError, match=f"'{entry.output}' already exists"):
+        entry.fit(df.withColumn(entry.output, df.label))
+
+
+def test_what_is_not_built_says_what_to_use_instead(spark, model):
+    assert not hasattr(model, "summary")
+    with pytest.raises(FlintError, match="fit_report"):
+        _ = model.summary
+    with pytest.raises(FlintError, match=r"cpu\(\)"):
+        model.write().format("pmml")
 
 
 def test_fit_takes_param_maps_and_leaves_the_estimator_alone(entry, df):
