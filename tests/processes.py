@@ -3,8 +3,10 @@
 import contextlib
 import json
 import os
+import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -36,6 +38,43 @@ def submit(script, folder, master, *options, python=sys.executable, **environmen
     variables = {"PYSPARK_PYTHON": python, "PYSPARK_DRIVER_PYTHON": python, **environment}
     call(*command, *options, SCRIPTS / script, cwd=folder, SPARK_HOME=SPARK_HOME, **variables)
     return json.loads((folder / "result.json").read_text())
+
+
+@contextlib.contextmanager
+def standalone_cluster(folder, hosts):
+    """A master's URL, with a worker of one core on each loopback address in ``hosts``.
+
+    Spark speculates only onto another host, and local-cluster has just one.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    url, daemons = f"spark://127.0.0.1:{port}", []
+
+    def start(name, host, *arguments):
+        command = SPARK_HOME / "bin/spark-class", f"org.apache.spark.deploy.{name}", "--host", host
+        variables = {
+            "SPARK_HOME": str(SPARK_HOME),
+            "SPARK_LOCAL_IP": host,
+            "SPARK_MASTER_OPTS": "-Dspark.master.rest.enabled=false",
+        }
+        with open(folder / f"{name}-{host}.log", "w") as log:
+            options = {"cwd": folder, "env": os.environ | variables, "stdout": log, "stderr": log}
+            daemons.append(subprocess.Popen([*command, "--webui-port", "0", *arguments], **options))
+        return Path(log.name)
+
+    try:
+        log = start("master.Master", "127.0.0.1", "--port", str(port))
+        for host in hosts:
+            start("worker.Worker", host, "--cores", "1", "--work-dir", folder / host, url)
+        while log.read_text().count("Registering worker") < len(hosts):
+            assert all(daemon.poll() is None for daemon in daemons), log.read_text()
+            time.sleep(0.2)
+        yield url
+    finally:
+        for daemon in daemons:
+            daemon.terminate()
+        for daemon in daemons:
+            daemon.wait()
 
 
 def still_running(pids, seconds=6):

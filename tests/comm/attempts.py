@@ -44,10 +44,7 @@ def types(outcomes):
 
 
 def synced_group(size, timeout):
-    group = socket_group(size, timeout)
-    for comm in group:
-        comm._sync = True
-    return group
+    return socket_group(size, timeout, sync=True)
 
 
 def deadline():

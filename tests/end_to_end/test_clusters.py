@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 from tests.faults import fits
-from tests.processes import ROOT, SCRIPTS, call, still_running, submit
+from tests.processes import ROOT, SCRIPTS, call, standalone_cluster, still_running, submit
 
 pytestmark = pytest.mark.timeout(600)
 
+TWO_EXECUTORS = "local-cluster[2,1,1024]"
 ALL_EXECUTORS = {"spark.cores.max": 2, "spark.scheduler.minRegisteredResourcesRatio": 1}
 
 
@@ -20,16 +21,17 @@ def expected(spark):
     return fits.numbers(fits.kmeans().fit(fits.rows(spark)))
 
 
-def on_cluster(script, folder, executors, settings, **environment):
+def on_cluster(script, folder, master, settings, **environment):
     settings = {"spark.executorEnv.PYTHONPATH": ROOT, **settings}
     options = [part for key, value in settings.items() for part in ("--conf", f"{key}={value}")]
-    master = f"local-cluster[{executors},1,1024]"
     return submit(script, folder, master, *options, PYTHONPATH=ROOT, **environment)
 
 
 @pytest.fixture(scope="module")
 def fixed(tmp_path_factory):
-    return on_cluster("fixed_cluster.py", tmp_path_factory.mktemp("fixed"), 2, ALL_EXECUTORS)
+    return on_cluster(
+        "fixed_cluster.py", tmp_path_factory.mktemp("fixed"), TWO_EXECUTORS, ALL_EXECUTORS
+    )
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +46,9 @@ def growing(tmp_path_factory):
         "spark.speculation.multiplier": 1,
         "spark.speculation.efficiency.enabled": "false",
     }
-    return on_cluster("growing_cluster.py", tmp_path_factory.mktemp("growing"), 3, settings)
+    folder = tmp_path_factory.mktemp("growing")
+    with standalone_cluster(folder, ["127.0.0.2", "127.0.0.3", "127.0.0.4"]) as master:
+        return on_cluster("growing_cluster.py", folder, master, settings)
 
 
 def check(fit, expected, **facts):
@@ -107,7 +111,7 @@ def has_ipv6():
 @pytest.mark.skipif(not has_ipv6(), reason="this machine has no ::1")
 def test_ipv6(tmp_path, expected):
     environment = {"SPARK_LOCAL_IP": "::1", "SPARK_LOCAL_HOSTNAME": "::1"}
-    result = on_cluster("ipv6_cluster.py", tmp_path, 2, ALL_EXECUTORS, **environment)
+    result = on_cluster("ipv6_cluster.py", tmp_path, TWO_EXECUTORS, ALL_EXECUTORS, **environment)
     check(result, expected, hosts=["::1", "::1"], rendezvous="driver")
 
 

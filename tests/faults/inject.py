@@ -40,7 +40,7 @@ ACTIONS = {
     "freeze": lambda member: os.kill(os.getpid(), signal.SIGSTOP),
     "stall": lambda member: time.sleep(3600),
     "delay": lambda member: time.sleep(0.3),
-    "dawdle": lambda member: time.sleep(12),
+    "dawdle": lambda member: time.sleep(6),
     "cut": _cut,
     "kill executor": _kill_executor,
 }
