@@ -15,6 +15,8 @@ from flintml.regression import LinearRegression
 
 MAX_LOSS_RATIO = 1.01
 MAX_TRANSFORM_RATIO = 1.2
+MAX_WATCHDOG_SHARE = 0.01
+MAX_CHECKPOINT_SHARE = 0.02
 
 
 def memory_limit(data_bytes: float) -> float:

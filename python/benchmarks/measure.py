@@ -13,6 +13,7 @@ from pyspark.sql import DataFrame
 
 from benchmarks.cases import Case
 from benchmarks.data import Dataset
+from benchmarks.overhead import watch_shares
 
 # A transform can take under half a second, so it needs more runs for a steady median.
 _TRANSFORM_RUNS_PER_FIT = 3
@@ -34,6 +35,8 @@ class Result:
     rank_data_bytes: int
     rank_peak_bytes: int
     phases: dict[str, float]
+    watchdog_share: float
+    checkpoint_share: float
 
 
 def measure(case: Case, dataset: Dataset, frame: DataFrame, repeats: int) -> Result:
@@ -51,6 +54,8 @@ def measure(case: Case, dataset: Dataset, frame: DataFrame, repeats: int) -> Res
     _reset_worker_peaks()
     models, first_fits, fits = _take_turns(fit, estimators, repeats, note_peak)
 
+    shares = watch_shares(lambda: fit(estimators[0]))
+
     def score(model: Any) -> None:
         model.transform(frame).write.format("noop").mode("overwrite").save()
 
@@ -62,7 +67,7 @@ def measure(case: Case, dataset: Dataset, frame: DataFrame, repeats: int) -> Res
     ours, stock = map(Side, first_fits, fits, transforms, losses)
     report = models[0].fit_report
     data_bytes = max(report.rows_per_rank) * dataset.width * 8
-    return Result(case, ours, stock, data_bytes, max(peaks), report.seconds)
+    return Result(case, ours, stock, data_bytes, max(peaks), report.seconds, *shares)
 
 
 def _take_turns(

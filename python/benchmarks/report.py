@@ -4,7 +4,13 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.cases import MAX_LOSS_RATIO, MAX_TRANSFORM_RATIO, memory_limit
+from benchmarks.cases import (
+    MAX_CHECKPOINT_SHARE,
+    MAX_LOSS_RATIO,
+    MAX_TRANSFORM_RATIO,
+    MAX_WATCHDOG_SHARE,
+    memory_limit,
+)
 from benchmarks.measure import Result
 
 _HEADINGS = (
@@ -15,6 +21,7 @@ _HEADINGS = (
     "Loss",
     "Transform, s",
     "Rank peak (limit), MB",
+    "Watchdog, checkpoints",
 )
 
 
@@ -35,6 +42,7 @@ def _row(result: Result) -> tuple[str, ...]:
         f"{result.case.measure} {ours.loss:.6g} / {stock.loss:.6g}",
         f"{ours.transform:.2f} / {stock.transform:.2f}",
         f"{result.rank_peak_bytes / 1e6:.0f} ({memory_limit(result.rank_data_bytes) / 1e6:.0f})",
+        f"{result.watchdog_share:.2%}, {result.checkpoint_share:.2%}",
     )
 
 
@@ -45,6 +53,8 @@ def missed_targets(result: Result) -> list[str]:
         "model quality": ours.loss <= MAX_LOSS_RATIO * stock.loss,
         "transform time": ours.transform <= MAX_TRANSFORM_RATIO * stock.transform,
         "peak memory": result.rank_peak_bytes <= memory_limit(result.rank_data_bytes),
+        "watchdog cost": result.watchdog_share < MAX_WATCHDOG_SHARE,
+        "checkpoint cost": result.checkpoint_share < MAX_CHECKPOINT_SHARE,
     }
     return [f"{result.case.name}: {target}" for target, holds in met.items() if not holds]
 
