@@ -5,7 +5,7 @@ cd "$(dirname "$0")"
 command=${1:-}
 case $command in
   run) action=(flintml demo) ;;
-  test) action=(pytest) ;;
+  test) action=(pytest -n 2 --dist loadfile) ;;
   bench) action=(python -m benchmarks) ;;
   dist) action=(python -m build) ;;
   *)

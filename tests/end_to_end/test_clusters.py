@@ -40,6 +40,8 @@ def growing(tmp_path_factory):
         "spark.dynamicAllocation.enabled": "true",
         "spark.dynamicAllocation.shuffleTracking.enabled": "true",
         "spark.dynamicAllocation.maxExecutors": 5,
+        "spark.dynamicAllocation.executorIdleTimeout": "600s",
+        "spark.locality.wait": 0,
         "spark.executor.cores": 1,
         "spark.speculation": "true",
         "spark.speculation.quantile": 0.5,

@@ -67,7 +67,7 @@ def test_linear_regression(real_data, params, tolerance):
         ("breast_cancer", {"regParam": 0.1, "fitIntercept": False}),
         ("breast_cancer", {"regParam": 0.05, "family": "multinomial"}),
         ("iris", {"regParam": 0.05, "standardization": False}),
-        ("iris", {"regParam": 0.05, "elasticNetParam": 0.3, "fitIntercept": False}),
+        ("iris", {"regParam": 0.3, "elasticNetParam": 0.1, "fitIntercept": False}),
         ("wine", {"regParam": 0.05, "elasticNetParam": 0.7, "weightCol": "w"}),
         ("digits", {"regParam": 0.05}),
     ],

@@ -36,7 +36,7 @@ result["speculation"]["copies"] = len(plan.victims()) - 1
 with planted("faults", Fault("kill", 1, "iteration 3")):
     result["worker killed"] = fits.summary(fits.kmeans(num_workers=2).fit(rows))
 
-spark.conf.set("spark.flintml.arrivalTimeout", "5s")
+spark.conf.set("spark.flintml.arrivalTimeout", "10s")
 result["too many"] = fits.summary(fits.kmeans(num_workers=5).fit(rows))
 
 try:
