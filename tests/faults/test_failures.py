@@ -79,18 +79,19 @@ def test_a_stuck_rank_is_named_with_its_stack(df, plant, configure, rendezvous, 
     assert not still_running(plan.victims())
 
 
-def test_a_frozen_coordinator_on_rank_zero_is_noticed(df, plant, configure):
+@pytest.mark.parametrize("ranks", [3, 1])
+def test_a_frozen_coordinator_on_rank_zero_is_noticed(df, plant, configure, ranks):
     configure(heartbeatTimeout="3s", rendezvous="allGather")
     with (
         plant(Fault("freeze", 0, "leave")) as plan,
         pytest.raises(RankFailedError, match="lost rank 0"),
     ):
-        fits.kmeans().fit(df)
-    assert not still_running(plan.victims())
+        fits.kmeans(num_workers=ranks).fit(df)
+    assert not still_running(plan.victims(), seconds=0.5)
 
 
 @pytest.mark.parametrize(
-    ("point", "text"), [("start", "from rank 0"), ("result", "in phase leave")]
+    ("point", "text"), [("start", "from any rank"), ("result", "in phase leave")]
 )
 def test_a_lone_worker_that_freezes_outside_the_watch(df, plant, configure, point, text):
     configure(timeout="3s")

@@ -5,6 +5,7 @@ from pyspark.sql import functions as F
 
 from flintml.errors import ModelFileError, RankFailedError
 from flintml.spark.cluster import Cluster
+from flintml.spark.filesystem import RemoteFolder
 from tests.faults import fits
 from tests.faults.inject import Fault
 
@@ -72,10 +73,11 @@ def test_only_the_same_rows_and_params_take_up_a_checkpoint(df, checkpoint, undi
     others = [
         fits.kmeans().fit(df.withColumn("features", nudged)),
         fits.kmeans().fit(df.where("id != 7")),
+        fits.kmeans().fit(df.withColumn("features", F.expr("concat(features, array(0d))"))),
         fits.kmeans(seed=1).fit(df),
         fits.kmeans(float32_inputs=True).fit(df),
     ]
-    assert [model.fit_report.resumed_from for model in others] == [None] * 4
+    assert [model.fit_report.resumed_from for model in others] == [None] * 5
     model = fits.kmeans().fit(df.repartition(2))
     assert model.fit_report.resumed_from >= 1
     fits.assert_same(model, undisturbed(fits.kmeans))
@@ -92,6 +94,17 @@ def test_a_damaged_checkpoint_is_ignored(df, checkpoint, undisturbed, caplog, da
     assert model.fit_report.resumed_from is None
     assert "Ignoring the checkpoint" in caplog.text
     fits.assert_same(model, undisturbed(fits.kmeans))
+
+
+def test_a_failing_directory_does_not_end_the_fit(df, plant, configure, tmp_path, monkeypatch):
+    def fail(*arguments):
+        raise ModelFileError("the store is down")
+
+    configure(checkpointDir=tmp_path / "checkpoints")
+    for method in ("newest_first", "write"):
+        monkeypatch.setattr(RemoteFolder, method, fail)
+    with plant(Fault("kill", 1, "iteration 3")):
+        assert fits.kmeans().fit(df).fit_report.resumed_from >= 1
 
 
 def test_a_directory_that_cannot_be_made_is_refused_at_once(df, configure, tmp_path):

@@ -87,11 +87,16 @@ def test_an_unreachable_driver_means_the_allgather_route(df, undisturbed, monkey
                 return super().run(blocked, packed)
 
     monkeypatch.setattr("flintml.spark.attempt.RankTask", Firewalled)
-    monkeypatch.setattr(runtime, "_unreachable", set())
+    monkeypatch.setattr(runtime, "_unreachable", {})
     with pytest.warns(UserWarning, match="allGather route.*cannot reach"):
         model = fits.kmeans().fit(df.where("id >= 0"))
     assert (model.fit_report.rendezvous, model.fit_report.attempts) == ("allGather", 1)
     fits.assert_same(model, undisturbed(fits.kmeans))
+
+    assert fits.kmeans().fit(df).fit_report.rendezvous == "allGather"
+    configure(portRange="21100-21120")  # A new remedy is tried at once.
+    with pytest.warns(UserWarning, match="allGather route.*cannot reach"):
+        fits.kmeans().fit(df)
 
     configure(rendezvous="driver")
     with pytest.raises(FlintError, match=r"cannot reach.*portRange"):
@@ -123,5 +128,5 @@ def test_both_switches_reach_the_ranks_and_change_no_model(df, configure, undist
 
     assert run(df, switches, sync_after_collective=True, lock_timeout=7)[0] == (True, 7)
     assert run(df, switches)[0] == (False, float("inf"))
-    configure(syncAfterCollective="true", lockTimeout="5s")
+    configure(syncAfterCollective="true", lockTimeout="5s", heartbeatTimeout="90d")
     fits.assert_same(fits.logistic().fit(df), undisturbed(fits.logistic))

@@ -66,7 +66,7 @@ public final class CheckpointWriter implements FlatMapFunction<Iterator<byte[]>,
         fs.delete(previous, false);
       }
       previous = file;
-    } catch (IOException error) {
+    } catch (IOException | RuntimeException error) {
       System.err.println("flintml: the fit goes on without the checkpoint " + file + ": " + error);
     }
   }

@@ -19,10 +19,12 @@ _HANDSHAKE_SECONDS = 30.0
 _MAX_STRANGERS = 256
 
 
-def dial(
-    address: wire.Address, key: bytes, deadline: Deadline, connecting: Deadline | None = None
-) -> socket.socket:
-    sock = wire.connect(address, connecting or deadline)
+def dial(address: wire.Address, key: bytes, deadline: Deadline) -> socket.socket:
+    return prove(wire.connect(address, deadline), key, deadline)
+
+
+def prove(sock: socket.socket, key: bytes, deadline: Deadline) -> socket.socket:
+    """The caller's half of the handshake. It closes the socket if that fails."""
     try:
         theirs = wire.receive_bytes(sock, _TOKEN_BYTES, deadline)
         ours = secrets.token_bytes(_TOKEN_BYTES)

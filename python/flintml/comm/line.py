@@ -140,23 +140,22 @@ class Line:
 
 
 def _call(invitation: Invitation) -> socket.socket:
-    terms = invitation.terms
+    terms, (host, port) = invitation.terms, invitation.coordinator
     try:
-        # A paused driver's kernel still accepts the call, so only the proof may take long.
-        connecting = Deadline(min(_CONNECT_SECONDS, terms.heartbeat), "to connect")
-        proving = Deadline(terms.heartbeat if terms.hosted else terms.timeout, "for its proof")
-        sock = auth.dial(invitation.coordinator, invitation.secret, proving, connecting)
+        sock = wire.connect(invitation.coordinator, Deadline(_CONNECT_SECONDS, "to connect"))
+        if hasattr(socket, "TCP_USER_TIMEOUT"):
+            # A paused driver's kernel still acknowledges our beats, and the probes that take their
+            # place once we hold them back. A lost driver's does not.
+            milliseconds = int(min(1000 * terms.heartbeat, 2**31 - 1))
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _PROBE_SECONDS)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, _PROBE_SECONDS)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+        # Likewise it takes our call, and its proof comes when the pause is over.
+        patience = terms.heartbeat if terms.hosted else math.inf
+        return auth.prove(sock, invitation.secret, Deadline(patience, "for its proof"))
     except (OSError, CollectiveTimeoutError) as error:
-        host, port = invitation.coordinator
         raise FlintError(
             f"{UNREACHABLE} at {host}, port {port}: {error} Allow TCP connections to it from the "
             "executors, and choose their ports with spark.flintml.portRange."
         ) from error
-    if hasattr(socket, "TCP_USER_TIMEOUT"):
-        # A paused driver's kernel still acknowledges our beats, and the probes that take their
-        # place once we hold them back. A lost driver's does not.
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _PROBE_SECONDS)
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, _PROBE_SECONDS)
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(1000 * terms.heartbeat))
-    return sock

@@ -86,7 +86,11 @@ class CheckpointStore:
             self._known[fingerprint] = checkpoint
 
     def _names(self) -> list[str]:
-        return list(filter(_NAME.fullmatch, self.folder.newest_first())) if self.folder else []
+        try:
+            return list(filter(_NAME.fullmatch, self.folder.newest_first())) if self.folder else []
+        except ModelFileError as error:
+            _log.warning("The fit goes on without the checkpoints on disk. %s", error)
+            return []
 
     def _delete(self, fingerprint: str, but: str = "") -> None:
         for name in self._names():

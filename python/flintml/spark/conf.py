@@ -69,7 +69,7 @@ _SETTINGS: dict[str, tuple[Callable[[str], Any], str]] = {
     ),
     "syncAfterCollective": _SWITCH,
     "maxAttempts": _COUNT,
-    "checkpointDir": (str, "a path"),
+    "checkpointDir": (lambda text: None if text.startswith("~") else text, "a path without ~"),
     "rendezvous": _choice({name: name for name in ("auto", "driver", "allGather")}),
     "portRange": (_ports, "two ports, such as 40000-40100"),
     "device": _choice({name: name for name in DEVICES}),

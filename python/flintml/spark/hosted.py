@@ -10,6 +10,7 @@ import contextlib
 import json
 import queue
 import secrets
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -27,6 +28,7 @@ from flintml.spark import jar, resume
 from flintml.spark.causes import wrap_for_spark
 from flintml.spark.cluster import Cluster
 from flintml.spark.filesystem import RemoteFolder
+from flintml.spark.guard import guarded
 from flintml.spark.supervise import Supervisor
 from flintml.spark.task import Outcome, Place, RankTask
 
@@ -52,8 +54,15 @@ def launch_hosted(
     records = stage._jrdd
     if checkpoint_folder is not None:
         records = jar.write_checkpoints(spark, records, str(checkpoint_folder))
-    with Supervisor(blocks.context, lambda: cluster.require_slots(size)):
-        output: dict[str, Any] = dict(RDD(records, blocks.context, CPickleSerializer()).collect())
+    supervisor = Supervisor(blocks.context, lambda: cluster.require_slots(size))
+    try:
+        with supervisor:
+            output: dict[str, Any] = dict(
+                RDD(records, blocks.context, CPickleSerializer()).collect()
+            )
+    except BaseException:
+        supervisor.wait_for_tasks_to_end()
+        raise
     return output["outcome"], output["ranks"]
 
 
@@ -85,16 +94,25 @@ class _HostedTask:
             with checkpoints.all_tasks_done:
                 checkpoints.all_tasks_done.wait(_REPORT_SECONDS)
 
-        hub = Coordinator(place.host, self.size, self.terms, print, keep, self.secret)
+        def log(line: str) -> None:
+            if self.terms.report_progress:
+                print(f"flintml: {line}", file=sys.stderr)
+
+        hub = Coordinator(place.host, self.size, self.terms, log, keep, self.secret)
+        # Other ranks watch this one. Alone, it needs a guard.
+        guard = guarded(self.terms.heartbeat) if self.size == 1 else contextlib.nullcontext(None)
         with contextlib.closing(hub):
             self._exchange(hub.invitation.coordinator)
             rank = _in_thread(lambda: self._take_part(hub.invitation, place, packed))
-            while not (rank.done() or hub.stopping.is_set()):
-                with contextlib.suppress(queue.Empty):
-                    data = checkpoints.get(timeout=_POLL_SECONDS)
-                    yield b"C" + resume.file_name(*resume.decode(data)).encode() + b"\n" + data
-                    yield _PADDING
-                    checkpoints.task_done()
+            with guard as reassure:
+                while not (rank.done() or hub.stopping.is_set()):
+                    if reassure is not None:
+                        reassure()
+                    with contextlib.suppress(queue.Empty):
+                        data = checkpoints.get(timeout=_POLL_SECONDS)
+                        yield b"C" + resume.file_name(*resume.decode(data)).encode() + b"\n" + data
+                        yield _PADDING
+                        checkpoints.task_done()
             hub.wait_until_empty(_REPORT_SECONDS)
             if hub.stopping.is_set():
                 raise hub.root_cause or RankFailedError(str(hub.echo))

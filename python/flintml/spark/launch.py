@@ -14,13 +14,11 @@ from flintml.comm.watchdog import RankState
 from flintml.errors import CollectiveTimeoutError, RankFailedError
 from flintml.spark.causes import explain_spark_error
 from flintml.spark.cluster import Cluster, TooFewSlotsError
-from flintml.spark.supervise import Supervisor
+from flintml.spark.supervise import KILL_SECONDS, Supervisor
 from flintml.spark.task import RankTask
 
 # Time for ranks to leave by themselves, which keeps their workers warm for the next job.
 _GRACE_SECONDS = 1.0
-# Spark kills the worker of a cancelled task within 4 s.
-_KILL_SECONDS = 6.0
 
 
 def launch(
@@ -60,25 +58,22 @@ def _collect(
 ) -> tuple[list[Any], Exception | None]:
     """The stage's results, or Spark's error unless that only says that we cancelled."""
     limit = coordinator.invitation.terms.timeout
-    grace, delivery = Deadline(_GRACE_SECONDS, "to leave"), Deadline(limit, "for the result")
+    grace = Deadline(_GRACE_SECONDS, "to leave")
+    start, delivery = Deadline(limit, "for a rank"), Deadline(limit, "for the result")
+    waited = f"{limit:g} s (spark.flintml.timeout)"
 
     def check() -> None:
-        try:
-            if coordinator.stopping.is_set():
-                grace.tick()
-            elif coordinator.all_left:
-                delivery.tick()
-            elif not coordinator.ranks:
-                cluster.require_slots(coordinator.size)
-                if not cluster.dynamic and supervisor.last_stage_is_running():
-                    coordinator.check_arrivals()
-        except CollectiveTimeoutError:
-            if coordinator.stopping.is_set():
-                raise _Overdue from None
-            raise RankFailedError(
-                f"Every rank finished, but Spark had no result after {limit:g} s "
-                "(spark.flintml.timeout). A worker or an executor froze, in phase leave."
-            ) from None
+        if coordinator.stopping.is_set():
+            _tick(grace, _Overdue())
+        elif coordinator.all_left:
+            late = f"Every rank finished, but Spark had no result after {waited}."
+            _tick(delivery, RankFailedError(f"{late} A worker or executor froze, in phase leave."))
+        elif not coordinator.ranks:
+            cluster.require_slots(coordinator.size)
+            if supervisor.last_stage_is_running():
+                _tick(
+                    start, RankFailedError(f"No word for {waited} from any rank, in phase start.")
+                )
 
     supervisor = Supervisor(stage.context, check)
     try:
@@ -92,7 +87,14 @@ def _collect(
         return [], error
     finally:
         coordinator.abort()
-        coordinator.wait_until_empty(_KILL_SECONDS)
+        coordinator.wait_until_empty(KILL_SECONDS)
+
+
+def _tick(deadline: Deadline, error: Exception) -> None:
+    try:
+        deadline.tick()
+    except CollectiveTimeoutError:
+        raise error from None
 
 
 def _root_cause(coordinator: Coordinator, spark_error: Exception | None) -> Exception | None:

@@ -12,6 +12,7 @@ from flintml.solvers.progress import Checkpoint
 
 # The solve runs this many times as long as a checkpoint takes, before the next.
 _WORK_PER_CHECKPOINT = 200
+_MAX_FIRST_INTERVAL = 300.0
 
 # By the fingerprint of the rows that each came from.
 Checkpoints = Mapping[str, Checkpoint]
@@ -19,7 +20,8 @@ Checkpoints = Mapping[str, Checkpoint]
 
 def fingerprint_of(roster: list[RankFacts]) -> str:
     """The same for the same rows in any layout, and another if any value differs."""
-    return f"{sum(rank.fingerprint for rank in roster) % 2**64:016x}"
+    width = max(rank.width for rank in roster)  # A column of zeros changes no row's hash.
+    return f"{(width + sum(rank.fingerprint for rank in roster)) % 2**64:016x}"
 
 
 def encode(fingerprint: str, checkpoint: Checkpoint) -> bytes:
@@ -51,6 +53,8 @@ class Pacer:
     def offer(self, checkpoint: Checkpoint) -> None:
         if (started := time.monotonic()) >= self._due:
             self._send(encode(self._fingerprint, checkpoint))
-            # The least so far, so that one pause of the driver does not put off the next for hours.
+            # One pause of the driver must not put off the next for hours. So the cost is the least
+            # so far, and a lone sample is trusted only so far.
+            longest = _MAX_FIRST_INTERVAL if self._cost == math.inf else math.inf
             self._cost = min(self._cost, time.monotonic() - started)
-            self._due = time.monotonic() + _WORK_PER_CHECKPOINT * self._cost
+            self._due = time.monotonic() + min(_WORK_PER_CHECKPOINT * self._cost, longest)

@@ -19,8 +19,12 @@ from flintml.spark.report import FitReport
 from flintml.spark.task import Job
 
 _MAX_REPLANS = 20  # A cluster that keeps shrinking and growing must not keep a fit for ever.
+_UNREACHABLE_SECONDS = 600
 
-_unreachable: weakref.WeakSet[SparkContext] = weakref.WeakSet()
+# Per application: the ports on which its driver could not be reached, and when to try them again.
+_unreachable: weakref.WeakKeyDictionary[SparkContext, tuple[range | None, float]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def require_classic(df: DataFrame) -> None:
@@ -28,6 +32,8 @@ def require_classic(df: DataFrame) -> None:
         raise FlintError("flintml does not support Spark Connect. Use a classic Spark session.")
     if not isinstance(df, DataFrame):
         raise TypeError(f"Expected a Spark DataFrame, but got {type(df).__name__}.")
+    if df.sparkSession.sparkContext._jsc is None:
+        raise FlintError("This DataFrame's Spark session has stopped. Make it again in a new one.")
 
 
 def run_job(df: DataFrame, inputs: Inputs, job: Job, conf: Conf) -> tuple[Any, FitReport]:
@@ -63,13 +69,16 @@ def _persist(attempt: Attempt) -> tuple[Success, int, bool]:
     """The attempt that succeeded, its number, and whether its coordinator was on rank 0."""
     conf, sc = attempt.conf, attempt.df.sparkSession.sparkContext
     number, fruitless, replans, max_ranks = 1, 0, 0, None
+    ports, until = _unreachable.get(sc, (None, 0.0))
+    cut_off = conf.rendezvous == "auto" and ports == conf.port_range and time.monotonic() < until
+    hosted, fell_back = cut_off or conf.rendezvous == "allGather", False
+    starts = attempt.store.candidates()
     while True:
-        hosted = conf.rendezvous == "allGather" or (
-            conf.rendezvous == "auto" and sc in _unreachable
-        )
-        starts = attempt.store.candidates()
         try:
-            return attempt.run(starts, hosted, max_ranks), number, hosted
+            success = attempt.run(starts, hosted, max_ranks)
+            if fell_back:
+                _unreachable[sc] = conf.port_range, time.monotonic() + _UNREACHABLE_SECONDS
+            return success, number, hosted
         except TooFewSlotsError as error:
             if (replans := replans + 1) > _MAX_REPLANS:
                 raise
@@ -78,16 +87,23 @@ def _persist(attempt: Attempt) -> tuple[Success, int, bool]:
         except UnreachableError as error:
             if hosted or conf.rendezvous != "auto":
                 raise
-            _unreachable.add(sc)
+            hosted = fell_back = True
             warn(f"Taking the slower allGather route. {error}")
         except RankFailedError as error:
             fruitless += not attempt.store.gained_on(starts)
             if fruitless == conf.max_attempts:
-                error.args = (
-                    f"{error}\nGave up after {fruitless} attempt(s) without progress "
-                    "(spark.flintml.maxAttempts). If a worker was killed for its memory, raise "
-                    "spark.executor.memoryOverhead or add executors.",
-                )
+                error.args = (_giving_up(str(error), fruitless),)
                 raise
             warn(f"Attempt {number} failed, so trying again. {error}")
-            number, max_ranks = number + 1, None
+            number, max_ranks, starts = number + 1, None, attempt.store.candidates()
+
+
+def _giving_up(cause: str, attempts: int) -> str:
+    limit = "spark.flintml.maxAttempts"
+    text = f"{cause}\nGave up after {attempts} attempt(s) without progress ({limit})."
+    if cause.startswith(("Lost ", "Spark lost ")):
+        text += (
+            " If a worker was killed for its memory, raise spark.executor.memoryOverhead or add "
+            "executors."
+        )
+    return text

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 import uuid
 from collections.abc import Callable
 from types import TracebackType
@@ -10,6 +11,7 @@ from py4j.protocol import Py4JError
 from pyspark import SparkContext
 from pyspark.errors import PySparkException
 
+KILL_SECONDS = 6.0  # Spark kills the worker of a cancelled task within 4 s.
 _CHECK_SECONDS = 0.5
 
 
@@ -36,6 +38,12 @@ class Supervisor:
         stages = [stage for job in jobs if job for stage in job.stageIds]
         stage = self._sc.statusTracker().getStageInfo(max(stages)) if stages else None
         return stage is not None and stage.numActiveTasks > 0
+
+    def wait_for_tasks_to_end(self) -> None:
+        limit = time.monotonic() + KILL_SECONDS
+        with contextlib.suppress(Py4JError, AttributeError):  # The application may have stopped.
+            while self.last_stage_is_running() and time.monotonic() < limit:
+                time.sleep(0.1)
 
     def __enter__(self) -> "Supervisor":
         self._sc.addJobTag(self._tag)
