@@ -79,6 +79,12 @@ def test_a_stuck_rank_is_named_with_its_stack(df, plant, configure, rendezvous, 
     assert not still_running(plan.victims())
 
 
+def test_a_coordinator_that_freezes_before_the_ranks_call_it(df, plant, configure):
+    configure(heartbeatTimeout="3s", rendezvous="allGather")
+    with plant(Fault("freeze", 0, "start")), pytest.raises(RankFailedError, match="its proof"):
+        fits.kmeans().fit(df)
+
+
 @pytest.mark.parametrize("ranks", [3, 1])
 def test_a_frozen_coordinator_on_rank_zero_is_noticed(df, plant, configure, ranks):
     configure(heartbeatTimeout="3s", rendezvous="allGather")

@@ -13,7 +13,7 @@ from flintml.comm.base import AbortedError
 from flintml.comm.deadline import Deadline
 from flintml.comm.invitation import Invitation
 from flintml.comm.locks import WatchedLock, watched_condition
-from flintml.errors import CollectiveTimeoutError, FlintError
+from flintml.errors import CollectiveTimeoutError, FlintError, RankFailedError
 
 UNREACHABLE = "An executor cannot reach the coordinator"
 
@@ -155,7 +155,8 @@ def _call(invitation: Invitation) -> socket.socket:
         patience = terms.heartbeat if terms.hosted else math.inf
         return auth.prove(sock, invitation.secret, Deadline(patience, "for its proof"))
     except (OSError, CollectiveTimeoutError) as error:
-        raise FlintError(
+        # A coordinator on a rank may simply have died or frozen, which is worth another attempt.
+        raise (RankFailedError if terms.hosted else FlintError)(
             f"{UNREACHABLE} at {host}, port {port}: {error} Allow TCP connections to it from the "
             "executors, and choose their ports with spark.flintml.portRange."
         ) from error
