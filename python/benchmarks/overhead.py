@@ -26,15 +26,23 @@ def watch_shares(fit: Callable[[], Any]) -> tuple[float, float]:
 
     with mock.patch.object(attempt, "launch", launch_and_listen):
         seconds = fit().fit_report.seconds
-    step = _dearest_step()
-    watchdog = max(rank.seconds["watchdog"] + rank.steps * step for rank in ranks)
+    watchdog = max(map(_watchdog_seconds, ranks))
     return watchdog / seconds["total"], seconds["checkpoints"] / seconds["total"]
 
 
-def _dearest_step() -> float:
-    recorder, call, runs = FlightRecorder(), Call(1, "allreduce(sum)", "float64", 1), 20_000
-    steps: list[Callable[[], Any]] = [
-        long_running(lambda: None),
-        lambda: recorder.begin(call, True),
-    ]
-    return max(timeit.timeit(step, number=runs) for step in steps) / runs
+def _watchdog_seconds(rank: RankState) -> float:
+    """Its threads' CPU time, on the rank and the driver, and the bookkeeping in the rank's work."""
+    recorder, call = FlightRecorder(), Call(1, "allreduce(sum)", "float64", 1)
+
+    def record() -> None:
+        recorder.begin(call, True)
+        recorder.exchange([0])
+        recorder.end("finished")
+
+    collectives = max((entry.sequence or 0 for entry in rank.calls), default=0)
+    dearest_step = _cost(long_running(lambda: None))
+    return rank.seconds["watchdog"] + rank.steps * dearest_step + collectives * _cost(record)
+
+
+def _cost(work: Callable[[], Any], runs: int = 20_000) -> float:
+    return timeit.timeit(work, number=runs) / runs

@@ -123,7 +123,9 @@ class Member:
             if error is None:
                 self._enter("leave")
                 seconds = {**self._seconds, "watchdog": self.line.cpu_seconds}
-                last = self._message("done", seconds=seconds, steps=self.pulse.steps)
+                last = self._message(
+                    "done", seconds=seconds, steps=self.pulse.steps, vitals=self._vitals()
+                )
             else:
                 failure = dataclasses.asdict(Failure.of(error))
                 last = self._message("failed", failure=failure, vitals=self._vitals())
