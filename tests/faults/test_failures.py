@@ -81,7 +81,8 @@ def test_a_stuck_rank_is_named_with_its_stack(df, plant, configure, rendezvous, 
 
 def test_a_coordinator_that_freezes_before_the_ranks_call_it(df, plant, configure):
     configure(heartbeatTimeout="3s", rendezvous="allGather")
-    with plant(Fault("freeze", 0, "start")), pytest.raises(RankFailedError, match="its proof"):
+    either = "its proof|lost rank 0"  # A rank may get through just before the freeze.
+    with plant(Fault("freeze", 0, "start")), pytest.raises(RankFailedError, match=either):
         fits.kmeans().fit(df)
 
 

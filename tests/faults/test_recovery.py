@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Attempt . failed")
 
 @pytest.mark.parametrize("make", [fits.kmeans, fits.logistic])
 def test_a_killed_fit_resumes_on_fewer_ranks(df, plant, undisturbed, monkeypatch, make):
-    slots = iter([3, 2])
+    expected, slots = undisturbed(make), iter([3, 2])
     monkeypatch.setattr(Cluster, "potential_slots", lambda cluster: next(slots))
     with plant(Fault("kill", 0, "iteration 10"), Fault("delay", 0, "iteration 1", times=9)) as plan:
         model = make().fit(df)
@@ -22,7 +22,7 @@ def test_a_killed_fit_resumes_on_fewer_ranks(df, plant, undisturbed, monkeypatch
     assert (report.attempts, report.ranks) == (2, 2)
     assert 1 <= report.resumed_from < 10
     assert len(plan.victims()) == 2  # So iteration 1 ran only once.
-    fits.assert_same(model, undisturbed(make))
+    fits.assert_same(model, expected)
 
 
 def test_later_checkpoints_replace_the_first(df, plant):
