@@ -9,18 +9,19 @@ from pyspark.ml import Estimator
 from pyspark.sql import DataFrame
 
 from flintml.estimator import rules
-from flintml.estimator.model import FlintModel
-from flintml.estimator.params import RUN_PARAMS, add_accessors, param_names
+from flintml.estimator.model import BaseModel, FlintModel
+from flintml.estimator.params import add_accessors, param_names
 from flintml.estimator.persistence import Saveable
 from flintml.estimator.rules import Rule
 from flintml.spark.columns import select_inputs
-from flintml.spark.conf import DEVICES, read_conf
+from flintml.spark.conf import DEVICES
 from flintml.spark.packed import RowSpec
 from flintml.spark.runtime import require_classic, run_job
 from flintml.spark.task import Job
 
+B = TypeVar("B", bound=BaseModel)
 M = TypeVar("M", bound=FlintModel)
-E = TypeVar("E", bound="FlintEstimator")
+E = TypeVar("E", bound="BaseEstimator")
 
 # These hold for every estimator that has the param.
 _COMMON_RULES = {
@@ -37,11 +38,10 @@ _COMMON_RULES = {
 }
 
 
-class FlintEstimator(Saveable, Estimator[M]):
+class BaseEstimator(Saveable, Estimator[B]):
+    """Takes its params as keywords, and checks them by ``_rules``."""
+
     _rules: ClassVar[dict[str, Rule]] = {}
-    _class_labels: ClassVar[bool] = False
-    _binary_labels: ClassVar[bool] = False
-    _reads_categories: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -59,6 +59,17 @@ class FlintEstimator(Saveable, Estimator[M]):
         """Set any params by name."""
         return self._set(**params)
 
+    def _check_params(self) -> None:
+        rules.enforce(self, _COMMON_RULES | self._rules)
+
+
+class FlintEstimator(BaseEstimator[M]):
+    """One that MLlib has too: a single job reads the rows, and its result is the model."""
+
+    _class_labels: ClassVar[bool] = False
+    _binary_labels: ClassVar[bool] = False
+    _reads_categories: ClassVar[bool] = False
+
     @abstractmethod
     def _job(self, spec: RowSpec) -> Job:
         """What the ranks run. Its result has a ``convergence``."""
@@ -66,15 +77,11 @@ class FlintEstimator(Saveable, Estimator[M]):
     @abstractmethod
     def _model(self, result: Any) -> M: ...
 
-    def _check_params(self) -> None:
-        rules.enforce(self, _COMMON_RULES | self._rules)
-
     def _fit(self, dataset: DataFrame) -> M:
         require_classic(dataset)
         self._check_params()
         self._check_outputs(dataset.columns)  # Now, as MLlib does, and not after a long fit.
-        overrides = {name: self._get(name) for name in RUN_PARAMS if self.isSet(name)}
-        conf = dataclasses.replace(read_conf(dataset.sparkSession), **overrides)
+        conf = self._conf(dataset.sparkSession)
         inputs = select_inputs(
             dataset,
             self._features(),

@@ -77,12 +77,14 @@ def param_to_json(value: Any) -> Any:
         shape = {"numRows": value.numRows, "numCols": value.numCols}
         values = value.toArray().ravel(order="F").tolist()
         return {"class": "matrix", "type": 1, **shape, "values": values, "isTransposed": False}
-    return value
+    return {"class": "dict", "entries": value} if isinstance(value, dict) else value
 
 
 def param_from_json(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
+    if value.get("class") == "dict":
+        return value["entries"]
     dense = value["type"] == 1
     if "numRows" in value:
         structure = [] if dense else [value["colPtrs"], value["rowIndices"]]

@@ -27,16 +27,29 @@ from flintml.spark.scoring_gpu import score_on_gpus
 from flintml.spark.scoring_tasks import Scorer
 
 
-class FlintModel(Saveable, Model):
-    _stock_reads_arrays: ClassVar[bool] = False
+class BaseModel(Saveable, Model):
+    _settable: ClassVar[tuple[str, ...]] = ("device",)  # besides the columns that it reads or makes
 
     fit_report: FitReport | None = None  # None for a model that MLlib fitted
-    _fitted_on_vectors = True
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         columns = [name for name in param_names(cls) if name.endswith(("Col", "Cols"))]
-        add_accessors(cls, settable={*columns, "device"} - {"labelCol", "weightCol"})
+        add_accessors(cls, settable={*columns, *cls._settable} - {"labelCol", "weightCol"})
+
+    def _extras(self) -> dict[str, Any]:
+        return {"fitReport": self.fit_report and dataclasses.asdict(self.fit_report)}
+
+    def _restore_extras(self, extras: dict[str, Any]) -> None:
+        self.fit_report = extras["fitReport"] and FitReport(**extras["fitReport"])
+
+
+class FlintModel(BaseModel):
+    """One that MLlib has too."""
+
+    _stock_reads_arrays: ClassVar[bool] = False
+
+    _fitted_on_vectors = True
 
     @property
     @abstractmethod
@@ -110,12 +123,11 @@ class FlintModel(Saveable, Model):
         return self._fitted_on_vectors or self._stock_reads_arrays
 
     def _extras(self) -> dict[str, Any]:
-        report = self.fit_report and dataclasses.asdict(self.fit_report)
-        return {"fittedOnVectors": self._fitted_on_vectors, "fitReport": report}
+        return {"fittedOnVectors": self._fitted_on_vectors, **super()._extras()}
 
     def _restore_extras(self, extras: dict[str, Any]) -> None:
+        super()._restore_extras(extras)
         self._fitted_on_vectors = extras["fittedOnVectors"]
-        self.fit_report = extras["fitReport"] and FitReport(**extras["fitReport"])
 
     # A stock PipelineModel saves in the form that Scala reads only if every stage passes
     # isinstance(stage, JavaMLWritable), and then it calls _to_java. For us that depends on the

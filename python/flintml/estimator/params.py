@@ -1,11 +1,14 @@
 """The params that flintml adds to MLlib's, and how all of them are set."""
 
+import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, TypeVar
 
 from pyspark.ml.param import Param, Params, TypeConverters
+from pyspark.sql import SparkSession
 
 from flintml.errors import InvalidDataError, InvalidParamError
+from flintml.spark.conf import Conf, read_conf
 
 P = TypeVar("P", bound="FlintParams")
 
@@ -13,8 +16,13 @@ RUN_PARAMS = ("num_workers", "device", "float32_inputs", "verbose")
 _OUTPUTS = "output", "rawPrediction", "probability", "prediction", "variance", "leaf"
 
 
-def _param(name: str, doc: str, convert: Callable[[Any], Any]) -> Param:
+def new_param(name: str, doc: str, convert: Callable[[Any], Any]) -> Param:
     return Param(Params._dummy(), name, doc, convert)
+
+
+def _to_verbose(value: Any) -> bool:
+    """spark-rapids-ml also takes cuML's log levels, in which True is 5."""
+    return value >= 5 if type(value) is int and 0 <= value <= 6 else TypeConverters.toBoolean(value)
 
 
 class FlintParams(Params):
@@ -22,24 +30,22 @@ class FlintParams(Params):
 
     _features_param: ClassVar[str] = "featuresCol"
 
-    num_workers = _param(
+    num_workers = new_param(
         "num_workers",
         "how many ranks fit the model; unset, it follows the cluster and the data",
         TypeConverters.toInt,
     )
-    device = _param(
+    device = new_param(
         "device",
         '"cpu", "cuda", or "auto" (the default), which takes GPUs where executors can use them',
         TypeConverters.toString,
     )
-    float32_inputs = _param(
+    float32_inputs = new_param(
         "float32_inputs",
         "whether to round features to float32 when fitting, which halves their memory",
         TypeConverters.toBoolean,
     )
-    verbose = _param(
-        "verbose", "whether a fit prints its steps to standard error", TypeConverters.toBoolean
-    )
+    verbose = new_param("verbose", "whether a fit prints its steps to standard error", _to_verbose)
 
     def __setattr__(self, name: str, value: Any) -> None:
         # spark-rapids-ml's users write estimator.num_workers = 4.
@@ -76,6 +82,11 @@ class FlintParams(Params):
         """A param's value, or None if there is no such param or value."""
         return self.getOrDefault(name) if self.hasParam(name) and self.isDefined(name) else None
 
+    def _conf(self, spark: SparkSession) -> Conf:
+        """The session's settings, under those that are set here."""
+        overrides = {name: self._get(name) for name in RUN_PARAMS if self.isSet(name)}
+        return dataclasses.replace(read_conf(spark), **overrides)
+
     def _features(self) -> str | list[str]:
         several, one = self._get(self._features_param + "s"), self._get(self._features_param)
         if not (several or one) or several == []:
@@ -98,7 +109,7 @@ class FlintParams(Params):
 
 
 class HasFeaturesCols(FlintParams):
-    featuresCols = _param(
+    featuresCols = new_param(
         "featuresCols", "numeric columns to use instead of featuresCol", TypeConverters.toListString
     )
 
@@ -106,7 +117,7 @@ class HasFeaturesCols(FlintParams):
 class HasInputCols(FlintParams):
     _features_param = "inputCol"
 
-    inputCols = _param(
+    inputCols = new_param(
         "inputCols", "numeric columns to use instead of inputCol", TypeConverters.toListString
     )
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
+from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from flintml import __version__
@@ -26,8 +27,11 @@ _NEWER_PARAMS = ("intermediateStorageLevel", "pruneTree")
 
 
 class Saveable(FlintParams, MLReadable, MLWritable):
-    _stock_class: ClassVar[type]
+    _stock_class: ClassVar[type]  # where MLlib has one
+    # The attributes that hold DataFrames. Executors write and read those, each in its own folder.
+    _frames: ClassVar[dict[str, str]] = {}
     _data_schema: ClassVar[StructType | None] = None
+    _frames_folder: str | None = None
 
     def write(self) -> MLWriter:
         return _Writer(self)
@@ -46,6 +50,10 @@ class Saveable(FlintParams, MLReadable, MLWritable):
         """The public name, which stays valid if the class moves to another file."""
         ours = cls.__module__.startswith("flintml.")
         return f"{cls.__module__.rpartition('.')[0] if ours else cls.__module__}.{cls.__name__}"
+
+    @classmethod
+    def _stock_name(cls) -> str | None:
+        return cls._jvm_name() if hasattr(cls, "_stock_class") else None
 
     def _saves_as_stock(self) -> bool:
         return False
@@ -88,6 +96,16 @@ class Saveable(FlintParams, MLReadable, MLWritable):
         schema = cls._data_schema
         return cls._from_data_rows(formats.read_table(fetch("data"), schema) if schema else [])
 
+    def _write_frames(self, folder: RemoteFolder) -> None:
+        for child, attribute in self._frames.items():
+            frame: DataFrame = getattr(self, attribute)
+            folder.write_frame(child, frame)
+
+    def _read_frames(self, folder: RemoteFolder) -> None:
+        for child, attribute in self._frames.items():
+            setattr(self, attribute, folder.read_frame(child))
+        self._frames_folder = str(folder)
+
     def _data_rows(self) -> list[tuple]:
         return []
 
@@ -124,7 +142,9 @@ class _Writer(MLWriter):
             )
         with tempfile.TemporaryDirectory(prefix="flintml-") as staging:
             self._instance._write_folder(Path(staging), self.sparkSession.version)
-            target.replace_with(Path(staging))
+            target.replace_with(Path(staging), self._instance._write_frames)
+        if self._instance._frames_folder == str(target):  # The files that it read are gone.
+            self._instance._read_frames(target)
 
 
 class _Reader(MLReader[S]):
@@ -153,10 +173,10 @@ class _Reader(MLReader[S]):
         for child in ("metadata", SIDE_FILE):
             source.download(child, folder)
         metadata = formats.read_metadata(folder / "metadata")
-        if metadata["class"] not in (cls._jvm_name(), cls._own_name()):
+        if metadata["class"] not in (cls._stock_name(), cls._own_name()):
             raise ValueError(f"it holds a {metadata['class']}. Load it with that class.")
         # Without its side file, one of our own classes would come back with params missing.
-        ours = (folder / SIDE_FILE).exists() or metadata["class"] != cls._jvm_name()
+        ours = (folder / SIDE_FILE).exists() or metadata["class"] != cls._stock_name()
         side = formats.read_json(folder / SIDE_FILE) if ours else {}
         if side and side["formatVersion"] > FORMAT_VERSION:
             raise ValueError(f"flintml {side['flintmlVersion']} saved it. Upgrade flintml.")
@@ -178,4 +198,5 @@ class _Reader(MLReader[S]):
         instance._set(**values(metadata["paramMap"] | side.get("paramMap", {})))
         if side:
             instance._restore_extras(side)
+        instance._read_frames(source)
         return instance

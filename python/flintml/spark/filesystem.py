@@ -1,14 +1,15 @@
 """Moves folders between the driver's disk and any file system that Spark reaches."""
 
 import contextlib
+import re
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from flintml.errors import ModelFileError
 
@@ -18,6 +19,7 @@ class RemoteFolder:
 
     def __init__(self, spark: SparkSession, path: str) -> None:
         assert spark._jvm is not None
+        self._spark = spark
         self._name = path
         self._Path = spark._jvm.org.apache.hadoop.fs.Path
         with self._naming_errors("open"):
@@ -69,8 +71,28 @@ class RemoteFolder:
             if self._fs.exists(source):
                 self._fs.copyToLocalFile(False, source, self._local(into / child), True)
 
-    def replace_with(self, folder: Path) -> None:
-        """Write beside what is there, then swap, so that a failure leaves the old folder whole."""
+    def write_frame(self, child: str, frame: DataFrame) -> None:
+        """Have the executors write Parquet, and see that the driver finds it."""
+        frame.write.parquet(f"{self}/{child}")
+        written = self._fs.listStatus(self._Path(self._path, child))
+        if not any(file.getPath().getName().endswith(".parquet") for file in written):
+            raise ModelFileError(
+                f"The executors' files are missing from {self._path.getParent()}. Save to a file "
+                "system that the driver and all executors share."
+            )
+
+    def read_frame(self, child: str) -> DataFrame:
+        literal = re.sub(r"[][{}*?\\]", r"\\\g<0>", f"{self}/{child}")  # Spark reads a pattern.
+        with self._naming_errors("read"):
+            return self._spark.read.parquet(literal)
+
+    def replace_with(
+        self, folder: Path, complete: Callable[["RemoteFolder"], None] = lambda _: None
+    ) -> None:
+        """Write beside what is there, then swap, so that a failure leaves the old folder whole.
+
+        ``complete`` adds to the new folder before the swap.
+        """
         with self._naming_errors("write"):
             if self._path.isRoot():
                 raise ModelFileError(f"Cannot write {self._name}: name a folder inside it.")
@@ -78,6 +100,7 @@ class RemoteFolder:
             new, old = (self._Path(self._path.getParent(), stem + end) for end in (".new", ".old"))
             try:
                 self._fs.copyFromLocalFile(self._local(folder), new)
+                complete(RemoteFolder(self._spark, new.toString()))
                 if self._fs.exists(self._path):
                     self._rename(self._path, old)
                 self._rename(new, self._path)

@@ -8,7 +8,7 @@ from flintml.comm.pulse import long_running
 from flintml.compute.cpu.hashing import mix
 from flintml.compute.cpu.jit import kernel
 from flintml.compute.cpu.trees.binning import Edges
-from flintml.solvers.trees.exchange import exchange
+from flintml.solvers.exchange import exchange
 from flintml.solvers.trees.load import RawRows
 
 _MIN_SAMPLE = 10_000

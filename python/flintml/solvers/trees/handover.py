@@ -11,7 +11,7 @@ import numpy as np
 
 from flintml.comm.base import Communicator
 from flintml.compute.grove import COPY_BITS, Bins, Grove, Table
-from flintml.solvers.trees.exchange import exchange
+from flintml.solvers.exchange import exchange
 from flintml.solvers.trees.nodes import Nodes
 
 _ROUND_BYTES = 32 << 20  # that a rank receives at once

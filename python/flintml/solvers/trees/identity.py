@@ -9,7 +9,7 @@ import numpy as np
 from flintml.comm.base import Communicator
 from flintml.compute.cpu.hashing import mix
 from flintml.compute.cpu.jit import kernel
-from flintml.solvers.trees.exchange import exchange
+from flintml.solvers.exchange import exchange
 
 
 def row_ids(hashes: np.ndarray, comm: Communicator) -> np.ndarray:

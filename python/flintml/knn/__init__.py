@@ -1,0 +1,1 @@
+"""Exact and approximate nearest neighbours, with the interface of spark-rapids-ml."""

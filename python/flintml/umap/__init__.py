@@ -1,0 +1,1 @@
+"""UMAP, with the interface of spark-rapids-ml."""
