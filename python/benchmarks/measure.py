@@ -51,17 +51,17 @@ def measure(case: Case, dataset: Dataset, frame: DataFrame, repeats: int) -> Res
     def note_peak(estimator: Any) -> None:
         # At once, because Spark ends idle workers during MLlib's long fits.
         if estimator is estimators[0]:
-            peaks.append(_largest_worker_peak())
+            peaks.append(largest_worker_peak())
 
-    _reset_worker_peaks()
-    models, first_fits, fits = _take_turns(fit, estimators, repeats, note_peak)
+    reset_worker_peaks()
+    models, first_fits, fits = take_turns(fit, estimators, repeats, note_peak)
 
     shares = watch_shares(lambda: fit(estimators[0]))
 
     def score(model: Any) -> None:
         model.transform(frame).write.format("noop").mode("overwrite").save()
 
-    _, _, transforms = _take_turns(score, models[:2], repeats * _TRANSFORM_RUNS_PER_FIT)
+    _, _, transforms = take_turns(score, models[:2], repeats * _TRANSFORM_RUNS_PER_FIT)
     losses = [case.loss(model, dataset) for model in models]
     rival = (fits[2], losses[2]) if case.rival else None
     ours, stock = map(Side, first_fits, fits, transforms, losses)
@@ -70,7 +70,7 @@ def measure(case: Case, dataset: Dataset, frame: DataFrame, repeats: int) -> Res
     return Result(case, ours, stock, data_bytes, max(peaks), report.seconds, *shares, rival)
 
 
-def _take_turns(
+def take_turns(
     run: Callable[[Any], Any],
     sides: Any,
     repeats: int,
@@ -88,7 +88,7 @@ def _take_turns(
     return outcomes, [own[0] for own in times], [statistics.median(own[1:]) for own in times]
 
 
-def _workers() -> list[Path]:
+def workers() -> list[Path]:
     """The /proc folders of this session's Python workers."""
     folders = []
     for child in psutil.Process().children(recursive=True):
@@ -98,11 +98,11 @@ def _workers() -> list[Path]:
     return folders
 
 
-def _reset_worker_peaks() -> None:
-    for worker in _workers():
+def reset_worker_peaks() -> None:
+    for worker in workers():
         (worker / "clear_refs").write_text("5")
 
 
-def _largest_worker_peak() -> int:
-    lines = [line for worker in _workers() for line in (worker / "status").read_text().split("\n")]
+def largest_worker_peak() -> int:
+    lines = [line for worker in workers() for line in (worker / "status").read_text().split("\n")]
     return 1024 * max(int(line.split()[1]) for line in lines if line.startswith("VmHWM"))
