@@ -7,6 +7,7 @@ from pyspark.ml import classification as stock
 from pyspark.sql import DataFrame
 
 from flintml.compute.tree import Tree
+from flintml.estimator.summaries.classification import forest_summary
 from flintml.estimator.trees.ensemble import EnsembleModel
 from flintml.estimator.trees.estimator import BoostingEstimator, ForestEstimator, TreeEstimator
 from flintml.estimator.trees.model import Classifies
@@ -47,10 +48,11 @@ class RandomForestClassificationModel(  # type: ignore[misc]
 
     _stock_class = stock.RandomForestClassificationModel
     _member_class = DecisionTreeClassificationModel
+    _summarise = forest_summary
 
     def evaluate(self, dataset: DataFrame) -> Any:
-        """MLlib's summary of how well this model predicts ``dataset``."""
-        return self._ask_stock("evaluate", dataset)
+        """A summary of how well this model predicts ``dataset``."""
+        return self._evaluate(dataset)
 
     def _values(self, tree: Tree, weight: float) -> np.ndarray:
         return shares(tree.stats)

@@ -9,6 +9,7 @@ from pyspark.ml import Estimator
 from pyspark.sql import DataFrame
 
 from flintml.estimator import rules
+from flintml.estimator.keywords import translate
 from flintml.estimator.model import BaseModel, FlintModel
 from flintml.estimator.params import add_accessors, param_names
 from flintml.estimator.persistence import Saveable
@@ -22,6 +23,7 @@ from flintml.spark.task import Job
 B = TypeVar("B", bound=BaseModel)
 M = TypeVar("M", bound=FlintModel)
 E = TypeVar("E", bound="BaseEstimator")
+F = TypeVar("F", bound="FlintEstimator")
 
 # These hold for every estimator that has the param.
 _COMMON_RULES = {
@@ -70,6 +72,10 @@ class FlintEstimator(BaseEstimator[M]):
     _binary_labels: ClassVar[bool] = False
     _reads_categories: ClassVar[bool] = False
 
+    def setParams(self: F, **params: Any) -> F:
+        """Set any params by name. Most of spark-rapids-ml's keywords work too."""
+        return self._set(**translate(self, params))
+
     @abstractmethod
     def _job(self, spec: RowSpec) -> Job:
         """What the ranks run. Its result has a ``convergence``."""
@@ -97,6 +103,10 @@ class FlintEstimator(BaseEstimator[M]):
 
         model = self._model(result)._resetUid(self.uid)
         self._copyValues(model)
-        model.fit_report = dataclasses.replace(report, **vars(result.convergence))
+        end = result.convergence
+        model.fit_report = dataclasses.replace(
+            report, iterations=end.iterations, converged=end.converged, objective=end.objective
+        )
         model._fitted_on_vectors = inputs.spec.kind == "vector"
+        model._training_summary = model._summarise(dataset, end)
         return model

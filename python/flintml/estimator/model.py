@@ -18,6 +18,7 @@ from flintml.errors import InvalidDataError, NoSummaryError
 from flintml.estimator import rules
 from flintml.estimator.params import add_accessors, param_names
 from flintml.estimator.persistence import Saveable
+from flintml.solvers.progress import Convergence
 from flintml.spark.conf import DEVICES
 from flintml.spark.report import FitReport
 from flintml.spark.runtime import require_classic
@@ -50,6 +51,7 @@ class FlintModel(BaseModel):
     _stock_reads_arrays: ClassVar[bool] = False
 
     _fitted_on_vectors = True
+    _training_summary: Any = None
 
     @property
     @abstractmethod
@@ -57,14 +59,18 @@ class FlintModel(BaseModel):
 
     @property
     def hasSummary(self) -> bool:
-        return False
+        return self._training_summary is not None
 
     @property
     def summary(self) -> Any:
-        raise NoSummaryError(
-            "flintml does not support training summaries yet. Use fit_report.objective (KMeans' "
-            "trainingCost), fit_report.iterations, or a linear model's evaluate(df)."
-        )
+        """How the model does on its training data, which is read again when a member needs it."""
+        if self._training_summary is None:
+            raise NoSummaryError(
+                f"No training summary available for this {type(self).__name__}. Linear, logistic, "
+                "forest classification and KMeans models have one, until they are saved or "
+                "pickled. Use fit_report, or evaluate(df) where there is one."
+            )
+        return self._training_summary
 
     def cpu(self) -> JavaModel:
         """The same model as a stock pyspark.ml one, which reads a Vector column."""
@@ -95,6 +101,16 @@ class FlintModel(BaseModel):
     def _wants_gpus(self, dataset: DataFrame, scorer: Scorer) -> bool:
         rules.enforce(self, {"device": rules.one_of(*DEVICES)})
         return wants_gpus(dataset.sparkSession, self._get("device"), scorer)
+
+    def _summarise(self, dataset: DataFrame, convergence: Convergence | None, /) -> Any:
+        """A summary that has read nothing yet: a training summary, if there is a convergence."""
+        return None
+
+    def _evaluate(self, dataset: DataFrame) -> Any:
+        require_classic(dataset)
+        summary = self._summarise(dataset, None)
+        summary._plan()  # So that a wrong column is an error now, as in MLlib.
+        return summary
 
     def _ask_stock(self, method: str, dataset: DataFrame, *arguments: Any) -> Any:
         """Call a method of the stock model that reads a DataFrame."""
@@ -145,7 +161,13 @@ class FlintModel(BaseModel):
         return java_model
 
     def __reduce__(self) -> tuple:
-        return _blank, (type(self),), self.__dict__
+        # The summary holds a DataFrame, which cannot leave the driver.
+        return _blank, (type(self),), self.__dict__ | {"_training_summary": None}
+
+    def __copy__(self) -> object:
+        that = _blank(type(self))
+        that.__dict__.update(self.__dict__)
+        return that
 
 
 def _blank(cls: type) -> object:

@@ -1,7 +1,7 @@
 """What a solver says about its work, during and after."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -28,3 +28,6 @@ class Convergence:
     iterations: int = 0
     converged: bool = True
     objective: float | None = None
+    # The objective at the start and after each iteration, in the units of MLlib's objectiveHistory.
+    # A resumed solve has it from its checkpoint on.
+    history: Sequence[float] = field(default=(), compare=False)

@@ -59,8 +59,8 @@ class EnsembleModel(TreeModel):
     def _member_uids(self) -> list[str]:
         return [f"{self.uid}_tree{number}" for number in range(self.getNumTrees)]
 
-    def _summary(self) -> dict[str, int]:
-        return {"numTrees": self.getNumTrees, **super()._summary()}
+    def _outline(self) -> dict[str, int]:
+        return {"numTrees": self.getNumTrees, **super()._outline()}
 
     def _leaf_output(self, leaves: Column) -> tuple[Column, dict[str, Any]]:
         trees = enumerate(self._ensemble.trees)

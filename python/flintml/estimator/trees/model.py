@@ -78,10 +78,10 @@ class TreeModel(FlintModel, TreeParams):
         return float(self._scorer().of_row(self._row(value))[0])
 
     def __repr__(self) -> str:
-        sizes = ", ".join(f"{name}={size}" for name, size in self._summary().items())
+        sizes = ", ".join(f"{name}={size}" for name, size in self._outline().items())
         return f"{type(self).__name__}: uid={self.uid}, {sizes}"
 
-    def _summary(self) -> dict[str, int]:
+    def _outline(self) -> dict[str, int]:
         return {"numFeatures": self.numFeatures}
 
     def _values(self, tree: Tree, weight: float) -> np.ndarray:
@@ -163,8 +163,8 @@ class Classifies(TreeModel):
     def predictProbability(self, value: Vector) -> Vector:
         return DenseVector(self._scorer().of_row(self._row(value))[1 + self.numClasses :])
 
-    def _summary(self) -> dict[str, int]:
-        return {"numClasses": self.numClasses, **super()._summary()}
+    def _outline(self) -> dict[str, int]:
+        return {"numClasses": self.numClasses, **super()._outline()}
 
     def _scorer(self) -> TreeScores:
         rules.enforce(self, {"thresholds": rules.THRESHOLDS})

@@ -37,8 +37,8 @@ class SingleTreeModel(TreeModel):
     def _tree(self) -> Tree:
         return self._ensemble.trees[0]
 
-    def _summary(self) -> dict[str, int]:
-        return {"depth": self.depth, "numNodes": self.numNodes, **super()._summary()}
+    def _outline(self) -> dict[str, int]:
+        return {"depth": self.depth, "numNodes": self.numNodes, **super()._outline()}
 
     def _leaf_output(self, leaves: Column) -> tuple[Column, dict[str, Any]]:
         return element(leaves, 0), {"type": "nominal", "num_vals": (self.numNodes + 1) // 2}

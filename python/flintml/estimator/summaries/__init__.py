@@ -1,0 +1,1 @@
+"""Subclasses of pyspark's summaries, which compute a member when it is first read."""

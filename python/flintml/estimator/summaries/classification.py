@@ -1,0 +1,72 @@
+"""Summaries of logistic regression and forests: MLlib's metrics, on our predictions."""
+
+from functools import cached_property
+from typing import Any
+
+from pyspark.ml import classification as stock
+from pyspark.ml.wrapper import JavaWrapper
+from pyspark.sql import DataFrame
+
+from flintml.errors import InvalidDataError
+from flintml.estimator.summaries.base import LabelledSummary, Summary, Trained
+from flintml.solvers.progress import Convergence
+from flintml.spark.columns import resolve
+
+# It holds no model, and its curves are lazy, so it serves any classifier.
+_METRICS = "org.apache.spark.ml.classification.BinaryLogisticRegressionSummaryImpl"
+
+
+class _Classified(LabelledSummary):
+    @property
+    def weightCol(self) -> str:
+        return self._model._get("weightCol") or "weightCol"  # MLlib's name for none
+
+    @property
+    def probabilityCol(self) -> str:
+        return self._model._get("probabilityCol")
+
+    scoreCol = probabilityCol
+
+    def _weight_name(self) -> str | None:
+        """As in MLlib, rows count equally in a DataFrame that lacks the weights."""
+        if name := super()._weight_name():
+            try:
+                resolve(self._dataset, name, "weight")
+            except InvalidDataError:
+                return None
+        return name
+
+    def _call_java(self, name: str, *args: Any) -> Any:
+        """The stock classes ask for every metric through this."""
+        return self._metrics._call_java(name, *args)
+
+    @cached_property
+    def _metrics(self) -> JavaWrapper:
+        columns = "score", "prediction", "label", "features", "weight"
+        return JavaWrapper._create_from_java_class(_METRICS, self._plan(), *columns)
+
+
+def _ours(kind: type) -> type[Summary]:
+    trained = [Trained] if issubclass(kind, stock._TrainingSummary) else []
+    return type(kind.__name__, (*trained, _Classified, kind), {"__module__": __name__})
+
+
+def _kinds(family: str) -> dict[tuple[bool, bool], type[Summary]]:
+    """By whether a summary is binary, and whether it is of training."""
+    return {
+        (bool(binary), bool(training)): _ours(getattr(stock, f"{binary}{family}{training}Summary"))
+        for binary in ("", "Binary")
+        for training in ("", "Training")
+    }
+
+
+_LOGISTIC, _FOREST = _kinds("LogisticRegression"), _kinds("RandomForestClassification")
+
+
+def logistic_summary(model: Any, dataset: DataFrame, end: Convergence | None) -> Summary:
+    return _LOGISTIC[model.numClasses <= 2, end is not None](model, dataset, end)
+
+
+def forest_summary(model: Any, dataset: DataFrame, end: Convergence | None) -> Summary:
+    # MLlib counts no iterations for a forest.
+    return _FOREST[model.numClasses <= 2, end is not None](model, dataset, None)

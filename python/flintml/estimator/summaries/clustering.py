@@ -1,0 +1,41 @@
+"""KMeans' summary."""
+
+from functools import cached_property
+
+from pyspark.ml import clustering as stock
+from pyspark.sql import DataFrame
+
+from flintml.estimator.model import FlintModel
+from flintml.estimator.summaries.base import Summary
+from flintml.solvers.progress import Convergence
+
+
+class KMeansSummary(Summary, stock.KMeansSummary):  # type: ignore[misc]
+    @property
+    def k(self) -> int:
+        return self._model._get("k")
+
+    @property
+    def numIter(self) -> int:
+        return self._convergence.iterations
+
+    @property
+    def trainingCost(self) -> float:
+        return self._convergence.objective or 0.0
+
+    @property
+    def cluster(self) -> DataFrame:
+        return self.predictions.select(self._output("predictionCol"))
+
+    @property
+    def clusterSizes(self) -> list[int]:
+        return [self._counts.get(cluster, 0) for cluster in range(self.k)]
+
+    @cached_property
+    def _counts(self) -> dict[int, int]:
+        rows = self.cluster.toDF("cluster").groupBy("cluster").count().collect()
+        return {row[0]: row[1] for row in rows}
+
+
+def kmeans_summary(model: FlintModel, dataset: DataFrame, end: Convergence | None) -> Summary:
+    return KMeansSummary(model, dataset, end)
