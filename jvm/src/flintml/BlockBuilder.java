@@ -21,18 +21,27 @@ final class BlockBuilder {
   private final boolean sparse;
   private final boolean recycle;
   private final int valueBytes;
+  private final String idType;
   private final Queue<byte[]> out;
   private final Section[] scalars;
   private final Section values = new Section();
   private final Section indices = new Section();
   private final Section rowStarts = new Section();
+  private final Section ids = new Section();
+  private final Section idText = new Section();
   private ByteBuffer block = allocate(0);
   private int rows;
   private int width;
   private int stored;
 
   BlockBuilder(
-      boolean sparse, boolean singlePrecision, int scalarCount, boolean recycle, Queue<byte[]> out) {
+      boolean sparse,
+      boolean singlePrecision,
+      int scalarCount,
+      String idType,
+      boolean recycle,
+      Queue<byte[]> out) {
+    this.idType = idType;
     this.sparse = sparse;
     this.recycle = recycle;
     this.valueBytes = singlePrecision ? Float.BYTES : Double.BYTES;
@@ -47,7 +56,7 @@ final class BlockBuilder {
     return allocate(HEADER_BYTES).putInt(NULL_NOTICE).putInt(field).putInt(element).array();
   }
 
-  /** Begins a row that stores {@code count} values, and takes its label and weight. */
+  /** Begins a row that stores {@code count} values, and takes its scalars and id. */
   void startRow(InternalRow row, int rowWidth, int count) {
     if (rowWidth != width || isFull()) {
       flush();
@@ -56,11 +65,24 @@ final class BlockBuilder {
     for (int i = 0; i < scalars.length; i++) {
       scalars[i].reserve(Double.BYTES).putDouble(row.getDouble(i + 1));
     }
+    if (idType != null) {
+      putId(row, scalars.length + 1);
+    }
     if (sparse) {
       rowStarts.reserve(Integer.BYTES).putInt(stored);
     }
     stored += count;
     rows++;
+  }
+
+  private void putId(InternalRow row, int field) {
+    if (idType.equals("long")) {
+      ids.reserve(Long.BYTES).putLong(row.getLong(field));
+    } else {
+      byte[] text = row.getBinary(field);
+      idText.reserve(text.length).put(text);
+      ids.reserve(Long.BYTES).putLong(idText.size());
+    }
   }
 
   void putIndices(ArrayData row) {
@@ -94,6 +116,7 @@ final class BlockBuilder {
     }
     int scalarBytes = scalars.length * rows * Double.BYTES;
     int bytes = HEADER_BYTES + scalarBytes + values.size() + indices.size() + rowStarts.size();
+    bytes += ids.size() + idText.size();
     if (!recycle || !out.isEmpty() || block.capacity() != bytes) {
       block = allocate(bytes);
     }
@@ -106,13 +129,16 @@ final class BlockBuilder {
     values.drainTo(block);
     indices.drainTo(block);
     rowStarts.drainTo(block);
+    ids.drainTo(block);
+    idText.drainTo(block);
     out.add(block.array());
     rows = 0;
     stored = 0;
   }
 
   private boolean isFull() {
-    return rows >= MAX_ROWS || values.size() >= (rows >= MIN_ROWS ? TARGET_BYTES : MAX_BYTES);
+    int bytes = values.size() + idText.size();
+    return rows >= MAX_ROWS || bytes >= (rows >= MIN_ROWS ? TARGET_BYTES : MAX_BYTES);
   }
 
   private static ByteBuffer allocate(int bytes) {

@@ -8,7 +8,7 @@ import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.catalyst.util.ArrayData;
 
 /**
- * Turns a partition of (features, [label], [weight]) rows into blocks that NumPy reads in place.
+ * Turns a partition of (features, scalars..., [id]) rows into blocks that NumPy reads in place.
  * flintml/spark/packed.py describes the bytes.
  */
 public final class BlockPacker implements FlatMapFunction<Iterator<InternalRow>, byte[]> {
@@ -22,15 +22,19 @@ public final class BlockPacker implements FlatMapFunction<Iterator<InternalRow>,
   private boolean floatElements;
   private boolean singlePrecision;
   private int scalars;
+  private String ids;
   private boolean recycle;
 
   /**
    * @param kind "vector", "double" or "float"; the last two are arrays
    * @param scalars how many double columns follow the features
+   * @param ids the type of a last column of ids: "long", "binary", or null for none
    * @param recycle whether each block is sent on before the next is asked for, so that its array
    *     can be filled again while it is still in the CPU's cache
    */
-  public BlockPacker configure(String kind, boolean singlePrecision, int scalars, boolean recycle) {
+  public BlockPacker configure(
+      String kind, boolean singlePrecision, int scalars, String ids, boolean recycle) {
+    this.ids = ids;
     this.recycle = recycle;
     this.vectors = kind.equals("vector");
     this.floatElements = kind.equals("float");
@@ -76,11 +80,11 @@ public final class BlockPacker implements FlatMapFunction<Iterator<InternalRow>,
     }
 
     private BlockBuilder builder(boolean forSparse) {
-      return new BlockBuilder(forSparse, singlePrecision, scalars, recycle, ready);
+      return new BlockBuilder(forSparse, singlePrecision, scalars, ids, recycle, ready);
     }
 
     private void add(InternalRow row) {
-      for (int field = 0; field <= scalars; field++) {
+      for (int field = 0; field <= scalars + (ids == null ? 0 : 1); field++) {
         if (row.isNullAt(field)) {
           stopAtNull(field, -1);
           return;

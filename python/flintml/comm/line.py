@@ -96,12 +96,17 @@ class Line:
         if self.abort_reason is not None:
             raise AbortedError(self.abort_reason)
 
+    @property
+    def spare(self) -> bool:
+        """Whether the coordinator turned this rank away, as late or as a second copy."""
+        return bool(self._inbox.get("abort", {}).get("spare"))
+
     def close(self, last: wire.Message) -> None:
         self._leaving.set()
         try:
             self.send(last)
             # The coordinator hangs up once it has read that. Closing first could discard it.
-            self._listener.join(None if self._inbox.get("abort", {}).get("spare") else 2)
+            self._listener.join(None if self.spare else 2)
         finally:
             wire.hang_up(self._sock)
             self._listener.join()

@@ -22,12 +22,15 @@ class Block:
     y: np.ndarray | None = None
     w: np.ndarray | None = None
     held_out: np.ndarray | None = None  # booleans: the rows that only validate a model
+    ids: Any = None  # an Arrow array of int64 or large_binary, in jobs that put out rows
 
     def __len__(self) -> int:
         return self.x.shape[0]
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Block":
-        return Block(self.x[rows], *(None if c is None else c[rows] for c in self.scalars))
+        y, w, held_out = (None if column is None else column[rows] for column in self.scalars)
+        ids = None if self.ids is None else self.ids.take(np.arange(len(self))[rows])
+        return Block(self.x[rows], y, w, held_out, ids)
 
     @property
     def scalars(self) -> tuple[np.ndarray | None, ...]:

@@ -27,7 +27,7 @@ def as_struct(vectors: Column) -> Column:
 
 
 def pack_frame(frame: DataFrame, spec: RowSpec) -> JavaObject:
-    """A JavaRDD of packed blocks, from a frame of the features and ``spec.scalars``."""
+    """A JavaRDD of packed blocks, from a frame of ``spec.fields``."""
     if spec.kind == "vector":
         frame = frame.withColumn("features", as_struct(frame["features"]))
     blocks = frame.mapInArrow(functools.partial(_pack_batches, spec=spec), "block binary")
@@ -45,10 +45,11 @@ def pack_batch(batch: pa.RecordBatch, spec: RowSpec) -> Iterator[bytes]:
         yield pack_null(null)
         return
     features, *rest = batch.columns
+    ids = rest.pop() if spec.id else None
     scalars = [column.to_numpy() for column in rest]
     dtype = np.float32 if spec.single_precision else np.float64
     for rows, x in read_matrices(features, dtype, _BLOCK_VALUES):
-        yield pack(x, [column[rows] for column in scalars])
+        yield pack(x, [column[rows] for column in scalars], None if ids is None else ids.take(rows))
 
 
 def read_matrices(

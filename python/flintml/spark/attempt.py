@@ -3,9 +3,11 @@
 import contextlib
 import sys
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from pyspark.sql import DataFrame
+from py4j.java_gateway import JavaObject
+from pyspark.sql import DataFrame, SparkSession
 
 from flintml.comm.invitation import Terms
 from flintml.comm.locks import WatchedLock
@@ -20,9 +22,10 @@ from flintml.spark.conf import Conf
 from flintml.spark.hosted import launch_hosted
 from flintml.spark.ingest import no_rows
 from flintml.spark.launch import launch
-from flintml.spark.reshape import Source
+from flintml.spark.output import Output, RowOutput, Stored
 from flintml.spark.seating import Seating
-from flintml.spark.task import Job, Outcome, RankTask
+from flintml.spark.sources import Sources
+from flintml.spark.task import Job, Outcome, RankTask, RowJob
 
 # Without a barrier, two fits could each take half the slots and wait for the rest.
 _turn = WatchedLock("its turn to fit under dynamic allocation")
@@ -34,51 +37,70 @@ class Success:
     ranks: list[RankState]
     route: str
     seconds: dict[str, float]
+    rows: JavaObject | None  # what a RowJob put out
 
 
 @dataclass(frozen=True)
 class Attempt:
-    df: DataFrame
-    inputs: Inputs
-    job: Job
+    spark: SparkSession
+    inputs: Mapping[str, Inputs | Stored]
+    job: Job | RowJob
     conf: Conf
     store: CheckpointStore
     seating: Seating | None  # None on the CPU
+    origin: DataFrame | None = None  # the user's frame, whose cache can tell the rows' size
 
     def run(self, starts: resume.Checkpoints, hosted: bool, max_ranks: int | None) -> Success:
-        cluster = Cluster(self.df.sparkSession.sparkContext, self.conf.timeout, self.seating)
-        with _turn if cluster.dynamic else contextlib.nullcontext(), cluster.running():
-            return self._run(cluster, starts, hosted, max_ranks)
+        cluster = Cluster(self.spark.sparkContext, self.conf.timeout, self.seating)
+        output = (RowOutput if isinstance(self.job, RowJob) else Output)(self.spark)
+        try:
+            with _turn if cluster.dynamic else contextlib.nullcontext(), cluster.running():
+                return self._run(cluster, output, starts, hosted, max_ranks)
+        except BaseException:
+            output.discard()
+            raise
 
     def log(self, line: str) -> None:
         if self.conf.verbose:
             print(f"flintml: {line}", file=sys.stderr)
 
     def _run(
-        self, cluster: Cluster, starts: resume.Checkpoints, hosted: bool, max_ranks: int | None
+        self,
+        cluster: Cluster,
+        output: Output,
+        starts: resume.Checkpoints,
+        hosted: bool,
+        max_ranks: int | None,
     ) -> Success:
         begun, folder, seating = time.perf_counter(), self.store.folder, self.seating
         slots = cluster.potential_slots()
-        with contextlib.closing(Source(self.inputs)) as source:
-            if source.partitions == 0:
-                raise no_rows(self.inputs.spec)
+        specs = {name: getattr(rows, "spec", None) for name, rows in self.inputs.items()}
+        first = next(iter(self.inputs.values()))
+        with contextlib.closing(Sources(self.spark, self.inputs)) as sources:
+            source = sources.first
+            if isinstance(first, Stored):  # A rank's share of those cannot be parted.
+                max_ranks = min(source.partitions, max_ranks or source.partitions)
+            elif source.partitions == 0:
+                raise no_rows(first.spec)
             if hosted:
                 _require_hosting(cluster, needs_jar=folder is not None and source.route != "jar")
-            size = plan.known_size(self.df)
+            size = None if self.origin is None else plan.known_size(self.origin)
             if cluster.dynamic:
                 # Besides the size, this brings out any error upstream. Among the ranks it would
                 # look like a lost worker, since outside a barrier stage Spark retries tasks.
-                size = source.store() if size is None else size
+                size = sources.store() if size is None else size
                 if self.conf.num_workers is None:
                     slots = plan.slots_to_ask_for(size, cluster.slots(), slots)
             seats, seat = cluster.seats_among(slots), "GPU" if seating else "slot"
-            ranks = plan.choose_ranks(self.conf.num_workers, seats, source.partitions, size, seat)
+            # A search costs far more than its rows' bytes suggest, so it is worth every seat.
+            asked = self.conf.num_workers or (seats if isinstance(self.job, RowJob) else None)
+            ranks = plan.choose_ranks(asked, seats, source.partitions, size, seat)
             ranks = min(ranks, max_ranks or ranks)
             self.log(
                 f"{source.partitions} partition(s) go to {ranks} rank(s), on {seats} {seat}(s)"
             )
 
-            planned, blocks = time.perf_counter(), source.blocks(ranks, slots)
+            planned, blocks = time.perf_counter(), sources.blocks(ranks, slots)
             if seating and not seating.enforced:
                 blocks = source.scatter(blocks)
             cluster.reserve_gpus(blocks)
@@ -88,14 +110,12 @@ class Attempt:
                 self._terms(cluster, hosted),
             )
             gpu = GpuClaim(self.conf.managed_memory, seating.owns_visible) if seating else None
-            task = RankTask(
-                self.job, self.inputs.spec, kept, cluster.local, not cluster.dynamic, gpu
-            )
+            task = RankTask(self.job, specs, kept, cluster.local, not cluster.dynamic, gpu)
             if hosted:
-                ended = launch_hosted(self.df.sparkSession, blocks, task, cluster, terms, folder)
+                ended = launch_hosted(output, blocks, task, cluster, terms, folder)
             else:
-                ended = launch(blocks, task, cluster, terms, self.log, self.store.keep)
-        return Success(*ended, source.route, seconds)
+                ended = launch(output, blocks, task, cluster, terms, self.log, self.store.keep)
+        return Success(*ended, source.route, seconds, output.rows)
 
     def _terms(self, cluster: Cluster, hosted: bool) -> Terms:
         conf = self.conf

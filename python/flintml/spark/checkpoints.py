@@ -12,7 +12,7 @@ from flintml.errors import ModelFileError
 from flintml.solvers.progress import Checkpoint
 from flintml.spark import resume
 from flintml.spark.filesystem import RemoteFolder
-from flintml.spark.task import Job
+from flintml.spark.task import Job, RowJob
 
 # The rows' fingerprint is known only once they are loaded, so the ranks get the newest few.
 _MAX_FILES = 16
@@ -24,7 +24,7 @@ _log = logging.getLogger("flintml")
 class CheckpointStore:
     """Files are <directory>/<hash of solver, params and version>/<fingerprint>-<iteration>.npz."""
 
-    def __init__(self, spark: SparkSession, job: Job, directory: str | None) -> None:
+    def __init__(self, spark: SparkSession, job: Job | RowJob, directory: str | None) -> None:
         self._lock = WatchedLock("the checkpoint store")
         self._known: dict[str, Checkpoint] = {}
         self._read: set[str] = set()

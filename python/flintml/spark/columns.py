@@ -7,16 +7,24 @@ from typing import Any
 from pyspark.errors import AnalysisException
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame, functions
-from pyspark.sql.types import ArrayType, BooleanType, FloatType, NumericType, StructField
+from pyspark.sql.types import (
+    ArrayType,
+    BooleanType,
+    FloatType,
+    IntegralType,
+    NumericType,
+    StringType,
+    StructField,
+)
 
 from flintml.errors import InvalidDataError
 from flintml.spark.ingest import describe_features
-from flintml.spark.packed import Kind, RowSpec
+from flintml.spark.packed import IdType, Kind, RowSpec
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """A frame of (features, [label], [weight], [validation]), and what its columns were.
+    """A frame of (features, [label], [weight], [validation], [id]), and what its columns were.
 
     The columns are known by position. Renaming them would make Spark copy every row once more.
     """
@@ -32,6 +40,7 @@ def select_inputs(
     weight: str | None = None,
     validation: str | None = None,
     *,
+    ids: str | None = None,
     class_labels: bool = False,
     binary_labels: bool = False,
     categories: bool = False,
@@ -44,6 +53,10 @@ def select_inputs(
             selected.append(_numeric(df, name, role)[0].cast("double"))
     if validation is not None:
         selected.append(_flags(df, validation).cast("double"))
+    id_type = None
+    if ids is not None:
+        column, id_type = id_column(df, ids)
+        selected.append(column)
     spec = RowSpec(
         features=features,
         label=label,
@@ -55,6 +68,8 @@ def select_inputs(
         binary_labels=binary_labels,
         num_classes=_declared_classes(df, label) if class_labels and label else None,
         arities=_declared_arities(df, features) if categories else (),
+        id=ids,
+        id_type=id_type,
     )
     return Inputs(df.select(*selected), spec)
 
@@ -81,6 +96,18 @@ def feature_column(df: DataFrame, features: str | list[str]) -> tuple[Column, Ki
             else f"{found.simpleString()}. Give a Vector column, an array of numbers, or a list "
             "of numeric columns."
         )
+    )
+
+
+def id_column(df: DataFrame, name: str) -> tuple[Column, IdType]:
+    column, field = resolve(df, name, "id")
+    if isinstance(field.dataType, IntegralType):
+        return column.cast("long"), "long"
+    if isinstance(field.dataType, StringType):
+        return column.cast("binary"), "binary"
+    raise InvalidDataError(
+        f"Id column {name!r} has the type {field.dataType.simpleString()}. "
+        "Cast it to an integer or a string, or leave idCol unset."
     )
 
 

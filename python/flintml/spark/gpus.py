@@ -3,17 +3,22 @@
 import importlib.util
 import math
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
 from flintml.compute.cuda import Cuda, count_gpus
+from flintml.compute.extras import import_extra
 from flintml.errors import FlintError
 from flintml.spark.claim import assigned_index
 from flintml.spark.cluster import Cluster
 from flintml.spark.conf import read_conf
 from flintml.spark.seating import Layout, Seating, choose_seating
+
+T = TypeVar("T")
 
 _EXECUTOR_GPUS = "spark.executor.resource.gpu.amount"
 
@@ -26,9 +31,23 @@ class DeviceChoice:
 
 
 _found: weakref.WeakKeyDictionary[SparkContext, DeviceChoice] = weakref.WeakKeyDictionary()
+_usable: weakref.WeakKeyDictionary[SparkContext, set[str]] = weakref.WeakKeyDictionary()
 
 
-def choose_device(spark: SparkSession, requested: str) -> DeviceChoice:
+def choose_device(spark: SparkSession, requested: str, library: str | None = None) -> DeviceChoice:
+    """``library`` is one that the work needs on GPUs."""
+    choice = _choose(spark, requested)
+    if choice.name == "cpu" or library is None or library in _usable.get(spark.sparkContext, ()):
+        return choice
+    if (problem := _on_an_executor(spark, lambda: import_extra(library) and None)) is None:
+        _usable.setdefault(spark.sparkContext, set()).add(library)
+        return choice
+    if requested == "cuda":
+        raise FlintError(problem)
+    return DeviceChoice("cpu", problem)
+
+
+def _choose(spark: SparkSession, requested: str) -> DeviceChoice:
     asked = f'device="{requested}" was asked for.'
     if requested == "cpu":
         return DeviceChoice("cpu", asked)
@@ -64,9 +83,7 @@ def _look(spark: SparkSession, insist: bool) -> DeviceChoice:
             "cpu", "CuPy is not installed. To use GPUs, install flintml[cuda12] or flintml[cuda13]."
         )
 
-    cluster = Cluster(sc, read_conf(spark).timeout)
-    with cluster.running():
-        [visible] = sc.parallelize([None], 1).map(_count_or_explain).collect()
+    visible = _on_an_executor(spark, count_gpus)
     if isinstance(visible, str):
         return DeviceChoice("cpu", visible if local else f"On an executor: {visible}")
     if local:
@@ -78,7 +95,7 @@ def _look(spark: SparkSession, insist: bool) -> DeviceChoice:
         task_gpus=float(setting("spark.task.resource.gpu.amount") or 0),
         task_cpus=math.ceil(float(setting("spark.task.cpus") or 1)),
         cores=int(setting("spark.executor.cores") or 0) or None,
-        profiles=cluster.allows_profiles(),
+        profiles=Cluster(sc, read_conf(spark).timeout).allows_profiles(),
         major_version=int(sc.version.partition(".")[0]),
     )
     try:
@@ -87,8 +104,14 @@ def _look(spark: SparkSession, insist: bool) -> DeviceChoice:
         return DeviceChoice("cpu", str(error))
 
 
-def _count_or_explain(_: None) -> int | str:
-    try:
-        return count_gpus()
-    except FlintError as error:
-        return str(error)
+def _on_an_executor(spark: SparkSession, probe: Callable[[], T]) -> T | str:
+    """What the probe returns, or its error's text."""
+
+    def run(_: None) -> T | str:
+        try:
+            return probe()
+        except FlintError as error:
+            return str(error)
+
+    with Cluster(spark.sparkContext, read_conf(spark).timeout).running():
+        return spark.sparkContext.parallelize([None], 1).map(run).collect()[0]

@@ -14,11 +14,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pyspark import RDD, BarrierTaskContext
-from pyspark.serializers import CPickleSerializer
-from pyspark.sql import SparkSession
 
 from flintml.comm.coordinator import Coordinator
 from flintml.comm.invitation import Invitation, Terms
@@ -29,6 +27,7 @@ from flintml.spark.causes import wrap_for_spark
 from flintml.spark.cluster import Cluster
 from flintml.spark.filesystem import RemoteFolder
 from flintml.spark.guard import guarded
+from flintml.spark.output import Output, note, records_of
 from flintml.spark.supervise import Supervisor
 from flintml.spark.task import Outcome, Place, RankTask
 
@@ -41,7 +40,7 @@ _PADDING = b"P" * (1 << 18)
 
 
 def launch_hosted(
-    spark: SparkSession,
+    output: Output,
     blocks: RDD,
     task: RankTask,
     cluster: Cluster,
@@ -49,21 +48,17 @@ def launch_hosted(
     checkpoint_folder: RemoteFolder | None,
 ) -> tuple[Outcome, list[RankState]]:
     size = blocks.getNumPartitions()
-    stage = blocks.barrier().mapPartitions(_HostedTask(task, size, terms))
-    stage._bypass_serializer = True  # type: ignore[attr-defined]
-    records = stage._jrdd
+    records = output.stage(blocks, _HostedTask(task, size, terms), barrier=True)
     if checkpoint_folder is not None:
-        records = jar.write_checkpoints(spark, records, str(checkpoint_folder))
+        records = jar.write_checkpoints(output.spark, records, str(checkpoint_folder))
     supervisor = Supervisor(blocks.context, lambda: cluster.require_slots(size))
     try:
         with supervisor:
-            output: dict[str, Any] = dict(
-                RDD(records, blocks.context, CPickleSerializer()).collect()
-            )
+            notes = output.collect(records)
     except BaseException:
         supervisor.wait_for_tasks_to_end()
         raise
-    return output["outcome"], output["ranks"]
+    return notes["outcome"], notes["ranks"]
 
 
 @dataclass(frozen=True)
@@ -80,7 +75,7 @@ class _HostedTask:
                 yield from self._host(place, packed)
             else:
                 invitation = Invitation(self._exchange(None), self.secret, self.terms)
-                yield from self._take_part(invitation, place, packed)
+                yield from records_of(self._take_part(invitation, place, packed))
         except Exception as error:  # Raising is what makes Spark kill the other workers.
             raise wrap_for_spark(error) from None
 
@@ -116,12 +111,12 @@ class _HostedTask:
             hub.wait_until_empty(_REPORT_SECONDS)
             if hub.stopping.is_set():
                 raise hub.root_cause or RankFailedError(str(hub.echo))
-        yield from rank.result()
-        yield _record("ranks", [hub.ranks[task] for task in range(self.size)])
+        yield from records_of(rank.result())
+        yield note("ranks", [hub.ranks[task] for task in range(self.size)])
 
     def _take_part(
         self, invitation: Invitation, place: Place, packed: Iterable[bytes]
-    ) -> list[bytes]:
+    ) -> list[Outcome]:
         member = self.task.enrol(invitation, place)
         try:
             with contextlib.ExitStack() as afterwards, member:
@@ -134,7 +129,7 @@ class _HostedTask:
                 f"Rank {place.task} lost rank 0 on {invitation.coordinator[0]}, the coordinator. "
                 "That rank is dead, frozen or cut off."
             ) from None
-        return [_record("outcome", outcome) for outcome in outcomes]
+        return outcomes
 
     def _exchange(self, address: tuple[str, int] | None) -> tuple[str, int]:
         """Rank 0's address. Spark's own limit on this wait is a year."""
@@ -146,10 +141,6 @@ class _HostedTask:
             raise RankFailedError(
                 f"Some rank did not start within {self.terms.timeout:g} s (spark.flintml.timeout)."
             ) from None
-
-
-def _record(name: str, value: Any) -> bytes:
-    return CPickleSerializer().dumps((name, value))
 
 
 def _in_thread(work: Callable[[], T]) -> concurrent.futures.Future[T]:

@@ -40,7 +40,7 @@ class Ingest:
 
     def _null_error(self, null: Null) -> InvalidDataError:
         if null.field > 0:
-            role = self._spec.scalars[null.field - 1]
+            role = self._spec.fields[null.field]
             where = f"{role.capitalize()} column {getattr(self._spec, role)!r}"
         else:
             where = describe_features(self._spec, null.element)

@@ -90,7 +90,7 @@ def _loader(spark: SparkSession) -> JavaObject:
 
 def _pack(loader: JavaObject, rows: JavaObject, spec: RowSpec, streamed: bool) -> JavaObject:
     packer = loader.loadClass("flintml.BlockPacker").newInstance()
-    packer.configure(spec.kind, spec.single_precision, len(spec.scalars), streamed)
+    packer.configure(spec.kind, spec.single_precision, len(spec.scalars), spec.id_type, streamed)
     return rows.mapPartitions(packer)
 
 

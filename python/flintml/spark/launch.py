@@ -1,47 +1,51 @@
 """One attempt, with the coordinator on the driver: start the ranks, and return or raise."""
 
 import contextlib
-import functools
 from collections.abc import Callable
 from typing import Any
 
+from py4j.java_gateway import JavaObject
 from pyspark import RDD, SparkContext
 
 from flintml.comm.coordinator import Coordinator, MissingRanksError
 from flintml.comm.deadline import Deadline
 from flintml.comm.invitation import Terms
 from flintml.comm.watchdog import RankState
-from flintml.errors import CollectiveTimeoutError, RankFailedError
+from flintml.errors import CollectiveTimeoutError, InvalidDataError, RankFailedError
 from flintml.spark.causes import explain_spark_error
 from flintml.spark.cluster import Cluster, TooFewSlotsError
+from flintml.spark.output import Output, records_of
 from flintml.spark.supervise import KILL_SECONDS, Supervisor
-from flintml.spark.task import RankTask
+from flintml.spark.task import Outcome, RankTask
 
 # Time for ranks to leave by themselves, which keeps their workers warm for the next job.
 _GRACE_SECONDS = 1.0
 
 
 def launch(
+    output: Output,
     blocks: RDD,
     task: RankTask,
     cluster: Cluster,
     terms: Terms,
     log: Callable[[str], None],
     keep_checkpoint: Callable[[bytes], None],
-) -> tuple[Any, list[RankState]]:
+) -> tuple[Outcome, list[RankState]]:
     """Run one rank on each partition of packed blocks."""
     size = blocks.getNumPartitions()
     coordinator = Coordinator(_driver_host(blocks.context), size, terms, log, keep_checkpoint)
-    run = functools.partial(task.run, coordinator.invitation)
-    stage = blocks.mapPartitions(run) if cluster.dynamic else blocks.barrier().mapPartitions(run)
+    invitation = coordinator.invitation
     with contextlib.closing(coordinator):
-        results, spark_error = _collect(stage, coordinator, cluster)
+        records = output.stage(
+            blocks, lambda packed: records_of(task.run(invitation, packed)), not cluster.dynamic
+        )
+        notes, spark_error = _collect(output, records, coordinator, cluster)
     cause = _root_cause(coordinator, spark_error)
     if isinstance(cause, MissingRanksError) and cluster.dynamic:
         raise TooFewSlotsError(len(coordinator.ranks), size)
     if cause is not None:
         raise cause
-    return results[0], [coordinator.ranks[rank] for rank in range(size)]
+    return notes["outcome"], [coordinator.ranks[rank] for rank in range(size)]
 
 
 def _driver_host(sc: SparkContext) -> str:
@@ -54,9 +58,9 @@ class _Overdue(Exception):
 
 
 def _collect(
-    stage: RDD, coordinator: Coordinator, cluster: Cluster
-) -> tuple[list[Any], Exception | None]:
-    """The stage's results, or Spark's error unless that only says that we cancelled."""
+    output: Output, records: JavaObject, coordinator: Coordinator, cluster: Cluster
+) -> tuple[dict[str, Any], Exception | None]:
+    """The stage's notes, or Spark's error unless that only says that we cancelled."""
     limit = coordinator.invitation.terms.timeout
     grace = Deadline(_GRACE_SECONDS, "to leave")
     start, delivery = Deadline(limit, "for a rank"), Deadline(limit, "for the result")
@@ -75,16 +79,16 @@ def _collect(
                     start, RankFailedError(f"No word for {waited} from any rank, in phase start.")
                 )
 
-    supervisor = Supervisor(stage.context, check)
+    supervisor = Supervisor(output.spark.sparkContext, check)
     try:
         with supervisor:
-            return stage.collect(), None
+            return output.collect(records), None
     except _Overdue:
-        return [], None
+        return {}, None
     except TooFewSlotsError:
         raise
     except Exception as error:
-        return [], error
+        return {}, error
     finally:
         coordinator.abort()
         coordinator.wait_until_empty(KILL_SECONDS)
@@ -99,6 +103,8 @@ def _tick(deadline: Deadline, error: Exception) -> None:
 
 def _root_cause(coordinator: Coordinator, spark_error: Exception | None) -> Exception | None:
     seen = coordinator.root_cause
+    if spark_error is not None and isinstance(seen, InvalidDataError):
+        seen = None  # To a rank, input that Spark failed to make looks like input that has ended.
     if seen is not None and not isinstance(seen, RankFailedError):
         return seen
     if spark_error is None:

@@ -7,8 +7,11 @@ A block is a 32-byte header, then little-endian arrays:
     values    float32 or float64 × stored values
     indices   int32 × stored values, if sparse
     starts    int32 × (rows + 1), if sparse
+    ids       int64 × rows, if there are any: the ids, or where each one's bytes end
+    id text   those bytes
 
 A header of (2, field, array element or -1) stands for a null, and is the last.
+Rows that a job puts out are Arrow streams of one batch each.
 """
 
 import struct
@@ -16,11 +19,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import pyarrow as pa
 from scipy.sparse import csr_array
 
 from flintml.compute.block import Block, Matrix, is_dense
+from flintml.compute.neighbours.ids import id_arrays, text_array
 
 Kind = Literal["vector", "double", "float"]
+IdType = Literal["long", "binary"]
 
 _HEADER = struct.Struct("<6i8x")
 _DENSE, _SPARSE, _NULL = range(3)
@@ -40,12 +46,18 @@ class RowSpec:
     binary_labels: bool = False  # whether the estimator can learn only two classes
     num_classes: int | None = None
     arities: tuple[tuple[int, int], ...] = ()  # (feature, its number of categories)
+    id: str | None = None
+    id_type: IdType | None = None
 
     @property
     def scalars(self) -> list[str]:
-        """The roles of the fields after the features."""
+        """The roles of the doubles after the features."""
         roles = "label", "weight", "validation"
         return [role for role in roles if getattr(self, role) is not None]
+
+    @property
+    def fields(self) -> list[str]:
+        return ["features", *self.scalars, *["id"] * (self.id is not None)]
 
 
 @dataclass(frozen=True)
@@ -75,15 +87,37 @@ def unpack(data: bytes, spec: RowSpec) -> Block | Null:
     else:
         x = csr_array((x, take("<i4", stored), take("<i4", rows + 1)), shape=(rows, width))
     held_out = scalars["validation"] != 0 if "validation" in scalars else None
-    return Block(x, scalars.get("label"), scalars.get("weight"), held_out)
+    ids = None
+    if spec.id_type == "long":
+        ids = pa.array(take("<i8", rows).copy())
+    elif spec.id_type == "binary":
+        ends = take("<i8", rows)
+        ids = text_array(ends, data[offset:])
+    return Block(x, scalars.get("label"), scalars.get("weight"), held_out, ids)
 
 
-def pack(x: Matrix, scalars: list[np.ndarray]) -> bytes:
+def pack(x: Matrix, scalars: list[np.ndarray], ids: pa.Array | None = None) -> bytes:
     arrays = [x] if is_dense(x) else [x.data, x.indices.astype("<i4"), x.indptr.astype("<i4")]
     form = _DENSE if is_dense(x) else _SPARSE
     header = _HEADER.pack(form, *x.shape, arrays[0].size, arrays[0].itemsize, len(scalars))
+    arrays += [] if ids is None else id_arrays(ids)
     return b"".join([header, *(array.tobytes() for array in [*scalars, *arrays])])
 
 
 def pack_null(null: Null) -> bytes:
     return _HEADER.pack(_NULL, null.field, null.element, 0, 0, 0)
+
+
+def write_stream(batch: pa.RecordBatch) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as stream:
+        stream.write_batch(batch)
+    return sink.getvalue().to_pybytes()
+
+
+def is_stream(record: bytes) -> bool:
+    return record.startswith(b"\xff")
+
+
+def read_stream(record: bytes | pa.Buffer) -> pa.RecordBatch:
+    return pa.ipc.open_stream(record).read_next_batch()

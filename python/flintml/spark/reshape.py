@@ -1,9 +1,6 @@
 """Gets packed blocks into one partition per rank, in a form that a barrier stage accepts."""
 
-import contextlib
-
 from py4j.java_gateway import JavaObject
-from py4j.protocol import Py4JError
 from pyspark import RDD
 from pyspark.serializers import NoOpSerializer
 from pyspark.sql import DataFrame, functions
@@ -11,18 +8,21 @@ from pyspark.sql import DataFrame, functions
 from flintml.errors import warn
 from flintml.spark import arrow, jar
 from flintml.spark.columns import Inputs
+from flintml.spark.output import Stored, as_frame, release
 
 
 class Source:
     """The input as an RDD. It is planned once, so that no upstream shuffle runs twice."""
 
-    def __init__(self, inputs: Inputs) -> None:
-        self._inputs = inputs
-        self._spark = inputs.frame.sparkSession
-        self._rows = _rows_of(inputs.frame.select("*"))  # A new plan, for each attempt.
-        self.partitions: int = self._rows.getNumPartitions()
+    def __init__(self, inputs: Inputs | Stored) -> None:
         self._copies: list[int] = []
         self._stored: JavaObject | None = None
+        if isinstance(inputs, Stored):
+            self._spark, self._stored = inputs.spark, inputs.records
+        else:
+            self._spark, self._inputs = inputs.frame.sparkSession, inputs
+            self._rows = _rows_of(inputs.frame.select("*"))  # A new plan, for each attempt.
+        self.partitions: int = (self._stored or self._rows).getNumPartitions()
         self.route = "jar"
         if (reason := jar.why_unavailable(self._spark)) is not None:
             self.route = "dataframe"
@@ -33,11 +33,21 @@ class Source:
 
     def store(self) -> int:
         """Run all the work upstream now, and return the rows' bytes."""
-        self._stored = self._keep(self._pack(self._rows))
-        assert self._spark._jvm is not None
-        binary = self._spark._jvm.org.apache.spark.sql.Encoders.BINARY()
-        table = self._spark._jsparkSession.createDataset(self._stored.rdd(), binary).toDF()
-        return DataFrame(table, self._spark).selectExpr("sum(length(value))").collect()[0][0] or 0
+        self._stored = self._stored or self._keep(self._pack(self._rows))
+        return (
+            as_frame(self._spark, self._stored).selectExpr("sum(length(value))").collect()[0][0]
+            or 0
+        )
+
+    def pad(self, partitions: int) -> None:
+        """Add empty partitions, up to that many."""
+        if partitions > self.partitions:
+            empty = self._spark.sparkContext._jsc.parallelize([], partitions - self.partitions)
+            if self._stored is None:
+                self._rows = self._rows.union(empty)
+            else:
+                self._stored = self._stored.union(empty)
+            self.partitions = partitions
 
     def blocks(self, ranks: int, slots: int) -> RDD:
         if self._stored is not None and ranks > self.partitions:
@@ -61,10 +71,8 @@ class Source:
 
     def close(self) -> None:
         """Release every copy of the rows."""
-        # RDD.unpersist would log a warning about the cut lineage at every fit.
-        with contextlib.suppress(Py4JError, AttributeError):  # The application may have stopped.
-            for rdd_id in self._copies:
-                self._spark.sparkContext._jsc.sc().unpersistRDD(rdd_id, False)
+        for rdd_id in self._copies:
+            release(self._spark, rdd_id)
 
     def _in_partitions(self, count: int) -> JavaObject:
         # Even to the same count: a coalesce is lazy, so a rank starts before the work upstream.
@@ -78,8 +86,9 @@ class Source:
     def _for_barrier(self, blocks: JavaObject) -> JavaObject | None:
         """The blocks in a form that a barrier stage takes, or None if that needs a copy."""
         rdd = blocks.rdd()
-        if rdd.isBarrier():
-            return None
+        if rdd.isBarrier():  # It runs as a stage of its own, and its copy must not pass for one.
+            copy = self._keep(blocks)
+            return jar.flatten(self._spark, copy, []) if self.route == "jar" else copy
         stage = jar.items(rdd.getNarrowAncestors())
         partitions = rdd.getNumPartitions()
         if all(ancestor.getNumPartitions() == partitions for ancestor in stage):
@@ -90,12 +99,12 @@ class Source:
 
     def _spread(self, ranks: int) -> JavaObject:
         # Shuffled rows arrive in any order. Sorting them keeps the sums' bits the same.
-        frame = self._frame_of(self._rows).withColumn("id", functions.monotonically_increasing_id())
-        dealt = frame.repartition(ranks, functions.col("id")).sortWithinPartitions("id")
-        return _rows_of(dealt.drop("id"))
+        frame = self._frame_of(self._rows).withColumn("n", functions.monotonically_increasing_id())
+        dealt = frame.repartition(ranks, functions.col("n")).sortWithinPartitions("n")
+        return _rows_of(dealt.drop("n"))
 
     def _frame_of(self, rows: JavaObject) -> DataFrame:
-        schema = self._inputs.frame.toDF("features", *self._inputs.spec.scalars)._jdf.schema()
+        schema = self._inputs.frame.toDF(*self._inputs.spec.fields)._jdf.schema()
         frame = self._spark._jsparkSession.internalCreateDataFrame(rows.rdd(), schema, False)
         return DataFrame(frame, self._spark)
 

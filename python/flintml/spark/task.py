@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
+import pyarrow as pa
 from pyspark import BarrierTaskContext, TaskContext
 
 from flintml.comm.base import AbortedError, Communicator
@@ -20,11 +21,13 @@ from flintml.compute.cpu import Cpu
 from flintml.compute.cuda import Cuda
 from flintml.compute.device import Device
 from flintml.compute.shard import Shard
+from flintml.errors import RankFailedError
 from flintml.solvers.progress import Checkpoint, Progress
 from flintml.spark import resume
+from flintml.spark.causes import wrap_for_spark
 from flintml.spark.claim import GpuClaim
-from flintml.spark.ingest import Ingest, no_rows, unequal_widths
-from flintml.spark.packed import RowSpec
+from flintml.spark.ingest import no_rows, unequal_widths
+from flintml.spark.intake import Intake, Specs
 
 
 @runtime_checkable
@@ -52,12 +55,28 @@ class Job:
 
 
 @dataclass(frozen=True)
+class RowJob:
+    """Work that holds several named inputs, and in which every rank puts out rows.
+
+    ``solve`` gets a list for each input: of blocks, or of batches that an earlier job put out. The
+    first input has a row on some rank. What it returns is read once the communicator has closed.
+    """
+
+    settings: Any
+    solve: Callable[
+        [dict[str, list], Communicator, Device, Any, Progress], Iterable[pa.RecordBatch]
+    ]
+    gpu_library: str | None = None  # what executors must have, for GPUs to be of use
+
+
+@dataclass(frozen=True)
 class Outcome:
     result: Any
     fingerprint: str
     resumed_from: int | None
     communicator: str
     fallback: str | None
+    batches: Iterable[pa.RecordBatch] = ()
 
 
 @dataclass(frozen=True)
@@ -71,21 +90,24 @@ class Place:
 
 @dataclass(frozen=True)
 class RankTask:
-    job: Job
-    spec: RowSpec
+    job: Job | RowJob
+    specs: Specs
     checkpoints: resume.Checkpoints | None  # None where there is nowhere to keep any
     local: bool
     barrier: bool
     gpu: GpuClaim | None  # None on the CPU
 
     def run(self, invitation: Invitation, packed: Iterable[bytes]) -> list[Outcome]:
-        """Return the outcome from the group's first rank, and nothing from the others."""
+        """Return an outcome if this rank has the result, or rows."""
         place = self.find_place()
         member = self.enrol(invitation, place)
         try:
             with ExitStack() as afterwards, member:
                 return self.take_part(member, place, packed, afterwards)
         except Exception:
+            if member.line.spare and isinstance(self.job, RowJob):
+                # Spark would store its empty output as a replica of the real rank's.
+                raise wrap_for_spark(RankFailedError("A late task was turned away.")) from None
             # The coordinator has the error, with its type. Spark would keep only its text.
             return []
 
@@ -105,15 +127,15 @@ class RankTask:
         self, member: Member, place: Place, packed: Iterable[bytes], afterwards: ExitStack
     ) -> list[Outcome]:
         """``afterwards`` must outlast ``member``."""
-        ingest = Ingest(self.spec)
-        blocks = ingest.read(_from_spark(packed, member))
-        if (first := next(blocks, None)) is None:
-            self._check(member.meet(0, ingest.width))
+        intake = Intake(self.specs)
+        pieces = intake.read(_from_spark(packed, member))
+        if (first := next(pieces, None)) is None:
+            _check(member.meet(0, intake.width), intake)
             return []
         with ExitStack() as now:
             device: Device = now.enter_context(self.gpu.open() if self.gpu else Cpu(place.threads))
             try:
-                return self._work(member, device, ingest, itertools.chain([first], blocks))
+                return self._work(member, device, intake, itertools.chain([first], pieces))
             except Exception as error:
                 # The device could block until NCCL's abort ends, and that until peers hear why. But
                 # it must word a lack of memory, which never strikes while a collective runs.
@@ -124,15 +146,20 @@ class RankTask:
                 raise error.with_traceback(None) from text
 
     def _work(
-        self, member: Member, device: Device, ingest: Ingest, blocks: Iterator[Block]
+        self, member: Member, device: Device, intake: Intake, pieces: Iterator[tuple[str, Any]]
     ) -> list[Outcome]:
         """The rows and the communicator end with this call, so the device can free everything."""
         job = self.job
-        rows = job.load(blocks, device, job.settings)
+        if isinstance(job, Job):
+            rows = job.load((block for _, block in pieces), device, job.settings)
+        else:
+            rows = {name: [] for name in self.specs}
+            for name, piece in pieces:
+                rows[name].append(piece)
         held = rows if isinstance(rows, Resumable) else None
         gpu = device.gpu if isinstance(device, Cuda) else None
-        roster = member.meet(ingest.rows, ingest.width, held.fingerprint if held else 0, gpu)
-        self._check(roster)
+        roster = member.meet(intake.rows, intake.width, held.fingerprint if held else 0, gpu)
+        _check(roster, intake)
 
         fingerprint = resume.fingerprint_of(roster)
         start = (self.checkpoints or {}).get(fingerprint) if held else None
@@ -143,18 +170,23 @@ class RankTask:
             if held and state is not None and comm.rank == 0 and self.checkpoints is not None:
                 pacer.offer(Checkpoint(iteration, objective, state))
 
-        with member.join(roster) as comm:
-            result = job.solve(rows, comm, job.settings, progress, start)
         resumed_from = start.iteration if start else None
-        outcome = Outcome(result, fingerprint, resumed_from, member.back_end, member.fallback)
-        return [outcome] if comm.rank == 0 else []
+        with member.join(roster) as comm:
+            facts = fingerprint, resumed_from, member.back_end, member.fallback
+            if isinstance(job, Job):
+                result = job.solve(rows, comm, job.settings, progress, start)
+                return [Outcome(result, *facts)] if comm.rank == 0 else []
+            if not comm.allreduce(np.array(len(next(iter(rows.values()))))):
+                raise no_rows(intake.spec)
+            return [Outcome(None, *facts, job.solve(rows, comm, device, job.settings, progress))]
 
-    def _check(self, roster: list[RankFacts]) -> None:
-        if not any(rank.rows for rank in roster):
-            raise no_rows(self.spec)
-        widths = sorted({rank.width for rank in roster} - {0})
-        if len(widths) > 1:
-            raise unequal_widths(self.spec, widths[0], widths[-1])
+
+def _check(roster: list[RankFacts], intake: Intake) -> None:
+    if not any(rank.rows for rank in roster):
+        raise no_rows(intake.spec)
+    widths = sorted({rank.width for rank in roster} - {0})
+    if len(widths) > 1:
+        raise unequal_widths(intake.spec, widths[0], widths[-1])
 
 
 def host_of(address: str) -> str:

@@ -19,9 +19,9 @@ _unregistered: list[Callable[..., Any]] = []
 _registering = threading.Lock()
 
 
-def kernel(function: F) -> F:
+def kernel(function: F, **options: Any) -> F:
     """Numba is imported only by a process that runs a kernel, never by the driver."""
-    compiled = functools.cache(lambda: _compile(function))
+    compiled = functools.cache(lambda: _compile(function, _OPTIONS | options))
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
@@ -30,13 +30,18 @@ def kernel(function: F) -> F:
     return cast(F, long_running(call))
 
 
+def strict_kernel(function: F) -> F:
+    """One whose arithmetic is done as written, so that a sum has the same bits in every kernel."""
+    return kernel(function, fastmath=False)
+
+
 def inline(function: F) -> F:
     """A plain function that kernels may call too. Numba's cache does not notice its edits."""
     _unregistered.append(function)
     return function
 
 
-def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
+def _compile(function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
     import numba
 
     import flintml.compute.cpu.lowering  # noqa: F401
@@ -44,7 +49,7 @@ def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
     with _registering:
         while _unregistered:
             numba.extending.register_jitable(forceinline=True)(_unregistered.pop())
-    compiler = numba.njit(**_OPTIONS)  # type: ignore[call-overload]
+    compiler = numba.njit(**options)
     try:
         return compiler(function)
     except RuntimeError:  # Neither the install nor the home folder can be written.

@@ -10,6 +10,10 @@ public abstract class InternalRow {
 
   public abstract int getInt(int field);
 
+  public abstract long getLong(int field);
+
+  public abstract byte[] getBinary(int field);
+
   public abstract double getDouble(int field);
 
   public abstract ArrayData getArray(int field);

@@ -1,0 +1,1 @@
+"""Indexes that find a query's nearest items among one rank's."""

@@ -1,0 +1,146 @@
+"""What a stage of ranks puts out: notes for the driver, and rows that stay on the executors.
+
+A note is a pickled (name, value), as Spark's own results are. Rows are Arrow streams.
+"""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+from py4j.java_gateway import JavaObject
+from py4j.protocol import Py4JError
+from pyspark import RDD
+from pyspark.serializers import CPickleSerializer
+from pyspark.sql import Column, DataFrame, SparkSession, functions
+from pyspark.sql.types import StructType
+
+from flintml.spark.packed import read_stream, write_stream
+from flintml.spark.task import Outcome
+
+Task = Callable[[Iterable[bytes]], Iterable[bytes]]
+
+_NOTE = b"\x80"  # how every pickle begins, and no Arrow stream
+_FETCH_BYTES = 256 << 20
+
+
+def note(name: str, value: Any) -> bytes:
+    return CPickleSerializer().dumps((name, value))
+
+
+def records_of(outcomes: list[Outcome]) -> Iterator[bytes]:
+    for outcome in outcomes:
+        yield from map(write_stream, outcome.batches)
+        yield note("outcome", dataclasses.replace(outcome, batches=()))
+
+
+class Output:
+    """For a job that has only a result."""
+
+    rows: JavaObject | None = None
+
+    def __init__(self, spark: SparkSession) -> None:
+        self.spark = spark
+
+    def stage(self, blocks: RDD, task: Task, barrier: bool) -> JavaObject:
+        """The JavaRDD of the tasks' records."""
+        stage = blocks.barrier().mapPartitions(task) if barrier else blocks.mapPartitions(task)
+        stage._bypass_serializer = True  # type: ignore[attr-defined]
+        return stage._jrdd
+
+    def collect(self, records: JavaObject) -> dict[str, Any]:
+        """Run the stage, and return its notes."""
+        return dict(RDD(records, self.spark.sparkContext, CPickleSerializer()).collect())
+
+    def discard(self) -> None:
+        """The attempt has failed."""
+
+
+class RowOutput(Output):
+    """For a job whose rows are stored as the ranks make them."""
+
+    def stage(self, blocks: RDD, task: Task, barrier: bool) -> JavaObject:
+        # Whatever reads a barrier RDD is a barrier stage, even once its lineage is cut. So the
+        # stored RDD is a plain one, and a step after it asks for the barrier.
+        self.rows = super().stage(blocks, task, barrier=False)
+        rdd = self.rows.rdd().localCheckpoint()
+        if not barrier:
+            return self.rows
+        assert self.spark._jvm is not None
+        identity = getattr(self.spark._jvm.scala.Predef, "$conforms")()
+        return rdd.barrier().mapPartitions(identity, False, self.rows.classTag()).toJavaRDD()
+
+    def collect(self, records: JavaObject) -> dict[str, Any]:
+        notes = as_frame(self.spark, records).where(_is_note()).collect()
+        return dict(CPickleSerializer().loads(bytes(row[0])) for row in notes)
+
+    def discard(self) -> None:
+        if self.rows is not None:
+            release(self.spark, self.rows.id())
+
+
+class Stored:
+    """A job's rows, a partition for each rank. They go when nothing refers to them any more."""
+
+    def __init__(
+        self, spark: SparkSession, records: JavaObject, remake: Callable[[], "Stored"]
+    ) -> None:
+        self.spark = spark
+        self.records = records
+        self._remake = remake
+
+    def frame(self, schema: StructType) -> DataFrame:
+        """The batches' columns must have the schema's order and types."""
+        names = schema.names
+
+        def unpack(chunks: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for chunk in chunks:
+                for record in chunk.column(0):
+                    yield pa.record_batch(read_stream(record.as_buffer()).columns, names=names)
+
+        return self._table().mapInArrow(unpack, schema)
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """On the driver, in rank order. A job fetches no more than Spark lets a result hold."""
+        # A record's number stays the same from job to job, since the partitions are stored.
+        table = self._table().withColumn("number", functions.monotonically_increasing_id())
+        sizes = table.select("number", functions.length("value")).collect()
+        first, held = 0, 0
+        for last, (number, size) in enumerate(sizes):
+            held += size
+            if held >= _FETCH_BYTES or last == len(sizes) - 1:
+                wanted = table.where(table["number"].between(sizes[first][0], number))
+                yield from (read_stream(row[0]) for row in wanted.select("value").collect())
+                first, held = last + 1, 0
+
+    def mend(self, error: Exception) -> bool:
+        """Run the job again, if the error says that some of these rows went with their executor."""
+        lost = f"Checkpoint block rdd_{self.records.id()}_" in f"{error} {error.__cause__}"
+        if lost:
+            self.release()
+            self.records = self._remake().records
+        return lost
+
+    def release(self) -> None:
+        release(self.spark, self.records.id())
+
+    def _table(self) -> DataFrame:
+        return as_frame(self.spark, self.records).where(~_is_note())
+
+
+def as_frame(spark: SparkSession, records: JavaObject) -> DataFrame:
+    """A JavaRDD of bytes, as the column "value"."""
+    assert spark._jvm is not None
+    binary = spark._jvm.org.apache.spark.sql.Encoders.BINARY()
+    return DataFrame(spark._jsparkSession.createDataset(records.rdd(), binary).toDF(), spark)
+
+
+def release(spark: SparkSession, rdd_id: int) -> None:
+    # RDD.unpersist would log a warning about the cut lineage.
+    with contextlib.suppress(Py4JError, AttributeError):  # The application may have stopped.
+        spark.sparkContext._jsc.sc().unpersistRDD(rdd_id, False)
+
+
+def _is_note() -> Column:
+    return functions.substring("value", 1, 1) == functions.lit(bytearray(_NOTE))
