@@ -1,0 +1,112 @@
+"""Indexes on a GPU. cuVS only shortlists, since its distances suffer from cancellation."""
+
+import tempfile
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from flintml.comm.pulse import long_running
+from flintml.compute.block import Matrix
+from flintml.compute.cuda.gpu import DeviceArray, Gpu
+from flintml.compute.extras import import_extra
+from flintml.compute.neighbours.index import Found, Index, in_order
+from flintml.compute.neighbours.library import LibraryIndex, measure, widen
+from flintml.compute.neighbours.recipe import Recipe
+from flintml.compute.neighbours.rounding import Rounding
+from flintml.compute.neighbours.rows import as_dense
+
+_MODULES = {"ivfflat": "ivf_flat", "ivfpq": "ivf_pq", "cagra": "cagra"}
+_ALIGNED_COLUMNS = 4  # CAGRA wants rows of a multiple of 16 bytes.
+_SPARE_CANDIDATES = 16
+
+
+class CuvsIndex(LibraryIndex):
+    def __init__(self, recipe: Recipe, gpu: Gpu) -> None:
+        self._cuvs = import_extra(f"cuvs.neighbors.{_MODULES[recipe.algorithm]}")
+        self._recipe = recipe
+        self._gpu = gpu
+        self._is_graph = recipe.algorithm == "cagra"
+        self._metric = "inner_product" if recipe.by_product else "sqeuclidean"
+
+    def build(self, rows: np.ndarray) -> None:
+        params = self._recipe.for_build
+        if self._is_graph:
+            params.setdefault("build_algo", "nn_descent")
+        else:
+            params["n_lists"] = self._recipe.list_count(len(rows))
+        self._rows, dataset = rows, _upload(self._gpu, rows)
+        self._index = self._cuvs.build(
+            self._cuvs.IndexParams(metric=self._metric, **params), dataset
+        )
+        self._borrowed = [dataset] * self._is_graph
+
+    def search(self, queries: np.ndarray, k: int, params: Mapping[str, Any]) -> Found:
+        params = {n: np.dtype(v).type if n.endswith("_dtype") else v for n, v in params.items()}
+        count = min(k * params.pop("refine_ratio", 1), len(self._rows))
+        if self._is_graph:
+            params["itopk_size"] = max(params["itopk_size"], count)
+        else:
+            params["n_probes"] = min(params["n_probes"], self.most_effort()["n_probes"])
+        on_gpu = _upload(self._gpu, queries)
+        _, rows = self._cuvs.search(self._cuvs.SearchParams(**params), self._index, on_gpu, count)
+        return measure(self._rows, queries, rows.copy_to_host(), self._recipe.by_product)
+
+    def most_effort(self) -> dict[str, int]:
+        lists = self._recipe.list_count(len(self._rows))
+        return {"n_probes": lists, "refine_ratio": 64, "itopk_size": 512}
+
+    def dump(self) -> dict[str, np.ndarray]:
+        if self._is_graph:  # The signature of CAGRA's load changes from release to release.
+            return {"rows": self._rows, "graph": self._index.graph.copy_to_host()}
+        with tempfile.NamedTemporaryFile(prefix="flintml-") as file:
+            self._cuvs.save(file.name, self._index)
+            return {"rows": self._rows, "cuvs": np.fromfile(file.name, np.uint8)}
+
+    def restore(self, arrays: Mapping[str, np.ndarray], width: int) -> None:
+        self._rows = rows = arrays["rows"].reshape(-1, width)
+        if self._is_graph:
+            graph = self._gpu.upload(arrays["graph"].reshape(len(rows), -1))
+            self._borrowed = [graph, _upload(self._gpu, rows)]
+            self._index = self._cuvs.from_graph(*self._borrowed, metric=self._metric)
+            return
+        with tempfile.NamedTemporaryFile(prefix="flintml-") as file:
+            arrays["cuvs"].tofile(file.name)
+            self._index = self._cuvs.load(file.name)
+
+
+class CuvsExactIndex:
+    """Where rounding could have kept a neighbour off the shortlist, ``host`` searches again."""
+
+    def __init__(self, items: np.ndarray, host: Index, gpu: Gpu) -> None:
+        self._cuvs = import_extra("cuvs.neighbors.brute_force")
+        self.keys = host.keys
+        self._items, self._host, self._gpu = items, host, gpu
+        self._rounding = Rounding.of(items)
+        self._borrowed = _upload(gpu, self._rounding.apply(items)[0])
+        self._index = self._cuvs.build(self._borrowed, metric="sqeuclidean")
+
+    @long_running
+    def search(self, queries: Matrix, k: int) -> Found:
+        count = k + k // 2 + _SPARE_CANDIDATES
+        if count >= len(self._items):
+            return self._host.search(queries, k)
+        queries, rounding = as_dense(queries), self._rounding
+        rounded, norms = rounding.apply(queries)
+        rough, rows = self._cuvs.search(self._index, _upload(self._gpu, rounded), count)
+        found = in_order(k, measure(self._items, queries, rows.copy_to_host(), False), self.keys)
+
+        # An item nearer than the worst found has a norm of at most this.
+        worst = found.scores[:, -1] * rounding.scale**2
+        error = rounding.slack * (norms + (np.sqrt(norms) + np.sqrt(worst)) ** 2) + 1e-30
+        doubtful = np.flatnonzero(~(worst + error < rough.copy_to_host().max(axis=1)))
+        found.scores[doubtful], found.rows[doubtful] = self._host.search(queries[doubtful], k)
+        return found
+
+
+def _upload(gpu: Gpu, rows: np.ndarray) -> DeviceArray:
+    array = gpu.upload(widen(rows, _ALIGNED_COLUMNS))
+    while not gpu.is_idle():  # cuVS has a stream of its own.
+        time.sleep(1e-4)
+    return array

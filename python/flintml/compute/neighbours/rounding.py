@@ -1,0 +1,47 @@
+"""Rounds rows to float32, about a point and at a scale where that loses the least."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from flintml.compute.cpu.jit import kernel
+
+# A query this far outside the items is equally far from all, as far as float32 can tell.
+_MAX_MAGNITUDE = 1e15
+
+
+@dataclass(frozen=True)
+class Rounding:
+    origin: np.ndarray
+    scale: float  # a power of two
+
+    @classmethod
+    def of(cls, items: np.ndarray, centred: bool = True) -> "Rounding":
+        sample = items[:: max(1, len(items) // 1024)]
+        origin = np.median(sample, axis=0).astype(float) * centred
+        reach = max(items.max() - origin.min(), origin.max() - items.min())
+        return cls(origin, 2.0 ** min(-math.frexp(reach)[1], 100))
+
+    @property
+    def slack(self) -> float:
+        """A float32 product errs in a squared distance by less than this share of both norms."""
+        return 2 * (len(self.origin) + 5) * 2.0**-24
+
+    def apply(self, x: np.ndarray, extra: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """The rounded rows with ``extra`` columns of zeros, and their squared norms before that."""
+        rounded = np.zeros((len(x), x.shape[1] + extra), np.float32)
+        return rounded, _round(np.ascontiguousarray(x), self.origin, self.scale, rounded)
+
+
+@kernel
+def _round(x: np.ndarray, origin: np.ndarray, scale: float, rounded: np.ndarray) -> np.ndarray:
+    norms = np.empty(len(x))
+    for i in range(len(x)):
+        total = 0.0
+        for j in range(len(origin)):
+            value = (x[i, j] - origin[j]) * scale
+            total += value * value
+            rounded[i, j] = min(max(value, -_MAX_MAGNITUDE), _MAX_MAGNITUDE)
+        norms[i] = total
+    return norms

@@ -1,0 +1,117 @@
+"""ApproximateNearestNeighbors."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from pyspark.ml.param import TypeConverters
+from pyspark.sql import DataFrame
+
+from flintml.compute.neighbours.recipe import ALGORITHMS, GPU_ONLY, METRICS, Recipe
+from flintml.errors import warn
+from flintml.estimator import rules
+from flintml.estimator.params import new_param
+from flintml.knn.base import SearchEstimator, SearchModel, SearchParams
+from flintml.solvers.neighbours.jobs import build_indexes, search_indexes
+from flintml.spark.columns import Inputs
+from flintml.spark.conf import Conf
+from flintml.spark.output import Stored
+from flintml.spark.packed import RowSpec
+from flintml.spark.runtime import run_row_job
+from flintml.spark.task import RowJob
+
+
+def _to_plain_dict(value: Any) -> dict[str, Any]:
+    """One that JSON can hold."""
+    if not isinstance(value, Mapping):
+        raise TypeError(f"Could not convert {value!r} to a dict")
+
+    def plain(entry: Any) -> Any:
+        if isinstance(entry, type | np.dtype):
+            return np.dtype(entry).name
+        return entry.item() if isinstance(entry, np.generic) else entry
+
+    return {name: plain(entry) for name, entry in value.items()}
+
+
+class _ApproximateParams(SearchParams):
+    _rules: ClassVar = {
+        **SearchParams._rules,
+        "algorithm": rules.one_of(*ALGORITHMS),
+        "metric": rules.one_of(*METRICS),
+    }
+
+    algorithm = new_param("algorithm", '"ivfflat", "ivfpq" or "cagra"', TypeConverters.toString)
+    metric = new_param("metric", "one of " + ", ".join(METRICS), TypeConverters.toString)
+    algoParams = new_param(
+        "algoParams",
+        "the index's params, such as nlist and nprobe; those left out are tuned on the items",
+        _to_plain_dict,
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._setDefault(algorithm="ivfflat", metric="euclidean")
+
+    def _recipe(self) -> Recipe:
+        names = "algorithm", "metric", "k"
+        algorithm, metric, k = map(self.getOrDefault, names)
+        return Recipe.read(algorithm, metric, k, self._get("algoParams") or {})
+
+
+@dataclasses.dataclass(frozen=True)
+class _Indexes:
+    stored: Stored
+    recipe: Recipe
+    spec: RowSpec
+    asked_device: str
+    device: str
+
+
+class ApproximateNearestNeighborsModel(SearchModel, _ApproximateParams):
+    """The items of :class:`ApproximateNearestNeighbors`, and an index of each rank's share."""
+
+    _settable: ClassVar = (*SearchModel._settable, "algorithm", "algoParams", "metric")
+
+    _indexes: _Indexes | None = None
+
+    def approxSimilarityJoin(self, query_df: DataFrame, distCol: str = "distCol") -> DataFrame:
+        """A row for each neighbour of each query: structs item_df and query_df, and distCol."""
+        return self._join(query_df, distCol)
+
+    def _adopt(self, items: DataFrame) -> None:
+        self._recipe()
+        super()._adopt(items)
+        conf = self._conf(items.sparkSession)
+        self._indexed(self._inputs(self._items, conf), conf)
+
+    def _search(self, items: Inputs, queries: Inputs, conf: Conf) -> Stored:
+        indexes = self._indexed(items, conf)
+        job = RowJob(self._settings(items, queries, recipe=self._recipe()), search_indexes)
+        conf = dataclasses.replace(conf, device=indexes.device)
+        return run_row_job({"indexes": indexes.stored, "queries": queries}, job, conf)[0]
+
+    def _indexed(self, items: Inputs, conf: Conf) -> _Indexes:
+        """The indexes, which are built again only if a param that shapes them has changed."""
+        recipe, kept = self._recipe(), self._indexes
+        if not (
+            kept
+            and recipe.shares_index_with(kept.recipe)
+            and (items.spec, conf.device) == (kept.spec, kept.asked_device)
+        ):
+            job = RowJob(self._settings(items, items, recipe=recipe), build_indexes, "cuvs")
+            stored, report = run_row_job({"items": items}, job, conf)
+            kept = self._indexes = _Indexes(stored, recipe, items.spec, conf.device, report.device)
+            self.fit_report = report
+        if kept.device == "cpu" and (idle := sorted(GPU_ONLY & recipe.params.keys())):
+            warn(f"On CPUs, these algoParams have no effect: {', '.join(idle)}.")
+        return kept
+
+
+class ApproximateNearestNeighbors(
+    SearchEstimator[ApproximateNearestNeighborsModel], _ApproximateParams
+):
+    """Finds most of each query's k nearest items, with FAISS on CPUs and cuVS on GPUs."""
+
+    _model_class = ApproximateNearestNeighborsModel

@@ -1,0 +1,165 @@
+"""What exact and approximate search share: params, ids, and the frames that come back."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar, TypeVar
+
+from pyspark.ml.param import TypeConverters
+from pyspark.ml.param.shared import HasInputCol
+from pyspark.sql import Column, DataFrame, functions
+from pyspark.sql.types import ArrayType, BinaryType, DataType, DoubleType, LongType, StructType
+
+from flintml.compute.neighbours.recipe import Recipe
+from flintml.errors import FlintError, InvalidDataError
+from flintml.estimator import rules
+from flintml.estimator.base import BaseEstimator
+from flintml.estimator.ids import with_new_ids
+from flintml.estimator.model import BaseModel
+from flintml.estimator.params import HasInputCols, new_param
+from flintml.solvers.neighbours.jobs import SearchSettings
+from flintml.spark.columns import Inputs, feature_column, quoted, resolve, select_inputs
+from flintml.spark.conf import DEVICES, Conf
+from flintml.spark.output import Stored
+from flintml.spark.runtime import require_batch
+
+M = TypeVar("M", bound="SearchModel")
+
+
+class SearchParams(HasInputCols, HasInputCol):
+    _rules: ClassVar = {
+        "k": rules.at_least(1),
+        "idCol": rules.NOT_EMPTY,
+        "num_workers": rules.at_least(1),
+        "device": rules.one_of(*DEVICES),
+    }
+
+    k = new_param("k", "how many neighbours to find for each query", TypeConverters.toInt)
+    idCol = new_param(
+        "idCol",
+        "a column of unique integers or strings; unset, the column unique_id is added",
+        TypeConverters.toString,
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._setDefault(k=5, inputCol="features", idCol="unique_id")
+
+
+class SearchModel(BaseModel, SearchParams):
+    """Holds the items as a DataFrame."""
+
+    _frames: ClassVar = {"items": "_items"}
+    _settable: ClassVar[tuple[str, ...]] = ("k", "device", "num_workers", "verbose")
+
+    _items: DataFrame
+    _made_ids: str | None = None  # the column, if we added it
+
+    def kneighbors(
+        self, query_df: DataFrame, sort_knn_df_by_query_id: bool = True
+    ) -> tuple[DataFrame, DataFrame, DataFrame]:
+        """The items with ids, the queries with ids, and each query's neighbours, nearest first.
+
+        The last has the columns query_<idCol>, indices and distances.
+        """
+        require_batch(query_df)
+        rules.enforce(self, self._rules)
+        queries, conf = self._with_ids(query_df), self._conf(query_df.sparkSession)
+        items, asked = (self._inputs(frame, conf) for frame in (self._items, queries))
+        found = self._search(items, asked, conf).frame(
+            StructType()
+            .add("query", _carried_type(asked))
+            .add("indices", ArrayType(_carried_type(items)))
+            .add("distances", ArrayType(DoubleType()))
+        )
+        name = f"query_{self._id_name(queries)}"
+        neighbours = found.select(
+            found["query"].cast(_shown_type(asked)).alias(name),
+            found["indices"].cast(f"array<{_shown_type(items)}>").alias("indices"),
+            "distances",
+        )
+        if sort_knn_df_by_query_id:
+            neighbours = neighbours.sort(quoted(name))
+        return self._items, queries, neighbours
+
+    @abstractmethod
+    def _search(self, items: Inputs, queries: Inputs, conf: Conf) -> Stored: ...
+
+    def _join(self, query_df: DataFrame, distCol: str) -> DataFrame:
+        if distCol in ("", "item_df", "query_df"):
+            raise InvalidDataError(f"The distances cannot be called {distCol!r}. Set distCol.")
+        items, queries, neighbours = self.kneighbors(query_df, sort_knn_df_by_query_id=False)
+        zipped = functions.inline(functions.arrays_zip("indices", "distances"))
+        pairs = neighbours.select(neighbours[0], zipped).toDF("query_id", "item_id", "distance")
+        for frame, role in ((items, "item"), (queries, "query")):
+            shown = frame.drop(self._made_ids) if self._made_ids else frame
+            whole = functions.struct(*(frame[quoted(name)] for name in shown.columns))
+            rows = frame.select(self._ids(frame), whole).toDF(f"{role}_id", f"{role}_df")
+            pairs = pairs.join(rows, f"{role}_id")
+        return pairs.select("item_df", "query_df", pairs["distance"].alias(distCol))
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        raise FlintError(f"{type(self).__name__} has no transform. Call kneighbors, or its join.")
+
+    def _adopt(self, items: DataFrame) -> None:
+        """Take the items. Their ids are made now, once and for all."""
+        if not self.isSet("idCol"):
+            self._made_ids = self.getOrDefault("idCol")
+            while self._made_ids in map(str.lower, items.columns):
+                self._made_ids += "_dedup"
+            self._setDefault(idCol=self._made_ids)
+        self._items = self._with_ids(items)
+
+    def _with_ids(self, df: DataFrame) -> DataFrame:
+        feature_column(df, self._features())  # Before the cost of a copy.
+        if self.isSet("idCol"):
+            return df
+        name = self.getOrDefault("idCol")
+        # Such as the items that kneighbors gave back.
+        return df if name in map(str.lower, df.columns) else with_new_ids(df, name)
+
+    def _inputs(self, df: DataFrame, conf: Conf) -> Inputs:
+        name = self.getOrDefault("idCol")
+        return select_inputs(df, self._features(), ids=name, float32=conf.float32_inputs)
+
+    def _ids(self, df: DataFrame) -> Column:
+        return resolve(df, self.getOrDefault("idCol"), "id")[0]
+
+    def _id_name(self, df: DataFrame) -> str:
+        return resolve(df, self.getOrDefault("idCol"), "id")[1].name
+
+    def _settings(
+        self, items: Inputs, queries: Inputs, recipe: Recipe | None = None
+    ) -> SearchSettings:
+        text_items, text_queries = (rows.spec.id_type == "binary" for rows in (items, queries))
+        k, column = self.getOrDefault("k"), self.getOrDefault("idCol")
+        return SearchSettings(k, column, text_items, text_queries, recipe)
+
+    def _extras(self) -> dict[str, Any]:
+        return {"madeIds": self._made_ids, **super()._extras()}
+
+    def _restore_extras(self, extras: dict[str, Any]) -> None:
+        super()._restore_extras(extras)
+        self._made_ids = extras["madeIds"]
+
+
+class SearchEstimator(SearchParams, BaseEstimator[M]):
+    _model_class: ClassVar[type]
+
+    def __init__(self, **params: Any) -> None:
+        super().__init__()
+        self.setParams(**params)
+
+    def _fit(self, dataset: DataFrame) -> M:
+        require_batch(dataset)
+        self._check_params()
+        model = self._copyValues(self._model_class()._resetUid(self.uid))
+        model._adopt(dataset)
+        model._inputs(model._items, self._conf(dataset.sparkSession))
+        return model
+
+
+def _carried_type(rows: Inputs) -> DataType:
+    return BinaryType() if rows.spec.id_type == "binary" else LongType()
+
+
+def _shown_type(rows: Inputs) -> str:
+    return "string" if rows.spec.id_type == "binary" else "long"

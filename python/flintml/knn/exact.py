@@ -1,0 +1,30 @@
+"""NearestNeighbors."""
+
+from pyspark.sql import DataFrame
+
+from flintml.knn.base import SearchEstimator, SearchModel
+from flintml.solvers.neighbours.jobs import search_exactly
+from flintml.spark.columns import Inputs
+from flintml.spark.conf import Conf
+from flintml.spark.output import Stored
+from flintml.spark.runtime import run_row_job
+from flintml.spark.task import RowJob
+
+
+class NearestNeighborsModel(SearchModel):
+    """The items of :class:`NearestNeighbors`. ``fit_report`` is that of the latest search."""
+
+    def exactNearestNeighborsJoin(self, query_df: DataFrame, distCol: str = "distCol") -> DataFrame:
+        """A row for each neighbour of each query: structs item_df and query_df, and distCol."""
+        return self._join(query_df, distCol)
+
+    def _search(self, items: Inputs, queries: Inputs, conf: Conf) -> Stored:
+        job = RowJob(self._settings(items, queries), search_exactly, gpu_library="cuvs")
+        found, self.fit_report = run_row_job({"items": items, "queries": queries}, job, conf)
+        return found
+
+
+class NearestNeighbors(SearchEstimator[NearestNeighborsModel]):
+    """Finds each query's k nearest items by Euclidean distance, as brute force in float64 would."""
+
+    _model_class = NearestNeighborsModel

@@ -1,0 +1,45 @@
+"""Ids that lie on other ranks."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+
+from flintml.comm.base import Communicator
+from flintml.compute.neighbours.ids import id_arrays, text_array
+from flintml.compute.neighbours.ids import keys_of as keys_of
+from flintml.errors import InvalidDataError
+from flintml.solvers.exchange import exchange
+
+
+def require_unique(comm: Communicator, ids: pa.Array, column: str, rows: str = "rows") -> None:
+    """Every rank's ids have the same type, even if it has none."""
+    homes = keys_of(ids) % comm.size
+    here = _exchange_ids(comm, lambda rank: ids.filter(pa.array(homes == rank)))
+    counts = here.value_counts()
+    if len(counts) < len(here):
+        value, count = counts[int(counts.field("counts").to_numpy().argmax())].as_py().values()
+        value = value.decode(errors="replace") if isinstance(value, bytes) else value
+        raise InvalidDataError(
+            f"Id column {column!r} holds {value!r} in {count:,} {rows}. "
+            "Give each its own id, or leave idCol unset."
+        )
+
+
+def look_up(comm: Communicator, ids: pa.Array, positions: np.ndarray) -> pa.Array:
+    """The ids at these positions among all ranks' ids."""
+    starts = np.append(0, np.concatenate(comm.allgather(np.array([len(ids)]))).cumsum())
+    wanted, places = np.unique(positions, return_inverse=True)
+    asks = np.split(wanted, wanted.searchsorted(starts[1:-1]))
+    asked, sizes = exchange(comm, lambda rank: [asks[rank], np.array([len(asks[rank])])])
+    answers = np.split(asked - starts[comm.rank], sizes.cumsum()[:-1])
+    return _exchange_ids(comm, lambda rank: ids.take(answers[rank])).take(places)
+
+
+def _exchange_ids(comm: Communicator, part_for: Callable[[int], pa.Array]) -> pa.Array:
+    def arrays_for(rank: int) -> list[np.ndarray]:
+        numbers, *text = id_arrays(part_for(rank))
+        return [np.diff(numbers, prepend=0), *text] if text else [numbers]
+
+    numbers, *text = exchange(comm, arrays_for)
+    return text_array(numbers.cumsum(), *text) if text else pa.array(numbers)
