@@ -1,0 +1,46 @@
+from dataclasses import dataclass
+
+import numpy as np
+
+from ._shared import deal, probe, read
+from ._shared import load as load
+from ._shared import save as save
+
+
+@dataclass(kw_only=True)
+class IndexParams:
+    n_lists: int = 1024
+    metric: str = "sqeuclidean"
+    metric_arg: float = 2.0
+    kmeans_n_iters: int = 20
+    kmeans_trainset_fraction: float = 0.5
+    pq_bits: int = 8
+    pq_dim: int = 0
+    codebook_kind: str = "subspace"
+    force_random_rotation: bool = False
+    add_data_on_build: bool = True
+    conservative_memory_allocation: bool = False
+    max_train_points_per_pq_code: int = 256
+    codes_layout: str = "interleaved"
+
+
+@dataclass(kw_only=True)
+class SearchParams:
+    n_probes: int = 20
+    lut_dtype: type = np.float32
+    internal_distance_dtype: type = np.float32
+    coarse_search_dtype: type = np.float32
+    max_internal_batch_size: int = 4096
+
+
+def build(index_params, dataset, resources=None):
+    """The items are coarsely rounded, so a caller that trusts the distances is found out."""
+    assert 4 <= index_params.pq_bits <= 8
+    items = read(dataset)
+    step = items.std() / 4
+    return deal(np.round(items / step) * step, index_params.n_lists, index_params.metric)
+
+
+def search(search_params, index, queries, k, neighbors=None, distances=None, resources=None):
+    assert search_params.lut_dtype in (np.float32, np.float16, np.uint8)
+    return probe(index, read(queries), search_params.n_probes, k)
