@@ -9,7 +9,8 @@ import numpy as np
 
 from flintml.compute.block import Block
 from flintml.compute.columns import ColumnSums
-from flintml.compute.grove import Grove, Table
+from flintml.compute.grove import Table, WholeGrove
+from flintml.compute.memory import Memory
 from flintml.compute.shard import Shard, Sums
 
 
@@ -17,6 +18,7 @@ class Device(AbstractContextManager, ABC):
     """Enter it on the thread that does the work. Its methods take at least one block."""
 
     name: str
+    memory: Memory  # the host's
     threads = 1  # for the work that stays on the host
 
     @abstractmethod
@@ -28,7 +30,7 @@ class Device(AbstractContextManager, ABC):
         """Read the rows once, and keep none."""
 
     @abstractmethod
-    def plant(self, table: Table) -> Grove:
+    def plant(self, table: Table) -> WholeGrove:
         """Keep binned rows, to grow trees on."""
 
     @abstractmethod
@@ -38,4 +40,5 @@ class Device(AbstractContextManager, ABC):
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        """Give back the device's memory."""
+        """Give back the device's memory, and the disk."""
+        self.memory.close()

@@ -6,6 +6,7 @@ from its parent's exactly.
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -77,7 +78,10 @@ class Draw(NamedTuple):
 
 
 class Grove(ABC):
-    """A node is a span of the entries: a row of ``spans``, with its begin and end."""
+    """A node is a span of the entries: a row of ``spans``, with its begin and end.
+
+    A grove that keeps its rows in parts has these for each part, along a last axis.
+    """
 
     @abstractmethod
     def aim(self, tally: Tally) -> None:
@@ -88,12 +92,8 @@ class Grove(ABC):
         """Replace the entries. Return each tree's span, and its totals by channel."""
 
     @abstractmethod
-    def place(self, entries: np.ndarray) -> None:
-        """Replace the entries by these."""
-
-    @abstractmethod
-    def snapshot(self) -> tuple[Table, np.ndarray]:
-        """On the host: the table with targets for labels, and the entries."""
+    def snapshots(self) -> list[Callable[[], tuple[Table, np.ndarray]]]:
+        """For each part of the rows, a way to its ``WholeGrove.snapshot``."""
 
     @abstractmethod
     def histograms(self, spans: np.ndarray, features: np.ndarray, slots: np.ndarray) -> Sums:
@@ -119,3 +119,19 @@ class Grove(ABC):
 
         Return Σw·loss over the training rows, that over those held out, and Σw·|target|.
         """
+
+
+class WholeGrove(Grove):
+    """All its rows are at hand at once."""
+
+    @abstractmethod
+    def place(self, entries: np.ndarray) -> None:
+        """Replace the entries by these."""
+
+    @abstractmethod
+    def snapshot(self) -> tuple[Table, np.ndarray]:
+        """On the host: the table with targets for labels, and the entries."""
+
+    def snapshots(self) -> list[Callable[[], tuple[Table, np.ndarray]]]:
+        whole = self.snapshot()
+        return [lambda: whole]

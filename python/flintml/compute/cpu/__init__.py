@@ -11,16 +11,18 @@ from flintml.compute.cpu.shard import HostShard
 from flintml.compute.cpu.trees.grove import HostGrove
 from flintml.compute.device import Device
 from flintml.compute.grove import Table
+from flintml.compute.memory import Memory
 
 
 class Cpu(Device):
     name = "cpu"
 
-    def __init__(self, threads: int = 1) -> None:
+    def __init__(self, threads: int = 1, memory: Memory | None = None) -> None:
         self.threads = threads
+        self.memory = memory or Memory()
 
     def hold(self, blocks: Iterable[Block]) -> HostShard:
-        return HostShard(blocks, self.threads)
+        return HostShard(blocks, self.threads, self.memory)
 
     def sum_columns(self, blocks: Iterable[Block], covariance: bool) -> ColumnSums:
         return sum_columns(blocks, covariance)

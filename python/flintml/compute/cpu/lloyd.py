@@ -11,11 +11,13 @@ from flintml.compute.cpu.rows import HostRows
 
 
 class HostLloydPass:
-    """If it is ``repeated``, it keeps each row's bounds from one call to the next."""
+    """If it is ``repeated``, it keeps each row's bounds from one call to the next, as far as
+    the budget has room for them."""
 
     def __init__(self, rows: HostRows, repeated: bool) -> None:
         self._rows = rows
         self._repeated = repeated
+        self._room = rows.memory.free
         self._drift: Drift | None = None
         self._kept: dict[tuple[int, int], RowBounds | None] = {}
 
@@ -24,17 +26,19 @@ class HostLloydPass:
             self._drift.advance(centres)
         elif self._repeated:
             self._drift = Drift(centres)
-        return self._rows.sum(lambda blocks: self._assign(blocks, centres))
+        first, *rest = self._rows.map_numbered(lambda blocks: self._assign(blocks, centres))
+        return sum(rest, first)
 
-    def _assign(self, blocks: Iterator[Block], centres: np.ndarray) -> np.ndarray:
+    def _assign(self, blocks: Iterator[tuple[int, Block]], centres: np.ndarray) -> np.ndarray:
         assignment, cost = Assignment(centres), 0.0
-        for whole in blocks:
+        for place, whole in blocks:
             for number, block in enumerate(whole.pieces(len(centres))):
-                weights, bounds = block.weights, self._bounds((id(whole), number), block)
+                weights, bounds = block.weights, self._bounds((place, number), block)
                 cost += weights @ assignment.add(block.x, weights, bounds)[1]
         return np.concatenate([[cost], assignment.weights, assignment.pulls().ravel()])
 
     def _bounds(self, key: tuple[int, int], piece: Block) -> RowBounds | None:
         if self._drift is not None and key not in self._kept:
-            self._kept[key] = self._drift.new_bounds(piece.x)
+            self._kept[key] = bounds = self._drift.new_bounds(piece.x) if self._room > 0 else None
+            self._room -= bounds.nbytes if bounds else 0
         return self._kept.get(key)

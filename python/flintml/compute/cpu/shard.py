@@ -1,4 +1,4 @@
-"""A shard in the host's memory."""
+"""A shard on the host."""
 
 from collections.abc import Iterable, Iterator
 
@@ -12,16 +12,21 @@ from flintml.compute.cpu.hashing import RowHasher
 from flintml.compute.cpu.linear import HostLinearPasses
 from flintml.compute.cpu.lloyd import HostLloydPass
 from flintml.compute.cpu.rows import HostRows
+from flintml.compute.cpu.scatter import scatter_times
+from flintml.compute.cpu.sparse_lloyd import HostSparseLloyd
 from flintml.compute.losses import Loss
+from flintml.compute.memory import Memory
 from flintml.compute.racing import Entrants, Heat, fastest
 from flintml.compute.shard import Shard
 
 
 class HostShard(HostRows, Shard):
-    def __init__(self, blocks: Iterable[Block], threads: int = 1) -> None:
+    def __init__(
+        self, blocks: Iterable[Block], threads: int = 1, memory: Memory | None = None
+    ) -> None:
         self.fingerprint = 0
         self._hasher = RowHasher()
-        super().__init__(map(self._note, blocks), threads)
+        super().__init__(map(self._note, blocks), threads, memory)
 
     def labels(self) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
         return ((block.labels, block.w) for block in self.blocks())
@@ -34,6 +39,12 @@ class HostShard(HostRows, Shard):
 
     def lloyd_pass(self, repeated: bool) -> HostLloydPass:
         return HostLloydPass(self, repeated)
+
+    def sparse_lloyd(self) -> HostSparseLloyd:
+        return HostSparseLloyd(self)
+
+    def scatter_times(self, origin: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        return self.sum(lambda blocks: scatter_times(blocks, origin, vectors))
 
     def count_copies(self) -> np.ndarray:
         return self.sum(lambda blocks: racing.count_copies(blocks, self._hasher))

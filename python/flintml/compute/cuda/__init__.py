@@ -20,6 +20,7 @@ from flintml.compute.cuda.shard import DeviceShard
 from flintml.compute.cuda.trees import DeviceGrove, tree_scores
 from flintml.compute.device import Device
 from flintml.compute.grove import Table
+from flintml.compute.memory import Memory
 from flintml.compute.tree import Forest, Tree
 from flintml.errors import FlintError
 
@@ -33,18 +34,21 @@ class Cuda(Device):
 
     name = "cuda"
 
-    def __init__(self, index: int, managed: bool = False) -> None:
+    def __init__(self, index: int, managed: bool = False, memory: Memory | None = None) -> None:
+        self.memory = memory or Memory()
         self._index = index
         self._managed = managed
 
     def __enter__(self) -> "Cuda":
         self.gpu = Gpu(self._index, self._managed)
         self.kernels = Kernels(self.gpu, checks.check)
+        self.kernels.budget.host = self.memory
         return self
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
+        self.memory.close()
         if error is not None:  # Its frames would keep their arrays for as long as it lives.
             traceback.clear_frames(trace)
             gc.collect()

@@ -1,6 +1,7 @@
 """How much of a GPU's memory a rank may fill."""
 
 from flintml.compute.cuda.gpu import Gpu
+from flintml.compute.memory import Memory
 
 _MAX_BLOCK_BYTES = 1 << 30  # Such a block takes a kernel far longer than a launch takes Python.
 _LIBRARY_BYTES = 1 << 30  # NCCL and cuBLAS allocate for themselves.
@@ -13,6 +14,7 @@ class Budget:
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
+        self.host = Memory()  # for the rows that the GPU has no room for
         free, _ = gpu.memory()
         self.block_bytes = min(_MAX_BLOCK_BYTES, free // (4 * _SPARE_BLOCKS))
         self._reserve = min(_LIBRARY_BYTES, free // 4) + _SPARE_BLOCKS * self.block_bytes

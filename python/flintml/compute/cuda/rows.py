@@ -1,14 +1,14 @@
-"""A rank's rows: on the GPU as far as they fit, and streamed from the host beyond that."""
+"""A rank's rows: on the GPU as far as they fit, and streamed from the host or its disk beyond."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 
 from flintml.comm import pulse
 from flintml.compute.block import Block
-from flintml.compute.cpu.rows import Arena
 from flintml.compute.cuda.blocks import DeviceBlock, stream
 from flintml.compute.cuda.budget import Budget
 from flintml.compute.cuda.gpu import Gpu
+from flintml.compute.memory.blocks import BlockStore
 
 
 class DeviceRows:
@@ -18,7 +18,7 @@ class DeviceRows:
         self, gpu: Gpu, budget: Budget, blocks: Iterable[Block], note: Callable[[DeviceBlock], None]
     ) -> None:
         self.resident: list[DeviceBlock] = []
-        self._on_host: list[Block] = []
+        self._on_host = BlockStore(budget.host)
         self._gpu = gpu
         self._block_bytes = budget.block_bytes
         self._has_room = True
@@ -40,6 +40,6 @@ class DeviceRows:
             yield block
 
     def _kept_on_host(self, blocks: Iterator[Block]) -> Iterator[Block]:
-        for block in map(Arena().keep_block, blocks):
-            self._on_host.append(block)
+        for block in blocks:
+            self._on_host.append(block, to_come=blocks)
             yield block

@@ -8,14 +8,14 @@ from flintml.compute.block import Block, Matrix
 from flintml.compute.cuda.blocks import upload
 from flintml.compute.cuda.gpu import DeviceArray
 from flintml.compute.cuda.kernels import WARP, Kernels, Struct, Unit
-from flintml.compute.grove import LOSSES, Draw, Grove, Table, Tally
+from flintml.compute.grove import LOSSES, Draw, Table, Tally, WholeGrove
 from flintml.compute.tree import Forest
 
 _SHARED_SUMS = 4096  # that fit in a block's shared memory
 _PIECE_ENTRIES = 4096
 
 
-class DeviceGrove(Grove):
+class DeviceGrove(WholeGrove):
     def __init__(self, kernels: Kernels, table: Table) -> None:
         self._kernels, self._gpu, self._host = kernels, kernels.gpu, table
         self._unit = Unit("trees", table.bins.values.dtype.name, table.bins.sparse)

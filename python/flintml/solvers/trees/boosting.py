@@ -22,8 +22,9 @@ def fit_boosting(
     start: Checkpoint | None = None,
 ) -> TreesFit | None:
     if settings.loss == "logistic":
-        rows.labels = 2 * rows.labels - 1
-    nursery = Nursery(rows, comm, settings, start)
+        for run in rows.runs():
+            rows.labels.write(run.rows.start, 2 * run.labels - 1)
+    nursery = Nursery(rows, comm, settings, start, side_by_side=1)
     if settings.validates and not nursery.held_out_weight:
         raise InvalidDataError(
             "validationIndicatorCol is true in no row. Mark some rows, or leave it unset."

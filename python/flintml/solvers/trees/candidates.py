@@ -1,59 +1,106 @@
 """The thresholds at which a feature may split: MLlib's quantiles, of a sample of all rows."""
 
+import itertools
+
 import numpy as np
 from scipy import sparse
 
+from flintml.comm import pulse
 from flintml.comm.base import Communicator
 from flintml.comm.pulse import long_running
+from flintml.compute.block import Block, Matrix, is_dense
 from flintml.compute.cpu.hashing import mix
 from flintml.compute.cpu.jit import kernel
 from flintml.compute.cpu.trees.binning import Edges
+from flintml.compute.memory.blocks import BlockStore
 from flintml.solvers.exchange import exchange
 from flintml.solvers.trees.load import RawRows
 
 _MIN_SAMPLE = 10_000
-
-
-def choose_sample(ids: np.ndarray, count: int, bins: int, salt: np.uint64) -> np.ndarray:
-    """Whether each row is in the sample, which is drawn from ``count`` rows in all."""
-    return (mix(ids ^ salt) >> np.uint64(11)) * 2.0**-53 < max(bins**2, _MIN_SAMPLE) / count
+_VALUE_BYTES = 64  # of temporaries, for each value of the sample
 
 
 def find_edges(
-    rows: RawRows, chosen: np.ndarray, comm: Communicator, bins: int, weight_unit: float | None
+    rows: RawRows,
+    count: int,
+    salt: np.uint64,
+    comm: Communicator,
+    bins: int,
+    weight_unit: float | None,
 ) -> Edges:
-    """From the ``chosen`` rows of all ranks. Each rank sorts its own share of the features."""
-    sample, weights = _take(rows, chosen), np.ones(chosen.sum(), np.int64)
-    if rows.weights is not None:  # In whole units, so that no order of adding decides a tie.
-        weights = np.rint(rows.weights[chosen] / weight_unit).astype(np.int64)
-    bounds = np.linspace(0, rows.width, comm.size + 1).astype(int)
+    """From a sample of the ``count`` rows that train, in rounds of features that fit in memory."""
+    chosen, weights = _choose(rows, max(bins**2, _MIN_SAMPLE) / count, salt)
+    # In whole units, so that no order of adding decides a tie.
+    weights = np.rint(weights / (weight_unit or 1)).astype(np.int64)
+    sample, values = _take(rows, chosen)
+    own_rounds = min(values * _VALUE_BYTES // rows.device.memory.work + 1, rows.width)
+    rounds = int(comm.allreduce(np.array(own_rounds), "max"))
+    found = []
+    for first, end in itertools.pairwise(np.linspace(0, rows.width, rounds + 1).astype(int)):
+        # Copies, since a view would keep all the columns of a block that was read from disk.
+        x = _join([b.x if rounds == 1 else b.x[:, first:end].copy() for b in sample])
+        found.append(_find(x, weights, rows.arities[first:end], comm, bins))
+    counts, thresholds = map(np.concatenate, zip(*found, strict=True))
+    return Edges(thresholds, np.append(0, np.cumsum(counts)))
+
+
+def _choose(rows: RawRows, share: float, salt: np.uint64) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers of the sample's rows, and their weights."""
+    chosen, weights = [], []
+    for run in rows.runs():
+        numbers = (mix(rows.ids.view(run.rows) ^ salt) >> np.uint64(11)) * 2.0**-53
+        own = np.flatnonzero((numbers < share) & ~run.held_out)
+        chosen.append(run.rows.start + own)
+        weights.append(run.weights[own])
+    return np.concatenate(chosen), np.concatenate(weights)
+
+
+def _take(rows: RawRows, chosen: np.ndarray) -> tuple[BlockStore, int]:
+    """These rows, in at least one block, and how many values they store."""
+    memory, starts = rows.device.memory, np.cumsum([0, *rows.matrices.lengths])
+    sample, values = BlockStore(memory, memory.work), 0
+    shares = np.split(chosen, np.searchsorted(chosen, starts[1:-1]))
+    for number, own in pulse.current.get().stepping(enumerate(shares)):
+        if len(own) or not number:
+            x = rows.matrices[number].x[own - starts[number]]
+            sample.append(Block(x))
+            values += x.size
+    return sample, values
+
+
+@long_running
+def _join(parts: list[Matrix]) -> sparse.csr_array:
+    if all(map(is_dense, parts)):
+        x = np.concatenate(parts)  # SciPy would take far longer to look for the zeros.
+        columns = np.tile(np.arange(x.shape[1], dtype=np.int32), len(x))
+        return sparse.csr_array((x.ravel(), columns, np.arange(len(x) + 1) * x.shape[1]), x.shape)
+    return sparse.csr_array(sparse.vstack(list(map(sparse.csr_array, parts)), format="csr"))
+
+
+def _find(
+    sample: sparse.csr_array,
+    weights: np.ndarray,
+    arities: np.ndarray,
+    comm: Communicator,
+    bins: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """How many thresholds each feature has, and all of them. Each rank sorts its own share."""
+    bounds = np.linspace(0, len(arities), comm.size + 1).astype(int)
 
     def part_for(rank: int) -> list[np.ndarray]:
         x = sample[:, bounds[rank] : bounds[rank + 1]]
         return [
-            x.data.astype(float),
-            x.indices.astype(np.int32),
+            x.data.astype(float, copy=False),
+            x.indices.astype(np.int32, copy=False),
             np.diff(x.indptr).astype(np.int64),
             weights,
         ]
 
-    values, columns, lengths, weights = exchange(comm, part_for)
-    arities = rows.arities[bounds[comm.rank] : bounds[comm.rank + 1]]
+    values, columns, lengths, all_weights = exchange(comm, part_for)
+    arities = arities[bounds[comm.rank] : bounds[comm.rank + 1]]
     own = _by_column(values, columns, lengths, len(arities))
-    counts, thresholds = _thresholds(*own, weights, arities, bins)
-    counts, thresholds = (np.concatenate(comm.allgather(array)) for array in (counts, thresholds))
-    return Edges(thresholds, np.append(0, np.cumsum(counts)))
-
-
-@long_running
-def _take(rows: RawRows, chosen: np.ndarray) -> sparse.csr_array:
-    masks = np.split(chosen, np.cumsum([x.shape[0] for x in rows.matrices])[:-1])
-    parts = [x[np.flatnonzero(mask)] for x, mask in zip(rows.matrices, masks, strict=True)]
-    if all(isinstance(part, np.ndarray) for part in parts):
-        x = np.concatenate(parts)  # SciPy would take far longer to look for the zeros.
-        columns = np.tile(np.arange(rows.width, dtype=np.int32), len(x))
-        return sparse.csr_array((x.ravel(), columns, np.arange(len(x) + 1) * rows.width), x.shape)
-    return sparse.csr_array(sparse.vstack(list(map(sparse.csr_array, parts)), format="csr"))
+    counts, thresholds = _thresholds(*own, all_weights, arities, bins)
+    return np.concatenate(comm.allgather(counts)), np.concatenate(comm.allgather(thresholds))
 
 
 @long_running

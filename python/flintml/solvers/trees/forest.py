@@ -9,9 +9,6 @@ from flintml.solvers.trees.load import RawRows
 from flintml.solvers.trees.nursery import Nursery
 from flintml.solvers.trees.settings import TreeSettings, TreesFit
 
-# Trees grow side by side, to share their collectives, as far as these allow.
-_MAX_GROUP, _MAX_ENTRIES = 10, 1 << 22
-
 
 def fit_forest(
     rows: RawRows,
@@ -21,12 +18,12 @@ def fit_forest(
     start: Checkpoint | None = None,
 ) -> TreesFit | None:
     """The objective is the leaves' mean impurity, over the rows that the trees drew."""
-    nursery = Nursery(rows, comm, settings, start)
+    nursery = Nursery(rows, comm, settings, start, side_by_side=settings.trees)
     grown = nursery.inherited
     impurities = [_impurity(nodes, settings) for nodes in grown]
-    group = min(max(1, _MAX_ENTRIES // nursery.rows_per_rank), _MAX_GROUP)
     while len(grown) < settings.trees:
-        grown += nursery.grow(np.arange(len(grown), min(len(grown) + group, settings.trees)))
+        end = min(len(grown) + nursery.group, settings.trees)
+        grown += nursery.grow(np.arange(len(grown), end))
         impurities += [_impurity(nodes, settings) for nodes in grown[len(impurities) :]]
         nursery.report(progress, grown, float(np.mean(impurities)))
     convergence = Convergence(len(grown), True, float(np.mean(impurities)))

@@ -47,9 +47,8 @@ class Grower:
             found.append(self._split(self._pending.pop()))
         if self._comm and self._small:
             small, own = Nodes.join(self._small), found[:1]
-            for table, entries, nodes in hand_over(
-                self._grove, self._comm, small, self._counts(small) * self._recipe.row_bytes
-            ):
+            sizes, work = self._counts(small) * self._recipe.row_bytes, self._recipe.work
+            for table, entries, nodes in hand_over(self._grove, self._comm, small, sizes, work):
                 grove = self._device.plant(table)
                 grove.aim(self._tally)
                 grove.place(entries)

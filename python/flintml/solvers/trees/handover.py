@@ -15,25 +15,25 @@ from flintml.solvers.exchange import exchange
 from flintml.solvers.trees.nodes import Nodes
 
 _ROUND_BYTES = 32 << 20  # that a rank receives at once
+_WORK_PER_BYTE = 8  # to send, receive and grow on one of them
 
 
 def hand_over(
-    grove: Grove, comm: Communicator, nodes: Nodes, sizes: np.ndarray
+    grove: Grove, comm: Communicator, nodes: Nodes, sizes: np.ndarray, work: int
 ) -> Iterator[tuple[Table, np.ndarray, Nodes]]:
     """In rounds: the rows that came to this rank, their entries, and its share of the nodes."""
-    table, entries = grove.snapshot()
-    rounds = -(-sizes.sum() // (_ROUND_BYTES * comm.size))
+    snapshots = grove.snapshots()
+    table, _ = snapshots[0]()
+    rounds = -(-sizes.sum() // (min(_ROUND_BYTES, work // _WORK_PER_BYTE) * comm.size))
     shares = np.linspace(0, sizes.sum(), rounds * comm.size + 1)
     bounds = np.searchsorted(np.cumsum(sizes) - sizes, shares)
 
     def part_for(first: int, rank: int) -> list[np.ndarray]:
         spans = nodes.spans[bounds[first + rank] : bounds[first + rank + 1]]
-        own = entries[_runs(*spans.T)]
-        rows = own >> COPY_BITS
-        owners = np.repeat(np.arange(len(spans)), spans[:, 1] - spans[:, 0])
-        weights = np.empty(0) if table.weights is None else table.weights[rows]
-        marks = owners << COPY_BITS | (own - (rows << COPY_BITS))
-        return [marks, table.labels[rows], weights, *_take(table.bins, rows)]
+        if spans.ndim == 2:
+            return _gather(*snapshots[0](), spans)
+        parts = (_gather(*snapshot(), spans[:, :, i]) for i, snapshot in enumerate(snapshots))
+        return list(map(np.concatenate, zip(*parts, strict=True)))
 
     for first in range(0, len(bounds) - 1, comm.size):
         marks, labels, weights, *stored = exchange(comm, functools.partial(part_for, first))
@@ -49,6 +49,15 @@ def hand_over(
                 rows << COPY_BITS | (marks - (owners << COPY_BITS))[rows],
                 Nodes(own.ids, own.totals, np.column_stack([ends[:-1], ends[1:]])),
             )
+
+
+def _gather(table: Table, entries: np.ndarray, spans: np.ndarray) -> list[np.ndarray]:
+    own = entries[_runs(*spans.T)]
+    rows = own >> COPY_BITS
+    owners = np.repeat(np.arange(len(spans)), spans[:, 1] - spans[:, 0])
+    weights = np.empty(0) if table.weights is None else table.weights[rows]
+    marks = owners << COPY_BITS | (own - (rows << COPY_BITS))
+    return [marks, table.labels[rows], weights, *_take(table.bins, rows)]
 
 
 def _take(bins: Bins, rows: np.ndarray) -> list[np.ndarray]:

@@ -9,23 +9,80 @@ import numpy as np
 from flintml.comm.base import Communicator
 from flintml.compute.cpu.hashing import mix
 from flintml.compute.cpu.jit import kernel
+from flintml.compute.memory import Memory
+from flintml.compute.memory.arrays import Kept, Store, slices_of
 from flintml.solvers.exchange import exchange
 
+_STEP_BYTES = 160  # of temporaries, for each hash in a step
+# Where memory allows, there are no more steps than this, and none is smaller than that.
+_FEW_STEPS, _SMALL_STEP = 8, 1 << 17
 
-def row_ids(hashes: np.ndarray, comm: Communicator) -> np.ndarray:
-    numbers, firsts = _count_earlier(hashes, np.ones(len(hashes), np.int64))
-    if comm.size > 1:
+
+def make_ids(hashes: Kept, comm: Communicator, memory: Memory) -> None:
+    """Replace hashes by ids. Copies are counted in rounds, each for one range of hashes."""
+    step = min(max(len(hashes) // _FEW_STEPS + 1, _SMALL_STEP), memory.work // _STEP_BYTES)
+    slices, store = slices_of(len(hashes), step), Store(memory, memory.work)
+    rounds = int(comm.allreduce(np.array(len(slices)), "max"))
+    censuses = [_Census(hashes.view(rows), rounds, store) for rows in slices]
+    for number in range(rounds):
+        distinct, counts = zip(*(census.ask(number) for census in censuses), strict=True)
+        earlier = _count_on_all(np.concatenate(distinct), np.concatenate(counts), comm)
+        answers = np.split(earlier, np.cumsum(list(map(len, counts)))[:-1])
+        for census, answer in zip(censuses, answers, strict=True):
+            census.answer(number, answer)
+    for rows, census in zip(slices, censuses, strict=True):
+        hashes.write(rows.start, hashes.view(rows) + mix(census.numbers().astype(np.uint64)))
+
+
+class _Census:
+    """The distinct hashes of a run of rows, by round. So many copies cannot swell one round."""
+
+    def __init__(self, hashes: np.ndarray, rounds: int, store: Store) -> None:
+        numbers, firsts = _count_earlier(hashes, np.ones(len(hashes), np.int64))
         distinct = np.flatnonzero(numbers == 0)
+        turns = _deal(hashes[distinct] << np.uint64(16), rounds)
+        distinct = distinct[np.argsort(turns, kind="stable")]
+        places = np.empty(len(hashes), np.int32)
+        places[distinct] = np.arange(len(distinct))
+        self._bounds = np.append(0, np.cumsum(np.bincount(turns, minlength=rounds)))
+        self._hashes = store.keep(hashes[distinct])
+        self._counts = store.keep(np.bincount(firsts)[distinct])
+        self._places = store.keep(places[firsts])
+        self._numbers = store.keep(numbers.astype(np.int32))
+
+    def ask(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        own = slice(*self._bounds[number : number + 2])
+        return self._hashes.read(own), self._counts.read(own)
+
+    def answer(self, number: int, earlier: np.ndarray) -> None:
+        """How many copies come before this run takes the place of how many it has."""
+        self._counts.write(int(self._bounds[number]), earlier)
+
+    def numbers(self) -> np.ndarray:
+        return self._counts.view()[self._places.view()] + self._numbers.view()
+
+
+def _count_on_all(hashes: np.ndarray, counts: np.ndarray, comm: Communicator) -> np.ndarray:
+    """For each hash, the sum of the counts of its earlier copies, here and on lower ranks."""
+    earlier, firsts = _count_earlier(hashes, counts)
+    if comm.size > 1:
+        distinct = np.flatnonzero(earlier == 0)
         on_lower_ranks = np.zeros(len(hashes), np.int64)
-        counts = np.bincount(firsts)[distinct]
-        on_lower_ranks[distinct] = _ask_keepers(hashes[distinct], counts, comm)
-        numbers += on_lower_ranks[firsts]
-    return hashes + mix(numbers.astype(np.uint64))
+        totals = np.bincount(firsts, counts)[distinct].astype(np.int64)
+        on_lower_ranks[distinct] = _ask_keepers(hashes[distinct], totals, comm)
+        earlier += on_lower_ranks[firsts]
+    return earlier
+
+
+def _deal(hashes: np.ndarray, count: int) -> np.ndarray:
+    """A number below ``count`` for each, by its top 16 bits."""
+    top = hashes >> np.uint64(48)
+    return (top * np.uint64(min(count, 1 << 16)) >> np.uint64(16)).astype(np.uint16)
 
 
 def _ask_keepers(hashes: np.ndarray, counts: np.ndarray, comm: Communicator) -> np.ndarray:
     """How many copies of each the lower ranks have. One rank keeps count of each hash."""
-    keepers = ((hashes >> np.uint64(48)) * np.uint64(comm.size) >> np.uint64(16)).astype(np.uint16)
+    keepers = _deal(hashes, comm.size)
     order = np.argsort(keepers, kind="stable")
     shares = np.split(order, np.cumsum(np.bincount(keepers, minlength=comm.size))[:-1])
     *asked, lengths = exchange(

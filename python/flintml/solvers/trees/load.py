@@ -1,41 +1,89 @@
 """A rank's rows before they are binned."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
+from flintml.comm import pulse
 from flintml.compute.block import Block, Matrix, is_dense
 from flintml.compute.cpu.hashing import RowHasher
-from flintml.compute.cpu.rows import Arena
 from flintml.compute.device import Device
+from flintml.compute.memory.arrays import Store, slices_of
+from flintml.compute.memory.blocks import BlockStore
 from flintml.errors import InvalidDataError
 from flintml.solvers.trees.settings import TreeSettings
 
+# What is kept for a row until it is binned, beside its values. A run's temporaries are as large.
+_ROW_BYTES = 64
+
+
+class Run(NamedTuple):
+    """Few enough rows that each may have some temporaries."""
+
+    rows: slice
+    labels: np.ndarray
+    weights: np.ndarray
+    held_out: np.ndarray
+
+    @property
+    def training(self) -> np.ndarray:
+        """The weights, or 0 where held out."""
+        return self.weights * ~self.held_out
+
 
 class RawRows:
-    """They wait on the host, whatever the device, until all ranks have agreed on the bins."""
+    """They wait on the host, whatever the device, until all ranks have agreed on the bins.
+
+    ``ids`` start as the rows' hashes.
+    """
 
     def __init__(self, blocks: Iterator[Block], device: Device, settings: TreeSettings) -> None:
-        self.device = device
-        self.matrices: list[Matrix] = []
-        self.stored = 0
-        arena, hasher, columns = Arena(), RowHasher(), []
-        arities = np.zeros(0, np.int32)
+        self.device, memory, hasher = device, device.memory, RowHasher()
+        self.matrices, scalars = BlockStore(memory), BlockStore(memory)
+        self.stored: list[int] = []  # each block's values
+        self.fingerprint, arities = 0, np.zeros(0, np.int32)
         for block in blocks:
             arities = arities if len(arities) else _arities(block.width, settings)
             if settings.arities:
                 _check_categories(block.x, arities)
-            self.matrices.append(arena.keep_block(Block(block.x)).x)
-            self.stored += block.x.size
-            scalars = (None if column is None else column.copy() for column in block.scalars)
-            columns.append((hasher.with_scalars(block), *scalars))
-        self.arities, self.width = arities, len(arities)
-        hashes, labels, weights, held_out = zip(*columns, strict=True)
-        self.hashes, self.labels = np.concatenate(hashes), np.concatenate(labels)
-        self.weights = None if weights[0] is None else np.concatenate(weights)
-        absent = held_out[0] is None
-        self.held_out = np.zeros(len(self.labels), bool) if absent else np.concatenate(held_out)
-        self.fingerprint = int(self.hashes.sum())
+            hashes = hasher.with_scalars(block)
+            self.fingerprint = (self.fingerprint + int(hashes.sum())) % 2**64
+            scalars.append(Block(hashes, *block.scalars), to_come=blocks)
+            self.matrices.append(Block(block.x), to_come=blocks)
+            self.stored.append(block.x.size)
+        self.arities, self.width, self.count = arities, len(arities), sum(scalars.lengths)
+        # The values are read only twice more, so they are the first to make room.
+        for store in (self.matrices, scalars):
+            if memory.free < memory.work + _ROW_BYTES * self.count:
+                store.evict()
+        self._join(scalars)
+
+    def runs(self) -> Iterator[Run]:
+        slices = slices_of(self.count, self.device.memory.work // _ROW_BYTES)
+        for rows in pulse.current.get().stepping(slices):
+            labels = self.labels.view(rows)
+            weights = np.ones(len(labels)) if self.weights is None else self.weights.view(rows)
+            yield Run(rows, labels, weights, self.held_out.view(rows))
+
+    def close(self) -> None:
+        self.matrices.close()
+        del self._store, self.ids, self.labels, self.weights, self.held_out
+
+    def _join(self, scalars: BlockStore) -> None:
+        self._store = store = Store(self.device.memory, self.device.memory.work)
+        self.ids, self.labels = store.empty(self.count, np.uint64), store.empty(self.count, float)
+        self.weights = None if scalars[0].w is None else store.empty(self.count, float)
+        self.held_out, start = store.empty(self.count, bool), 0
+        for block in pulse.current.get().stepping(scalars):
+            held_out = np.zeros(len(block), bool) if block.held_out is None else block.held_out
+            self.ids.write(start, block.x)
+            self.labels.write(start, block.labels)
+            self.held_out.write(start, held_out)
+            if self.weights is not None:
+                self.weights.write(start, block.weights)
+            start += len(block)
+        scalars.close()
 
 
 load_trees = RawRows

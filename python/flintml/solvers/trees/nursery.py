@@ -3,15 +3,16 @@
 import numpy as np
 
 from flintml.comm.base import Communicator
-from flintml.compute.grove import Table, Tally
+from flintml.compute.grove import Tally
 from flintml.errors import InvalidDataError
 from flintml.solvers.progress import Checkpoint, Convergence, Progress
 from flintml.solvers.trees import saplings
-from flintml.solvers.trees.candidates import choose_sample, find_edges
+from flintml.solvers.trees.candidates import find_edges
 from flintml.solvers.trees.grower import Grower
-from flintml.solvers.trees.identity import row_ids
-from flintml.solvers.trees.load import RawRows
+from flintml.solvers.trees.identity import make_ids
+from flintml.solvers.trees.load import RawRows, Run
 from flintml.solvers.trees.nodes import PATH_BITS, Nodes
+from flintml.solvers.trees.planting import plant
 from flintml.solvers.trees.recipe import CANDIDATE_SALT, Recipe, salts
 from flintml.solvers.trees.saplings import Sapling
 from flintml.solvers.trees.settings import TreeSettings, TreesFit
@@ -21,47 +22,55 @@ from flintml.solvers.trees.units import caveat, first_tally
 # takes five bytes in CSR, and several times as long to read.
 _DENSE_BINS_PER_VALUE = 8
 _ROW_SCALAR_BYTES = 24
+# Trees grow side by side, to share their collectives, as far as these allow.
+_MAX_GROUP, _MAX_ENTRIES = 10, 1 << 22
 # A checkpoint holds all trees so far. It is made only after this growth, or the work would square.
 _CHECKPOINT_GROWTH = 1.05
 
 
 class Nursery:
-    """It takes over the rows, and keeps only their bins. ``inherited`` are a checkpoint's trees."""
+    """It takes over the rows, and keeps only their bins. ``inherited`` are a checkpoint's trees.
+
+    Of the trees that could grow ``side_by_side``, a ``group`` may.
+    """
 
     def __init__(
-        self, rows: RawRows, comm: Communicator, settings: TreeSettings, start: Checkpoint | None
+        self,
+        rows: RawRows,
+        comm: Communicator,
+        settings: TreeSettings,
+        start: Checkpoint | None,
+        side_by_side: int,
     ) -> None:
         self._comm, self._device, self._saved = comm, rows.device, 0
-        weights = np.ones(len(rows.labels)) if rows.weights is None else rows.weights
-        training = weights * ~rows.held_out
-        own = len(weights), rows.stored, np.count_nonzero(training), training.sum()
-        sums = comm.allreduce(np.array([*own, weights @ rows.held_out]))
+        own = np.sum([_weigh(run) for run in rows.runs()], axis=0)
+        sums = comm.allreduce(np.array([rows.count, sum(rows.stored), *own]))
         everyone, stored, count, self.weight, self.held_out_weight = sums.tolist()
-        self.rows_per_rank = int(everyone) // comm.size
+        affordable = max(1, _MAX_ENTRIES // (int(everyone) // comm.size))
+        self.group = min(side_by_side, affordable, _MAX_GROUP)
         bins = _bin_limit(int(count), rows.arities, settings)
-        self.tally = first_tally(rows, training, comm, self.weight + self.held_out_weight, settings)
+        self.tally = first_tally(rows, comm, self.weight + self.held_out_weight, settings)
         self._caveat = caveat(rows, self.tally, comm)
+        work = int(comm.allreduce(np.array(rows.device.memory.work), "min"))
 
-        ids = row_ids(rows.hashes, comm)
+        make_ids(rows.ids, comm, rows.device.memory)
         self.inherited: list[Sapling] = []
         if start is None:
             salt = salts(settings.seed, [CANDIDATE_SALT])[0]
-            chosen = choose_sample(ids, int(count), bins, salt) & ~rows.held_out
-            edges = find_edges(rows, chosen, comm, bins, self.tally.weight_unit)
+            edges = find_edges(rows, int(count), salt, comm, bins, self.tally.weight_unit)
         else:
             edges, self.inherited = saplings.decode(start.state)
         sparse = everyone * rows.width > _DENSE_BINS_PER_VALUE * stored
-        binned = edges.bin(rows.matrices, sparse, rows.device.threads)
-        self.grove = rows.device.plant(Table(binned, rows.labels, rows.weights, ids, rows.held_out))
+        self.grove = plant(rows, edges, sparse, self.group)
         self.grove.aim(self.tally)
 
-        size = binned.values.itemsize
+        size = edges.dtype.itemsize
         row_bytes = _ROW_SCALAR_BYTES + (
             (4 + size) * stored / everyone if sparse else size * rows.width
         )
-        zero_bins = binned.zeros if sparse else None
+        zero_bins = edges.zeros if sparse else None
         self._recipe = Recipe(
-            settings, edges, rows.arities, bins, self.weight, int(row_bytes), zero_bins
+            settings, edges, rows.arities, bins, self.weight, int(row_bytes), zero_bins, work
         )
 
     def aim(self, tally: Tally) -> None:
@@ -103,6 +112,12 @@ class Nursery:
         return TreesFit(
             trees, weights, width, self.tally.classes or None, convergence, self._caveat
         )
+
+
+def _weigh(run: Run) -> tuple[float, float, float]:
+    """How many rows train, their weight, and that of the others."""
+    training = run.training
+    return float(np.count_nonzero(training)), training.sum(), float(run.weights @ run.held_out)
 
 
 def _bin_limit(count: int, arities: np.ndarray, settings: TreeSettings) -> int:

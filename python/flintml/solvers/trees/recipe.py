@@ -11,6 +11,7 @@ from flintml.solvers.trees.settings import TreeSettings
 from flintml.solvers.trees.splits import Criteria, draw_features
 
 _MAX_BATCH_BYTES = 8 << 20  # Larger batches leave the cache, and save no more time in collectives.
+_WAITING_BATCHES = 8  # about one for each depth at which nodes fill a batch
 CANDIDATE_SALT, _FEATURE_SALT, _FIRST_TREE_SALT = range(3)
 
 
@@ -28,12 +29,14 @@ class Recipe:
         total_weight: float,
         row_bytes: int,
         zero_bins: np.ndarray | None,
+        work: int,
     ) -> None:
         self.settings, self.edges, self.arities = settings, edges, arities
         self.row_bytes = row_bytes
+        self.work = work  # bytes for temporaries, on the rank that has the fewest
         self.zero_bins = zero_bins  # if the rows are sparse
         self.rule_size = MASK + -(-int(arities.max()) // 64)
-        self.memory = min(settings.max_memory_mb << 20, _MAX_BATCH_BYTES)
+        self.memory = min(settings.max_memory_mb << 20, _MAX_BATCH_BYTES, work // _WAITING_BATCHES)
         self._bins, self._total_weight = bins, total_weight
         self._bin_counts = edges.bin_counts
         self._count = settings.features_per_node(len(arities))

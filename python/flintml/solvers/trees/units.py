@@ -5,19 +5,18 @@ import numpy as np
 from flintml.comm.base import Communicator
 from flintml.compute.grove import Tally
 from flintml.errors import InvalidDataError
-from flintml.solvers.trees.load import RawRows
+from flintml.solvers.trees.load import RawRows, Run
 from flintml.solvers.trees.settings import TreeSettings
 
 MAX_CLASSES = 100  # MLlib's limit
 _FEW_UNITS = 1 << 10
 
 
-def first_tally(
-    rows: RawRows, training: np.ndarray, comm: Communicator, weight: float, settings: TreeSettings
-) -> Tally:
-    """For the labels themselves. ``training`` has the rows' weights, or 0 where held out."""
+def first_tally(rows: RawRows, comm: Communicator, weight: float, settings: TreeSettings) -> Tally:
+    """For the labels themselves."""
     unit = None if rows.weights is None else Tally.unit_for(weight)
-    highest, lowest = comm.allreduce(np.array([rows.labels.max(), -rows.labels.min()]), "max")
+    extremes = np.max([(run.labels.max(), -run.labels.min()) for run in rows.runs()], axis=0)
+    highest, lowest = comm.allreduce(extremes, "max")
     if settings.classifies:
         if not settings.num_classes and highest >= MAX_CLASSES:
             raise InvalidDataError(
@@ -27,21 +26,26 @@ def first_tally(
         return Tally(settings.num_classes or int(highest) + 1, unit)
     # The label nearest to zero is the same in any layout, and takes a large offset away.
     centre = float(np.clip(0, -lowest, highest))
-    size = comm.allreduce(np.array(training @ np.abs(rows.labels - centre)))
+    own = sum(run.training @ np.abs(run.labels - centre) for run in rows.runs())
+    size = comm.allreduce(np.array(own))
     return Tally(0, unit, centre, Tally.unit_for(float(size)))
 
 
 def caveat(rows: RawRows, tally: Tally, comm: Communicator) -> str | None:
     """A warning, if a few rows outweigh most others so far that those cannot be told apart."""
-    weights = np.ones(len(rows.labels)) if rows.weights is None else rows.weights
-    kinds = {"weights": weights / (tally.weight_unit or 1 / _FEW_UNITS)}
-    if not tally.classes:
-        kinds["labels"] = weights * np.abs(rows.labels - tally.centre) / tally.target_unit
-    own = [((units >= _FEW_UNITS).sum(), np.count_nonzero(units)) for units in kinds.values()]
-    for name, (fine, all_) in zip(kinds, comm.allreduce(np.array(own)), strict=True):
+    own = np.sum([_count_fine(run, tally) for run in rows.runs()], axis=0)
+    for name, (fine, all_) in zip(("weights", "labels"), comm.allreduce(own), strict=False):
         if 2 * fine < all_:
             return (
                 f"Most {name} are under a hundred-trillionth of their total, so splits among those "
                 f"rows are coarse or missing. Filter out or clip the largest {name}."
             )
     return None
+
+
+def _count_fine(run: Run, tally: Tally) -> list[tuple[int, int]]:
+    """Of the weights, and of labels that are no classes: how many have enough units, and any."""
+    kinds = [run.weights / (tally.weight_unit or 1 / _FEW_UNITS)]
+    if not tally.classes:
+        kinds.append(run.weights * np.abs(run.labels - tally.centre) / tally.target_unit)
+    return [(int((units >= _FEW_UNITS).sum()), int(np.count_nonzero(units))) for units in kinds]

@@ -51,6 +51,7 @@ class RowBounds:
         self._size = group_size
         self._labels = np.zeros(rows, np.int32)
         self._bounds = np.zeros((rows, -(-k // group_size)), np.float32)
+        self.nbytes = self._labels.nbytes + self._bounds.nbytes
 
     def update(self, x: np.ndarray, search: DenseSearch) -> np.ndarray:
         """Each row's nearest centre. Rows with many centres in doubt are ranked anew."""

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from flintml.compute.block import Matrix, is_dense
+from flintml.compute.block import is_dense
 from flintml.compute.cpu.jit import kernel
 from flintml.compute.cpu.threads import on_threads
 from flintml.compute.grove import Bins
+from flintml.compute.memory.arrays import aligned
+from flintml.compute.memory.blocks import BlockStore
 
 
 @dataclass(frozen=True)
@@ -23,17 +25,20 @@ class Edges:
     def bin_counts(self) -> np.ndarray:
         return np.diff(self.starts) + 1
 
-    def bin(self, matrices: list[Matrix], sparse: bool, threads: int) -> Bins:
-        """It empties ``matrices`` as it goes, so that their memory is freed."""
-        width, dtype = len(self.starts) - 1, np.min_scalar_type(self.bin_counts.max() - 1)
-        zeros = self._of_stored(np.arange(width), np.zeros(width), dtype).astype(np.int32)
-        bounds = np.cumsum([0, *(x.shape[0] for x in matrices)])
-        dense = _aligned(0 if sparse else bounds[-1] * width, dtype).reshape(-1, width)
-        stored: list[tuple[np.ndarray, ...]] = [()] * len(matrices)
+    @property
+    def dtype(self) -> np.dtype:
+        return np.min_scalar_type(self.bin_counts.max() - 1)
+
+    def bin(self, blocks: BlockStore, numbers: range, sparse: bool, threads: int) -> Bins:
+        """It takes these blocks out as it goes, so that their memory is freed."""
+        width, dtype, zeros = len(self.starts) - 1, self.dtype, self.zeros
+        bounds = np.cumsum([0, *blocks.lengths[numbers.start : numbers.stop]])
+        dense = aligned(0 if sparse else bounds[-1] * width, dtype).reshape(-1, width)
+        stored: list[tuple[np.ndarray, ...]] = [()] * len(numbers)
 
         def work(first: int) -> None:
-            for number in range(first, len(matrices), threads):
-                x, matrices[number] = matrices[number], None
+            for number in range(first, len(numbers), threads):
+                x = blocks.pop(numbers[number]).x
                 target = dense[bounds[number] : bounds[number + 1]]
                 if is_dense(x) and not sparse:
                     _search(x, self._padded, self.starts[:-1], self.starts[1:], target)
@@ -50,11 +55,15 @@ class Edges:
                     target[rows, x.indices] = bins
 
         on_threads(work, threads)
-        matrices.clear()
         if not sparse:
             return Bins(dense.reshape(-1), np.empty(0, np.int32), np.empty(0, np.int64), zeros)
         values, columns, lengths = map(np.concatenate, zip(*stored, strict=True))
         return Bins(values, columns, np.append(0, np.cumsum(lengths)), zeros)
+
+    @functools.cached_property
+    def zeros(self) -> np.ndarray:
+        width = len(self.starts) - 1
+        return self._of_stored(np.arange(width), np.zeros(width), self.dtype).astype(np.int32)
 
     @functools.cached_property
     def _padded(self) -> np.ndarray:
@@ -64,12 +73,6 @@ class Edges:
         bins = np.empty((1, len(values)), dtype)
         _search(values[None], self._padded, self.starts[columns], self.starts[1:][columns], bins)
         return bins[0]
-
-
-def _aligned(size: int, dtype: np.dtype) -> np.ndarray:
-    """It starts on a cache line, so that a row spans no more of them than it must."""
-    spare = np.empty(size * dtype.itemsize + 64, np.uint8)
-    return spare[-spare.ctypes.data % 64 :][: size * dtype.itemsize].view(dtype)
 
 
 @kernel

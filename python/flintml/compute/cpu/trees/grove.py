@@ -1,5 +1,6 @@
-"""A grove in the host's memory."""
+"""A grove on the host."""
 
+from collections.abc import MutableMapping
 from typing import Any
 
 import numpy as np
@@ -7,102 +8,148 @@ from scipy.special import expit
 
 from flintml.compute.cpu.threads import on_threads
 from flintml.compute.cpu.trees import entries, histograms
-from flintml.compute.grove import Draw, Grove, Table, Tally
+from flintml.compute.grove import Bins, Draw, Table, Tally, WholeGrove
+from flintml.compute.memory.arrays import Shelf
 
+Arrays = tuple[np.ndarray, ...]
+
+FIXED = {*Bins._fields, *Table._fields}  # the arrays that no pass changes
 # The histograms that are filled in one sweep over a node's rows should fit the fastest cache.
 _SWEEP_FEATURES = 64
 # A node with few of the features and many of the rows is read from a copy that lies by columns.
 _FEW_FEATURES, _LARGE_NODE = 0.3, 1 / 300
 
 
-class HostGrove(Grove):
-    def __init__(self, table: Table, threads: int) -> None:
-        self._table = table
-        self._bins: tuple[np.ndarray, ...] = tuple(table.bins)
-        self._threads = threads
-        self._targets = table.labels
-        self._weights = np.ones(len(table.labels)) if table.weights is None else table.weights
-        self._predictions = np.zeros(len(table.labels))
+class HostGrove(WholeGrove):
+    """With a ``shelf``, all that it has for each row lies there between passes."""
+
+    def __init__(self, table: Table, threads: int, shelf: Shelf | None = None) -> None:
+        self._threads, self._shelf = threads, shelf
+        self._rows, self._zeros, self._sparse = (
+            len(table.labels),
+            table.bins.zeros,
+            table.bins.sparse,
+        )
+        self._weighted = table.weights is not None
+        self._own: MutableMapping[str, np.ndarray] = {} if shelf is None else shelf
+        self._own.update(zip(Bins._fields[:-1], table.bins, strict=False))
+        self._own.update(labels=table.labels, ids=table.ids, held_out=table.held_out)
+        self._own["weights"] = np.ones(self._rows) if table.weights is None else table.weights
+        self._boosted = False
         self._columns: np.ndarray | None = None
         self._words = np.empty(0, np.int64)
 
     def aim(self, tally: Tally) -> None:
-        self._tally, rows = tally, len(self._targets)
-        self._classes = (self._targets if tally.classes else np.zeros(rows)).astype(np.uint16)
-        amounts = [] if tally.weight_unit is None else [self._weights / tally.weight_unit]
+        self._tally, own, weights = tally, self._own, self._own["weights"]
+        classes = self._targets() if tally.classes else np.zeros(self._rows, np.uint16)
+        own["classes"] = classes.astype(np.uint16, copy=False)
+        amounts = [] if tally.weight_unit is None else [weights / tally.weight_unit]
         if not tally.classes:
-            targets = np.where(self._table.held_out, 0, self._targets - tally.centre)
-            amounts.append(self._weights * targets / tally.target_unit)
-        # Kernels are compiled for the length of this tuple. Its first part stands for the count.
-        self._parts = (np.empty(0, np.int64), *(np.rint(a).astype(np.int64) for a in amounts))
+            targets = np.where(own["held_out"], 0, self._targets() - tally.centre)
+            amounts.append(weights * targets / tally.target_unit)
+        for part, amount in enumerate(amounts, start=1):
+            own[f"part {part}"] = np.rint(amount).astype(np.int64)
 
     def draw(self, draw: Draw) -> tuple[np.ndarray, np.ndarray]:
-        table = self._table
-        self._entries, bounds = entries.draw(table.ids, table.held_out, *draw)
-        spans = np.column_stack([bounds[:-1], bounds[1:]])
+        own = self._own
+        drawn, bounds = entries.draw(own["ids"], own["held_out"], *draw)
+        own["entries"], spans = drawn, np.column_stack([bounds[:-1], bounds[1:]])
         totals = np.zeros((len(spans), self._tally.channels), np.int64)
-        histograms.add_totals(self._entries, spans, self._classes, self._parts, totals)
+        histograms.add_totals(drawn, spans, own["classes"], self._parts(), totals)
         return spans, totals
 
     def place(self, entries: np.ndarray) -> None:
-        self._entries = entries
+        self._own["entries"] = entries
 
     def snapshot(self) -> tuple[Table, np.ndarray]:
-        return self._table._replace(labels=self._targets), self._entries
+        own = self._own
+        scalars = self._targets(), own["weights"] if self._weighted else None
+        return Table(Bins(*self._bins()), *scalars, own["ids"], own["held_out"]), own["entries"]
 
     def histograms(self, spans: np.ndarray, features: np.ndarray, slots: np.ndarray) -> np.ndarray:
-        sums, threads = np.zeros((slots[-1], self._tally.channels), np.int64), self._threads
-        count, rest = features.shape[1], (features, slots, self._classes, self._parts, sums)
-        if self._table.bins.sparse:
-            shared = self._bins, self._entries, spans, *rest
-            on_threads(lambda first: histograms.add_sparse(*shared, first, threads), threads)
-            return sums
-        large = spans[:, 1] - spans[:, 0] > _LARGE_NODE * len(self._targets)
-        if count <= _FEW_FEATURES * len(self._table.bins.zeros) and large.any():
-            self._add_by_column(np.flatnonzero(large), spans, *rest)
-            spans = spans * ~large[:, None]
-        shared = self._bins, self._entries, spans, *rest
-        sweep = -(-count // max(-(-count // _SWEEP_FEATURES), threads // len(spans)))
-        on_threads(lambda first: histograms.add_dense(*shared, sweep, first, threads), threads)
+        sums = np.zeros((slots[-1], self._tally.channels), np.int64)
+        self.add_histograms(spans, features, slots, sums)
         return sums
 
+    def add_histograms(
+        self, spans: np.ndarray, features: np.ndarray, slots: np.ndarray, sums: np.ndarray
+    ) -> None:
+        threads, count = self._threads, features.shape[1]
+        rest = features, slots, self._own["classes"], self._parts(), sums
+        if self._sparse:
+            shared = self._bins(), self._own["entries"], spans, *rest
+            on_threads(lambda first: histograms.add_sparse(*shared, first, threads), threads)
+            return
+        large = spans[:, 1] - spans[:, 0] > _LARGE_NODE * self._rows
+        if self._shelf is None and count <= _FEW_FEATURES * len(self._zeros) and large.any():
+            self._add_by_column(np.flatnonzero(large), spans, *rest)
+            spans = spans * ~large[:, None]
+        shared = self._bins(), self._own["entries"], spans, *rest
+        sweep = -(-count // max(-(-count // _SWEEP_FEATURES), threads // len(spans)))
+        on_threads(lambda first: histograms.add_dense(*shared, sweep, first, threads), threads)
+
     def _add_by_column(self, nodes: np.ndarray, *arguments: Any) -> None:
+        drawn = self._own["entries"]
         if self._columns is None:
-            rows = self._table.bins.values.reshape(len(self._targets), -1)
-            self._columns = histograms.transpose(rows)
-        if len(self._words) < (size := len(self._entries) * len(self._parts)):
+            self._columns = histograms.transpose(self._own["values"].reshape(self._rows, -1))
+        if len(self._words) < (size := len(drawn) * self._tally.parts):
             self._words = np.empty(size + size // 50, np.int64)
-        shared: Any = self._columns, self._entries, *arguments, self._words
+        shared: Any = self._columns, drawn, *arguments, self._words
         step = self._threads
         on_threads(lambda i: histograms.add_by_column(nodes[i::step].copy(), *shared), step)
 
     def partition(self, spans: np.ndarray, rules: np.ndarray) -> np.ndarray:
-        middles, threads = np.empty(len(spans), np.int64), self._threads
-        bins, strides = self._bins, (len(self._table.bins.zeros), 1)
+        middles, threads, drawn = (
+            np.empty(len(spans), np.int64),
+            self._threads,
+            self._own["entries"],
+        )
+        bins, strides = self._bins(), (len(self._zeros), 1)
         if self._columns is not None:
-            bins, strides = (self._columns.reshape(-1), *bins[1:]), (1, len(self._targets))
-        shared = bins, strides, self._entries, spans, rules, middles
+            bins, strides = (self._columns.reshape(-1), *bins[1:]), (1, self._rows)
+        shared = bins, strides, drawn, spans, rules, middles
         on_threads(lambda first: entries.partition(*shared, first, threads), threads)
+        if self._shelf is not None:
+            self._shelf.write("entries", int(spans.min()), drawn[spans.min() : spans.max()])
         return middles
 
     def sum_leaves(self, rules: np.ndarray, right: np.ndarray, draw: Draw) -> np.ndarray:
-        table, threads = self._table, self._threads
-        self._leaves = np.zeros(len(self._targets), np.uint32)
-        shared = self._bins, rules, right, self._leaves
-        on_threads(lambda share: entries.find_leaves(*shared, share, threads), threads)
-        drawn, _ = entries.draw(table.ids, table.held_out, *draw)
         sums = np.zeros((len(rules), 3))
-        entries.add_to_leaves(
-            drawn, self._leaves, self._weights, self._targets, self._tally.centre, sums
-        )
+        self.add_leaves(rules, right, draw, sums)
         return sums
 
+    def add_leaves(
+        self, rules: np.ndarray, right: np.ndarray, draw: Draw, sums: np.ndarray
+    ) -> None:
+        own, threads, leaves = self._own, self._threads, np.zeros(self._rows, np.uint32)
+        shared = self._bins(), rules, right, leaves
+        on_threads(lambda share: entries.find_leaves(*shared, share, threads), threads)
+        own["leaves"] = leaves
+        drawn, _ = entries.draw(own["ids"], own["held_out"], *draw)
+        entries.add_to_leaves(
+            drawn, leaves, own["weights"], self._targets(), self._tally.centre, sums
+        )
+
     def boost(self, steps: np.ndarray, loss: str) -> np.ndarray:
-        self._predictions += steps[self._leaves]
-        losses, self._targets = _descend(loss, self._table.labels, self._predictions)
-        held_out = self._weights * self._table.held_out
-        training = self._weights - held_out
-        return np.array([training @ losses, held_out @ losses, training @ np.abs(self._targets)])
+        own, weights = self._own, self._own["weights"]
+        predictions = own["predictions"] if self._boosted else np.zeros(self._rows)
+        predictions += steps[own["leaves"]]
+        losses, targets = _descend(loss, own["labels"], predictions)
+        own["predictions"], own["targets"], self._boosted = predictions, targets, True
+        held_out = weights * own["held_out"]
+        training = weights - held_out
+        return np.array([training @ losses, held_out @ losses, training @ np.abs(targets)])
+
+    def _bins(self) -> Arrays:
+        return *(self._own[name] for name in Bins._fields[:-1]), self._zeros
+
+    def _targets(self) -> np.ndarray:
+        return self._own["targets" if self._boosted else "labels"]
+
+    def _parts(self) -> Arrays:
+        """Kernels are compiled for the length of this tuple. The first stands for the count."""
+        amounts = (self._own[f"part {part}"] for part in range(1, self._tally.parts))
+        return np.empty(0, np.int64), *amounts
 
 
 def _descend(

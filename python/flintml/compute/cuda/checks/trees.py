@@ -10,7 +10,7 @@ from flintml.compute.cpu import tree_scores as host_scores
 from flintml.compute.cpu.trees.grove import HostGrove
 from flintml.compute.cuda.kernels import Kernels, Unit
 from flintml.compute.cuda.trees import DeviceGrove, tree_scores
-from flintml.compute.grove import LOSSES, Bins, Draw, Grove, Table, Tally
+from flintml.compute.grove import LOSSES, Bins, Draw, Table, Tally, WholeGrove
 from flintml.compute.tree import Forest, Tree
 
 _ROWS, _WIDTH, _BINS = 77, 40, 5
@@ -33,7 +33,7 @@ def growing(kernels: Kernels, unit: Unit) -> Iterator[tuple[Any, Any]]:
     return zip(_results(DeviceGrove(kernels, table)), _results(HostGrove(table, 1)), strict=True)
 
 
-def _results(grove: Grove) -> Iterator[Any]:
+def _results(grove: WholeGrove) -> Iterator[Any]:
     draw = Draw(np.array([1, 2], np.uint64), np.array([0.3, 0.7]))
     features = np.array([np.arange(_WIDTH), np.arange(_WIDTH)[::-1]], np.int32)
     for tally in (Tally(2, 2.0**-40), Tally(0, 2.0**-40, 0.25, 2.0**-38)):

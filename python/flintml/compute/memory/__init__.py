@@ -1,0 +1,82 @@
+"""How much of the host's memory a rank may fill with its rows, and the disk for the rest."""
+
+import tempfile
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from flintml.compute.memory.files import Disks, FullDiskError
+from flintml.errors import FlintError
+
+SETTING = "spark.flintml.memoryPerRank"
+_MIN_WORK_BYTES = 8 << 20  # In smaller steps, Python would take longer than the kernels.
+
+
+@dataclass(frozen=True)
+class Limit:
+    size: int = 1 << 62
+    binding: bool = True  # False for an estimate, which is reason to spill but not to refuse
+    remedy: str = f"Raise {SETTING}"
+
+
+class Holder(Protocol):
+    held: int
+
+
+class Memory:
+    """One rank's account. What a holder has counts for as long as that holder lives."""
+
+    def __init__(self, limit: Limit | None = None, folders: Sequence[str] = ()) -> None:
+        self.limit = limit or Limit()
+        self.spilled = 0  # bytes of disk that were taken, whether or not they are still in use
+        self.holders: weakref.WeakSet[Holder] = weakref.WeakSet()
+        self._folders = folders
+        self._disks: weakref.WeakSet[Disks] = weakref.WeakSet()
+
+    @property
+    def free(self) -> int:
+        return self.limit.size - sum(holder.held for holder in self.holders)
+
+    @property
+    def work(self) -> int:
+        """What the temporaries of one step may take, where a step can have any size."""
+        return max(self.limit.size // 4, _MIN_WORK_BYTES)
+
+    def open_disks(self) -> Disks:
+        disks = Disks(self._folders or [tempfile.gettempdir()])
+        self._disks.add(disks)
+        return disks
+
+    def require(self, size: int, what: str, other_remedy: str = "") -> None:
+        """For ``what`` cannot spill."""
+        if self.limit.binding and size > self.limit.size:
+            raise FlintError(
+                f"{what} cannot spill to disk. This rank needs {in_words(size)} of memory, but "
+                f"has {in_words(self.limit.size)} ({SETTING}). {self.limit.remedy}, or add "
+                f"executors{other_remedy and ', or ' + other_remedy}."
+            )
+
+    def require_disk(self, size: int) -> None:
+        """Before work that would spill this much more."""
+        if size > 0 and size > (room := self.open_disks().room()):
+            raise self.no_disk(size, FullDiskError(f"only {in_words(room)} are free"))
+
+    def no_disk(self, more: int, cause: OSError) -> FlintError:
+        size = more + sum(disks.size for disks in self._disks)
+        return FlintError(
+            f"This rank must spill at least {in_words(size)}, since its rows exceed {SETTING} "
+            f"({in_words(self.limit.size)}), but cannot write that to "
+            f"{', '.join(self._folders or [tempfile.gettempdir()])}: {cause.strerror or cause}. "
+            f"{self.limit.remedy}, or add executors, or give spark.local.dir more disk (on YARN "
+            "yarn.nodemanager.local-dirs, on Kubernetes a spark-local-dir volume)."
+        )
+
+    def close(self) -> None:
+        """Give back all the disk, though an exception's frames may still hold what lay there."""
+        for disks in list(self._disks):
+            disks.close()
+
+
+def in_words(size: int) -> str:
+    return f"{size / 2**20:,.1f} MiB" if size >= 1 << 20 else f"{size:,} bytes"

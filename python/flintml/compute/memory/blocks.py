@@ -1,0 +1,131 @@
+"""Blocks in the order in which they came: in memory while the budget lasts, then on disk."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from flintml.compute.block import Block, is_dense
+from flintml.compute.memory import Memory
+from flintml.compute.memory.files import SpillFile
+
+_ALIGNMENT = 64
+_MAX_SLAB_BYTES = 64 << 20
+
+Arrays = list[np.ndarray | None]
+
+
+class _Spilled(NamedTuple):
+    shape: tuple[int, ...]
+    file: SpillFile
+    places: list[tuple[int, np.dtype, int] | None]
+
+
+class BlockStore:
+    """Blocks are copied, so their source may use its buffers again. Any thread may read.
+
+    It leaves ``reserve`` bytes of the budget to others.
+    """
+
+    def __init__(self, memory: Memory, reserve: int = 0) -> None:
+        self.held, self._reserve = 0, reserve
+        self.lengths: list[int] = []
+        self._memory, self._disks = memory, memory.open_disks()
+        self._items: list[Block | _Spilled | None] = []
+        self._slab = np.empty(0, np.uint8)
+        memory.holders.add(self)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __iter__(self) -> Iterator[Block]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, number: int) -> Block:
+        item = self._items[number]
+        assert item is not None, "this block was taken out"
+        if isinstance(item, Block):
+            return item
+        return _assemble(item.shape, [place and item.file.read(*place) for place in item.places])
+
+    def append(self, block: Block, to_come: Iterable[Block] = ()) -> None:
+        """If the disk is full, it reads the blocks ``to_come`` to say how much is needed."""
+        fits = not self._disks.size and size_of(block) <= self._memory.free - self._reserve
+        self._items.append(self._hold(block) if fits else self._spill(block, to_come))
+        self.lengths.append(len(block))
+
+    def pop(self, number: int) -> Block:
+        """The others keep their numbers."""
+        block, self._items[number] = self[number], None
+        return block
+
+    def evict(self) -> None:
+        """Move all blocks to disk."""
+        self._memory.require_disk(self.held)
+        for number, item in enumerate(self._items):
+            if isinstance(item, Block):
+                self._items[number] = self._spill(item)
+        self.held, self._slab = 0, np.empty(0, np.uint8)
+
+    def close(self) -> None:
+        self.held, self._slab, self._items = 0, np.empty(0, np.uint8), []
+        self._disks.close()
+
+    def _hold(self, block: Block) -> Block:
+        copies = [None if array is None else self._copy(array) for array in _arrays_of(block)]
+        return _assemble(block.x.shape, copies)
+
+    def _copy(self, array: np.ndarray) -> np.ndarray:
+        """Into large slabs. NumPy backs those with huge pages, which fill several times faster
+        than many small allocations, and the system gets them back whole."""
+        size = _padded(array)
+        if size > len(self._slab):
+            wanted = min(8 * self.held, _MAX_SLAB_BYTES, self._memory.free)
+            self._slab = np.empty(max(size, wanted), np.uint8)
+        copy = self._slab[: array.nbytes].view(array.dtype).reshape(array.shape)
+        copy[...] = array
+        self._slab = self._slab[size:]
+        self.held += size
+        return copy
+
+    def _spill(self, block: Block, to_come: Iterable[Block] = ()) -> _Spilled:
+        size, before = size_of(block), self._disks.size
+        places: list[tuple[int, np.dtype, int] | None] = []
+        try:
+            file, offset = self._disks.allot(size)
+            for array in _arrays_of(block):
+                places.append(None if array is None else (offset, array.dtype, array.size))
+                if array is not None:
+                    file.write(offset, array)
+                    offset += _padded(array)
+        except OSError as error:
+            self.close()  # Spark may need the disk to give the rest.
+            needed = before + size + sum(map(size_of, to_come))
+            raise self._memory.no_disk(needed, error) from error
+        self._memory.spilled += size
+        return _Spilled(block.x.shape, file, places)
+
+
+def size_of(block: Block) -> int:
+    return sum(_padded(array) for array in _arrays_of(block) if array is not None)
+
+
+def _padded(array: np.ndarray) -> int:
+    return array.nbytes + -array.nbytes % _ALIGNMENT
+
+
+def _arrays_of(block: Block) -> Arrays:
+    x = block.x
+    return [*block.scalars, *([x] if is_dense(x) else [x.data, x.indices, x.indptr])]
+
+
+def _assemble(shape: tuple[int, ...], arrays: Arrays) -> Block:
+    y, w, held_out, values, *structure = arrays
+    assert values is not None
+    if not structure:
+        return Block(values.reshape(shape), y, w, held_out)
+    # Set afterwards: the constructor would copy views of a much larger array.
+    x = csr_array(shape, dtype=values.dtype)
+    x.data, x.indices, x.indptr = values, *structure
+    return Block(x, y, w, held_out)

@@ -1,0 +1,98 @@
+"""Files without a name. The system frees them with their process, however that ends."""
+
+import contextlib
+import mmap
+import os
+import random
+import shutil
+import tempfile
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+
+_ALIGNMENT = 64
+_SPARE_BYTES = 64 << 20  # are left on each disk, or the executor would fail before the rank does
+
+
+class FullDiskError(OSError):
+    pass
+
+
+class SpillFile:
+    def __init__(self, folder: str) -> None:
+        self._file = tempfile.TemporaryFile(prefix="flintml-", dir=folder, buffering=0)  # noqa: SIM115
+        self.close = weakref.finalize(self, self._file.close)
+        self.size = 0
+
+    def write(self, offset: int, array: np.ndarray) -> None:
+        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+        while data:
+            done = os.pwrite(self._file.fileno(), data, offset)
+            data, offset = data[done:], offset + done
+
+    def read(self, offset: int, dtype: np.dtype, count: int) -> np.ndarray:
+        array = np.empty(count, dtype)
+        data = array.view(np.uint8).data
+        while data:
+            if not (done := os.preadv(self._file.fileno(), [data], offset)):
+                raise OSError("A spill file is shorter than what was written to it.")
+            data, offset = data[done:], offset + done
+        return array
+
+    def view(self, offset: int, dtype: np.dtype, count: int) -> np.ndarray:
+        """Only the pages that are touched become resident, and only while the array lives.
+
+        The map is private, so the array can be written to, and a full disk is never a SIGBUS.
+        """
+        if not count:
+            return np.empty(0, dtype)
+        lead = offset % mmap.ALLOCATIONGRANULARITY
+        size = lead + count * dtype.itemsize
+        pages = mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_COPY, offset=offset - lead)
+        pages.madvise(mmap.MADV_SEQUENTIAL)
+        return np.frombuffer(pages, dtype, count, lead)
+
+
+class Disks:
+    """A file in each folder that gets used. They take turns, as far as they have room."""
+
+    def __init__(self, folders: Sequence[str]) -> None:
+        self._folders = list(folders)
+        self._turn = random.SystemRandom().randrange(len(folders))
+        self._files: dict[str, SpillFile] = {}
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self._files.values())
+
+    def allot(self, size: int) -> tuple[SpillFile, int]:
+        """A file, and an offset in it from which that many bytes are the caller's."""
+        error: OSError = FullDiskError("no room is left there")
+        for _ in self._folders:
+            self._turn += 1
+            folder = self._folders[self._turn % len(self._folders)]
+            try:
+                if size <= _room_in(folder):
+                    file = self._files.get(folder) or SpillFile(folder)
+                    offset, self._files[folder] = file.size, file
+                    file.size += size + -size % _ALIGNMENT
+                    return file, offset
+            except OSError as failure:
+                error = failure
+        raise error
+
+    def room(self) -> int:
+        by_disk = {}
+        for folder in self._folders:
+            with contextlib.suppress(OSError):
+                by_disk[os.stat(folder).st_dev] = _room_in(folder)
+        return sum(by_disk.values())
+
+    def close(self) -> None:
+        while self._files:
+            self._files.popitem()[1].close()
+
+
+def _room_in(folder: str) -> int:
+    return max(shutil.disk_usage(folder).free - _SPARE_BYTES, 0)

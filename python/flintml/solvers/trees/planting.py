@@ -1,0 +1,50 @@
+"""Bins a rank's rows, and gives them to a grove: whole if the budget allows, or else in parts."""
+
+import numpy as np
+
+from flintml.compute.cpu import Cpu
+from flintml.compute.cpu.trees.binning import Edges
+from flintml.compute.cpu.trees.parts import PartedGrove
+from flintml.compute.grove import Grove, Table
+from flintml.solvers.trees.load import RawRows
+
+# Bytes for a row, beside its bins: the table's, what passes change, and a pass's temporaries.
+_FIXED, _CHANGING, _TEMPORARY = 25, 38, 64
+# And for each tree that grows on it: an entry, and what a pass lays out for that.
+_ENTRY, _LAID_OUT = 8, 32
+
+
+def plant(rows: RawRows, edges: Edges, sparse: bool, trees: int) -> Grove:
+    """It uses up the rows. ``trees`` will grow side by side."""
+    device, memory, lengths = rows.device, rows.device.memory, np.array(rows.matrices.lengths)
+    starts, size = np.append(0, np.cumsum(lengths)), edges.dtype.itemsize
+    bins = (
+        np.array(rows.stored) * (4 + size) + 8 * lengths if sparse else lengths * rows.width * size
+    )
+    changing = _CHANGING + trees * _ENTRY
+    # Bins count twice: CSR's are joined from pieces, and dense ones get a copy by columns.
+    peaks = 2 * bins + lengths * (_FIXED + changing + _TEMPORARY + trees * _LAID_OUT)
+
+    def table(first: int, end: int) -> Table:
+        binned = edges.bin(rows.matrices, range(first, end), sparse, device.threads)
+        run = slice(starts[first], starts[end])
+        weights = None if rows.weights is None else rows.weights.view(run)
+        labels, ids, held_out = (c.view(run) for c in (rows.labels, rows.ids, rows.held_out))
+        return Table(binned, labels, weights, ids, held_out)
+
+    grove: Grove
+    if not isinstance(device, Cpu):
+        needed = int(bins.sum()) * (1 + sparse) + rows.count * (_FIXED + 8 + trees * _ENTRY)
+        memory.require(needed, "On a GPU, the binned rows of trees", 'set device="cpu"')
+        grove = device.plant(table(0, len(lengths)))
+    elif peaks.sum() + memory.work <= memory.limit.size:
+        grove = device.plant(table(0, len(lengths)))
+    else:
+        rows.matrices.evict()
+        lasting = int(bins.sum()) + rows.count * (_FIXED + changing)
+        memory.require_disk(lasting - max(memory.limit.size - memory.work, 0))
+        ends = (np.flatnonzero(np.diff(np.cumsum(peaks) // memory.work, append=-1)) + 1).tolist()
+        tables = map(table, [0, *ends[:-1]], ends)
+        grove = PartedGrove(tables, device.threads, memory, rows.count * changing)
+    rows.close()
+    return grove
