@@ -17,6 +17,7 @@ from flintml.solvers.trees.forest import fit_forest
 from flintml.solvers.trees.load import load_trees
 from flintml.solvers.trees.settings import BoostingSettings, TreeSettings
 from tests.ranks import run_ranks
+from tests.solvers.endings import assert_same_end
 from tests.solvers.layouts import (
     LAYOUTS,
     MIXED,
@@ -207,5 +208,5 @@ def test_another_layout_resumes_from_any_checkpoint(kind, layout):
             report.iteration for report in reports if report.iteration > start.iteration
         }
         assert_same_trees(model, whole)
-        assert vars(model.convergence) == pytest.approx(vars(whole.convergence))
+        assert_same_end(model.convergence, whole.convergence)
     assert len(reports) > 1

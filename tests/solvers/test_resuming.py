@@ -15,6 +15,7 @@ from flintml.solvers.linear.least_squares import (
 )
 from flintml.solvers.linear.logistic import LogisticSettings, fit_logistic
 from flintml.solvers.progress import Checkpoint
+from tests.solvers.endings import assert_same_end
 from tests.solvers.layouts import (
     LAYOUTS,
     MIXED,
@@ -107,7 +108,7 @@ def test_a_checkpoint_of_the_last_iteration_is_the_model(case):
     model, rest = case.fit(MIXED, start=reports[-1], max_iter=STOP)
     assert not rest
     assert_allclose(numbers(model), numbers(undisturbed), atol=1e-10)
-    assert vars(model.convergence) == pytest.approx(vars(undisturbed.convergence))
+    assert_same_end(model.convergence, undisturbed.convergence)
 
 
 def fingerprint(x=X, y=CLASSES, w=W, layout=MIXED):
