@@ -7,19 +7,44 @@ import pytest
 os.environ.update(
     PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP="127.0.0.1", OPENBLAS_NUM_THREADS="1"
 )
-# On small data the JVM's optimising compiler costs far more than it saves.
+# On small data the JVM's optimising compiler costs far more than it saves. Verifying Spark's
+# classes and collecting to make room for them are a quarter of a JVM's start.
 os.environ["JAVA_TOOL_OPTIONS"] = (
-    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC"
+    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC "
+    "-XX:MetaspaceSize=256m -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
 )
 
 QUIET = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false"}
+WORKER_PATH = os.pathsep.join(str(Path(__file__).parents[1] / part) for part in ("tests/warm", ""))
+
+# Tests without Spark go early, since they compile each kernel once, where ranks would all do it at
+# the same time. Long files come next, so that the processes end together.
+FIRST = [
+    "end_to_end/test_install",
+    "compute",
+    "solvers",
+    "gpu",
+    "end_to_end",
+    "faults",
+    "estimators",
+]
 
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that CI leaves out")
 
 
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would start with the files of most tests.
+
+
+def _turn(item):
+    starts = (item.nodeid.startswith(f"tests/{prefix}") for prefix in FIRST)
+    return [*starts, True].index(True)
+
+
 def pytest_collection_modifyitems(config, items):
+    items.sort(key=_turn)
     if not config.getoption("--slow"):
         slow = {item for item in items if item.get_closest_marker("slow")}
         config.hook.pytest_deselected(items=list(slow))
@@ -34,9 +59,12 @@ def spark(tmp_path_factory):
     settings = {
         **QUIET,
         "spark.driver.memory": "2g",
+        # Our jar is compiled against stubs, so here its classes are verified.
+        "spark.driver.extraJavaOptions": "-XX:+BytecodeVerificationRemote",
+        "spark.sql.codegen.cache.maxEntries": "2000",
         "spark.sql.shuffle.partitions": "3",
         "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
-        "spark.executorEnv.PYTHONPATH": str(Path(__file__).parents[1]),
+        "spark.executorEnv.PYTHONPATH": WORKER_PATH,
     }
     session = SparkSession.builder.master("local[4]").config(map=settings).getOrCreate()
     session.sparkContext.setLogLevel("OFF")

@@ -17,6 +17,16 @@ from tests.standins import nccl
 from tests.standins.nccl.memory import HostMemory
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Sixteen ranks cost more than all smaller groups, and syncing is the same at any size."""
+    for item in items:
+        if item.nodeid.startswith("tests/comm/test_contract.py") and "run" in item.fixturenames:
+            params = item.callspec.params
+            if params.get("size") == 16 and params["run"].startswith("synced"):
+                item.add_marker("slow")
+
+
 @pytest.fixture(autouse=True)
 def nothing_left_behind():
     """Every test here, however its ranks end, must leave no thread and no descriptor."""

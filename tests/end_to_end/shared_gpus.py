@@ -4,6 +4,7 @@ import os
 import weakref
 
 from flintml.spark import gpus
+from tests.conftest import WORKER_PATH
 from tests.processes import ROOT
 from tests.standins import nccl
 
@@ -15,7 +16,7 @@ def give_gpus(spark, monkeypatch, tmp_path_factory):
     folder, sc = tmp_path_factory.getbasetemp() / "shared-gpus", spark.sparkContext
     if not folder.exists():
         nccl.install(folder)
-    path = os.pathsep.join(map(str, [folder, STANDINS]))
+    path = os.pathsep.join(map(str, [folder, STANDINS, WORKER_PATH]))
     # Spark keeps a pool of workers for each environment, so these serve no other test.
     variables = {"PYTHONPATH": path, "STANDIN_GPUS": "2", "STANDIN_GPU_LOG": str(folder)}
     monkeypatch.setattr(sc, "environment", sc.environment | variables)

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+from tests.conftest import WORKER_PATH
 from tests.faults import fits
 from tests.processes import ROOT, SCRIPTS, call, standalone_cluster, still_running, submit
 
@@ -22,7 +23,7 @@ def expected(spark):
 
 
 def on_cluster(script, folder, master, settings, **environment):
-    settings = {"spark.executorEnv.PYTHONPATH": ROOT, **settings}
+    settings = {"spark.executorEnv.PYTHONPATH": WORKER_PATH, **settings}
     options = [part for key, value in settings.items() for part in ("--conf", f"{key}={value}")]
     return submit(script, folder, master, *options, PYTHONPATH=ROOT, **environment)
 
@@ -127,9 +128,12 @@ def test_ipv6(tmp_path, expected):
     check(result, expected, hosts=["::1", "::1"], rendezvous="driver")
 
 
-@pytest.mark.parametrize("rendezvous", ["driver", "allGather"])
+@pytest.mark.parametrize(
+    "rendezvous", ["driver", pytest.param("allGather", marks=pytest.mark.slow)]
+)
 def test_ctrl_c_and_resuming_in_a_new_application(spark, set_conf, tmp_path, expected, rendezvous):
-    call(sys.executable, SCRIPTS / "interrupted_fit.py", rendezvous, cwd=tmp_path, PYTHONPATH=ROOT)
+    script = SCRIPTS / "interrupted_fit.py"
+    call(sys.executable, script, rendezvous, cwd=tmp_path, PYTHONPATH=WORKER_PATH)
     result = json.loads((tmp_path / "result.json").read_text())
     assert result["left"] == []
     assert result["freed"] - result["pressed"] < 10

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 
+from tests.conftest import WORKER_PATH
 from tests.estimators.catalogue import LEADERS
 from tests.processes import ROOT, submit
 from tests.standins import nccl
@@ -22,7 +23,7 @@ echo '{"name": "gpu", "addresses": [%s]}'
 
 
 def run(script, folder, master, settings, **environment):
-    paths = nccl.install(folder / "nccl"), ROOT / "tests/standins", ROOT
+    paths = nccl.install(folder / "nccl"), ROOT / "tests/standins", WORKER_PATH
     path = os.pathsep.join(map(str, paths))
     environment |= {"PYTHONPATH": path, "STANDIN_GPU_LOG": folder, "STANDIN_NCCL_LOG": folder}
     settings |= {f"spark.executorEnv.{name}": value for name, value in environment.items()}

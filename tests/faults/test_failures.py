@@ -66,8 +66,15 @@ def test_a_frozen_rank_is_named_and_does_not_outlive_the_fit(df, plant, configur
     assert not still_running(plan.victims(), seconds=0.5)
 
 
-@both_routes
-@pytest.mark.parametrize("rank", [0, 1])
+@pytest.mark.parametrize(
+    ("rendezvous", "rank"),
+    [
+        ("driver", 1),
+        ("allGather", 0),  # which hosts the coordinator
+        pytest.param("driver", 0, marks=pytest.mark.slow),
+        pytest.param("allGather", 1, marks=pytest.mark.slow),
+    ],
+)
 def test_a_stuck_rank_is_named_with_its_stack(df, plant, configure, rendezvous, rank):
     configure(timeout="4s", rendezvous=rendezvous)
     text = rf"(?s)No progress for .* from rank {rank} on.*Python stack.*time\.sleep\(3600\)"

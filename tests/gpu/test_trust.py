@@ -48,7 +48,9 @@ def compile_for(nvrtc, architecture, source):
 
 
 @pytest.mark.skipif(REAL_GPU, reason="it needs no GPU")
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90"])
+@pytest.mark.parametrize(
+    "architecture", [pytest.param("sm_75", marks=pytest.mark.slow), "sm_80", "sm_90"]
+)
 def test_every_kernel_compiles_with_nvrtc(nvrtc, architecture):
     assert {unit.file for unit in UNITS} == {file for file, _ in KERNELS}
     extremes = [Unit("fused", "float64", False, *team_for(width)) for width in (1, 4096)]

@@ -3,10 +3,13 @@ import pytest
 from tests.estimators.catalogue import ENTRIES
 from tests.frames import frame, sample
 
+WITNESS = "LinearRegression"  # Its model changes with any row's features or label.
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "shared_code: does not run for the catalogue's followers")
     config.addinivalue_line("markers", "runtime: is about no solver, so runs for one estimator")
+    config.addinivalue_line("markers", "first_case: its later cases are slow but for one estimator")
 
 
 def pytest_generate_tests(metafunc):
@@ -17,9 +20,20 @@ def pytest_generate_tests(metafunc):
         if metafunc.definition.get_closest_marker("shared_code"):
             entries = [entry for entry in entries if not entry.follower]
         if metafunc.definition.get_closest_marker("runtime"):
-            # Its model changes with any row's features or label.
-            entries = [entry for entry in entries if str(entry) == "LinearRegression"]
+            entries = [entry for entry in entries if str(entry) == WITNESS]
         metafunc.parametrize("entry", entries, ids=str)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Where cases differ only in code that all estimators share, one estimator runs them all."""
+    seen = set()
+    for item in items:
+        if item.get_closest_marker("first_case"):
+            name = str(item.callspec.params["entry"])
+            if (item.function, name) in seen and name != WITNESS:
+                item.add_marker("slow")
+            seen.add((item.function, name))
 
 
 @pytest.fixture(scope="package")

@@ -57,7 +57,8 @@ def test_input_needs_no_repartition(spark, entry, df, source):
     entry.assert_same(entry.fit(made), entry.fit(from_partitions(spark, [made.collect()])))
 
 
-@pytest.mark.parametrize("ranks", [2, 3, 4])
+@pytest.mark.parametrize("ranks", [3, 2, 4])
+@pytest.mark.first_case
 def test_any_number_of_ranks(entry, df, model, ranks):
     spread = entry.fit(df, num_workers=ranks)
     entry.assert_same(spread, model)

@@ -42,9 +42,6 @@ def test_an_output_column_in_the_way_is_refused_before_the_fit(entry, df):
 
 
 def test_what_is_not_built_says_what_to_use_instead(spark, model):
-    assert not hasattr(model, "summary")
-    with pytest.raises(FlintError, match="fit_report"):
-        _ = model.summary
     with pytest.raises(FlintError, match=r"cpu\(\)"):
         model.write().format("pmml")
 

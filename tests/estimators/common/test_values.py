@@ -36,6 +36,7 @@ def scalars(df, kind="double"):
     ids=["nan", "infinity", "null", "size"],
 )
 @pytest.mark.shared_code
+@pytest.mark.first_case
 def test_a_bad_vector_on_the_last_rank(spark, entry, vector, complaint):
     with pytest.raises(InvalidDataError, match=re.escape(complaint) + ".*rank 2"):
         entry.fit(with_last_row(spark, (vector, 1.0, 1.0)), num_workers=3)
@@ -58,6 +59,7 @@ def test_ranks_that_disagree_on_the_size(spark, entry):
 @pytest.mark.takes("labelCol")
 @pytest.mark.parametrize(("label", "what"), [(None, "a null"), (np.nan, "NaN")])
 @pytest.mark.shared_code
+@pytest.mark.first_case
 def test_a_bad_label(spark, entry, label, what):
     with pytest.raises(InvalidDataError, match=f"Label column 'label' holds {what}"):
         entry.fit(with_last_row(spark, (GOOD, label, 1.0)))
@@ -66,6 +68,7 @@ def test_a_bad_label(spark, entry, label, what):
 @pytest.mark.takes("weightCol")
 @pytest.mark.parametrize(("weight", "what"), [(-1.0, "the negative weight -1"), (None, "a null")])
 @pytest.mark.shared_code
+@pytest.mark.first_case
 def test_a_bad_weight(spark, entry, weight, what):
     with pytest.raises(InvalidDataError, match=f"Weight column 'w' holds {what}"):
         entry.fit(with_last_row(spark, (GOOD, 1.0, weight)), weightCol="w")
@@ -96,8 +99,9 @@ def test_sparse_vectors_among_dense_ones(spark, entry, model, route):
     assert fitted.fit_report.route == route
 
 
-@pytest.mark.parametrize("kind", ["int", "long", "float", "double", "decimal(9,2)"])
+@pytest.mark.parametrize("kind", ["float", "int", "long", "double", "decimal(9,2)"])
 @pytest.mark.shared_code
+@pytest.mark.first_case
 def test_any_numeric_type_gives_the_same_model(entry, df, model, kind):
     columns = scalars(df, kind).withColumn("label", F.col("label").cast(kind))
     arrays = columns.select(F.array(*"abcd").alias("features"), "label")
@@ -129,8 +133,8 @@ def test_float32_inputs_rounds_only_when_asked(spark, entry):
 @pytest.mark.parametrize(
     ("name", "written"),
     [
-        ("my column", "my column"),
         ("a.b", "`a.b`"),
+        ("my column", "my column"),
         ("a.b", "a.b"),
         ("back`tick", "`back``tick`"),
         ("größe'; --", "größe'; --"),
@@ -138,6 +142,7 @@ def test_float32_inputs_rounds_only_when_asked(spark, entry):
     ],
 )
 @pytest.mark.shared_code
+@pytest.mark.first_case
 def test_odd_column_names(entry, df, model, name, written):
     renamed = df.toDF(name, "label", "w")
     fitted = entry.fit(renamed, written)

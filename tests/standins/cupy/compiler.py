@@ -1,6 +1,7 @@
 """Builds CUDA source for the CPU, with shim.hpp in place of the GPU."""
 
 import ctypes
+import fcntl
 import hashlib
 import os
 import re
@@ -51,8 +52,11 @@ def _kind(value):
 
 def _build(source):
     library = CACHE / f"{hashlib.sha256((str(COMPILER) + source).encode()).hexdigest()[:24]}.so"
-    if not library.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with library.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Ranks all ask at once, and one compiler is enough.
+        if library.exists():
+            return library
         with tempfile.TemporaryDirectory(dir=CACHE) as folder:
             command = [*COMPILER, "-", "-o", f"{folder}/new.so"]
             done = subprocess.run(command, input=source, text=True, capture_output=True)
