@@ -172,6 +172,7 @@ class Coordinator:
                         self._tell_all({"type": "farewell"})
             case "done":
                 rank.seconds, rank.steps = message["seconds"], message["steps"]
+                rank.spilled = message.get("spilled", 0)
                 return False
             case "failed":
                 failure = Failure(**message["failure"])

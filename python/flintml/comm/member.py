@@ -50,6 +50,7 @@ class Member:
     ) -> None:
         WatchedLock.patience = invitation.terms.lock_timeout
         self.pulse = pulse.Pulse()
+        self.spilled = 0  # bytes, for the report
         self.back_end = "sockets"
         self.fallback: str | None = None  # why ranks that have GPUs cannot use NCCL
         self._invitation = invitation
@@ -147,9 +148,8 @@ class Member:
             if error is None:
                 self._enter("leave")
                 seconds = {**self._seconds, "watchdog": self.line.cpu_seconds}
-                last = self._message(
-                    "done", seconds=seconds, steps=self.pulse.steps, vitals=self._vitals()
-                )
+                counts = {"steps": self.pulse.steps, "spilled": self.spilled}
+                last = self._message("done", seconds=seconds, vitals=self._vitals(), **counts)
             else:
                 failure = dataclasses.asdict(Failure.of(error))
                 last = self._message("failed", failure=failure, vitals=self._vitals())

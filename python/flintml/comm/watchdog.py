@@ -25,6 +25,7 @@ class RankState:
     stack: str = ""
     seconds: dict[str, float] = field(default_factory=dict)
     steps: int = 0
+    spilled: int = 0  # bytes
 
     @property
     def in_collective(self) -> bool:

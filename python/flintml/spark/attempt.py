@@ -22,6 +22,7 @@ from flintml.spark.conf import Conf
 from flintml.spark.hosted import launch_hosted
 from flintml.spark.ingest import no_rows
 from flintml.spark.launch import launch
+from flintml.spark.memory import RankMemory
 from flintml.spark.output import Output, RowOutput, Stored
 from flintml.spark.seating import Seating
 from flintml.spark.sources import Sources
@@ -91,31 +92,48 @@ class Attempt:
                 size = sources.store() if size is None else size
                 if self.conf.num_workers is None:
                     slots = plan.slots_to_ask_for(size, cluster.slots(), slots)
-            seats, seat = cluster.seats_among(slots), "GPU" if seating else "slot"
-            # A search costs far more than its rows' bytes suggest, so it is worth every seat.
-            asked = self.conf.num_workers or (seats if isinstance(self.job, RowJob) else None)
-            ranks = plan.choose_ranks(asked, seats, source.partitions, size, seat)
-            ranks = min(ranks, max_ranks or ranks)
-            self.log(
-                f"{source.partitions} partition(s) go to {ranks} rank(s), on {seats} {seat}(s)"
-            )
+            ranks, memory = self._plan(cluster, slots, source.partitions, size, max_ranks)
 
             planned, blocks = time.perf_counter(), sources.blocks(ranks, slots)
-            if seating and not seating.enforced:
-                blocks = source.scatter(blocks)
-            cluster.reserve_gpus(blocks)
+            if seating:
+                spread = seating.enforced
+            else:
+                spread = memory.threads is None or cluster.widen_tasks(memory.threads)
+            blocks = blocks if spread else source.scatter(blocks)
+            cluster.reserve(blocks)
             seconds = {"plan": planned - begun, "reshape": time.perf_counter() - planned}
             kept, terms = (
                 None if hosted and folder is None else starts,
                 self._terms(cluster, hosted),
             )
             gpu = GpuClaim(self.conf.managed_memory, seating.owns_visible) if seating else None
-            task = RankTask(self.job, specs, kept, cluster.local, not cluster.dynamic, gpu)
+            task = RankTask(self.job, specs, kept, cluster.local, not cluster.dynamic, gpu, memory)
             if hosted:
                 ended = launch_hosted(output, blocks, task, cluster, terms, folder)
             else:
                 ended = launch(output, blocks, task, cluster, terms, self.log, self.store.keep)
         return Success(*ended, source.route, seconds, output.rows)
+
+    def _plan(
+        self, cluster: Cluster, slots: int, partitions: int, size: int | None, max_ranks: int | None
+    ) -> tuple[int, RankMemory]:
+        asked, per_rank = self.conf.num_workers, self.conf.memory_per_rank
+        executor, executors = cluster.describe_executor(), cluster.executors()
+        seats, seat = cluster.seats_among(slots), "GPU" if self.seating else "slot"
+        if asked is None and not self.seating:
+            roomy = plan.seats_with_room(seats, executor, executors, per_rank)
+            if roomy < seats:
+                self.log(f"spark.executor.memoryOverhead has room for {roomy} of {seats} ranks")
+            seats = roomy
+        # A search costs far more than its rows' bytes suggest, so it is worth every seat.
+        asked = asked or (seats if isinstance(self.job, RowJob) else None)
+        ranks = plan.choose_ranks(asked, seats, partitions, size, seat)
+        ranks = min(ranks, max_ranks or ranks)
+        self.log(f"{partitions} partition(s) go to {ranks} rank(s), on {seats} {seat}(s)")
+        each = cluster.seats_on_each() or executor.slots or ranks
+        if self.seating:
+            return ranks, RankMemory(executor, min(each, ranks), per_rank)
+        return ranks, plan.share_executor(ranks, executor, executors, each, per_rank)
 
     def _terms(self, cluster: Cluster, hosted: bool) -> Terms:
         conf = self.conf

@@ -1,6 +1,7 @@
 """What the application's executors can run, now and at most."""
 
 import contextlib
+import math
 import os
 import sys
 import time
@@ -14,6 +15,7 @@ from pyspark.errors import PySparkException
 from flintml.comm.deadline import Deadline
 from flintml.errors import CollectiveTimeoutError, FlintError
 from flintml.spark.causes import explain_spark_error
+from flintml.spark.memory import Executor
 from flintml.spark.seating import Seating
 from flintml.spark.supervise import Supervisor
 
@@ -38,7 +40,7 @@ class Cluster:
         self._seating = seating
         self._rank_profile: JavaObject | None = None
         if seating and seating.profile_cpus:
-            self._rank_profile = self._gpu_profile(seating.profile_cpus)
+            self._rank_profile = self._task_profile(seating.profile_cpus)
             self._profiles.addResourceProfile(self._rank_profile)
         self._patience = patience
         self._drought: Deadline | None = None
@@ -68,8 +70,27 @@ class Cluster:
         slots = self._context.maxNumConcurrentTasks(self._rank_profile or self._profile)
         if self._seating is None:
             return slots
-        executors = 1 if self.local else self._context.getExecutorIds().size()
-        return min(slots, executors * self._seating.per_executor)
+        return min(slots, self.executors() * self._seating.per_executor)
+
+    def executors(self) -> int:
+        """How many there are, or 1 while there is none."""
+        return 1 if self.local else max(self._context.getExecutorIds().size(), 1)
+
+    def describe_executor(self) -> Executor:
+        # In one call, since getAll makes several for each setting.
+        lines = self._conf._jconf.toDebugString().split("\n")
+        return Executor.of(dict(line.partition("=")[::2] for line in lines))
+
+    def seats_on_each(self) -> int | None:
+        """How many ranks an executor can run, if there is one to tell."""
+        return math.ceil(self.seats() / self.executors()) or None
+
+    def widen_tasks(self, cpus: int) -> bool:
+        """Have each rank ask for this many cores, if Spark allows that."""
+        if allowed := self.allows_profiles(gpu=False):
+            self._rank_profile = self._task_profile(cpus, gpu=False)
+            self._profiles.addResourceProfile(self._rank_profile)
+        return allowed
 
     def seats_among(self, slots: int) -> int:
         """How many ranks to plan for, out of that many potential slots."""
@@ -78,17 +99,17 @@ class Cluster:
             return slots
         return max(1, self.seats())
 
-    def reserve_gpus(self, blocks: RDD) -> None:
-        """Make the stage that reads these ask for a GPU for each task, if the seating says so."""
+    def reserve(self, blocks: RDD) -> None:
+        """Make the stage that reads these ask for each rank's GPU or cores, where it is to."""
         if self._rank_profile is not None:
             blocks._jrdd.withResources(self._rank_profile)
 
-    def allows_profiles(self) -> bool:
+    def allows_profiles(self, gpu: bool = True) -> bool:
         """Whether a stage may ask the present executors for resources of its own."""
         if self.dynamic:  # It would wait for new executors, while the old ones keep the GPUs.
             return False
         try:
-            return self._profiles.isSupported(self._gpu_profile(1))
+            return self._profiles.isSupported(self._task_profile(1, gpu))
         except (Py4JJavaError, PySparkException):
             return False
 
@@ -123,10 +144,11 @@ class Cluster:
         if not self.dynamic and (seats := self.seats()) < ranks:
             raise TooFewSlotsError(seats, ranks)
 
-    def _gpu_profile(self, cpus: int) -> JavaObject:
+    def _task_profile(self, cpus: int, gpu: bool = True) -> JavaObject:
         assert self._sc._jvm is not None
         package = self._sc._jvm.org.apache.spark.resource
-        requests = package.TaskResourceRequests().cpus(cpus).resource("gpu", 1.0)
+        requests = package.TaskResourceRequests().cpus(cpus)
+        requests = requests.resource("gpu", 1.0) if gpu else requests
         profile = package.ResourceProfileBuilder().require(requests).build()
         known = self._profiles.getEquivalentProfile(profile)  # Spark never forgets one.
         return known.get() if known.isDefined() else profile

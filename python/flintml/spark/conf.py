@@ -9,6 +9,7 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from flintml.errors import InvalidParamError
+from flintml.spark.memory import parse_size
 
 PREFIX = "spark.flintml."
 DEVICES = ("auto", "cpu", "cuda")
@@ -28,6 +29,7 @@ class Conf:
     rendezvous: str = "auto"
     port_range: range | None = None
     managed_memory: bool = False
+    memory_per_rank: int | None = None
     # An estimator's params of the same names override these.
     device: str = "auto"
     num_workers: int | None = None
@@ -74,6 +76,7 @@ _SETTINGS: dict[str, tuple[Callable[[str], Any], str]] = {
     "rendezvous": _choice({name: name for name in ("auto", "driver", "allGather")}),
     "portRange": (_ports, "two ports, such as 40000-40100"),
     "managedMemory": _SWITCH,
+    "memoryPerRank": (lambda text: parse_size(text) or None, "a positive size, such as 512m or 4g"),
     "device": _choice({name: name for name in DEVICES}),
     "numWorkers": _COUNT,
     "float32Inputs": _SWITCH,

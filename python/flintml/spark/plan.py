@@ -1,10 +1,11 @@
-"""How many ranks a job gets."""
+"""How many ranks a job gets, and what each gets of its executor."""
 
 import math
 
 from pyspark.sql import DataFrame
 
 from flintml.errors import warn
+from flintml.spark.memory import Executor, RankMemory
 
 # Less than this is not worth a rank of its own, and more than that is worth a shuffle.
 _SMALL_SHARE_BYTES = 8 << 20
@@ -47,3 +48,22 @@ def choose_ranks(
     if partitions > slots:
         return min(slots, max(1, math.ceil(size / _SMALL_SHARE_BYTES)))
     return min(slots, max(partitions, size // _LARGE_SHARE_BYTES))
+
+
+def seats_with_room(seats: int, executor: Executor, executors: int, per_rank: int | None) -> int:
+    """Where memory is tight, only the executors that are there count: a cluster would not grow
+    for so few tasks, but crowd them together."""
+    each = executor.fewer_seats(per_rank)
+    return seats if each is None else min(seats, each * executors)
+
+
+def share_executor(
+    ranks: int, executor: Executor, executors: int, seats_each: int, per_rank: int | None
+) -> RankMemory:
+    """Ranks that get ``threads`` must be spread evenly. Others may lie as Spark puts them."""
+    each = executor.fewer_seats(per_rank)
+    if each is not None and executor.cores:
+        sharers = max(each, math.ceil(ranks / executors))
+        if sharers < seats_each:
+            return RankMemory(executor, min(sharers, ranks), per_rank, executor.cores // sharers)
+    return RankMemory(executor, min(seats_each, ranks), per_rank)

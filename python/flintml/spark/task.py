@@ -11,6 +11,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 import pyarrow as pa
 from pyspark import BarrierTaskContext, TaskContext
+from threadpoolctl import threadpool_limits
 
 from flintml.comm.base import AbortedError, Communicator
 from flintml.comm.failure import RankTraceback
@@ -20,6 +21,8 @@ from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
 from flintml.compute.cuda import Cuda
 from flintml.compute.device import Device
+from flintml.compute.memory import Memory
+from flintml.compute.memory.blocks import size_of
 from flintml.compute.shard import Shard
 from flintml.errors import RankFailedError
 from flintml.solvers.progress import Checkpoint, Progress
@@ -28,6 +31,7 @@ from flintml.spark.causes import wrap_for_spark
 from flintml.spark.claim import GpuClaim
 from flintml.spark.ingest import no_rows, unequal_widths
 from flintml.spark.intake import Intake, Specs
+from flintml.spark.memory import RankMemory
 
 
 @runtime_checkable
@@ -96,6 +100,7 @@ class RankTask:
     local: bool
     barrier: bool
     gpu: GpuClaim | None  # None on the CPU
+    memory: RankMemory
 
     def run(self, invitation: Invitation, packed: Iterable[bytes]) -> list[Outcome]:
         """Return an outcome if this rank has the result, or rows."""
@@ -117,7 +122,7 @@ class RankTask:
         host = "127.0.0.1" if self.local else None
         if self.barrier and not self.local:
             host = host_of(BarrierTaskContext.get().getTaskInfos()[context.partitionId()].address)
-        return Place(context.partitionId(), host, context.cpus())
+        return Place(context.partitionId(), host, self.memory.threads or context.cpus())
 
     def enrol(self, invitation: Invitation, place: Place) -> Member:
         # sys.exit would end only the heartbeat's thread.
@@ -134,8 +139,13 @@ class RankTask:
             return []
         with ExitStack() as now:
             device: Device = now.enter_context(self.gpu.open() if self.gpu else Cpu(place.threads))
+            device.memory = self.memory.open()
+            if self.memory.threads:  # Spark sized BLAS's pool for one slot.
+                now.enter_context(threadpool_limits(place.threads))
             try:
-                return self._work(member, device, intake, itertools.chain([first], pieces))
+                outcomes = self._work(member, device, intake, itertools.chain([first], pieces))
+                member.spilled = device.memory.spilled
+                return outcomes
             except Exception as error:
                 # The device could block until NCCL's abort ends, and that until peers hear why. But
                 # it must word a lack of memory, which never strikes while a collective runs.
@@ -153,9 +163,7 @@ class RankTask:
         if isinstance(job, Job):
             rows = job.load((block for _, block in pieces), device, job.settings)
         else:
-            rows = {name: [] for name in self.specs}
-            for name, piece in pieces:
-                rows[name].append(piece)
+            rows = _hold_all(self.specs, pieces, device.memory)
         held = rows if isinstance(rows, Resumable) else None
         gpu = device.gpu if isinstance(device, Cuda) else None
         roster = member.meet(intake.rows, intake.width, held.fingerprint if held else 0, gpu)
@@ -179,6 +187,21 @@ class RankTask:
             if not comm.allreduce(np.array(len(next(iter(rows.values()))))):
                 raise no_rows(intake.spec)
             return [Outcome(None, *facts, job.solve(rows, comm, device, job.settings, progress))]
+
+
+def _hold_all(specs: Specs, pieces: Iterator[tuple[str, Any]], memory: Memory) -> dict[str, list]:
+    """Past a binding limit it only counts, to say how much is needed."""
+    rows: dict[str, list] = {name: [] for name in specs}
+    size = 0
+    for name, piece in pieces:
+        if isinstance(piece, Block):
+            size += size_of(piece) + (0 if piece.ids is None else piece.ids.nbytes)
+        else:
+            size += piece.nbytes
+        if memory.allows(size):
+            rows[name].append(piece)
+    memory.require(size, "The rows of a neighbour estimator")
+    return rows
 
 
 def _check(roster: list[RankFacts], intake: Intake) -> None:

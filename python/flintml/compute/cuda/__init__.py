@@ -42,7 +42,6 @@ class Cuda(Device):
     def __enter__(self) -> "Cuda":
         self.gpu = Gpu(self._index, self._managed)
         self.kernels = Kernels(self.gpu, checks.check)
-        self.kernels.budget.host = self.memory
         return self
 
     def __exit__(
@@ -61,6 +60,7 @@ class Cuda(Device):
             ) from error
 
     def hold(self, blocks: Iterable[Block]) -> DeviceShard:
+        self.kernels.budget.host = self.memory
         return DeviceShard(self.kernels, blocks)
 
     def sum_columns(self, blocks: Iterable[Block], covariance: bool) -> ColumnSums:

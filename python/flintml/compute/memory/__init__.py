@@ -48,9 +48,12 @@ class Memory:
         self._disks.add(disks)
         return disks
 
+    def allows(self, size: int) -> bool:
+        """For what cannot spill."""
+        return size <= self.limit.size or not self.limit.binding
+
     def require(self, size: int, what: str, other_remedy: str = "") -> None:
-        """For ``what`` cannot spill."""
-        if self.limit.binding and size > self.limit.size:
+        if not self.allows(size):
             raise FlintError(
                 f"{what} cannot spill to disk. This rank needs {in_words(size)} of memory, but "
                 f"has {in_words(self.limit.size)} ({SETTING}). {self.limit.remedy}, or add "

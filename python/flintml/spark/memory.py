@@ -1,0 +1,141 @@
+"""How ranks share what an executor leaves for Python. All but ``RankMemory.open`` is arithmetic."""
+
+import contextlib
+import math
+import os
+import re
+import resource
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from flintml.compute.memory import SETTING, Limit, Memory
+
+MIB = 1 << 20
+_JVM_BYTES = 384 * MIB  # beside its heap: Spark's least overhead, which is meant for the JVM alone
+_WORKER_BYTES = 300 * MIB  # Python, its libraries and the kernels
+_ROWS_SHARE = 0.8  # of the rest. The remainder is for the model and its sums.
+_WORTHWHILE_BYTES = 256 * MIB  # A rank with less room beside its worker had better be a thread.
+_MIN_BYTES = (
+    64 * MIB
+)  # Even a container that is full on paper has this, in heap that is not in use.
+_ADDRESSES_TO_COME = 512 * MIB  # for Numba's libraries, and threads' stacks and heaps
+_UNITS = {"b": 0, "k": 10, "m": 20, "g": 30, "t": 40, "p": 50}
+
+
+def parse_size(text: str) -> int | None:
+    """As Spark reads its memory settings, in which a bare number is MiB."""
+    match = re.fullmatch(r"(\d+)(b|[kmgtp]b?)?", text.strip().lower())
+    return int(match[1]) << _UNITS[(match[2] or "m")[0]] if match else None
+
+
+@dataclass(frozen=True)
+class Executor:
+    jvm: int  # its heap, and Spark's off-heap memory
+    cores: int | None  # if the application says
+    task_cpus: float
+    container: int | None = None  # what YARN or Kubernetes allows beside that
+    per_worker: int | None = None  # what Spark allows a Python worker
+
+    @classmethod
+    def of(cls, settings: Mapping[str, str]) -> "Executor":
+        def size(name: str, default: str = "0") -> int:
+            return parse_size(settings.get(f"spark.{name}", default)) or 0
+
+        master = settings.get("spark.master", "local")
+        local, kubernetes = re.fullmatch(r"local(\[.*])?", master), master.startswith("k8s:")
+        heap = size("driver.memory" if local else "executor.memory", "1g")
+        jvm, task_cpus = heap, float(settings.get("spark.task.cpus", 1))
+        if settings.get("spark.memory.offHeap.enabled", "").lower() == "true":
+            text = settings.get("spark.memory.offHeap.size", "0")  # This one's unit is a byte.
+            jvm += int(text) if text.isdecimal() else size("memory.offHeap.size")
+        cores = None if local else int(settings.get("spark.executor.cores", 0)) or None
+        if not (kubernetes or master.startswith("yarn")):
+            return cls(jvm, cores, task_cpus)
+
+        # In cluster mode, Spark itself sets Kubernetes' factor to 0.4 for a Python application.
+        factor = settings.get("spark.kubernetes.memoryOverheadFactor") if kubernetes else None
+        factor = settings.get("spark.executor.memoryOverheadFactor", factor) or "0.1"
+        by_factor = int(float(factor) * (heap // MIB)) * MIB
+        least = size("executor.minMemoryOverhead", "384m")
+        overhead = size("executor.memoryOverhead") or max(by_factor, least)
+        python, cores = size("executor.pyspark.memory"), cores or 1
+        # A pod gets that on top only if Spark knows the application to be Python's.
+        added = not kubernetes or settings.get("spark.kubernetes.resource.type") == "python"
+        return cls(jvm, cores, task_cpus, overhead + python * added, python // cores or None)
+
+    @property
+    def slots(self) -> int | None:
+        return self.cores and max(int(self.cores / self.task_cpus), 1)
+
+    def fewer_seats(self, per_rank: int | None) -> int | None:
+        """The ranks that its container has room for, if that is not one for each slot."""
+        if self.container is None or self.cores is None or self.slots is None:
+            return None
+        room = (self.container - _JVM_BYTES) // (_WORKER_BYTES + (per_rank or _WORTHWHILE_BYTES))
+        if max(room, 1) >= self.slots:
+            return None
+        # Such that a rank can ask for too many cores for one more to fit.
+        return self.cores // math.ceil(self.cores / max(room, 1))
+
+
+@dataclass(frozen=True)
+class RankMemory:
+    """What the driver knows of a rank's budget."""
+
+    executor: Executor
+    sharers: int  # ranks on one executor, at most
+    asked: int | None = None  # memoryPerRank
+    threads: int | None = None  # if it gets the cores of slots that were left empty
+
+    def open(self) -> Memory:
+        """On the rank."""
+        folders = [name for name in os.environ.get("SPARK_LOCAL_DIRS", "").split(",") if name]
+        return Memory(self.limit(machine_bytes(), os.cpu_count() or 1, _free_addresses()), folders)
+
+    def limit(self, machine: int, cpus: int, addresses: int | None = None) -> Limit:
+        """``addresses`` are left to a worker whose address space is limited."""
+        executor = self.executor
+        if self.asked is not None:
+            return Limit(self.asked)
+        if executor.container is not None:
+            room, setting = executor.container - _JVM_BYTES, "spark.executor.memoryOverhead"
+        else:
+            # Other executors may have the machine's other cores. A heap is seldom all in use.
+            own = int(machine * min((executor.cores or cpus) / cpus, 1))
+            room, setting = max(own - executor.jvm - _JVM_BYTES, own // 4), SETTING
+        size, binding = room // self.sharers - _WORKER_BYTES, executor.container is not None
+        caps = [] if executor.per_worker is None else [executor.per_worker - _WORKER_BYTES]
+        caps += [] if addresses is None else [addresses - _ADDRESSES_TO_COME]
+        if caps and min(caps) < size:
+            size, binding, setting = min(caps), True, "spark.executor.pyspark.memory"
+        return Limit(max(int(_ROWS_SHARE * size), _MIN_BYTES), binding, f"Raise {setting}")
+
+
+def machine_bytes(root: Path = Path("/")) -> int:
+    """The machine's memory, or the lowest limit of this process's cgroup and those above it."""
+    sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, name = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            tree, file = ("memory", "memory.limit_in_bytes") if controllers else ("", "memory.max")
+            group = Path(name.lstrip("/"))
+            for folder in (group, *group.parents):
+                text = _read(root / "sys/fs/cgroup" / tree / folder / file).strip()
+                sizes += [int(text)] if text.isdecimal() else []
+    return min(sizes)
+
+
+def _free_addresses() -> int | None:
+    """Spark enforces spark.executor.pyspark.memory as a limit on a worker's address space."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    pages = _read(Path("/proc/self/statm")).partition(" ")[0]
+    if limit == resource.RLIM_INFINITY or not pages:
+        return None
+    return limit - int(pages) * resource.getpagesize()
+
+
+def _read(path: Path) -> str:
+    with contextlib.suppress(OSError):
+        return path.read_text()
+    return ""
