@@ -22,6 +22,7 @@ class FitReport:
     device_reason: str = ""
     communicator: str = "sockets"  # or "nccl"
     fallback: str | None = None  # why ranks on GPUs could not use NCCL
+    spilled_bytes: int = 0  # of local disk that all ranks took, past spark.flintml.memoryPerRank
 
     def __str__(self) -> str:
         lines = [
@@ -34,6 +35,8 @@ class FitReport:
         if self.ranks - len(self.empty_partitions) > 1:
             why = f": {self.fallback}" if self.fallback else ""
             lines.append(f"communicator {self.communicator}{why}")
+        if self.spilled_bytes:
+            lines.append(f"spilled {self.spilled_bytes / 2**20:,.1f} MiB to disk")
         if self.resumed_from is not None:
             lines.append(f"resumed from iteration {self.resumed_from}")
         if self.empty_partitions:
