@@ -26,7 +26,11 @@ _HEADINGS = (
 
 def table(results: list[Result]) -> str:
     """Markdown. Each pair of figures is flintml / MLlib."""
-    rows = [_HEADINGS, tuple("---" for _ in _HEADINGS), *map(_row, results)]
+    return markdown(_HEADINGS, list(map(_row, results)))
+
+
+def markdown(headings: tuple[str, ...], body: list[tuple[str, ...]]) -> str:
+    rows = [headings, tuple("---" for _ in headings), *body]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)
 

@@ -6,7 +6,7 @@ which the search for it began.
 
 import numpy as np
 import pytest
-from scipy.special import expit, softmax
+from scipy.special import expit, logsumexp, softmax
 
 PENALTIES = {"ridge": 0.0, "elastic-net": 0.4, "lasso": 1.0}
 
@@ -34,6 +34,56 @@ def std(x, w, sample):
 
 def relative_error(actual, expected):
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+def penalty_of(x, w, settings, coefficients, sample=True, l2_factor=1.0):
+    scaled = coefficients * (std(x, w, sample) if settings.standardization else 1)
+    l1, l2 = np.abs(scaled).sum(), np.square(scaled).sum() / 2 * l2_factor
+    return settings.reg_param * (settings.elastic_net * l1 + (1 - settings.elastic_net) * l2)
+
+
+def least_squares_objective(x, y, w, settings, coefficients, intercept, sample):
+    loss = np.average((y - x @ coefficients - intercept) ** 2, weights=w) / 2
+    return loss + penalty_of(x, w, settings, coefficients, sample, 1 / std(y, w, sample))
+
+
+def huber_objective(x, y, w, settings, coefficients, intercept, scale):
+    sizes, epsilon = np.abs(y - x @ coefficients - intercept), settings.epsilon
+    far = 2 * epsilon * sizes - epsilon**2 * scale
+    with np.errstate(over="ignore"):
+        losses = scale + np.where(sizes <= epsilon * scale, sizes**2 / scale, far)
+    return np.average(losses, weights=w) / 2 + penalty_of(x, w, settings, coefficients)
+
+
+def logistic_objective(x, y, w, settings, coefficients, intercepts):
+    margins = x @ coefficients.T + intercepts
+    if len(coefficients) == 1:
+        margins = np.c_[np.zeros(len(x)), margins]
+    losses = logsumexp(margins, axis=1) - margins[np.arange(len(y)), y.astype(int)]
+    return np.average(losses, weights=w) + penalty_of(x, w, settings, coefficients)
+
+
+def huber_optimum(x, y, w, settings):
+    """By reweighted least squares, which is slow and sure. The scale must not be zero."""
+    varies = np.ptp(x, axis=0) > 0
+    design = x[:, varies]
+    l2 = settings.reg_param * std(design, w, True) ** (2 * settings.standardization)
+    if settings.fit_intercept:
+        design, l2 = np.c_[design, np.ones(len(x))], np.r_[l2, 0]
+    w = np.full(len(x), 1 / len(x)) if w is None else w / w.sum()
+    errors, scale = y, y.std()
+    for _ in range(5000):
+        weighted = design.T * (w / np.maximum(scale, np.abs(errors) / settings.epsilon))
+        theta = np.linalg.solve(weighted @ design + np.diag(l2), weighted @ y)
+        before, errors = np.r_[errors, scale], y - design @ theta
+        scale = np.sqrt(w @ np.minimum(errors**2, (settings.epsilon * scale) ** 2))
+        if np.abs(np.r_[errors, scale] - before).max() < 1e-10 * scale:
+            break
+    else:
+        pytest.fail("Reweighting did not settle.")
+    coefficients = np.zeros(x.shape[1])
+    coefficients[varies] = theta[: varies.sum()]
+    return coefficients, theta[-1] if settings.fit_intercept else 0.0, scale
 
 
 def least_squares_optimum(x, y, w, settings, guess, sample):

@@ -224,6 +224,8 @@ def test_progress_reports_each_iteration(route, max_iter, converged):
     assert len(reports) <= max_iter and np.all(np.diff(objectives) < 1e-15)
     loss = -np.log(probabilities(model, x)[np.arange(len(y)), y]).mean()
     penalty = 0.01 * np.sum((model.coefficients * x.std(axis=0, ddof=1)) ** 2) / 2
+    assert tuple(model.convergence.history[1:]) == objectives
+    assert model.convergence.history[0] > objectives[0]
     assert objectives[-1] == model.convergence.objective == pytest.approx(loss + penalty)
 
 

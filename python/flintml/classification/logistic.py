@@ -24,12 +24,22 @@ from flintml.estimator import rules
 from flintml.estimator.base import FlintEstimator
 from flintml.estimator.linear import LinearModel, linear_settings
 from flintml.estimator.params import HasFeaturesCols
+from flintml.estimator.summaries.classification import logistic_summary
+from flintml.solvers.linear.bounds import Bounds
 from flintml.solvers.linear.logistic import LogisticFit, LogisticSettings, fit_logistic
 from flintml.spark.packed import RowSpec
 from flintml.spark.scoring_tasks import Products
 from flintml.spark.task import Job
 
 _THRESHOLD_RULES = {"threshold": rules.FRACTION, "thresholds": rules.THRESHOLDS}
+_BOUNDS = (
+    "lowerBoundsOnCoefficients",
+    "upperBoundsOnCoefficients",
+    "lowerBoundsOnIntercepts",
+    "upperBoundsOnIntercepts",
+)
+_ONLY_L2 = rules.Rule(lambda value: value == 0, "must be 0 with bounds, which allow no L1 penalty")
+_NEEDS_INTERCEPT = rules.Rule(lambda value: False, "must be unset with fitIntercept=False")
 
 
 class LogisticRegressionModel(
@@ -41,6 +51,7 @@ class LogisticRegressionModel(
     """The coefficients that :class:`LogisticRegression` found."""
 
     _stock_class = stock.LogisticRegressionModel
+    _summarise = logistic_summary
     _data_schema = (
         StructType()
         .add("numClasses", IntegerType())
@@ -170,16 +181,28 @@ class LogisticRegression(
     _rules: ClassVar = {
         **_THRESHOLD_RULES,
         "family": rules.any_case("auto", "binomial", "multinomial"),
-        "lowerBoundsOnCoefficients": rules.UNBUILT,
-        "upperBoundsOnCoefficients": rules.UNBUILT,
-        "lowerBoundsOnIntercepts": rules.UNBUILT,
-        "upperBoundsOnIntercepts": rules.UNBUILT,
     }
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        if self._bounds():
+            rules.enforce(self, {"elasticNetParam": _ONLY_L2})
+        if not self.getFitIntercept():
+            rules.enforce(self, dict.fromkeys(_BOUNDS[2:], _NEEDS_INTERCEPT))
+
+    def _bounds(self) -> Bounds | None:
+        sides = [self._get(name) for name in _BOUNDS]
+        if all(side is None for side in sides):
+            return None
+        return Bounds(*(None if side is None else side.toArray() for side in sides))
 
     def _job(self, spec: RowSpec) -> Job:
         self._checkThresholdConsistency()
         settings = LogisticSettings(
-            **linear_settings(self), family=self.getFamily().lower(), num_classes=spec.num_classes
+            **linear_settings(self),
+            family=self.getFamily().lower(),
+            num_classes=spec.num_classes,
+            bounds=self._bounds(),
         )
         return Job(settings, fit_logistic)
 

@@ -6,6 +6,13 @@ from typing import Protocol
 import numpy as np
 from scipy.special import expit, softmax
 
+# (a, b) such that a row's second derivative is diag(a) - b·bᵀ.
+Curvature = tuple[np.ndarray, np.ndarray | None]
+
+# Huber's loss is straight at an outlier. This share of the curvature of the parabola that touches
+# it there keeps a Hessian of few inliers solvable. losses.cuh has it too.
+_OUTLIER_CURVATURE = 0.01
+
 
 class Loss(Protocol):
     @property
@@ -14,8 +21,8 @@ class Loss(Protocol):
     def evaluate(self, margins: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's loss, and its derivative by each margin."""
 
-    def curvature(self, margins: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """(a, b) such that a row's second derivative is diag(a) - b·bᵀ."""
+    def curvature(self, margins: np.ndarray, labels: np.ndarray) -> Curvature:
+        """Each row's second derivative by its margins."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +37,50 @@ class SquaredLoss:
         errors = margins - ((labels - self.centre) / self.scale)[:, None]
         return errors[:, 0] ** 2 / 2, errors
 
-    def curvature(self, margins: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    def curvature(self, margins: np.ndarray, labels: np.ndarray) -> Curvature:
         return np.ones_like(margins), None
+
+
+@dataclass(frozen=True)
+class HuberLoss:
+    """MLlib's, against the label as (label - centre) / unit. It is convex in ``scale`` too.
+
+    A row's derivative by the scale is (1 - slope²) / 2.
+    """
+
+    centre: float
+    unit: float
+    epsilon: float
+    scale: float = 1.0
+    outputs: int = 1
+
+    def evaluate(self, margins: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        errors, slopes = self._errors_and_slopes(margins, labels)
+        return (slopes * errors + self.scale * (1 - slopes**2) / 2)[:, 0], slopes
+
+    def curvature(self, margins: np.ndarray, labels: np.ndarray) -> Curvature:
+        sizes = np.abs(self._errors_and_slopes(margins, labels)[0]) / self.epsilon
+        shares = np.where(sizes <= self.scale, 1.0, _OUTLIER_CURVATURE)
+        return shares / np.maximum(sizes, self.scale), None
+
+    def _errors_and_slopes(
+        self, margins: np.ndarray, labels: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        errors = margins - ((labels - self.centre) / self.unit)[:, None]
+        return errors, np.clip(errors / self.scale, -self.epsilon, self.epsilon)
+
+
+class HuberCoupling(HuberLoss):
+    """Makes a gradient pass add up the scale's row of the Hessian.
+
+    In place of the loss is its second derivative by the scale, and in place of the slope that by
+    both the scale and the margin.
+    """
+
+    def evaluate(self, margins: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        slopes = self._errors_and_slopes(margins, labels)[1]
+        mixed = -slopes * self.curvature(margins, labels)[0]
+        return -(slopes * mixed)[:, 0], mixed
 
 
 @dataclass(frozen=True)
@@ -41,10 +90,11 @@ class BinomialLoss:
     def evaluate(self, margins: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         sign = 1 - 2 * labels
         wrongness = sign * margins[:, 0]
-        losses = np.maximum(wrongness, 0) + np.log1p(np.exp(-np.abs(wrongness)))
-        return losses, (sign * expit(wrongness))[:, None]
+        small = np.exp(-np.abs(wrongness))
+        slopes = sign * np.where(wrongness < 0, small, 1.0) / (1 + small)
+        return np.maximum(wrongness, 0) + np.log1p(small), slopes[:, None]
 
-    def curvature(self, margins: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    def curvature(self, margins: np.ndarray, labels: np.ndarray) -> Curvature:
         return expit(margins) * expit(-margins), None
 
 
@@ -61,6 +111,11 @@ class MultinomialLoss:
         slopes[true_class] -= 1
         return np.log(totals) - margins[true_class], slopes
 
-    def curvature(self, margins: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    def curvature(self, margins: np.ndarray, labels: np.ndarray) -> Curvature:
         probabilities = softmax(margins, axis=1)
         return probabilities, probabilities
+
+
+def has_scale(loss: Loss) -> bool:
+    """Whether a gradient pass ends with the derivative by the scale."""
+    return type(loss) is HuberLoss

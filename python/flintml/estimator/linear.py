@@ -13,8 +13,8 @@ from flintml.spark.scoring import with_features
 
 class LinearModel(FlintModel):
     def evaluate(self, dataset: DataFrame) -> Any:
-        """MLlib's summary of how well this model predicts ``dataset``."""
-        return self._ask_stock("evaluate", dataset)
+        """A summary of how well this model predicts ``dataset``."""
+        return self._evaluate(dataset)
 
     @abstractmethod
     def _identity_arguments(self) -> list[Any]:

@@ -7,10 +7,13 @@ from pyspark.ml import regression as stock
 from pyspark.ml.linalg import DenseVector, SparseVector, Vector, VectorUDT
 from pyspark.sql.types import DoubleType, StructType
 
+from flintml.errors import warn
 from flintml.estimator import rules
 from flintml.estimator.base import FlintEstimator
 from flintml.estimator.linear import LinearModel, linear_settings
 from flintml.estimator.params import HasFeaturesCols
+from flintml.estimator.summaries.regression import linear_summary
+from flintml.solvers.linear.huber import HuberSettings, fit_huber
 from flintml.solvers.linear.least_squares import (
     LeastSquaresFit,
     LeastSquaresSettings,
@@ -21,6 +24,13 @@ from flintml.spark.packed import RowSpec
 from flintml.spark.scoring_tasks import Products
 from flintml.spark.task import Job
 
+_HUBER_RULES = {
+    "solver": rules.Rule(lambda value: value != "normal", 'cannot be "normal" with loss="huber"'),
+    "elasticNetParam": rules.Rule(
+        lambda value: value == 0, 'must be 0 with loss="huber", which takes only an L2 penalty'
+    ),
+}
+
 
 class LinearRegressionModel(
     LinearModel, HasFeaturesCols, stock._LinearRegressionParams, stock.RegressionModel
@@ -28,6 +38,7 @@ class LinearRegressionModel(
     """The coefficients that :class:`LinearRegression` found."""
 
     _stock_class = stock.LinearRegressionModel
+    _summarise = linear_summary
     _data_schema = (
         StructType()
         .add("intercept", DoubleType())
@@ -82,18 +93,27 @@ class LinearRegression(
     stock._LinearRegressionParams,
     stock.Regressor,
 ):
-    """Least squares with the params of ``pyspark.ml.regression.LinearRegression``."""
+    """Least squares or Huber's loss, as ``pyspark.ml.regression.LinearRegression``."""
 
     _stock_class = stock.LinearRegression
     _rules: ClassVar = {
         "solver": rules.one_of("auto", "normal", "l-bfgs"),
-        "loss": rules.one_of("squaredError", unbuilt="huber"),
-        "epsilon": rules.Rule(lambda value: value == 1.35, "is for huber loss: leave it unset"),
+        "loss": rules.one_of("squaredError", "huber"),
+        "epsilon": rules.Rule(lambda value: 1 < value < np.inf, "must be above 1, and finite"),
     }
 
+    def _check_params(self) -> None:
+        super()._check_params()
+        if self.getLoss() == "huber":
+            rules.enforce(self, _HUBER_RULES)
+        elif self.getEpsilon() != self._defaultParamMap[self.epsilon]:
+            warn('epsilon has no effect unless loss="huber".')
+
     def _job(self, spec: RowSpec) -> Job:
+        if self.getLoss() == "huber":
+            return Job(HuberSettings(**linear_settings(self), epsilon=self.getEpsilon()), fit_huber)
         settings = LeastSquaresSettings(**linear_settings(self), solver=self.getSolver())
         return Job(settings, fit_least_squares, load_least_squares)
 
     def _model(self, result: LeastSquaresFit) -> LinearRegressionModel:
-        return LinearRegressionModel(result.coefficients, result.intercept)
+        return LinearRegressionModel(result.coefficients, result.intercept, result.scale)

@@ -1,14 +1,14 @@
 """A linear model's loss, gradient and Hessian."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy import sparse
 
 from flintml.compute.block import Block, Matrix, is_dense, small_slices
-from flintml.compute.cpu.products import add_gram, add_transposed_product
+from flintml.compute.cpu.products import add_gram, add_transposed_product, multiply
 from flintml.compute.cpu.rows import HostRows
-from flintml.compute.losses import Loss
+from flintml.compute.losses import Loss, has_scale
 from flintml.compute.shift import Shifter
 
 Parts = Iterator[tuple[Block, Matrix, np.ndarray]]
@@ -17,8 +17,13 @@ Parts = Iterator[tuple[Block, Matrix, np.ndarray]]
 class HostLinearPasses:
     def __init__(self, rows: HostRows, loss: Loss, origin: np.ndarray) -> None:
         self._rows = rows
-        self._loss = loss
+        self.loss = loss
         self._shift = Shifter(origin)
+        self._width = rows.width
+        self._narrow: Callable[[Matrix], Matrix] = lambda x: x
+
+    def narrow(self, columns: np.ndarray) -> None:
+        self._width, self._narrow = len(columns), _Narrower(columns, self._rows.width)
 
     def gradient(self, coefficients: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
         return self._rows.sum(lambda b: self._gradient(self._margins(b, coefficients, intercepts)))
@@ -31,27 +36,31 @@ class HostLinearPasses:
     ) -> Parts:
         transposed = np.ascontiguousarray(coefficients.T)
         for whole in blocks:
-            for block in whole.pieces(self._loss.outputs):
-                x = self._shift(block.x)
-                yield block, x, x @ transposed + intercepts
+            for block in whole.pieces(self.loss.outputs):
+                x = self._narrow(self._shift(block.x))
+                yield block, x, multiply(x, transposed) + intercepts
 
     def _gradient(self, parts: Parts) -> np.ndarray:
-        total, gradient = 0.0, np.zeros((self._rows.width + 1, self._loss.outputs))
+        size, scaled = (self._width + 1) * self.loss.outputs, has_scale(self.loss)
+        totals = np.zeros(1 + size + scaled)
+        gradient = totals[1 : 1 + size].reshape(self._width + 1, -1)
         for block, x, margins in parts:
-            losses, slopes = self._loss.evaluate(margins, block.labels)
+            losses, slopes = self.loss.evaluate(margins, block.labels)
+            if scaled:
+                totals[-1] += block.weights @ (1 - slopes[:, 0] ** 2) / 2
             if block.w is not None:
                 losses, slopes = losses * block.w, slopes * block.w[:, None]
-            total += losses.sum()
+            totals[0] += losses.sum()
             add_transposed_product(gradient[:-1], x, slopes)
             gradient[-1] += slopes.sum(axis=0)
-        return np.append(total, gradient)
+        return totals
 
     def _hessian(self, parts: Parts) -> np.ndarray:
-        outputs, size = self._loss.outputs, self._rows.width + 1
+        outputs, size = self.loss.outputs, self._rows.width + 1
         within = np.zeros((outputs, size, size))
         across = np.zeros((outputs * size, outputs * size))
         for block, x, margins in parts:
-            own, shared = self._loss.curvature(margins)
+            own, shared = self.loss.curvature(margins, block.labels)
             weights, x = block.weights, _with_ones(x)
             for output in range(outputs):
                 add_gram(within[output], x, weights * own[:, output])
@@ -62,6 +71,24 @@ class HostLinearPasses:
         pairs = -np.tril(across.reshape(outputs, size, outputs, size)[first, :, second])
         pairs[first == second] += within
         return pairs
+
+
+class _Narrower:
+    """Keeps only some columns of rows whose others hold zeros."""
+
+    def __init__(self, columns: np.ndarray, width: int) -> None:
+        self._columns = columns
+        # A zero that is stored in another column goes to the first, where it adds nothing.
+        self._places = np.zeros(width, np.int32)
+        self._places[columns] = np.arange(len(columns))
+
+    def __call__(self, x: Matrix) -> Matrix:
+        if is_dense(x):
+            return x.take(self._columns, axis=1)
+        narrow = sparse.csr_array((x.shape[0], len(self._columns)))
+        # Set afterwards: the constructor would copy views of a much larger array.
+        narrow.data, narrow.indices, narrow.indptr = x.data, self._places.take(x.indices), x.indptr
+        return narrow
 
 
 def _with_ones(x: Matrix) -> Matrix:

@@ -8,6 +8,13 @@ from flintml.compute.block import Matrix, is_dense
 from flintml.compute.cpu.jit import kernel
 
 
+def multiply(x: Matrix, matrix: np.ndarray) -> np.ndarray:
+    """x·matrix, where ``matrix`` is width × k and C-ordered."""
+    if is_dense(x) or matrix.shape[1] > 1:
+        return x @ matrix
+    return _sparse_dots(x.indptr, x.indices, x.data, matrix[:, 0])[:, None]
+
+
 def add_transposed_product(total: np.ndarray, x: Matrix, factors: np.ndarray) -> None:
     """total += xᵀ·factors, where ``factors`` is rows × k and ``total`` is width × k."""
     if is_dense(x):
@@ -15,6 +22,8 @@ def add_transposed_product(total: np.ndarray, x: Matrix, factors: np.ndarray) ->
             total += np.transpose([column @ x for column in np.ascontiguousarray(factors.T)])
         else:
             total += x.T @ factors
+    elif factors.shape[1] == 1:
+        _add_sparse_rows(total[:, 0], x.indptr, x.indices, x.data, factors[:, 0])
     else:
         _add_sparse_transposed(total, x.indptr, x.indices, x.data, np.ascontiguousarray(factors))
 
@@ -34,6 +43,36 @@ def add_gram(total: np.ndarray, x: Matrix, weights: np.ndarray | None) -> None:
         _add_sparse_gram(total, x.indptr, x.indices, x.data, weights)
 
 
+# Indices are cast to unsigned, or Numba would test each for a count from the end.
+
+
+@kernel
+def _sparse_dots(
+    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, vector: np.ndarray
+) -> np.ndarray:
+    dots = np.empty(len(starts) - 1)
+    for row in range(len(dots)):
+        dot = 0.0
+        for entry in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+            dot += values[entry] * vector[np.uint32(columns[entry])]
+        dots[row] = dot
+    return dots
+
+
+@kernel
+def _add_sparse_rows(
+    total: np.ndarray,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    factors: np.ndarray,
+) -> None:
+    for row in range(len(factors)):
+        factor = factors[row]
+        for entry in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+            total[np.uint32(columns[entry])] += values[entry] * factor
+
+
 @kernel
 def _add_sparse_transposed(
     total: np.ndarray,
@@ -43,9 +82,10 @@ def _add_sparse_transposed(
     factors: np.ndarray,
 ) -> None:
     for row in range(len(factors)):
-        for entry in range(starts[row], starts[row + 1]):
+        for entry in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+            column, value = np.uint32(columns[entry]), values[entry]
             for k in range(factors.shape[1]):
-                total[columns[entry], k] += values[entry] * factors[row, k]
+                total[column, k] += value * factors[row, k]
 
 
 @kernel

@@ -7,14 +7,23 @@ import numpy as np
 
 from flintml.compute.cuda.blocks import DeviceBlock, Origin
 from flintml.compute.cuda.gpu import DeviceArray
-from flintml.compute.cuda.kernels import Kernels, Struct
+from flintml.compute.cuda.kernels import Kernels, Struct, Unit
 from flintml.compute.cuda.products import Operand, add_grams
-from flintml.compute.losses import BinomialLoss, Loss, MultinomialLoss, SquaredLoss
+from flintml.compute.losses import (
+    BinomialLoss,
+    HuberCoupling,
+    HuberLoss,
+    Loss,
+    MultinomialLoss,
+    SquaredLoss,
+    has_scale,
+)
 
 SPARSE_TEAM = 8
 _MIN_TEAM, _MAX_TEAM, _MAX_COLUMNS = 4, 512, 8  # As many as fit in the registers.
 _FUSED_THREADS_PER_PROCESSOR = 384  # all that its registers allow at once
 _COPIED_VALUES, _MAX_COPIES = 1 << 20, 128
+MOVES = Unit("losses", "float64", sparse=True)  # Its spread and pick read no rows, so any serves.
 
 
 def team_for(width: int) -> tuple[int, int]:
@@ -28,20 +37,26 @@ class DeviceLinearPasses:
         self, kernels: Kernels, blocks: Iterable[DeviceBlock], loss: Loss, origin: np.ndarray
     ) -> None:
         self._kernels, self._gpu, self._blocks = kernels, kernels.gpu, blocks
-        self._loss, self._outputs = _as_struct(loss), loss.outputs
+        self.loss, self._outputs = loss, loss.outputs
         self._origin, self._width = Origin(self._gpu, origin), len(origin)
         self.fuses = not isinstance(loss, MultinomialLoss)
+        self._size = (self._width + 1) * self._outputs  # of a model
+        self._places: DeviceArray | None = None
+
+    def narrow(self, columns: np.ndarray) -> None:
+        """Kernels still index all columns, but only these cross to the host and to other ranks."""
+        kept = np.append(columns, self._width)[:, None] * self._outputs + np.arange(self._outputs)
+        places = np.r_[0, 1 + kept.ravel(), 1 + self._size]  # in the totals
+        self._places = self._gpu.upload(places.astype(np.int64))
 
     def gradient(self, coefficients: np.ndarray, intercepts: np.ndarray) -> DeviceArray:
-        model = self._gpu.upload(np.vstack([coefficients.T, intercepts]))
-        totals = self._gpu.zeros(1 + model.size)
-        for block in self._blocks:
-            if self.fuses and block.sparse:
-                self._add_sparse(block, model, totals)
-            elif self.fuses and self._width <= _MAX_TEAM * _MAX_COLUMNS:
-                self._add_dense(block, model, totals)
-            else:
-                self._add_in_steps(block, model, totals)
+        model, others = self._gpu.upload(np.vstack([coefficients.T, intercepts])), self._others()
+        if self._places is None:
+            return self._gradient(model)
+        wide, totals = self._gpu.zeros(1 + self._size), self._gpu.empty(others + model.size)
+        self._move("spread", model, self._places[1 : 1 + model.size], wide)
+        sums = self._gradient(wide[1:].reshape(self._width + 1, self._outputs))
+        self._move("pick", sums, self._places[: totals.size], totals)
         return totals
 
     def hessian(self, coefficients: np.ndarray, intercepts: np.ndarray) -> DeviceArray:
@@ -56,22 +71,44 @@ class DeviceLinearPasses:
                 add_grams(self._kernels, weighted, self._origin, grams)
         return grams
 
+    def _gradient(self, model: DeviceArray) -> DeviceArray:
+        size = self._others() + model.size
+        totals, copies = self._gpu.zeros(size), None
+        for block in self._blocks:
+            if self.fuses and block.sparse:
+                if copies is None:
+                    unit = block.unit("fused", SPARSE_TEAM, 1)
+                    count = min(max(1, _COPIED_VALUES // size), _MAX_COPIES)
+                    copies = self._gpu.zeros((count, size))
+                self._add_sparse(block, model, copies)
+            elif self.fuses and self._width <= _MAX_TEAM * _MAX_COLUMNS:
+                self._add_dense(block, model, totals)
+            else:
+                self._add_in_steps(block, model, totals)
+        if copies is not None:
+            self._kernels.launch(unit, "add_copies", size, copies, count, size, totals)
+        return totals
+
+    def _others(self) -> int:
+        """How many totals there are besides the gradient."""
+        return 1 + has_scale(self.loss)
+
+    def _move(self, name: str, source: DeviceArray, places: DeviceArray, to: DeviceArray) -> None:
+        self._kernels.launch(MOVES, name, places.size, source, places, places.size, to)
+
     def _add_dense(self, block: DeviceBlock, model: DeviceArray, totals: DeviceArray) -> None:
         unit = block.unit("fused", *team_for(self._width))
         threads = min(block.rows * unit.team, self._gpu.processors * _FUSED_THREADS_PER_PROCESSOR)
-        arguments = block.about(self._origin), self._loss, model, totals
+        arguments = block.about(self._origin), _as_struct(self.loss), model, totals
         self._kernels.launch(unit, "dense_gradient", threads, *arguments)
 
-    def _add_sparse(self, block: DeviceBlock, model: DeviceArray, totals: DeviceArray) -> None:
-        unit, size = block.unit("fused", SPARSE_TEAM, 1), totals.size
-        count = min(max(1, _COPIED_VALUES // size), _MAX_COPIES)
-        copies = self._gpu.zeros(count * size)
-        arguments = block.about(self._origin), self._loss, model, copies, count
+    def _add_sparse(self, block: DeviceBlock, model: DeviceArray, copies: DeviceArray) -> None:
+        unit = block.unit("fused", SPARSE_TEAM, 1)
+        arguments = block.about(self._origin), _as_struct(self.loss), model, copies, copies.shape[0]
         self._kernels.launch(unit, "sparse_gradient", block.rows * unit.team, *arguments)
-        self._kernels.launch(unit, "add_copies", size, copies, count, size, totals)
 
     def _add_in_steps(self, whole: DeviceBlock, model: DeviceArray, totals: DeviceArray) -> None:
-        gradient = totals[1:].reshape(model.shape)
+        gradient = totals[1 : 1 + model.size].reshape(model.shape)
         for block, operand, products in self._products(whole, model):
             self._launch_loss("slopes", block, model, products, totals, gradient[-1:])
             operand.add_transposed_times(products, gradient[:-1])
@@ -88,12 +125,16 @@ class DeviceLinearPasses:
     def _launch_loss(
         self, name: str, block: DeviceBlock, model: DeviceArray, *arrays: DeviceArray
     ) -> None:
-        arguments = block.about(), self._loss, model[-1:], self._outputs, *arrays
+        arguments = block.about(), _as_struct(self.loss), model[-1:], self._outputs, *arrays
         self._kernels.launch(block.unit("losses"), name, block.rows, *arguments)
 
 
 def _as_struct(loss: Loss) -> Struct:
     """The ``Loss`` of losses.cuh."""
-    kind = [SquaredLoss, BinomialLoss, MultinomialLoss].index(type(loss))
-    units = (loss.centre, loss.scale) if isinstance(loss, SquaredLoss) else (0, 1)
-    return Struct(kind, *map(float, units))
+    kind = [SquaredLoss, BinomialLoss, MultinomialLoss, HuberLoss, HuberCoupling].index(type(loss))
+    numbers = [0.0, 1.0, 1.0, 1.0]
+    if isinstance(loss, SquaredLoss):
+        numbers[:2] = loss.centre, loss.scale
+    elif isinstance(loss, HuberLoss):
+        numbers[:] = loss.centre, loss.unit, loss.epsilon, loss.scale
+    return Struct(kind, *map(float, numbers))

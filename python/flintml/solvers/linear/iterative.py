@@ -3,13 +3,11 @@
 import numpy as np
 
 from flintml.comm.base import Communicator
-from flintml.compute.losses import Loss
 from flintml.compute.shard import Shard
 from flintml.solvers.linear.objective import SharedLoss
-from flintml.solvers.linear.scaling import LinearSettings, Scaling
+from flintml.solvers.linear.scaling import LinearSettings
 from flintml.solvers.optimize.lbfgs import minimise_lbfgs
 from flintml.solvers.optimize.newton import minimise_newton
-from flintml.solvers.optimize.problem import Problem
 from flintml.solvers.progress import Checkpoint, Convergence, Progress
 
 _MAX_NEWTON_UNKNOWNS = 1200
@@ -24,26 +22,24 @@ _MAX_STEPS_PER_ITERATION = 10
 def minimise_over_rows(
     shard: Shard,
     comm: Communicator,
-    loss: Loss,
-    scaling: Scaling,
-    total_weight: float,
-    penalties: tuple[np.ndarray, np.ndarray],
+    shared: SharedLoss,
     start: Checkpoint,
     settings: LinearSettings,
     progress: Progress,
 ) -> tuple[np.ndarray, Convergence] | None:
     # The method depends on the data's shape alone, so that every layout takes the same steps.
     rows = int(comm.allreduce(np.array(shard.rows)))
-    lifetime = _hessian_lifetime(rows, shard.width, loss.outputs)
-    shared = SharedLoss(shard, comm, loss, scaling, total_weight)
+    lifetime = _hessian_lifetime(rows, shard.width, shared.outputs)
+    if lifetime is None:
+        shared.narrow()
     if comm.rank != 0:
         shared.follow()
         return None
-    problem = Problem(shared, *penalties, settings.max_iter, settings.tol, start.iteration)
+    problem = shared.problem(settings, start.iteration)
     if lifetime is None:
-        cheap_steps = int(_CHEAP_ITERATION / (rows * shard.width * loss.outputs))
+        cheap_steps = int(_CHEAP_ITERATION / (rows * shared.width * shared.outputs))
         steps = min(max(cheap_steps, 1), _MAX_STEPS_PER_ITERATION)
-        solution = minimise_lbfgs(problem, start.state, progress, scaling.means(), steps)
+        solution = minimise_lbfgs(problem, start.state, progress, shared.means(), steps)
     else:
         solution = minimise_newton(problem, start.state, progress, lifetime)
     shared.dismiss()

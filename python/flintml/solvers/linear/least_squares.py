@@ -15,6 +15,7 @@ from flintml.compute.losses import SquaredLoss
 from flintml.compute.shard import Shard
 from flintml.errors import InvalidDataError
 from flintml.solvers.linear.iterative import minimise_over_rows
+from flintml.solvers.linear.objective import SharedLoss
 from flintml.solvers.linear.scaling import LinearSettings, Scaling
 from flintml.solvers.moments import Moments, merge_moments
 from flintml.solvers.optimize.newton import minimise_newton
@@ -35,6 +36,7 @@ class LeastSquaresFit:
     coefficients: np.ndarray
     intercept: float
     convergence: Convergence = Convergence()
+    scale: float = 1.0  # of the errors, which only Huber's loss fits
 
 
 def load_least_squares(
@@ -78,20 +80,19 @@ def fit_least_squares(
     loss = SquaredLoss(label_mean if settings.fit_intercept else 0.0, label_std or abs(label_mean))
     settings = dataclasses.replace(settings, reg_param=settings.reg_param / loss.scale)
     scaling = Scaling(moments.mean[:-1], std[:-1], 1, settings)
-    penalties, zero = scaling.penalties(), np.zeros(scaling.shape[1])
+    zero = scaling.start()
 
     def report(iteration: int, objective: float, state: np.ndarray | None) -> None:
         progress(iteration, objective * loss.scale**2, state if isinstance(rows, Shard) else None)
 
     if isinstance(rows, Shard):
         start = start or Checkpoint(0, np.inf, zero)
-        solution = minimise_over_rows(
-            rows, comm, loss, scaling, moments.weight, penalties, start, settings, report
-        )
+        shared = SharedLoss(rows, comm, loss, scaling, moments.weight)
+        solution = minimise_over_rows(rows, comm, shared, start, settings, report)
     elif comm.rank == 0:
         quadratic = _Quadratic(moments, scaling, loss, settings.fit_intercept)
-        problem = Problem(quadratic, *penalties, settings.max_iter, settings.tol)
-        closed_form = normal and not problem.l1.any()
+        problem = Problem(quadratic, *scaling.penalties(), settings.max_iter, settings.tol)
+        closed_form = normal and not problem.has_l1
         solution = _solve(problem, zero) if closed_form else minimise_newton(problem, zero, report)
     else:
         solution = None
@@ -99,7 +100,7 @@ def fit_least_squares(
         return None
 
     x, convergence = solution
-    coefficients, intercepts = scaling.to_model(x * loss.scale, origin=0.0)
+    coefficients, intercepts = scaling.to_model(x * loss.scale)
     objective = max(convergence.objective or 0.0, 0.0) * loss.scale**2
     convergence = dataclasses.replace(convergence, objective=objective)
     return LeastSquaresFit(coefficients[0], float(intercepts[0] + loss.centre), convergence)

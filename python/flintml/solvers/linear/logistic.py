@@ -8,16 +8,21 @@ from flintml.comm.base import Communicator
 from flintml.compute.losses import BinomialLoss, Loss, MultinomialLoss
 from flintml.compute.shard import Shard
 from flintml.errors import InvalidDataError
+from flintml.solvers.linear.bounds import Bounds
 from flintml.solvers.linear.iterative import minimise_over_rows
+from flintml.solvers.linear.objective import SharedLoss
 from flintml.solvers.linear.scaling import LinearSettings, Scaling
 from flintml.solvers.moments import merge_moments
 from flintml.solvers.progress import Checkpoint, Convergence, Progress, no_progress
+
+_CERTAIN = -np.log(1e-15)
 
 
 @dataclass(frozen=True)
 class LogisticSettings(LinearSettings):
     family: str = "auto"
     num_classes: int | None = None  # from the label's metadata; otherwise the labels tell
+    bounds: Bounds | None = None
 
 
 @dataclass(frozen=True)
@@ -45,29 +50,28 @@ def fit_logistic(
         )
     multinomial = settings.family == "multinomial" or classes > 2
     loss: Loss = MultinomialLoss(classes) if multinomial else BinomialLoss()
-    if settings.fit_intercept and np.count_nonzero(shares) == 1:
-        certain = np.where(shares > 0, np.inf, 0.0) if multinomial else _log_odds(shares)
+    boxes = (settings.bounds or Bounds()).boxes(loss.outputs, shard.width)
+    if settings.fit_intercept and np.count_nonzero(shares) == 1 and not any(boxes):
+        certain = np.where(shares > 0, np.inf, 0.0) if multinomial else _logs(shares, False)
         return LogisticFit(np.zeros((loss.outputs, shard.width)), certain, classes, multinomial)
 
     moments = merge_moments(shard.sum_columns(), comm)
     std = np.sqrt(moments.variance[:-1] * moments.sample_correction)
-    scaling = Scaling(moments.mean[:-1], std, loss.outputs, settings)
-    guess = np.zeros(scaling.shape)
-    if settings.fit_intercept:
-        # An absent class's optimum is at minus infinity, so it starts as good as there.
-        guess[:, -1] = np.log(np.maximum(shares, 1e-15)) if multinomial else _log_odds(shares)
-    start = start or Checkpoint(0, np.inf, guess.ravel())
-    solution = minimise_over_rows(
-        shard, comm, loss, scaling, moments.weight, scaling.penalties(), start, settings, progress
-    )
+    scaling = Scaling(moments.mean[:-1], std, loss.outputs, settings, boxes)
+    # An absent class's optimum is at minus infinity, so it starts as good as there.
+    guess = scaling.start(np.clip(_logs(shares, multinomial), -_CERTAIN, _CERTAIN))
+    start = start or Checkpoint(0, np.inf, guess)
+    shared = SharedLoss(shard, comm, loss, scaling, moments.weight)
+    solution = minimise_over_rows(shard, comm, shared, start, settings, progress)
     if solution is None:
         return None
 
-    coefficients, intercepts = scaling.to_model(solution[0], origin=0.0)
+    coefficients, intercepts = scaling.to_model(solution[0])
     if multinomial:  # Softmax ignores what all classes share, so MLlib takes it out.
-        intercepts -= intercepts.mean()
-        if settings.reg_param == 0:
-            coefficients -= coefficients.mean(axis=0)
+        if not boxes[1]:
+            intercepts -= intercepts.mean()
+        if settings.reg_param == 0 and not boxes[0]:
+            coefficients[:, scaling.columns] -= coefficients[:, scaling.columns].mean(axis=0)
     return LogisticFit(coefficients, intercepts, classes, multinomial, solution[1])
 
 
@@ -82,6 +86,7 @@ def _class_shares(shard: Shard, comm: Communicator, classes: int | None) -> np.n
     return weights / weights.sum()
 
 
-def _log_odds(shares: np.ndarray) -> np.ndarray:
+def _logs(shares: np.ndarray, multinomial: bool) -> np.ndarray:
+    """The intercepts that predict these shares."""
     with np.errstate(divide="ignore"):
-        return np.log([shares[1:].sum()]) - np.log(shares[0])
+        return np.log(shares) if multinomial else np.log([shares[1:].sum()]) - np.log(shares[0])

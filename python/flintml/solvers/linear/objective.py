@@ -4,11 +4,12 @@ import numpy as np
 
 from flintml.comm.base import Communicator
 from flintml.compute.losses import Loss
-from flintml.compute.shard import Shard
-from flintml.solvers.linear.scaling import Scaling
+from flintml.compute.shard import Shard, Sums
+from flintml.solvers.linear.scaling import LinearSettings, Scaling
 from flintml.solvers.moments import mirror_lower
+from flintml.solvers.optimize.problem import Problem
 
-_STOP, _EVALUATE, _HESSIAN = range(3)
+STOP, EVALUATE, HESSIAN = range(3)
 
 
 class SharedLoss:
@@ -20,40 +21,68 @@ class SharedLoss:
     def __init__(
         self, shard: Shard, comm: Communicator, loss: Loss, scaling: Scaling, total_weight: float
     ) -> None:
+        self.outputs = loss.outputs
+        self.width = shard.width  # of the models that passes take
         self._passes = shard.linear_passes(loss, scaling.origin)
         self._comm = comm
         self._scaling = scaling
         self._total_weight = total_weight
-        self._outputs = loss.outputs
-        self._unknowns = scaling.shape[0] * scaling.shape[1]
+        self._unknowns = scaling.size
+        self._places = scaling.columns  # of the varying columns, in those models
+
+    def narrow(self) -> None:
+        """Leave out the columns of only zeros, if they are most. Then ask for no Hessian."""
+        occurring = self._scaling.occurring
+        if 0 < 2 * len(occurring) < self.width:
+            self._passes.narrow(occurring)
+            self.width, self._places = len(occurring), np.searchsorted(occurring, self._places)
+
+    def problem(self, settings: LinearSettings, iterations_done: int) -> Problem:
+        penalties, box = self._scaling.penalties(), self._scaling.box()
+        return Problem(self, *penalties, settings.max_iter, settings.tol, iterations_done, box)
+
+    def means(self) -> np.ndarray:
+        return self._scaling.means()
 
     def evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
-        sums = self._take_part(_EVALUATE, x)
-        assert sums is not None
-        gradient = self._scaling.pull_back(sums[1:].reshape(-1, self._outputs).T)
-        return float(sums[0]), gradient.ravel()
+        sums = self._ask(EVALUATE, x)
+        gradient = self._pull_back(sums[1:].reshape(-1, self.outputs).T)
+        return float(sums[0]) + self._scaling.fixed_penalty, gradient.ravel()
 
     def hessian(self, x: np.ndarray) -> np.ndarray:
-        pairs = self._take_part(_HESSIAN, x)
-        assert pairs is not None
-        first, second = np.tril_indices(self._outputs)
-        hessian = np.empty(2 * (self._outputs, pairs.shape[-1]))
+        pairs = self._ask(HESSIAN, x)
+        first, second = np.tril_indices(self.outputs)
+        hessian = np.empty(2 * (self.outputs, pairs.shape[-1]))
         hessian[first, :, second] = hessian[second, :, first] = mirror_lower(pairs)
         for _ in range(2):
-            hessian = self._scaling.pull_back(hessian).transpose(2, 3, 0, 1)
-        return hessian.reshape(self._unknowns, self._unknowns)
+            hessian = self._pull_back(hessian).transpose(2, 3, 0, 1)
+        return hessian.reshape(self._scaling.size, self._scaling.size)
 
     def dismiss(self) -> None:
-        self._take_part(_STOP, np.zeros(self._unknowns))
+        self._comm.broadcast(np.append(np.zeros(self._unknowns), STOP))
 
     def follow(self) -> None:
-        while self._take_part(_STOP, np.zeros(self._unknowns)) is not None:
-            pass
+        blank = np.zeros(self._unknowns + 1)
+        while (order := self._comm.broadcast(blank))[-1] != STOP:
+            self._comm.allreduce(self._add_up(int(order[-1]), order[:-1]))
 
-    def _take_part(self, request: int, x: np.ndarray) -> np.ndarray | None:
-        order = self._comm.broadcast(np.append(x, request))
-        if order[-1] == _STOP:
-            return None
-        model = self._scaling.to_model(order[:-1], self._scaling.origin)
-        work = self._passes.gradient if order[-1] == _EVALUATE else self._passes.hessian
-        return self._comm.allreduce(work(*model)) / self._total_weight
+    def _ask(self, request: int, x: np.ndarray) -> np.ndarray:
+        self._comm.broadcast(np.append(x, request))
+        sums = self._comm.allreduce(self._add_up(request, x))
+        sums /= self._total_weight
+        return sums
+
+    def _add_up(self, request: int, x: np.ndarray) -> Sums:
+        coefficients, intercepts = self._scaling.for_passes(x)
+        if len(self._places) < self.width:
+            varying, coefficients = coefficients, np.zeros((self.outputs, self.width))
+            for row, values in zip(coefficients, varying, strict=True):
+                row[self._places] = values
+        work = self._passes.hessian if request == HESSIAN else self._passes.gradient
+        return work(coefficients, intercepts)
+
+    def _pull_back(self, derivatives: np.ndarray) -> np.ndarray:
+        """The last axis is a pass's: its columns, then the intercept."""
+        all_vary = len(self._places) == self.width
+        by_columns = derivatives[..., :-1] if all_vary else derivatives.take(self._places, axis=-1)
+        return self._scaling.pull_back(by_columns, derivatives[..., -1:])

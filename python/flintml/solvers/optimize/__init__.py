@@ -1,1 +1,1 @@
-"""Minimisers of a smooth convex loss plus an elastic-net penalty. They run on one rank."""
+"""Minimisers of a smooth convex loss, with an elastic-net penalty or bounds, on one rank."""

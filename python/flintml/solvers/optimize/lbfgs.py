@@ -1,11 +1,13 @@
-"""L-BFGS, orthant-wise where there is an L1 term: for problems too wide for a Hessian."""
+"""L-BFGS, for problems too wide for a Hessian. Steps keep to one orthant under L1, or to a box."""
 
 from collections import deque
 from collections.abc import Callable
 
 import numpy as np
+from scipy.linalg.blas import daxpy
 
-from flintml.solvers.optimize.problem import Point, Problem
+from flintml.comm.pulse import long_running
+from flintml.solvers.optimize.problem import Point, Problem, largest
 from flintml.solvers.progress import Convergence, Progress
 
 # A long memory saves passes over the rows, so keep as many steps as fit in this many values.
@@ -30,21 +32,25 @@ def minimise_lbfgs(
     a multiple of I + m·mᵀ. That is so for columns with unit variance and the means m.
     """
     point, memory = problem.at(start), _Memory(problem.l2, means)
-    moves = deque([np.inf], maxlen=_STALL_WINDOW)
+    moves, history = deque([np.inf], maxlen=_STALL_WINDOW), [point.objective]
     for iteration in range(problem.iterations_done, problem.max_iter):
         for step in range(steps_per_iteration):
-            flat = np.linalg.norm(point.steepest) <= max(problem.tol * point.objective, 1e-10)
-            stalled = sum(moves) <= problem.tol * np.abs(point.x).max(initial=0)
+            # Outliers can make Huber's objective as large as they like, but not its gradient.
+            small = max(problem.tol * min(point.objective, 1.0), 1e-10)
+            flat = np.linalg.norm(point.steepest) <= small
+            stalled = problem.negligible(sum(moves), point.x)
             reached, move = (None, 0.0) if flat or stalled else _advance(problem, point, memory)
             if reached is None:
                 if step:
+                    history.append(point.objective)
                     progress(iteration + 1, point.objective, None)
-                return point.x, Convergence(iteration + (step > 0), True, point.objective)
+                return point.x, Convergence(iteration + (step > 0), True, point.objective, history)
             memory.learn(reached.x - point.x, reached.gradient - point.gradient)
             moves.append(move)
             point = reached
+        history.append(point.objective)
         progress(iteration + 1, point.objective, point.x)
-    return point.x, Convergence(problem.max_iter, False, point.objective)
+    return point.x, Convergence(problem.max_iter, False, point.objective, history)
 
 
 class _Memory:
@@ -54,73 +60,104 @@ class _Memory:
         length = min(max(_MEMORY_VALUES // max(1, len(l2)), _MIN_MEMORY), _MAX_MEMORY)
         self.pairs: deque[Pair] = deque(maxlen=length)
         self._l2 = l2
-        self._means = means
+        self._means = means if means.any() else None
 
     def learn(self, step: np.ndarray, change: np.ndarray) -> None:
         if (curvature := float(step @ change)) > 0:
             self.pairs.append((step, change, curvature))
 
-    def solve(self, vector: np.ndarray, free: np.ndarray) -> np.ndarray:
-        """The two-loop recursion over the free entries."""
-        pairs, means = list(self.pairs), self._means * free.reshape(self._means.shape)
-        if not free.all():
-            masked = [(step * free, change * free) for step, change, _ in pairs]
-            pairs = [(s, c, curvature) for s, c in masked if (curvature := float(s @ c)) > 0]
-        result, factors = vector.copy(), []
-        for step, change, curvature in reversed(pairs):
-            factors.append(step @ result / curvature)
-            result -= factors[-1] * change
-        # The penalty's curvature is known, so only the loss's is taken from the last step.
-        multiple = self._loss_multiple(*pairs[-1][:2], means) if pairs else 1.0
-        result = _solve_guess(result, means, self._l2 / multiple) / multiple
-        if not pairs:
-            result /= max(1.0, float(np.linalg.norm(result)))
-        for (step, change, curvature), factor in zip(pairs, reversed(factors), strict=True):
-            result += (factor - change @ result / curvature) * step
-        return result
-
-    def _loss_multiple(self, step: np.ndarray, change: np.ndarray, means: np.ndarray) -> float:
-        change = change - self._l2 * step
-        square, curvature = change @ _solve_guess(change, means, np.zeros(len(step))), step @ change
-        return float(square / curvature) if min(square, curvature) > 0 else 1.0
+    @long_running
+    def descend(self, gradient: np.ndarray, free: np.ndarray | None = None) -> np.ndarray:
+        """The step that the estimate calls for, if only the ``free`` entries may move."""
+        if free is None or free.all():
+            runs = None if self._means is None else _Runs(self._means, np.arange(len(gradient)))
+            return _two_loops(-gradient, list(self.pairs), self._l2, runs)
+        kept, direction = np.flatnonzero(free), np.zeros(len(gradient))
+        if len(kept):
+            parts = [(step.take(kept), change.take(kept)) for step, change, _ in self.pairs]
+            pairs = [(s, c, curvature) for s, c in parts if (curvature := float(s @ c)) > 0]
+            runs = None if self._means is None else _Runs(self._means, kept)
+            direction[kept] = _two_loops(-gradient[kept], pairs, self._l2[kept], runs)
+        return direction
 
 
-def _solve_guess(vector: np.ndarray, means: np.ndarray, extra: np.ndarray) -> np.ndarray:
-    """Solve (I + diag(extra) + m·mᵀ)·x = vector for each row m.
+class _Runs:
+    """The means of some unknowns, and where each row of means lies among those."""
 
-    It applies the inverse's square root twice, since the inverse itself rounds huge means away.
-    """
-    scale = 1 / np.sqrt(1 + extra.reshape(means.shape))
-    result, means = vector.reshape(means.shape) * scale, means * scale
-    stretch = np.sqrt(1 + np.einsum("ij,ij->i", means, means))
-    for _ in range(2):
-        result -= means * (np.einsum("ij,ij->i", means, result) / stretch / (stretch + 1))[:, None]
-    return (result * scale).ravel()
+    def __init__(self, means: np.ndarray, kept: np.ndarray) -> None:
+        self._means = means.take(kept)
+        self._ends = np.searchsorted(kept, means.shape[1] * np.arange(1, len(means)))
+
+    def solve(self, vector: np.ndarray, extra: np.ndarray | float) -> np.ndarray:
+        """Solve (I + diag(extra) + m·mᵀ)·x = vector for each row m.
+
+        It applies the inverse's square root twice, since the inverse rounds huge means away.
+        """
+        scale = 1 / np.sqrt(1 + extra)
+        result, means = vector * scale, self._means * scale
+        for own, mean in zip(
+            np.split(result, self._ends), np.split(means, self._ends), strict=True
+        ):
+            stretch = np.sqrt(1 + mean @ mean)
+            for _ in range(2):
+                own -= mean * (mean @ own / stretch / (stretch + 1))
+        return result * scale
+
+
+def _two_loops(
+    vector: np.ndarray, pairs: list[Pair], l2: np.ndarray, runs: _Runs | None
+) -> np.ndarray:
+    """Apply the inverse Hessian's estimate. It works in place: wide temporaries cost the most."""
+    factors = []
+    for step, change, curvature in reversed(pairs):
+        factors.append(step @ vector / curvature)
+        vector = daxpy(change, vector, a=-factors[-1])
+    multiple = _loss_multiple(*pairs[-1][:2], l2, runs) if pairs else 1.0
+    if runs:
+        vector = runs.solve(vector, l2 / multiple) / multiple
+    else:
+        vector /= l2 + multiple
+    if not pairs:
+        vector /= max(1.0, float(np.linalg.norm(vector)))
+    for (step, change, curvature), factor in zip(pairs, reversed(factors), strict=True):
+        vector = daxpy(step, vector, a=factor - change @ vector / curvature)
+    return vector
+
+
+def _loss_multiple(
+    step: np.ndarray, change: np.ndarray, l2: np.ndarray, runs: _Runs | None
+) -> float:
+    """The penalty's curvature is known, so only the loss's is taken from the last step."""
+    change = change - l2 * step
+    square, curvature = change @ (runs.solve(change, 0.0) if runs else change), step @ change
+    return float(square / curvature) if min(square, curvature) > 0 else 1.0
 
 
 def _advance(problem: Problem, point: Point, memory: _Memory) -> tuple[Point | None, float]:
     """The next point, and the largest move that was planned, however short the step taken."""
-    path = _path(problem, point, memory)
+    path, move = _plan(problem, point, memory)
     reached = problem.backtrack(point, path)
     if reached is None and memory.pairs:  # The memory may mislead, so try once without it.
         memory.pairs.clear()
         return _advance(problem, point, memory)
-    return reached, float(np.abs(path(1.0) - point.x).max())
+    return reached, move
 
 
-def _path(problem: Problem, point: Point, memory: _Memory) -> Callable[[float], np.ndarray]:
-    """Along the path an entry under L1 may reach zero, but not cross it."""
-    penalised = problem.l1 > 0
-    orthant = np.where(point.x == 0, -np.sign(point.steepest), np.sign(point.x))
-    free = ~penalised | (orthant != 0)
-    direction = -memory.solve(point.steepest, free)
-    # If that counts on moving entries that cannot leave zero, plan again without them.
-    blocked = penalised & (point.x == 0) & (direction * orthant < 0)
-    if blocked.any():
-        direction = -memory.solve(point.steepest * ~blocked, free & ~blocked)
+def _plan(
+    problem: Problem, point: Point, memory: _Memory
+) -> tuple[Callable[[float], np.ndarray], float]:
+    """A path, and its largest move. An entry may reach a bound, or zero under L1, but not cross."""
+    x, piece = point.x, problem.smooth_around(point)
+    if piece is None:
+        direction = memory.descend(point.steepest)
+        return lambda length: daxpy(direction, x.copy(), a=length), largest(direction)
+    free = (point.steepest != 0) | ((piece.lower < x) & (x < piece.upper))
+    direction = memory.descend(point.steepest, free)
+    # If that counts on moving entries that cannot leave an edge, plan again without them.
+    if (blocked := piece.blocks(x, direction)).any():
+        direction = memory.descend(point.steepest, free & ~blocked)
 
     def path(length: float) -> np.ndarray:
-        x = point.x + length * direction
-        return np.where(penalised & (x * orthant <= 0), 0.0, x)
+        return piece.clip(x + length * direction)
 
-    return path
+    return path, largest(path(1.0) - x)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flintml.solvers.optimize.problem import Problem
+from flintml.solvers.optimize.problem import Problem, largest
 from flintml.solvers.optimize.quadratic import minimise_model
 from flintml.solvers.progress import Convergence, Progress
 
@@ -18,24 +18,27 @@ def minimise_newton(
     A Hessian serves ``hessian_lifetime`` iterations, corrected by BFGS in between.
     """
     point = problem.at(start)
+    history = [point.objective]
     for iteration in range(problem.iterations_done, problem.max_iter):
-        if np.abs(point.steepest).max(initial=0) <= _FLAT_GRADIENT:
-            return point.x, Convergence(iteration, True, point.objective)
+        if largest(point.steepest) <= _FLAT_GRADIENT:
+            return point.x, Convergence(iteration, True, point.objective, history)
         if (iteration - problem.iterations_done) % hessian_lifetime == 0:
             hessian = problem.loss.hessian(point.x)
-        target = minimise_model(_damped(hessian, problem.l2), point.gradient, problem.l1, point.x)
+        damped = _damped(hessian, problem.l2)
+        target = minimise_model(damped, point.gradient, problem.l1, point.x, problem.box)
         step = target - point.x
-        if np.abs(step).max() <= problem.tol * np.abs(target).max():
-            return target, Convergence(iteration, True, point.objective)
+        if problem.negligible(largest(step), target):
+            return target, Convergence(iteration, True, point.objective, history)
         reached = problem.backtrack(point, lambda length: target - (1 - length) * step)  # noqa: B023
         if reached is None:
-            return point.x, Convergence(iteration, True, point.objective)
+            return point.x, Convergence(iteration, True, point.objective, history)
         if hessian_lifetime > 1:
             step = reached.x - point.x
             _correct(hessian, step, reached.gradient - point.gradient - problem.l2 * step)
         point = reached
+        history.append(point.objective)
         progress(iteration + 1, point.objective, point.x)
-    return point.x, Convergence(problem.max_iter, False, point.objective)
+    return point.x, Convergence(problem.max_iter, False, point.objective, history)
 
 
 def _damped(hessian: np.ndarray, l2: np.ndarray) -> np.ndarray:

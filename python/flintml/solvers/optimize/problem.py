@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,6 +16,30 @@ class Smooth(Protocol):
         """A new matrix, which the caller may change."""
 
 
+class Box(NamedTuple):
+    """Bounds on each unknown, which may be infinite."""
+
+    lower: np.ndarray
+    upper: np.ndarray
+
+    def clip(self, x: np.ndarray) -> np.ndarray:
+        return np.minimum(np.maximum(x, self.lower), self.upper)
+
+    def blocks(self, x: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        """Which entries cannot move that way at all."""
+        return ((x <= self.lower) & (direction < 0)) | ((x >= self.upper) & (direction > 0))
+
+
+def largest(vector: np.ndarray) -> float:
+    return float(max(vector.max(initial=0), -vector.min(initial=0)))
+
+
+def orthant(signs: np.ndarray, l1: np.ndarray) -> Box:
+    """Where the L1 term is linear: an entry under it keeps its sign, or is zero."""
+    lower = np.where((l1 > 0) & (signs >= 0), 0.0, -np.inf)
+    return Box(lower, np.where((l1 > 0) & (signs <= 0), 0.0, np.inf))
+
+
 @dataclass(frozen=True)
 class Point:
     x: np.ndarray
@@ -25,7 +50,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Problem:
-    """Minimise loss(x) + Σ l1·|x| + Σ l2·x²/2."""
+    """Minimise loss(x) + Σ l1·|x| + Σ l2·x²/2. Only one with no L1 term may have a box."""
 
     loss: Smooth
     l1: np.ndarray
@@ -33,14 +58,37 @@ class Problem:
     max_iter: int
     tol: float
     iterations_done: int = 0  # by an earlier attempt
+    box: Box | None = None
+    # The shortest move that still matters at a point, where that can be less than ``tol`` allows.
+    grain: Callable[[np.ndarray], float] = lambda x: np.inf
+
+    @cached_property
+    def has_l1(self) -> bool:
+        return bool(self.l1.any())
 
     def at(self, x: np.ndarray) -> Point:
         loss, gradient = self.loss.evaluate(x)
-        gradient = gradient + self.l2 * x
-        objective = loss + self.l1 @ np.abs(x) + self.l2 @ x**2 / 2
-        at_zero = np.sign(gradient) * np.maximum(np.abs(gradient) - self.l1, 0)
-        steepest = np.where(x == 0, at_zero, gradient + self.l1 * np.sign(x))
+        pull = self.l2 * x
+        objective = loss + pull @ x / 2
+        steepest = gradient = np.add(gradient, pull, out=pull)
+        if self.has_l1:
+            objective += self.l1 @ np.abs(x)
+            steepest = gradient + np.where(
+                x == 0, -np.clip(gradient, -self.l1, self.l1), np.copysign(self.l1, x)
+            )
+        elif self.box:
+            steepest = np.where(self.box.blocks(x, -gradient), 0.0, gradient)
         return Point(x, float(objective), gradient, steepest)
+
+    def negligible(self, move: float, x: np.ndarray) -> bool:
+        """Whether it is no more than ``tol`` times the largest entry."""
+        return move <= min(self.tol * largest(x), self.grain(x))
+
+    def smooth_around(self, point: Point) -> Box | None:
+        """How far a step from here may go with no kink or bound in its way. None is everywhere."""
+        if self.has_l1:
+            return orthant(np.where(point.x == 0, -point.steepest, point.x), self.l1)
+        return self.box
 
     def backtrack(self, start: Point, path: Callable[[float], np.ndarray]) -> Point | None:
         """Shorten a step until it descends enough. None if only rounding is left to gain."""
@@ -48,7 +96,9 @@ class Problem:
         length = 1.0
         for _ in range(40):
             x = path(length)
-            promised = start.gradient @ (x - start.x) + self.l1 @ (np.abs(x) - np.abs(start.x))
+            promised = start.gradient @ (x - start.x)
+            if self.has_l1:
+                promised += self.l1 @ (np.abs(x) - np.abs(start.x))
             if abs(promised) <= noise:
                 return None
             trial = self.at(x)

@@ -1,10 +1,11 @@
-"""Exact minimisers of a convex quadratic, with or without an L1 term."""
+"""Exact minimisers of a convex quadratic, alone, with an L1 term, or within bounds."""
 
 import numpy as np
 from scipy.linalg import cho_solve
 
 from flintml.comm.pulse import long_running
 from flintml.compute.cpu.jit import kernel
+from flintml.solvers.optimize.problem import Box, orthant
 
 _MAX_SWEEPS = 20_000
 _SOLVED_PER_SWEEP = 50  # A linear solve costs about one sweep for every so many unknowns.
@@ -30,69 +31,92 @@ def solve_semidefinite(matrix: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 @long_running
 def minimise_model(
-    hessian: np.ndarray, gradient: np.ndarray, l1: np.ndarray, start: np.ndarray
+    hessian: np.ndarray,
+    gradient: np.ndarray,
+    l1: np.ndarray,
+    start: np.ndarray,
+    box: Box | None = None,
 ) -> np.ndarray:
     """Minimise gradient·s + s·hessian·s/2 + Σ l1·|start + s|, and return start + s.
 
-    Coordinate descent finds which entries are zero, and a linear solve then finishes exactly.
-    Descent crawls where columns are correlated, so as much work again goes into such solves.
+    Coordinate descent finds which entries are zero or at a bound, and a linear solve then finishes
+    exactly. Descent crawls where columns are correlated, so as much work again goes into solves.
     """
     if not l1.any():
-        return start - solve_semidefinite(hessian, gradient)
+        unbounded = start - solve_semidefinite(hessian, gradient)
+        if box is None or np.array_equal(box.clip(unbounded), unbounded):
+            return unbounded
+    limits = box or Box(np.full(len(start), -np.inf), np.full(len(start), np.inf))
     x, slope = start.copy(), gradient.copy()
     sweeps, spent = 10, 0
     while spent <= _MAX_SWEEPS:
-        _descend(hessian, l1, x, slope, sweeps)
-        solves = 1 + sweeps * _SOLVED_PER_SWEEP // (1 + int(np.count_nonzero(x)))
-        x, signs_held = _walk_on_support(hessian, gradient, l1, start, x, slope, solves)
+        _descend(hessian, l1, *limits, x, slope, sweeps)
+        if box:
+            pull, piece, free = gradient, box, ~box.blocks(x, -slope)
+        else:
+            # An entry on the verge of leaving zero is let in, so that duplicate columns share.
+            signs = np.where(x != 0, np.sign(x), -np.sign(slope))
+            pull, piece = gradient + l1 * signs, orthant(signs, l1)
+            free = (x != 0) | (np.abs(slope) >= l1 * (1 - 1e-9))
+        inside = (piece.lower < x) & (x < piece.upper)
+        solves = 1 + sweeps * _SOLVED_PER_SWEEP // (1 + int(np.count_nonzero(inside)))
+        x, arrived = _walk(hessian, pull, start, x, piece, free, solves)
         slope = gradient + hessian @ (x - start)
-        if signs_held and np.all((np.abs(slope) <= l1 * (1 + 1e-9)) | (x != 0) | (l1 == 0)):
+        if box:
+            settled = box.blocks(x, -slope) | (np.abs(slope) <= 1e-12 * np.abs(gradient).max())
+        else:
+            settled = (np.abs(slope) <= l1 * (1 + 1e-9)) | (l1 == 0)
+        if arrived and free[inside].all() and np.all(free | settled):
             break
         spent += sweeps
         sweeps += sweeps // 2
     return x
 
 
-def _walk_on_support(
+def _walk(
     hessian: np.ndarray,
     gradient: np.ndarray,
-    l1: np.ndarray,
     start: np.ndarray,
     x: np.ndarray,
-    slope: np.ndarray,
+    piece: Box,
+    free: np.ndarray,
     solves: int,
 ) -> tuple[np.ndarray, bool]:
-    """Head for the optimum among points with x's signs, dropping entries as they reach zero.
+    """Head for the optimum of the ``free`` entries, and say whether it got there.
 
-    Also say whether it got there with all of x's non-zero entries.
+    One that reaches an edge of the ``piece`` stays there, and is taken out of ``free``.
     """
-    # An entry on the verge of leaving zero is let in, so that duplicate columns share.
-    free = (x != 0) | (np.abs(slope) >= l1 * (1 - 1e-9))
-    signs = np.where(x != 0, np.sign(x), -np.sign(slope))
-    support = x != 0
     for _ in range(solves):
-        target = np.where(free, start, 0.0)
+        target = np.where(free, start, x)
         if free.any():
-            pull = gradient + hessian @ (target - start) + l1 * signs
+            pull = gradient + hessian @ (target - start)
             target[free] -= solve_semidefinite(hessian[np.ix_(free, free)], pull[free])
-        crossing = np.flatnonzero((target * signs < 0) & (l1 > 0))
+        edges = piece.clip(target)
+        crossing = np.flatnonzero(edges != target)
         if not len(crossing):
-            return target, bool(free[support].all())
-        lengths = x[crossing] / (x[crossing] - target[crossing])
+            return target, True
+        lengths = (edges - x)[crossing] / (target - x)[crossing]
         free[crossing[lengths == lengths.min()]] = False
-        x = np.where(free, x + lengths.min() * (target - x), 0.0)
+        x = np.where(free, piece.clip(x + lengths.min() * (target - x)), edges)
     return x, False
 
 
 @kernel
 def _descend(
-    hessian: np.ndarray, l1: np.ndarray, x: np.ndarray, slope: np.ndarray, sweeps: int
+    hessian: np.ndarray,
+    l1: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    x: np.ndarray,
+    slope: np.ndarray,
+    sweeps: int,
 ) -> None:
     for _ in range(sweeps):
         moved = False
         for j in range(len(x)):
             pull = hessian[j, j] * x[j] - slope[j]
             value = np.sign(pull) * max(abs(pull) - l1[j], 0.0) / hessian[j, j]
+            value = min(max(value, lower[j]), upper[j])
             change = value - x[j]
             if change != 0:
                 moved = moved or abs(change) > 1e-15 * abs(value)

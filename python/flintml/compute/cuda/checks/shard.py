@@ -1,5 +1,6 @@
 """The trials of the kernels behind a shard's passes."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,14 +15,25 @@ from flintml.compute.cpu.shard import HostShard
 from flintml.compute.cuda.blocks import Origin
 from flintml.compute.cuda.columns import sum_columns
 from flintml.compute.cuda.kernels import Kernels, Unit
+from flintml.compute.cuda.linear import MOVES
 from flintml.compute.cuda.products import Operand
 from flintml.compute.cuda.shard import DeviceShard
-from flintml.compute.losses import BinomialLoss, Loss, MultinomialLoss, SquaredLoss
+from flintml.compute.losses import (
+    BinomialLoss,
+    HuberCoupling,
+    HuberLoss,
+    Loss,
+    MultinomialLoss,
+    SquaredLoss,
+)
 from flintml.compute.racing import CopySketch, Heat
+from flintml.compute.shard import Shard
 from flintml.compute.shift import Shifter
 
 # Neither fills its last warp, tile or batch.
 _ROWS, _WIDTH = 77, 70
+_HUBER = 0.5, 2.0, 1.35, 0.4  # with which there are both inliers and outliers
+_ONE_OUTPUT = SquaredLoss(0.5, 2.0), BinomialLoss(), HuberLoss(*_HUBER), HuberCoupling(*_HUBER)
 
 # What the GPU and the CPU gave.
 Pairs = Iterator[tuple[Any, Any]]
@@ -29,7 +41,7 @@ Pairs = Iterator[tuple[Any, Any]]
 
 class Trial:
     def __init__(self, kernels: Kernels, unit: Unit) -> None:
-        self._kernels = kernels
+        self._kernels, self._unit = kernels, unit
         self._rng = rng = np.random.default_rng(0)
         self._width = _WIDTH if unit.sparse or not unit.team else unit.team * unit.columns - 1
         self._x = rng.normal(size=(_ROWS, self._width)).astype(unit.dtype)
@@ -68,16 +80,17 @@ class Trial:
         yield total, matrix + x.T @ (x @ matrix)
 
     def fused(self) -> Pairs:
-        for loss in (SquaredLoss(0.5, 2.0), BinomialLoss()):
+        for loss in _ONE_OUTPUT:
             ours, host, model = self._linear(loss)
             yield ours.gradient(*model), host.gradient(*model)
 
     def losses(self) -> Pairs:
-        for loss in (SquaredLoss(0.5, 2.0), BinomialLoss(), MultinomialLoss(2)):
+        for loss in (*_ONE_OUTPUT, MultinomialLoss(2)):
             ours, host, model = self._linear(loss)
             ours.fuses = False
             yield ours.gradient(*model), host.gradient(*model)
             yield ours.hessian(*model), host.hessian(*model)
+        yield from self._narrowed()
 
     def nearest(self) -> Pairs:
         # A row itself, its twin, and centres too near each other for float16.
@@ -89,9 +102,28 @@ class Trial:
         yield search.distances(block), distances
         yield search.sum_pulls([block]), self._host.lloyd_pass(repeated=False)(centres)
 
-    def _linear(self, loss: Loss) -> tuple[Any, Any, tuple[np.ndarray, np.ndarray]]:
+    def _narrowed(self) -> Pairs:
+        """Any form of rows is narrowed by one unit, so only its trial can run those kernels."""
+        if self._unit != MOVES:
+            return
+        columns = np.arange(1, self._width, 3)
+        x = csr_array(self._x * np.isin(np.arange(self._width), columns))
+        block = dataclasses.replace(self._block, x=x)
+        shards = DeviceShard(self._kernels, [block]), HostShard([block])
+        for loss in (HuberLoss(*_HUBER), MultinomialLoss(2)):
+            ours, host, (coefficients, intercepts) = self._linear(loss, shards)
+            ours.fuses = False
+            for passes in (ours, host):
+                passes.narrow(columns)
+            model = coefficients[:, columns], intercepts
+            yield ours.gradient(*model), host.gradient(*model)
+
+    def _linear(
+        self, loss: Loss, shards: tuple[Shard, Shard] | None = None
+    ) -> tuple[Any, Any, tuple[np.ndarray, np.ndarray]]:
         model = self._rng.normal(size=(loss.outputs, self._width + 1)) / np.sqrt(self._width)
-        ours, host = (s.linear_passes(loss, self._origin) for s in (self._device, self._host))
+        shards = shards or (self._device, self._host)
+        ours, host = (shard.linear_passes(loss, self._origin) for shard in shards)
         return ours, host, (model[:, :-1], model[:, -1])
 
 

@@ -1,7 +1,7 @@
 // The loss and gradient of a linear model with one output, from one read of the rows.
 //
 // A TEAM of threads shares each row. `model` and the gradient end with the intercept, and `totals`
-// is the loss and then the gradient.
+// is the loss, then the gradient, then for Huber's loss the derivative by its scale.
 
 #include "rows.cuh"
 #include "losses.cuh"
@@ -10,9 +10,9 @@ const int LANES = TEAM < WARP ? TEAM : WARP, TEAMS = THREADS / TEAM;
 
 // Blocks add to `copies` copies of the totals, so that a column in most rows is no bottleneck.
 KERNEL void sparse_gradient(Rows rows, Loss loss, const double* model, double* totals, i64 copies) {
-  totals += blockIdx.x % copies * (rows.width + 2);
+  totals += blockIdx.x % copies * (rows.width + 2 + (loss.kind == HUBER));
   int member = threadIdx.x % LANES;
-  double total = 0, by_intercept = 0;
+  double total = 0, by_intercept = 0, by_scale = 0;
   EACH_THREAD_IN_STEP(i, rows.count * LANES) {
     i64 row = i / LANES;
     double margin = 0, slope;
@@ -21,12 +21,14 @@ KERNEL void sparse_gradient(Rows rows, Loss loss, const double* model, double* t
     margin = lane_sum<LANES>(margin) + model[rows.width];
     if (row >= rows.count) continue;
     double w = rows.weight(row), own = w * loss.evaluate(margin, rows.label(row), slope);
+    if (member == 0) by_scale += w * loss.by_scale(slope);
     slope *= w;
     rows.each(row, member, LANES, [&](int j, double x) { atomicAdd(totals + 1 + j, slope * x); });
     if (member == 0) total += own, by_intercept += slope;
   }
   add_from_block(totals, total);
   add_from_block(totals + 1 + rows.width, by_intercept);
+  if (loss.kind == HUBER) add_from_block(totals + 2 + rows.width, by_scale);
 }
 
 KERNEL void add_copies(const double* copies, i64 count, i64 size, double* totals) {
@@ -66,7 +68,7 @@ INLINE double own_margin(double (&margins)[BATCH], int turn) {
 KERNEL void dense_gradient(Rows rows, Loss loss, const double* model, double* totals) {
   int member = threadIdx.x % TEAM, team = threadIdx.x / TEAM, width = rows.width, turn = 0;
   double coefficients[COLUMNS], shifts[COLUMNS], gradient[COLUMNS] = {};
-  double intercept = model[width], total = 0, by_intercept = 0;
+  double intercept = model[width], total = 0, by_intercept = 0, by_scale = 0;
 #pragma unroll
   for (int c = 0; c < COLUMNS; ++c) {
     int j = member + c * TEAM;
@@ -91,6 +93,7 @@ KERNEL void dense_gradient(Rows rows, Loss loss, const double* model, double* to
       margins[r] += (x[r][c] -= shifts[c]) * coefficients[c];
     }
     total += w * loss.evaluate(own_margin(margins, turn ^= 1) + intercept, label, slope);
+    by_scale += w * loss.by_scale(slope);
     by_intercept += slope *= w;
 #pragma unroll
     for (int r = 0; r < BATCH; ++r) {
@@ -113,4 +116,5 @@ KERNEL void dense_gradient(Rows rows, Loss loss, const double* model, double* to
   }
   add_from_block(totals, member < BATCH ? total : 0.0);
   add_from_block(totals + 1 + width, member < BATCH ? by_intercept : 0.0);
+  if (loss.kind == HUBER) add_from_block(totals + 2 + width, member < BATCH ? by_scale : 0.0);
 }

@@ -13,10 +13,11 @@ INLINE double softmax(double* row, const double* intercepts, i64 outputs, i64 la
   return log(total) - own;
 }
 
-// Replaces products by weighted slopes. Adds up the loss, and its gradient by the intercepts.
+// Replaces products by weighted slopes. Adds up the loss, and its gradient by the intercepts and,
+// after them, by Huber's scale.
 KERNEL void slopes(Rows rows, Loss loss, const double* intercepts, i64 outputs, double* products,
                    double* total, double* by_intercepts) {
-  double sum = 0;
+  double sum = 0, by_scale = 0;
   EACH_THREAD_IN_STEP(row, rows.count) {
     bool inside = row < rows.count;
     double *own = products + row * outputs, w = inside ? rows.weight(row) : 0;
@@ -25,6 +26,7 @@ KERNEL void slopes(Rows rows, Loss loss, const double* intercepts, i64 outputs, 
       own[(i64)rows.label(row)] -= 1;
     } else if (inside) {
       sum += w * loss.evaluate(*own + *intercepts, rows.label(row), *own);
+      by_scale += w * loss.by_scale(*own);
     }
     for (i64 c = 0; c < outputs; ++c) {
       double slope = lane_sum(inside ? own[c] *= w : 0.0);
@@ -32,6 +34,7 @@ KERNEL void slopes(Rows rows, Loss loss, const double* intercepts, i64 outputs, 
     }
   }
   add_from_block(total, sum);
+  if (loss.kind == HUBER) add_from_block(by_intercepts + 1, by_scale);
 }
 
 // Writes the rows' weighted second derivatives, as one run for each pair of outputs.
@@ -40,7 +43,7 @@ KERNEL void curvatures(Rows rows, Loss loss, const double* intercepts, i64 outpu
   EACH_THREAD(row, rows.count) {
     double *own = products + row * outputs, w = rows.weight(row);
     if (loss.kind != MULTINOMIAL) {
-      runs[row] = w * loss.curvature(*own + *intercepts);
+      runs[row] = w * loss.curvature(*own + *intercepts, rows.label(row));
       continue;
     }
     softmax(own, intercepts, outputs, 0);
@@ -49,4 +52,13 @@ KERNEL void curvatures(Rows rows, Loss loss, const double* intercepts, i64 outpu
         runs[pair++ * rows.count + row] = w * own[a] * ((a == b) - own[b]);
     }
   }
+}
+
+// Between a model of all columns and one of only those that occur. `places` are in the former.
+KERNEL void spread(const double* narrow, const i64* places, i64 count, double* wide) {
+  EACH_THREAD(i, count) wide[places[i]] = narrow[i];
+}
+
+KERNEL void pick(const double* wide, const i64* places, i64 count, double* narrow) {
+  EACH_THREAD(i, count) narrow[i] = wide[places[i]];
 }

@@ -1,0 +1,129 @@
+"""Linear regression that outliers cannot sway. The errors' scale is one more unknown."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from flintml.comm.base import Communicator
+from flintml.compute.losses import HuberCoupling, HuberLoss
+from flintml.compute.shard import Shard, Sums
+from flintml.solvers.linear.iterative import minimise_over_rows
+from flintml.solvers.linear.least_squares import LeastSquaresFit
+from flintml.solvers.linear.objective import EVALUATE, HESSIAN, SharedLoss
+from flintml.solvers.linear.scaling import LinearSettings, Scaling
+from flintml.solvers.moments import merge_moments
+from flintml.solvers.optimize.problem import Box, Problem
+from flintml.solvers.progress import Checkpoint, Progress, no_progress
+
+_COUPLING = HESSIAN + 1
+# Where about half of the rows can be fitted exactly, the best scale is zero.
+_LEAST_SCALE = 1e-9
+_DIGIT_BITS = 16
+
+
+@dataclass(frozen=True)
+class HuberSettings(LinearSettings):
+    epsilon: float = 1.35
+
+
+def fit_huber(
+    shard: Shard,
+    comm: Communicator,
+    settings: HuberSettings,
+    progress: Progress = no_progress,
+    start: Checkpoint | None = None,
+) -> LeastSquaresFit | None:
+    # The label's mean and std would follow its outliers, and leave the rest no precision.
+    centre = _median(shard, comm, lambda y: y) if settings.fit_intercept else 0.0
+    unit = _median(shard, comm, lambda y: np.abs(y[y != centre] - centre), bits=_DIGIT_BITS)
+    if np.isnan(unit):
+        return LeastSquaresFit(np.zeros(shard.width), centre)
+    unit = max(unit, 1e-150)
+
+    moments = merge_moments(shard.sum_columns(), comm)
+    std = np.sqrt(moments.variance[:-1] * moments.sample_correction)
+    # With the label in those units the loss is divided by one, and the penalty by their square.
+    settings = dataclasses.replace(settings, reg_param=settings.reg_param * unit)
+    scaling = Scaling(moments.mean[:-1], std, 1, settings)
+    loss = HuberLoss(centre, unit, settings.epsilon)
+    solution = minimise_over_rows(
+        shard,
+        comm,
+        _SharedHuberLoss(shard, comm, loss, scaling, moments.weight),
+        start or Checkpoint(0, np.inf, np.append(scaling.start(), loss.scale)),
+        settings,
+        lambda iteration, objective, state: progress(iteration, objective * unit, state),
+    )
+    if solution is None:
+        return None
+
+    x, convergence = solution[0] * unit, solution[1]
+    coefficients, intercepts = scaling.to_model(x[:-1])
+    history = [objective * unit for objective in convergence.history]
+    convergence = dataclasses.replace(convergence, objective=history[-1], history=history)
+    return LeastSquaresFit(
+        coefficients[0], float(intercepts[0] + centre), convergence, float(x[-1])
+    )
+
+
+class _SharedHuberLoss(SharedLoss):
+    """Its unknowns end with the scale."""
+
+    def __init__(
+        self, shard: Shard, comm: Communicator, loss: HuberLoss, scaling: Scaling, weight: float
+    ) -> None:
+        super().__init__(shard, comm, loss, scaling, weight)
+        self._loss = loss
+        self._unknowns += 1
+
+    def problem(self, settings: LinearSettings, iterations_done: int) -> Problem:
+        problem = super().problem(settings, iterations_done)
+        lower = np.append(np.full(len(problem.l2), -np.inf), _LEAST_SCALE)
+        box = Box(lower, np.full(len(lower), np.inf))
+        l2 = np.append(problem.l2, 0.0)
+        # The scale may be tiny beside the coefficients, yet it decides which rows are outliers.
+        return dataclasses.replace(problem, l1=0 * l2, l2=l2, box=box, grain=lambda x: x[-1] / 1e3)
+
+    def means(self) -> np.ndarray:
+        return np.c_[super().means(), 0.0]
+
+    def evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        sums = self._ask(EVALUATE, x)
+        return float(sums[0]), np.append(self._pull_back(sums[1:-1]), sums[-1])
+
+    def hessian(self, x: np.ndarray) -> np.ndarray:
+        hessian, sums = np.pad(super().hessian(x), (0, 1)), self._ask(_COUPLING, x)
+        hessian[-1] = hessian[:, -1] = np.append(self._pull_back(sums[1:]), sums[0])
+        return hessian
+
+    def _add_up(self, request: int, x: np.ndarray) -> Sums:
+        kind, loss = HuberCoupling if request == _COUPLING else HuberLoss, self._loss
+        self._passes.loss = kind(loss.centre, loss.unit, loss.epsilon, float(x[-1]))
+        return super()._add_up(request, x[:-1])
+
+
+def _median(
+    shard: Shard, comm: Communicator, of: Callable[[np.ndarray], np.ndarray], bits: int = 64
+) -> float:
+    """The leading bits of the median of some function of the labels. NaN if it gives no values.
+
+    Each pass counts one digit of the values' bits, so every layout finds the same.
+    """
+    sign, digits = 1 << 63, 1 << _DIGIT_BITS
+    found, skipped, middle = 0, 0, None
+    for shift in range(64 - _DIGIT_BITS, 63 - bits, -_DIGIT_BITS):
+        counts = np.zeros(digits, np.int64)
+        for labels, _ in shard.labels():
+            raw = of(labels.astype(float)).view(np.uint64)
+            keys = np.where(raw >= np.uint64(sign), ~raw, raw | np.uint64(sign))  # in rising order
+            places = (keys >> np.uint64(shift)) - np.uint64(found >> shift)
+            np.add.at(counts, places[places < digits].astype(np.intp), 1)
+        reached = np.r_[skipped, comm.allreduce(counts)].cumsum()
+        if not reached[-1]:
+            return np.nan
+        middle = reached[-1] // 2 if middle is None else middle
+        digit = int(np.searchsorted(reached, middle, "right")) - 1
+        found, skipped = found | digit << shift, reached[digit]
+    return float(np.uint64(found ^ sign if found >= sign else 2**64 - 1 - found).view(float))

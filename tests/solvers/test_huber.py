@@ -1,0 +1,142 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.datasets import load_diabetes
+from sklearn.linear_model import HuberRegressor, QuantileRegressor
+
+from flintml.solvers.linear import huber
+from flintml.solvers.linear.huber import HuberSettings, fit_huber
+from flintml.solvers.progress import Checkpoint, no_progress
+from tests.solvers.layouts import (
+    MIXED,
+    PLAIN,
+    dense_and_sparse,
+    every_layout,
+    random_rows,
+    random_weights,
+    widen,
+)
+from tests.solvers.reference import huber_objective, huber_optimum, relative_error
+from tests.solvers.test_logistic import route  # noqa: F401
+
+each_route = pytest.mark.usefixtures("route")
+
+X, W = random_rows(200, 6), random_weights(200)
+TRUTH = np.array([2, -1, 0.5, 0.1, 0, 0])
+NOISE = np.random.default_rng(2).standard_t(2, 200)
+Y = X @ TRUTH + 3 + NOISE
+
+
+def fit(x=X, y=Y, w=None, layout=PLAIN, progress=no_progress, start=None, **options):
+    def work(blocks, comm, device):
+        return fit_huber(device.hold(blocks), comm, HuberSettings(**options), progress, start)
+
+    return layout.run(work, x, y, w)[0]
+
+
+def numbers(model):
+    return np.r_[model.coefficients, model.intercept, model.scale]
+
+
+def assert_optimal(x=X, y=Y, w=None, layout=PLAIN, **options):
+    model, settings = fit(x, y, w, layout, **options), HuberSettings(**options)
+    coefficients, intercept, scale = optimum = huber_optimum(x, y, w, settings)
+    assert model.convergence.converged
+    assert relative_error(model.coefficients, coefficients) < 1e-4
+    assert (model.intercept, model.scale) == pytest.approx((intercept, scale), rel=1e-4)
+    assert model.convergence.objective == pytest.approx(
+        huber_objective(x, y, w, settings, *optimum)
+    )
+
+
+@each_route
+@pytest.mark.parametrize("standardization", [True, False])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize(("reg_param", "epsilon"), [(0, 1.35), (0.01, 1.1), (0.001, 4)])
+def test_defaults_reach_the_optimum_of_real_data(
+    standardization, fit_intercept, reg_param, epsilon
+):
+    options = {"standardization": standardization, "fit_intercept": fit_intercept}
+    x, y = load_diabetes(return_X_y=True, scaled=False)
+    assert_optimal(x, y, reg_param=reg_param, epsilon=epsilon, **options)
+
+
+@every_layout
+@pytest.mark.parametrize("width", [6, 5000], ids=["newton", "l-bfgs"])
+def test_any_layout(layout, width):
+    assert_optimal(widen(X, width), Y, W, layout, reg_param=0.05)
+
+
+def test_it_matches_scikit_learn():
+    expected = HuberRegressor(alpha=0.05 * W.sum(), tol=1e-10, max_iter=1000).fit(X, Y, W)
+    model = fit(w=W, reg_param=0.05, standardization=False)
+    assert_allclose(numbers(model), [*expected.coef_, expected.intercept_, expected.scale_], 1e-3)
+
+
+def test_newtons_steps_are_few():
+    assert fit(w=W, reg_param=0.05).convergence.iterations <= 10
+
+
+@each_route
+def test_how_far_an_outlier_lies_changes_nothing():
+    near, far = (fit(y=Y + size * (np.arange(200) % 10 == 0)) for size in (1e2, 1e7))
+    assert_allclose(numbers(far), numbers(near), atol=1e-3)
+
+
+@each_route
+def test_little_noise_gives_a_scale_as_little():
+    clean = X @ TRUTH + 3
+    assert fit(y=clean + 1e-6 * NOISE).scale == pytest.approx(1e-6 * fit().scale, rel=1e-3)
+
+
+@each_route
+@pytest.mark.parametrize("noisy", [0, 0.3])
+def test_where_most_rows_fit_exactly_the_scale_vanishes(noisy):
+    y = X @ TRUTH + 3 + NOISE * (np.arange(200) < 200 * noisy)
+    least_absolute = QuantileRegressor(alpha=0).fit(X, y)
+    expected = [*least_absolute.coef_, least_absolute.intercept_, 0]
+    model = fit(y=y)
+    assert model.scale > 0
+    assert_allclose(numbers(model), expected, atol=1e-7)
+
+
+@dense_and_sparse
+def test_huge_means_and_wild_scales(layout):
+    scales, expected = 2.0 ** np.array([-40, -20, 0, 0, 20, 40]), fit()
+    model = fit((X + 1e9) * scales, (Y + 1e9) * 2.0**70, layout=layout)
+    assert relative_error(model.coefficients * scales / 2.0**70, expected.coefficients) < 1e-5
+    assert model.scale / 2.0**70 == pytest.approx(expected.scale, rel=1e-5)
+
+
+def test_constant_label():
+    assert numbers(fit(y=np.full(200, 0.1), layout=MIXED)).tolist() == [*[0] * 6, 0.1, 1]
+    assert not fit(y=np.zeros(200), fit_intercept=False).coefficients.any()
+    x, y, settings = X[:, :2], np.full(200, 3.0), {"fit_intercept": False, "reg_param": 0.1}
+    model = fit(x, y, **settings)  # MLlib refuses this one.
+    assert_allclose(
+        model.coefficients,
+        huber_optimum(x, y + 1e-9 * NOISE, None, HuberSettings(**settings))[0],
+        1e-4,
+    )
+
+
+@each_route
+def test_a_fit_goes_on_from_its_checkpoint_on_other_ranks():
+    reports, rest = [], []
+    undisturbed = fit(w=W, progress=lambda *report: reports.append(Checkpoint(*report)), tol=1e-9)
+    assert [report.objective for report in reports] == undisturbed.convergence.history[1:]
+    model = fit(X, Y, W, MIXED, lambda *report: rest.append(report[0]), reports[0], tol=1e-9)
+    assert rest[0] == 2
+    assert model.convergence.history[0] == pytest.approx(reports[0].objective, rel=1e-12)
+    assert_allclose(numbers(model), numbers(undisturbed), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "labels", [Y, -Y, 1e9 + NOISE, NOISE * 1e-200, np.sign(NOISE) * (Y > 5), Y[:2]], ids=range(6)
+)
+def test_the_median_is_exact(labels):
+    def work(blocks, comm, device):
+        return huber._median(device.hold(blocks), comm, lambda y: y)
+
+    layout = MIXED if len(labels) > 2 else PLAIN
+    assert set(layout.run(work, X[: len(labels)], labels)) == {np.sort(labels)[len(labels) // 2]}
