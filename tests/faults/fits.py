@@ -4,13 +4,16 @@ import contextlib
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
 
 from flintml.classification import GBTClassifier, LogisticRegression, RandomForestClassifier
-from flintml.clustering import KMeans
+from flintml.clustering import DBSCAN, KMeans
+from flintml.knn import ApproximateNearestNeighbors, NearestNeighbors
 from flintml.spark.cluster import Cluster
+from flintml.umap import UMAP
 
 
 def rows(spark, partitions=3, first=0):
@@ -35,7 +38,41 @@ def boosting(**params):
     return GBTClassifier(maxIter=30, maxDepth=3, subsamplingRate=0.5, **params)
 
 
+def _search(estimator, items):
+    found = estimator.fit(items).kneighbors(items.where("id % 100 = 0"))[2].collect()
+    return np.array([[query, *ids, *distances] for query, ids, distances in found])
+
+
+# The fit of each of these four gives all that its model puts out, as an array.
+
+
+def exact(**params):
+    estimator = NearestNeighbors(**{"idCol": "id", "num_workers": 3, **params})
+    return SimpleNamespace(fit=lambda df: _search(estimator, df))
+
+
+def approximate(**params):
+    """On twice the rows, so that each rank has enough for an index."""
+    estimator = ApproximateNearestNeighbors(**{"idCol": "id", "num_workers": 3, **params})
+    return SimpleNamespace(fit=lambda df: _search(estimator, rows(df.sparkSession, first=-3000)))
+
+
+def dbscan(**params):
+    def fit(df):
+        labelled = DBSCAN(**{"eps": 0.08, "num_workers": 3, **params}).fit(df).transform(df)
+        return np.array(sorted(labelled.select("id", "prediction").collect()))
+
+    return SimpleNamespace(fit=fit)
+
+
+def umap(**params):
+    quick = {"n_epochs": 12, "init": "random", "random_state": 1, "labelCol": "", "num_workers": 3}
+    return SimpleNamespace(fit=lambda df: UMAP(**quick | params).fit(df).embedding)
+
+
 def numbers(model):
+    if isinstance(model, np.ndarray):
+        return model
     if hasattr(model, "trees"):
         return np.concatenate([[*tree.featureImportances, tree.numNodes] for tree in model.trees])
     if hasattr(model, "clusterCenters"):

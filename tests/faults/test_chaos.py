@@ -12,18 +12,28 @@ from tests.processes import still_running
 
 ACTIONS = ["raise", "kill", "freeze", "stall", "cut"]
 POINTS = ["start", "load", "meet", "join", "solve", "collective", "leave", "result"]
+# With how many collectives each surely makes.
+MAKERS = {
+    fits.kmeans: 20,
+    fits.exact: 6,
+    fits.logistic: 20,
+    fits.approximate: 6,
+    fits.dbscan: 6,
+    fits.umap: 6,
+}
 
 
 def draw(seed):
-    """Every 40 seeds in a row cover each action at each point."""
+    """Every 40 seeds in a row cover each action at each point, and 240 do so for every maker."""
     rng = random.Random(seed)
     action, point = ACTIONS[seed % len(ACTIONS)], POINTS[seed % len(POINTS)]
+    make = list(MAKERS)[(seed + seed // 120) % len(MAKERS)]
     if action == "cut" and point in ("start", "result"):  # There is no connection then.
         point = "collective"
     if point == "collective":
-        point += f" {rng.randint(1, 20)}"
+        point += f" {rng.randint(1, MAKERS[make])}"
     hosted = point != "result" and rng.random() < 0.2
-    return Fault(action, rng.randrange(3), point), rng.choice([fits.kmeans, fits.logistic]), hosted
+    return Fault(action, rng.randrange(3), point), make, hosted
 
 
 @pytest.mark.timeout(90)
@@ -31,7 +41,7 @@ def draw(seed):
 @pytest.mark.parametrize(
     "seed",
     range(int(os.environ.get("CHAOS_TRIALS", "8"))),
-    ids=lambda seed: "{0}-{1.action}-{1.point}-rank {1.rank}".format(seed, draw(seed)[0]),
+    ids=lambda seed: "{0}-{2.__name__}-{1.action}-{1.point}".format(seed, *draw(seed)),
 )
 def test_a_fit_ends_rightly(df, plant, configure, undisturbed, seed):
     fault, make, hosted = draw(seed)

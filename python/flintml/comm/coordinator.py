@@ -117,7 +117,8 @@ class Coordinator:
         if not (isinstance(task, int) and 0 <= task < self.size and isinstance(host, str)):
             return
         with self._changed:
-            first = task not in self.ranks and not self.stopping.is_set()
+            spare = task in self.ranks
+            first = not spare and not self.stopping.is_set()
             if first:
                 self.ranks[task], self._socks[task] = RankState(task, host), sock
                 self._tell(task, {"type": "ack"})
@@ -125,7 +126,7 @@ class Coordinator:
             self._watch(self.ranks[task], sock)
         else:
             # Were a speculative copy to end first, Spark would take its result for the task's.
-            wire.send_message(sock, {"type": "abort", "spare": True}, self._deadline())
+            wire.send_message(sock, {"type": "abort", "spare": spare}, self._deadline())
             while not (self.stopping.is_set() or self._closed.wait(0.1)):
                 pass
 

@@ -98,7 +98,7 @@ class Line:
 
     @property
     def spare(self) -> bool:
-        """Whether the coordinator turned this rank away, as late or as a second copy."""
+        """Whether the coordinator turned this rank away, as a second copy of one that it had."""
         return bool(self._inbox.get("abort", {}).get("spare"))
 
     def close(self, last: wire.Message) -> None:
@@ -106,7 +106,8 @@ class Line:
         try:
             self.send(last)
             # The coordinator hangs up once it has read that. Closing first could discard it.
-            self._listener.join(None if self.spare else 2)
+            turned_away = "spare" in self._inbox.get("abort", {})
+            self._listener.join(None if turned_away else 2)
         finally:
             wire.hang_up(self._sock)
             self._listener.join()
