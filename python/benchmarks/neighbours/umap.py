@@ -1,0 +1,53 @@
+"""UMAP's fit from a cached frame, against umap-learn on the same rows in memory."""
+
+import warnings
+
+import numpy as np
+from pyspark.sql import SparkSession
+from sklearn.manifold import trustworthiness
+
+from benchmarks.measure import take_turns
+from benchmarks.neighbours import embeddings
+from benchmarks.neighbours.comparison import Comparison, Pair
+from flintml.compute.extras import import_extra
+from flintml.umap import UMAP
+
+_ROWS, _SEED = 20_000, 1
+_JUDGED_ROWS = 5000  # Trustworthiness ranks every pair.
+# Both sides' defaults. A seed would hold umap-learn to one thread.
+_PARAMS = {"n_neighbors": 15, "min_dist": 0.1, "init": "spectral"}
+
+
+def compare(spark: SparkSession, scale: float, repeats: int) -> list[Comparison]:
+    x = embeddings.rows(round(_ROWS * scale), _SEED)
+    frame = embeddings.frame(spark, len(x), _SEED).cache()
+    frame.count()
+
+    def ours() -> tuple[np.ndarray, np.ndarray]:
+        model = UMAP(**_PARAMS).fit(frame)
+        return model.rawData, model.embedding
+
+    def theirs() -> tuple[np.ndarray, np.ndarray]:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)
+            return x, import_extra("umap").UMAP(**_PARAMS).fit_transform(x)
+
+    outcomes, _, seconds = take_turns(lambda side: side(), [ours, theirs], repeats)
+    frame.unpersist()
+    return [
+        Comparison(
+            work=f"UMAP, {len(x):,} × {x.shape[1]}",
+            peer="umap-learn",
+            seconds=Pair(*seconds),
+            speedup=1.0,
+            measure="trustworthiness",
+            quality=Pair(*(_judge(*outcome) for outcome in outcomes)),
+            allowance=0.01,
+        )
+    ]
+
+
+def _judge(x: np.ndarray, embedding: np.ndarray) -> float:
+    """On the same rows for both sides, whose orders differ."""
+    rows = x[:, 0].argsort()[:: max(1, len(x) // _JUDGED_ROWS)]
+    return trustworthiness(x[rows], embedding[rows], n_neighbors=_PARAMS["n_neighbors"])

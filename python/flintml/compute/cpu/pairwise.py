@@ -1,0 +1,133 @@
+"""Exact search by measuring every pair, for distances that no matrix product gives."""
+
+import enum
+
+import numpy as np
+
+from flintml.compute.block import Matrix, is_dense
+from flintml.compute.cpu.jit import inline, kernel
+from flintml.compute.cpu.threads import on_threads
+from flintml.compute.neighbours.heaps import offer
+from flintml.compute.neighbours.index import Found, in_order, nothing_found
+
+
+class Measure(enum.IntEnum):
+    MANHATTAN = 0
+    CHEBYSHEV = 1
+    MINKOWSKI = 2
+    CANBERRA = 3
+    HAMMING = 4  # the count of unequal values
+    JACCARD = 5
+    CENTRED = 6  # squared Euclidean distance, with each row's mean taken off
+
+
+class PairwiseIndex:
+    """Queries are dense or CSR as the items are. ``p`` is Minkowski's power, or CENTRED's width."""
+
+    def __init__(
+        self, x: Matrix, keys: np.ndarray, measure: Measure, p: float, threads: int
+    ) -> None:
+        self.keys = keys
+        self._scan, self._items = _scan_dense if is_dense(x) else _scan_sparse, _arrays(x)
+        self._measure, self._p, self._threads = int(measure), float(p), threads
+
+    def search(self, queries: Matrix, k: int) -> Found:
+        count = queries.shape[0]
+        heaps = nothing_found(count, k)
+        given = *_arrays(queries), *self._items, self.keys, self._measure, self._p
+        ends = np.arange(self._threads + 1) * count // self._threads
+        on_threads(lambda i: self._scan(*given, ends[i], ends[i + 1], *heaps), self._threads)
+        return in_order(k, heaps, self.keys)
+
+
+def _arrays(x: Matrix) -> tuple[np.ndarray, ...]:
+    """In few sets of types, since each is compiled anew."""
+    if is_dense(x):
+        return (np.require(x, requirements="CW"),)
+    parts = (x.data, np.float64), (x.indices, np.int32), (x.indptr, np.int64)
+    return tuple(np.require(array, dtype, "CW") for array, dtype in parts)
+
+
+@inline
+def _add(measure: int, p: float, one: float, other: float, a: float, b: float) -> tuple:
+    """Take one column into a pair's two running values. Two zeros change neither."""
+    a, b = np.float64(a), np.float64(b)
+    gap = abs(a - b)
+    if measure == Measure.MANHATTAN.value:
+        return one + gap, other
+    if measure == Measure.CHEBYSHEV.value:
+        return max(one, gap), other
+    if measure == Measure.MINKOWSKI.value:  # In units of the widest gap, so that nothing overflows.
+        if gap > other:
+            return one * (other / gap) ** p + 1, gap
+        return one + ((gap / other) ** p if gap else 0.0), other
+    if measure == Measure.CANBERRA.value:
+        return one + (gap / (abs(a) + abs(b)) if gap else 0.0), other
+    if measure == Measure.HAMMING.value:
+        return one + (a != b), other
+    if measure == Measure.JACCARD.value:
+        return one + ((a != 0) != (b != 0)), other + ((a != 0) | (b != 0))
+    return one + gap * gap, other + (a - b)
+
+
+@inline
+def _score(measure: int, p: float, one: float, other: float) -> float:
+    if measure == Measure.MINKOWSKI.value:
+        return other * one ** (1 / p)
+    if measure == Measure.JACCARD.value:
+        return one / max(other, 1.0)
+    return one - other * other / p if measure == Measure.CENTRED.value else one
+
+
+@kernel
+def _scan_dense(
+    queries: np.ndarray,
+    items: np.ndarray,
+    keys: np.ndarray,
+    measure: int,
+    p: float,
+    first: int,
+    last: int,
+    scores: np.ndarray,
+    rows: np.ndarray,
+) -> None:
+    for query in range(first, last):
+        for item in range(len(keys)):
+            one = other = 0.0
+            for j in range(items.shape[1]):
+                one, other = _add(measure, p, one, other, queries[query, j], items[item, j])
+            score = _score(measure, p, one, other)
+            if score <= scores[query, 0]:
+                offer(scores[query], rows[query], keys, score, item)
+
+
+@kernel
+def _scan_sparse(
+    query_values: np.ndarray,
+    query_columns: np.ndarray,
+    query_starts: np.ndarray,
+    values: np.ndarray,
+    columns: np.ndarray,
+    starts: np.ndarray,
+    keys: np.ndarray,
+    measure: int,
+    p: float,
+    first: int,
+    last: int,
+    scores: np.ndarray,
+    rows: np.ndarray,
+) -> None:
+    for query in range(first, last):
+        for item in range(len(keys)):
+            one = other = 0.0
+            i, i_end = query_starts[query], query_starts[query + 1]
+            j, j_end = starts[item], starts[item + 1]
+            while i < i_end or j < j_end:
+                in_query = j == j_end or (i < i_end and query_columns[i] <= columns[j])
+                in_item = i == i_end or (j < j_end and columns[j] <= query_columns[i])
+                a, b = query_values[i] if in_query else 0.0, values[j] if in_item else 0.0
+                one, other = _add(measure, p, one, other, a, b)
+                i, j = i + in_query, j + in_item
+            score = _score(measure, p, one, other)
+            if score <= scores[query, 0]:
+                offer(scores[query], rows[query], keys, score, item)

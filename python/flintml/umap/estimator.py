@@ -1,0 +1,109 @@
+"""The fit: ranks build the neighbour graph, and then one process lays it out."""
+
+import dataclasses
+import secrets
+import time
+from contextlib import ExitStack
+from typing import ClassVar
+
+from pyspark.sql import DataFrame, SparkSession
+
+from flintml.compute.extras import import_extra
+from flintml.errors import warn
+from flintml.estimator.base import BaseEstimator
+from flintml.solvers.umap import layout
+from flintml.solvers.umap.atlas import Atlas
+from flintml.solvers.umap.graph import find_graph
+from flintml.solvers.umap.settings import GraphSettings, fit_curve
+from flintml.solvers.umap.tables import read_rows
+from flintml.spark.columns import select_inputs
+from flintml.spark.gpus import choose_device
+from flintml.spark.ingest import describe_features
+from flintml.spark.packed import RowSpec
+from flintml.spark.runtime import require_batch, run_row_job
+from flintml.spark.task import RowJob
+from flintml.umap.model import UMAPModel
+from flintml.umap.params import RULES, UMAPParams
+
+
+class UMAP(BaseEstimator[UMAPModel], UMAPParams):
+    """UMAP with the params of ``spark_rapids_ml.umap.UMAP``.
+
+    It needs umap-learn on the driver, or on GPUs cuML and cuVS on the executors.
+    """
+
+    _rules: ClassVar = RULES
+
+    def _fit(self, dataset: DataFrame) -> UMAPModel:
+        started = time.perf_counter()
+        require_batch(dataset)
+        self._check_params()
+        self._check_together()
+        self._check_outputs(dataset.columns)
+        conf = self._conf(dataset.sparkSession)
+        label = self._label(dataset.columns)
+        inputs = select_inputs(dataset, self._features(), label, float32=conf.float32_inputs)
+        a, b = self._get("a"), self._get("b")
+        if a is None:
+            a, b = fit_curve(self._get("min_dist"), self._get("spread"))
+        settings = self._layout_settings(a, b)
+        lacking = _lacking_for_gpus(dataset.sparkSession, conf.device)
+        if lacking:
+            import_extra("umap")
+
+        with ExitStack() as cleanup:
+            job = RowJob(self._graph_settings(inputs.spec), find_graph, lacking)
+            graph, report = run_row_job({"rows": inputs}, job, conf)
+            cleanup.callback(graph.release)
+            batches, begun = list(graph.batches()), time.perf_counter()
+            if report.device == "cuda":
+                job = RowJob(settings, layout.lay_out_on_gpu)
+                alone = dataclasses.replace(conf, num_workers=1, device="cuda")
+                placed, _ = run_row_job({"graph": graph}, job, alone)
+                cleanup.callback(placed.release)
+                embedding = read_rows(list(placed.batches()))
+            else:
+                # On the driver, which has all its cores and keeps umap-learn's kernels compiled.
+                cleanup.close()
+                found = layout.read_graph(batches)
+                embedding = layout.lay_out(found, settings, layout.with_umap_learn)
+        seconds = {"layout": time.perf_counter() - begun}
+
+        model = UMAPModel(Atlas(layout.fitted_rows(batches), embedding))._resetUid(self.uid)
+        self._copyValues(model)
+        model._curve = a, b
+        seconds["total"] = time.perf_counter() - started
+        model.fit_report = dataclasses.replace(report, seconds=report.seconds | seconds)
+        return model
+
+    def _label(self, columns: list[str]) -> str | None:
+        label = self.getLabelCol()
+        if self.isSet(self.labelCol):
+            return label or None
+        if label not in columns:
+            return None
+        warn(
+            f"As in spark-rapids-ml, the column {label!r} makes this UMAP fit supervised. Set "
+            f"labelCol={label!r} to confirm that, or labelCol='' to fit without labels."
+        )
+        return label
+
+    def _graph_settings(self, spec: RowSpec) -> GraphSettings:
+        seed, algorithm = self._get("random_state"), self._get("build_algo")
+        # An approximate index depends on which rows its rank has, so a seed rules it out.
+        by_size = algorithm == "auto" and seed is None
+        return GraphSettings(
+            n_neighbors=self._get("n_neighbors"),
+            metric=self._metric(),
+            approximate=None if by_size else algorithm == "nn_descent",
+            sample_fraction=self._get("sample_fraction"),
+            seed=secrets.randbits(32) if seed is None else seed,
+            sparse=self._get("enable_sparse_data_optim"),
+            where=describe_features(spec),
+        )
+
+
+def _lacking_for_gpus(spark: SparkSession, device: str) -> str | None:
+    """The first library that keeps the fit on CPUs. Without GPUs, any does."""
+    libraries = "cuml", "cuvs"
+    return next((n for n in libraries if choose_device(spark, device, n).name == "cpu"), None)

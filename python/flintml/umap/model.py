@@ -1,0 +1,94 @@
+"""The fitted rows and their embedding."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+from pyspark.sql import DataFrame
+from scipy.sparse import csr_matrix
+
+from flintml.compute.block import Matrix, is_dense
+from flintml.estimator import formats, rules
+from flintml.estimator.model import BaseModel
+from flintml.solvers.umap.atlas import Atlas
+from flintml.spark.conf import DEVICES
+from flintml.spark.runtime import require_classic
+from flintml.umap.params import RULES, UMAPParams
+from flintml.umap.scoring import embed
+
+
+class UMAPModel(BaseModel, UMAPParams):
+    """Places rows in the embedding that :class:`UMAP` found. It needs no UMAP library."""
+
+    _curve: tuple[float, float]  # the a and b of the fit
+
+    def __init__(self, atlas: Atlas) -> None:
+        super().__init__()
+        self._atlas = atlas
+
+    @property
+    def embedding(self) -> np.ndarray:
+        """The place of each row of ``rawData``."""
+        return _read_only(self._atlas.embedding)
+
+    @property
+    def rawData(self) -> Matrix:
+        """The fitted rows, as an array or a ``csr_matrix``, and not in the DataFrame's order."""
+        x = self._atlas.rows
+        if is_dense(x):
+            return _read_only(x)
+        return csr_matrix((_read_only(x.data), x.indices, x.indptr), shape=x.shape)
+
+    @property
+    def numFeatures(self) -> int:
+        return self._atlas.rows.shape[1]
+
+    @property
+    def dtype(self) -> str:
+        """The type of ``rawData``, to which ``transform`` rounds its rows."""
+        return self._atlas.rows.dtype.name
+
+    # spark-rapids-ml has these names too.
+    embedding_, raw_data_, n_cols = embedding, rawData, numFeatures
+
+    def __repr__(self) -> str:
+        count, components = self._atlas.embedding.shape
+        return f"UMAPModel: uid={self.uid}, rows={count}, n_components={components}"
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        require_classic(dataset)
+        rules.enforce(self, RULES | {"device": rules.one_of(*DEVICES)})
+        self._check_outputs(dataset.columns)
+        settings, device = self._layout_settings(*self._curve), self._get("device")
+        places = embed(dataset, self._features(), self._atlas, self._metric(), settings, device)
+        return dataset.withColumn(self.getOutputCol(), places)
+
+    def _extras(self) -> dict[str, Any]:
+        return {"curve": self._curve, "rows": len(self._atlas.embedding), **super()._extras()}
+
+    def _restore_extras(self, extras: dict[str, Any]) -> None:
+        super()._restore_extras(extras)
+        a, b = extras["curve"]
+        self._curve = a, b
+        if (found := len(self._atlas.embedding)) != extras["rows"]:
+            raise ValueError(f"its data folder holds {found:,} rows, and not {extras['rows']:,}.")
+
+    def _write_data(self, folder: Path, spark_version: str) -> None:
+        (folder / "data").mkdir()
+        for number, piece in enumerate(self._atlas.pieces()):
+            with pq.ParquetWriter(folder / f"data/part-{number:05}.parquet", piece.schema) as file:
+                file.write_batch(piece)
+
+    @classmethod
+    def _read_data(cls, fetch: Callable[[str], Path], metadata: dict[str, Any]) -> "UMAPModel":
+        tables = formats.read_parts(fetch("data"))
+        return cls(Atlas.of([batch for table in tables for batch in table.to_batches()]))
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    """Executors keep copies, which would not follow a change."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

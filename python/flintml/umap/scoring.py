@@ -1,0 +1,108 @@
+"""``transform``: a UDF that sees only the features, and gets the model by broadcast."""
+
+import dataclasses
+import itertools
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from pyspark import Broadcast, SparkContext, TaskContext
+from pyspark.sql import Column, DataFrame, SparkSession
+
+from flintml.compute.block import Matrix, is_dense
+from flintml.compute.cpu import Cpu
+from flintml.compute.device import Device
+from flintml.errors import FlintError
+from flintml.solvers.umap.atlas import Atlas, Placer
+from flintml.solvers.umap.metric import EUCLIDEAN, Metric
+from flintml.solvers.umap.settings import LayoutSettings
+from flintml.solvers.umap.tables import with_type
+from flintml.spark.conf import read_conf
+from flintml.spark.gpus import choose_device
+from flintml.spark.ingest import Ingest, describe_features
+from flintml.spark.packed import RowSpec, pack
+from flintml.spark.scoring_choice import wants_gpus
+from flintml.spark.scoring_gpu import score_on_gpus
+from flintml.spark.scoring_tasks import Kernel, Scorer
+
+# So that all transforms by a model and its copies send it once.
+_sent: weakref.WeakKeyDictionary[Atlas, tuple[SparkContext, list[Broadcast]]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def embed(
+    df: DataFrame,
+    features: str | list[str],
+    atlas: Atlas,
+    metric: Metric,
+    settings: LayoutSettings,
+    device: str | None,
+) -> Column:
+    sc = df.sparkSession.sparkContext
+    context, pieces = _sent.get(atlas, (None, []))
+    if context is not sc:
+        pieces = [sc.broadcast(piece) for piece in atlas.pieces()]
+        _sent[atlas] = sc, pieces
+    places = Places(pieces, atlas.rows.shape[1], atlas.rows.dtype, metric, settings)
+    device = device or read_conf(df.sparkSession).device
+    if device == "auto" and not (is_dense(atlas.rows) and metric.name in EUCLIDEAN):
+        device = "cpu"  # The search would be on the host anyway.
+    places = dataclasses.replace(places, on_gpu=_on_gpus(df.sparkSession, device, places))
+    return score_on_gpus(df, features, places).cast(places.sql_type)
+
+
+@dataclass(frozen=True, eq=False)
+class Places(Scorer):
+    """Unlike other scorers, it runs on CPUs too."""
+
+    sql_type = "array<float>"
+
+    pieces: list[Broadcast]
+    features: int
+    dtype: np.dtype
+    metric: Metric
+    settings: LayoutSettings
+    on_gpu: bool = False
+
+    @property
+    def width(self) -> int:
+        return self.features
+
+    def score(self, spec: RowSpec, batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
+        if self.on_gpu:
+            yield from super().score(spec, batches)
+        elif (first := next(batches, None)) is not None:
+            task = TaskContext.get()
+            kernel = self._kernel(Cpu(task.cpus() if task else 1))
+            for batch in itertools.chain([first], batches):
+                yield self._score_batch(kernel, spec, batch)
+
+    def _kernel(self, device: Device) -> Kernel:
+        atlas = Atlas.of([piece.value for piece in self.pieces])
+        return Placer(atlas, self.metric, self.settings, device)
+
+    def _empty(self, rows: int) -> np.ndarray:
+        return np.empty((rows, self.settings.n_components), np.float32)
+
+    def _check(self, x: Matrix, spec: RowSpec) -> None:
+        """Refuse what a fit would, in the same words."""
+        super()._check(x, spec)
+        with np.errstate(over="ignore"):
+            rounded = pack(with_type(x, self.dtype), [])
+        single = bool(self.dtype == np.float32)
+        list(Ingest(dataclasses.replace(spec, single_precision=single)).read([rounded]))
+        self.metric.check(x, describe_features(spec))
+
+
+def _on_gpus(spark: SparkSession, requested: str, places: Places) -> bool:
+    if choose_device(spark, requested, "cuvs").name == "cpu":
+        return False
+    try:
+        return wants_gpus(spark, "cuda", places)
+    except FlintError:
+        if requested == "cuda":
+            raise
+        return False
