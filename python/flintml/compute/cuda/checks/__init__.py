@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from flintml.compute.cuda.checks import trees
+from flintml.compute.cuda.checks import pairs, trees
 from flintml.compute.cuda.checks.shard import Pairs, Trial
 from flintml.compute.cuda.kernels import Kernels, Unit
 from flintml.compute.cuda.linear import SPARSE_TEAM, team_for
@@ -22,6 +22,7 @@ _TRIALS: dict[str, Callable[[Kernels, Unit], Pairs]] = {
     "nearest_dense": lambda *given: Trial(*given).nearest(),
     "nearest_sparse": lambda *given: Trial(*given).nearest(),
     "racing": lambda *given: Trial(*given).racing(),
+    "pairs": pairs.marking,
     "trees": trees.growing,
     "tree_scores": trees.scoring,
 }

@@ -1,0 +1,150 @@
+"""DBSCAN."""
+
+import uuid
+from typing import ClassVar
+
+from pyspark.ml.param import TypeConverters
+from pyspark.ml.param.shared import HasFeaturesCol, HasPredictionCol
+from pyspark.sql import DataFrame, functions
+from pyspark.sql.types import StructType
+
+from flintml.estimator import rules
+from flintml.estimator.base import BaseEstimator
+from flintml.estimator.ids import with_new_ids
+from flintml.estimator.model import BaseModel
+from flintml.estimator.params import HasFeaturesCols, new_param
+from flintml.solvers.dbscan import DbscanSettings, solve_dbscan
+from flintml.spark.columns import Inputs, id_column, select_inputs
+from flintml.spark.conf import DEVICES, Conf
+from flintml.spark.output import Stored
+from flintml.spark.report import FitReport
+from flintml.spark.runtime import require_batch, run_row_job
+from flintml.spark.task import RowJob
+
+_JOINED_ROWS = 1 << 18  # in a partition of the result
+_RULES = {
+    "eps": rules.Rule(lambda eps: 1e-100 <= eps <= 1e100, "must be from 1e-100 to 1e100"),
+    "min_samples": rules.Rule(lambda count: 1 <= count < 2**31, "must be from 1 to 2**31 - 1"),
+    "metric": rules.one_of("euclidean", "cosine"),
+    "algorithm": rules.one_of("auto", "brute", "rbc"),
+    "max_mbytes_per_batch": rules.at_least(1),
+    "predictionCol": rules.NOT_EMPTY,
+    "idCol": rules.NOT_EMPTY,
+    "num_workers": rules.at_least(1),
+    "device": rules.one_of(*DEVICES),
+}
+
+
+class _DBSCANParams(HasFeaturesCols, HasFeaturesCol, HasPredictionCol):
+    eps = new_param(
+        "eps", "the greatest distance at which two rows are neighbours", TypeConverters.toFloat
+    )
+    min_samples = new_param(
+        "min_samples",
+        "how many neighbours, itself among them, make a row the core of a cluster",
+        TypeConverters.toInt,
+    )
+    metric = new_param("metric", '"euclidean" or "cosine"', TypeConverters.toString)
+    algorithm = new_param(
+        "algorithm",
+        '"brute" for matrix products, "rbc" for a spatial index, or "auto" to choose by the number '
+        "of features; all give the same labels",
+        TypeConverters.toString,
+    )
+    max_mbytes_per_batch = new_param(
+        "max_mbytes_per_batch",
+        "the most megabytes that a rank uses for distances, and for other ranks' rows",
+        TypeConverters.toInt,
+    )
+    idCol = new_param(
+        "idCol",
+        "a column of unique integers or strings, which saves storing a copy of the frame",
+        TypeConverters.toString,
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._setDefault(
+            eps=0.5, min_samples=5, metric="euclidean", algorithm="auto", idCol="unique_id"
+        )
+
+    def _own_ids(self, dataset: DataFrame) -> str | None:
+        """The id column, if the frame has it."""
+        name = self._get("idCol")
+        exact = dataset.sparkSession.conf.get("spark.sql.caseSensitive") == "true"
+        found = (c == name if exact else c.lower() == name.lower() for c in dataset.columns)
+        return name if any(found) else None
+
+    def _select(self, dataset: DataFrame, ids: str | None, conf: Conf) -> Inputs:
+        return select_inputs(dataset, self._features(), ids=ids, float32=conf.float32_inputs)
+
+    def _check(self, dataset: DataFrame) -> tuple[Conf, str | None]:
+        """All that needs no row. Returns the settings, and the id column if there is one."""
+        require_batch(dataset)
+        rules.enforce(self, _RULES)
+        self._check_outputs(dataset.columns)
+        conf, ids = self._conf(dataset.sparkSession), self._own_ids(dataset)
+        self._select(dataset, ids, conf)
+        return conf, ids
+
+
+class DBSCANModel(BaseModel, _DBSCANParams):
+    """The params of a :class:`DBSCAN`. ``transform`` clusters the frame that it is given, at once.
+
+    ``fit_report`` describes the latest such call.
+    """
+
+    _settable = "device", "eps", "min_samples", "metric", "algorithm", "max_mbytes_per_batch"
+
+    def __repr__(self) -> str:
+        shown = (f"{name}={self._get(name)}" for name in ("eps", "min_samples", "metric"))
+        return f"DBSCANModel: uid={self.uid}, {', '.join(shown)}"
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        conf, own_ids = self._check(dataset)
+        ids = own_ids or f"id_{uuid.uuid4().hex}"
+        frame = dataset if own_ids else with_new_ids(dataset, ids)
+        settings = DbscanSettings(
+            eps=self._get("eps"),
+            min_samples=self._get("min_samples"),
+            metric=self._get("metric"),
+            algorithm=self._get("algorithm"),
+            max_megabytes=self._get("max_mbytes_per_batch"),
+            id_column=own_ids,
+        )
+        inputs = {"rows": self._select(frame, ids, conf)}
+        labels, self.fit_report = run_row_job(inputs, RowJob(settings, solve_dbscan), conf)
+        labelled = _with_labels(frame, ids, labels, self.fit_report, self._get("predictionCol"))
+        return labelled if own_ids else labelled.drop(ids)
+
+
+def _with_labels(
+    frame: DataFrame, ids: str, stored: Stored, report: FitReport, name: str
+) -> DataFrame:
+    key, id_type = id_column(frame, ids)
+    schema = StructType().add("id", id_type).add("label", "integer")
+    labels = stored.frame(schema)
+    # Spark knows neither side's size. Left alone, it would sort both into 200 partitions, or bring
+    # the labels to the driver.
+    partitions = max(report.ranks, sum(report.rows_per_rank) // _JOINED_ROWS)
+    labels = labels.repartition(partitions, labels["id"]).hint("shuffle_hash")
+    joined = frame.repartition(partitions, key).join(labels, key == labels["id"], "left")
+    changed = functions.raise_error(
+        f"Id column {ids!r} holds a value that it did not hold when DBSCAN read it. "
+        "Use ids that do not change, or leave idCol unset."
+    )
+    label = functions.coalesce(labels["label"], changed)
+    return joined.select(frame["*"], label.alias(name))
+
+
+class DBSCAN(BaseEstimator[DBSCANModel], _DBSCANParams):
+    """Density-based clustering, with the params of spark-rapids-ml's. Noise is labelled -1.
+
+    ``fit`` only checks the params and the columns. The model's ``transform`` does the work.
+    """
+
+    _rules: ClassVar = _RULES
+
+    def _fit(self, dataset: DataFrame) -> DBSCANModel:
+        self._check(dataset)
+        return self._copyValues(DBSCANModel()._resetUid(self.uid))

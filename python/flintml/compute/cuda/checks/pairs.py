@@ -1,0 +1,23 @@
+"""The trial of the kernel that finds pairs within a radius."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from flintml.compute.cuda.kernels import Kernels, Unit
+from flintml.compute.cuda.pairs import DeviceScreen
+
+_LIMIT = 9.0
+
+
+def marking(kernels: Kernels, unit: Unit) -> Iterator[tuple[Any, Any]]:
+    # Small integers, so that squares are exact and some are at the limit.
+    x = np.random.default_rng(0).integers(3, size=(52, 7)).astype(unit.dtype)
+    queries, items = x[:11], x[11:]
+    squares = np.square(queries[:, None] - items).sum(axis=2)
+    form = csr_array if unit.sparse else np.asarray
+    found = DeviceScreen(kernels).against(form(items), _LIMIT)(form(queries))
+    near = squares <= _LIMIT
+    return zip(found, (*np.nonzero(near), squares[near] < _LIMIT), strict=True)

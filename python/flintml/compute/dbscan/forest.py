@@ -1,0 +1,35 @@
+"""Disjoint sets, as an array of parents. A set's root is its lowest member."""
+
+import numpy as np
+
+from flintml.compute.cpu.jit import inline, kernel
+
+
+@inline
+def find(parents: np.ndarray, node: int) -> int:
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]
+        node = parents[node]
+    return node
+
+
+@inline
+def unite(parents: np.ndarray, a: int, b: int) -> int:
+    """Returns the root."""
+    a, b = find(parents, a), find(parents, b)
+    parents[max(a, b)] = min(a, b)
+    return min(a, b)
+
+
+@kernel
+def roots_of(parents: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    roots = np.empty(len(nodes), np.int64)
+    for i in range(len(nodes)):
+        roots[i] = find(parents, nodes[i])
+    return roots
+
+
+@kernel
+def unite_pairs(parents: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
+    for i in range(len(a)):
+        unite(parents, a[i], b[i])

@@ -1,0 +1,129 @@
+"""DBSCAN in three passes: count neighbours, link the core rows, and attach the others.
+
+Each pass asks a rank's own index first, and then sends only the rows that need more to other ranks.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from scipy.sparse import csr_array
+
+from flintml.comm.base import Communicator
+from flintml.compute.block import Block, Matrix, is_dense
+from flintml.compute.cuda import Cuda
+from flintml.compute.cuda.pairs import DeviceScreen
+from flintml.compute.dbscan.index import NOISE, RadiusIndex
+from flintml.compute.dbscan.measure import unit_rows
+from flintml.compute.dbscan.screens import DenseScreen, Screen, SparseScreen
+from flintml.compute.dbscan.tiles import TiledIndex
+from flintml.compute.dbscan.tree import TreeIndex
+from flintml.compute.device import Device
+from flintml.compute.neighbours.rows import as_dense, join_blocks
+from flintml.errors import InvalidDataError, InvalidParamError
+from flintml.solvers.dbscan import passes
+from flintml.solvers.dbscan.post import Post
+from flintml.solvers.dbscan.spread import choose_ranks
+from flintml.solvers.neighbours.ids import require_unique
+from flintml.solvers.progress import Progress
+
+_MAX_TREE_WIDTH = 10
+_MAX_SPARSE_DENSITY = 0.1
+_DEFAULT_MEGABYTES = 1024
+_BATCH_ROWS = 1 << 17
+# Rows at a cosine distance of exactly eps stay neighbours, however their directions are rounded.
+_COSINE_MARGIN = 1 + 2.0**-40
+
+
+@dataclass(frozen=True)
+class DbscanSettings:
+    eps: float
+    min_samples: int
+    metric: str = "euclidean"
+    algorithm: str = "auto"
+    max_megabytes: int | None = None
+    id_column: str | None = None  # None for ids that are known to be unique
+
+
+def solve_dbscan(
+    inputs: dict[str, list[Block]],
+    comm: Communicator,
+    device: Device,
+    settings: DbscanSettings,
+    progress: Progress,
+) -> list[pa.RecordBatch]:
+    """Batches of each row's id and label."""
+    (blocks,) = inputs.values()
+    ids = pa.concat_arrays([block.ids for block in blocks])
+    if settings.id_column is not None:
+        require_unique(comm, ids, settings.id_column)
+    labels = pa.array(cluster(blocks, comm, device, settings), pa.int32())
+    table = pa.table([ids, labels], names=["id", "label"])
+    return table.to_batches(max_chunksize=_BATCH_ROWS)
+
+
+def cluster(
+    blocks: list[Block], comm: Communicator, device: Device, settings: DbscanSettings
+) -> np.ndarray:
+    """The label of each row. It empties ``blocks``, and lets go of each copy of the rows early."""
+    x = _in_common_form(comm, join_blocks(blocks).x)
+    labels, limit = np.full(x.shape[0], NOISE, np.int32), settings.eps**2
+    taking_part: slice | np.ndarray = slice(None)
+    if settings.metric == "cosine":
+        (x, directed), limit = unit_rows(x), 2 * settings.eps * _COSINE_MARGIN
+        # A row of zeros is at a distance of 1 from all rows: near none of them, or near all.
+        zeros, rows = comm.allreduce(np.array([np.count_nonzero(~directed), len(directed)]))
+        if zeros and settings.eps >= 1:
+            return np.full_like(labels, 0 if rows >= settings.min_samples else NOISE)
+        if zeros:
+            x, taking_part = x[directed], directed
+
+    budget = (settings.max_megabytes or _DEFAULT_MEGABYTES) * 10**6
+    build = _index_builder(x, limit, device, settings.algorithm, budget)
+    post = Post(comm, choose_ranks(comm, x)) if comm.size > 1 else None
+    x = post.send_rows(x) if post else x
+    index = build(x)
+    del x
+    counts = passes.count(comm, index, settings.min_samples, budget)
+
+    is_core = counts >= settings.min_samples
+    may_attach = ~is_core & (counts > 1)
+    order, core_rows, loose = index.order, index.x[is_core], index.x[may_attach]
+    del index
+    cores = build(core_rows)
+    del core_rows
+    found = np.full(len(order), NOISE, np.int32)
+    core_labels, clusters = passes.link(comm, cores, budget)
+    if clusters > np.iinfo(np.int32).max:
+        raise InvalidDataError(
+            f"There are {clusters:,} clusters, too many for an int. Raise min_samples or eps."
+        )
+    found[order[is_core][cores.order]] = core_labels
+    found[order[may_attach]] = passes.attach(comm, cores, core_labels, loose, budget)
+    labels[taking_part] = post.reply(found) if post else found
+    return labels
+
+
+def _in_common_form(comm: Communicator, x: Matrix) -> Matrix:
+    stored, rows = comm.allreduce(np.array([x.size, x.shape[0]])).tolist()
+    width = x.shape[1]
+    is_sparse = width > _MAX_TREE_WIDTH and stored < _MAX_SPARSE_DENSITY * rows * width
+    return csr_array(x) if is_sparse else as_dense(x)
+
+
+def _index_builder(
+    x: Matrix, limit: float, device: Device, algorithm: str, budget: int
+) -> Callable[[Matrix], RadiusIndex]:
+    if algorithm == "rbc" and not is_dense(x):
+        raise InvalidParamError(
+            "DBSCAN: algorithm 'rbc' asks for a spatial index, but these rows are sparse. "
+            "Leave algorithm unset, or set it to 'brute'."
+        )
+    if algorithm == "rbc" or (algorithm == "auto" and x.shape[1] <= _MAX_TREE_WIDTH):
+        return functools.partial(TreeIndex, limit=limit, threads=device.threads)
+    screen: Screen = (DenseScreen if is_dense(x) else SparseScreen)(device.threads)
+    if isinstance(device, Cuda):
+        screen = DeviceScreen(device.kernels)
+    return functools.partial(TiledIndex, limit=limit, screen=screen, budget=budget)
