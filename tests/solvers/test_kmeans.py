@@ -5,7 +5,8 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits, make_blobs
 
-from flintml.solvers.kmeans import KMeansSettings, fit_kmeans
+from flintml.errors import InvalidDataError
+from flintml.solvers.kmeans import KMeansSettings, fit_kmeans, load_kmeans
 from flintml.solvers.progress import no_progress
 from tests.solvers.layouts import (
     MIXED,
@@ -21,10 +22,11 @@ both_inits = pytest.mark.parametrize("init_mode", ["k-means||", "random"])
 X = random_rows(300, 5)
 
 
-def fit_on_all_ranks(x, k, w=None, layout=PLAIN, progress=no_progress, **options):
+def fit_on_all_ranks(x, k, w=None, layout=PLAIN, progress=no_progress, start=None, **options):
+    settings = KMeansSettings(k, **options)
+
     def work(blocks, comm, device):
-        shard = device.hold(blocks)
-        return fit_kmeans(shard, comm, KMeansSettings(k, **options), progress)
+        return fit_kmeans(load_kmeans(blocks, device, settings), comm, settings, progress, start)
 
     return layout.run(work, x, None, w)
 
@@ -140,3 +142,58 @@ def test_cost_is_as_low_as_scikit_learns(name):
     ours = [cost(x, fit(x, k, seed=seed).centres) for seed in range(8)]
     theirs = [KMeans(k, n_init=1, max_iter=20, random_state=s).fit(x).inertia_ for s in range(8)]
     assert np.mean(ours) <= 1.01 * np.mean(theirs)
+
+
+def unit(x):
+    return x / np.linalg.norm(x, axis=1, keepdims=True)
+
+
+@every_layout
+def test_a_cosine_step_is_mllibs_in_any_layout(layout):
+    x = X[X.any(axis=1)]
+    w, start = (
+        random_weights(len(x)),
+        fit(x, 7, cosine=True, init_mode="random", max_iter=0).centres,
+    )
+    moved = fit(x[::-1], 7, w[::-1], layout, cosine=True, init_mode="random", max_iter=1)
+    assert_allclose(moved.centres, unit(lloyd(unit(x), start, w)), atol=1e-12)
+    expected = w @ cdist(x, start, "cosine").min(axis=1)
+    assert moved.convergence.objective == pytest.approx(expected, rel=1e-10)
+
+
+@every_layout
+def test_rows_at_right_angles_to_all_centres_go_the_same_way_in_any_layout(layout):
+    x = random_rows(200, 150, density=0.02)
+    x = x[x.any(axis=1)]
+    expected = fit(x, 6, cosine=True, init_mode="random", max_iter=3).centres
+    found = fit(x[::-1], 6, None, layout, cosine=True, init_mode="random", max_iter=3).centres
+    assert_allclose(found, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("tol", [1e-2, 1e-4])
+def test_a_cosine_tol_limits_one_less_the_cosine(tol):
+    x, options = X[X.any(axis=1)], {"cosine": True, "init_mode": "random"}
+    centres, steps, move = fit(x, 7, max_iter=0, **options).centres, 0, np.inf
+    while move > tol:
+        before, centres, steps = centres, unit(lloyd(unit(x), centres)), steps + 1
+        move = (1 - (before * centres).sum(axis=1)).max()
+    assert fit(x, 7, tol=tol, max_iter=100, **options).convergence.iterations == steps
+
+
+@dense_and_sparse
+def test_cosine_ignores_each_rows_length(layout):
+    x = X[X.any(axis=1)]
+    lengths = 2.0 ** np.random.default_rng(0).integers(-900, 400, (len(x), 1))
+    expected = fit(x, 7, cosine=True).centres
+    assert_allclose(fit(x * lengths, 7, None, layout, cosine=True).centres, expected, atol=1e-12)
+
+
+def test_a_cosine_centre_stays_if_its_rows_cancel_out():
+    model = fit(np.array([[2.0, 0], [-3, 0]]), 1, cosine=True)
+    assert np.abs(model.centres).tolist() == [[1, 0]]
+
+
+@dense_and_sparse
+def test_cosine_refuses_a_row_of_zeros(layout):
+    with pytest.raises(InvalidDataError, match="row of zeros"):
+        fit(np.vstack([X[X.any(axis=1)], np.zeros(5)]), 3, layout=layout, cosine=True)

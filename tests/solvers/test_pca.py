@@ -26,10 +26,10 @@ def fit(x, k, layout=PLAIN):
     return layout.run(work, x)[0]
 
 
-def assert_matches_svd(model, x, k):
+def assert_matches_svd(model, x, k, atol=1e-9):
     _, singular, rows = np.linalg.svd(x - x.mean(axis=0), full_matrices=False)
     signs = np.sign(np.sum(model.components[:, :k] * rows[:k].T, axis=0))
-    assert_allclose(model.components[:, :k], rows[:k].T * signs, atol=1e-9)
+    assert_allclose(model.components[:, :k], rows[:k].T * signs, atol=atol)
     assert_allclose(model.explained_variance[:k], singular[:k] ** 2 / np.sum(singular**2))
 
 
@@ -80,7 +80,7 @@ def test_huge_means(layout):
     assert_matches_svd(fit(x, 4, layout), x - 1e9, 4)
 
 
-@pytest.mark.parametrize("width", [3, LANCZOS_WIDTH])
+@pytest.mark.parametrize("width", [3, LANCZOS_WIDTH, MAX_WIDTH + 1])
 def test_constant_rows_explain_nan(width):
     model = fit(np.full((10, width), 0.1), 2, MIXED)
     assert np.isnan(model.explained_variance).all()
@@ -89,7 +89,7 @@ def test_constant_rows_explain_nan(width):
 
 @pytest.mark.parametrize(
     ("shape", "k", "message"),
-    [((5, 3), 4, "Lower k"), ((1, 3), 1, "at least 2 rows"), ((2, MAX_WIDTH + 1), 1, "at most")],
+    [((5, 3), 4, "Lower k"), ((1, 3), 1, "at least 2 rows"), ((1, MAX_WIDTH + 1), 1, "2 rows")],
 )
 def test_refusals(shape, k, message):
     with pytest.raises(InvalidDataError, match=message):

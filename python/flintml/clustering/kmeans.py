@@ -1,23 +1,30 @@
 """KMeans."""
 
+import functools
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
 from pyspark.ml import clustering as stock
-from pyspark.ml.linalg import Vector, Vectors, VectorUDT
-from pyspark.ml.wrapper import JavaWrapper
-from pyspark.mllib.common import _py2java
-from pyspark.mllib.linalg import DenseVector as OldDenseVector
-from pyspark.sql import SparkSession
+from pyspark.ml.linalg import DenseVector, SparseVector, Vector, VectorUDT
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import IntegerType, StructType
+from scipy.sparse import csr_array
 
+from flintml.compute import matrices
+from flintml.compute.block import Matrix, is_dense, small_slices
 from flintml.estimator import rules
 from flintml.estimator.base import FlintEstimator
 from flintml.estimator.model import FlintModel
 from flintml.estimator.params import HasFeaturesCols
-from flintml.solvers.kmeans import KMeansFit, KMeansSettings, fit_kmeans
+from flintml.estimator.summaries.clustering import kmeans_summary
+from flintml.solvers.kmeans import KMeansFit, KMeansSettings, directions_of, fit_kmeans, load_kmeans
+from flintml.spark.ingest import describe_features
 from flintml.spark.packed import RowSpec
-from flintml.spark.scoring_tasks import NearestCentres
+from flintml.spark.runtime import require_classic
+from flintml.spark.scoring_centres import as_cluster, centres_in_jvm, nearest_in_jvm
+from flintml.spark.scoring_gpu import score_on_gpus
+from flintml.spark.scoring_tasks import NearestCentres, NearestDirections
 from flintml.spark.task import Job
 
 
@@ -33,46 +40,91 @@ class KMeansModel(FlintModel, _KMeansParams):
     _stock_class = stock.KMeansModel
     _stock_reads_arrays = True
     _data_schema = StructType().add("clusterIdx", IntegerType()).add("clusterCenter", VectorUDT())
+    _summarise = kmeans_summary
 
-    def __init__(self, centres: np.ndarray) -> None:
+    def __init__(self, centres: Matrix) -> None:
         super().__init__()
-        self._centres = centres
+        self._centres = matrices.compact(centres)
 
     @property
     def numFeatures(self) -> int:
         return self._centres.shape[1]
 
     def clusterCenters(self) -> list[np.ndarray]:
-        return list(self._centres.copy())
+        return list(self._centres.copy() if is_dense(self._centres) else self._centres.toarray())
 
     def predict(self, value: Vector) -> int:
         """The index of the nearest centre."""
-        return int(np.square(self._centres - self._row(value)).sum(axis=1).argmin())
+        row, centres = self._row(value), self._used_centres()
+        if self._cosine:
+            return int((centres @ directions_of(row[None], "predict")[0]).argmax())
+        if is_dense(centres):
+            gaps = (centres[part] - row for part in small_slices(*centres.shape))
+            return int(np.concatenate(list(map(matrices.row_squares, gaps))).argmin())
+        copies = csr_array(row[None])[np.zeros(centres.shape[0], int)]
+        return int(matrices.row_squares(centres - copies).argmin())
 
     def __repr__(self) -> str:
         return (
-            f"KMeansModel: uid={self.uid}, k={len(self._centres)}, numFeatures={self.numFeatures}"
+            f"KMeansModel: uid={self.uid}, k={self._centres.shape[0]}, "
+            f"distanceMeasure={self.getDistanceMeasure()}, numFeatures={self.numFeatures}"
         )
 
+    @property
+    def _cosine(self) -> bool:
+        return self.getDistanceMeasure() == "cosine"
+
+    def _used_centres(self) -> Matrix:
+        """MLlib leaves a cosine centre that never moved at its row's length, and ranks a loaded
+        model's by Euclidean distance. At length 1, that gives the right answer too."""
+        if self._cosine and np.abs(matrices.row_squares(self._centres) - 1).max() > 1e-12:
+            return matrices.unit_rows(self._centres)[0]
+        return self._centres
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        require_classic(dataset)
+        self._check_outputs(dataset.columns)
+        name, features, scorer = self.getPredictionCol(), self._features(), self._scorer()
+        if is_dense(self._centres):
+            return super()._transform(dataset)
+        if not self._wants_gpus(dataset, scorer):
+            centres = matrices.staggered(scorer.matrix) if self._cosine else scorer.matrix
+            return nearest_in_jvm(dataset, features, centres, self._cosine, name)
+        index = score_on_gpus(dataset, features, scorer)
+        return dataset.withColumn(name, as_cluster(index, name, self._centres.shape[0]))
+
     def _jvm_arguments(self) -> list[Any]:
-        sc = SparkSession.active().sparkContext
-        centres = _py2java(sc, [OldDenseVector(centre) for centre in self._centres])
-        return [JavaWrapper._new_java_obj("org.apache.spark.mllib.clustering.KMeansModel", centres)]
+        return [centres_in_jvm(self._used_centres(), self.getDistanceMeasure())]
 
     def _scorer(self) -> NearestCentres:
-        return NearestCentres(self._centres)
+        return (NearestDirections if self._cosine else NearestCentres)(self._used_centres())
 
     def _data_rows(self) -> list[tuple]:
-        return list(enumerate(map(Vectors.dense, self._centres)))
+        return list(enumerate(_vectors(self._used_centres())))
 
     @classmethod
     def _from_data_rows(cls, rows: list[Any]) -> "KMeansModel":
         rows = sorted(rows, key=lambda row: row.clusterIdx)
-        return cls(np.array([row.clusterCenter.toArray() for row in rows]))
+        if [row.clusterIdx for row in rows] != list(range(len(rows))):
+            raise ValueError("it lacks a centre, or has one twice")
+        return cls(matrices.stack([_as_row(row.clusterCenter) for row in rows]))
+
+
+def _vectors(centres: Matrix) -> Iterator[Vector]:
+    if is_dense(centres):
+        return map(DenseVector, centres)
+    return (SparseVector(centres.shape[1], *row) for row in matrices.sparse_rows(centres))
+
+
+def _as_row(vector: Vector) -> Matrix:
+    if isinstance(vector, SparseVector):
+        starts = np.array([0, len(vector.values)], np.int32)
+        return csr_array((vector.values, vector.indices, starts), (1, vector.size))
+    return vector.toArray()[None]
 
 
 class KMeans(FlintEstimator[KMeansModel], _KMeansParams):
-    """KMeans with the params of ``pyspark.ml.clustering.KMeans``, for Euclidean distance.
+    """KMeans with the params of ``pyspark.ml.clustering.KMeans``.
 
     A seed gives the same centres however the rows are split or ordered.
     """
@@ -82,7 +134,7 @@ class KMeans(FlintEstimator[KMeansModel], _KMeansParams):
         "k": rules.at_least(2),
         "initMode": rules.one_of("k-means||", "random"),
         "initSteps": rules.at_least(1),
-        "distanceMeasure": rules.one_of("euclidean", unbuilt="cosine"),
+        "distanceMeasure": rules.one_of("euclidean", "cosine"),
         "solver": rules.idle(rules.one_of("auto", "row", "block")),
     }
 
@@ -94,8 +146,12 @@ class KMeans(FlintEstimator[KMeansModel], _KMeansParams):
             max_iter=self.getMaxIter(),
             tol=self.getTol(),
             seed=self.getSeed(),
+            cosine=self.getDistanceMeasure() == "cosine",
         )
-        return Job(settings, fit_kmeans)
+        # Not by the spec's precision: a column of floats gives the same model as one of doubles.
+        float32 = self._conf(SparkSession.active()).float32_inputs
+        load = functools.partial(load_kmeans, where=describe_features(spec), float32=float32)
+        return Job(settings, fit_kmeans, load)
 
     def _model(self, result: KMeansFit) -> KMeansModel:
         return KMeansModel(result.centres)

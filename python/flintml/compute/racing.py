@@ -6,13 +6,16 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from flintml.compute.block import Matrix
+from flintml.compute.matrices import stack, stored_as
+
 Piece = TypeVar("Piece")
 
 
 class Entrants(NamedTuple):
     times: np.ndarray
     hashes: np.ndarray
-    rows: np.ndarray
+    rows: Matrix
 
 
 class CopySketch:
@@ -46,29 +49,32 @@ class Heat:
     salt: np.uint64
     copies: CopySketch
     barred: np.ndarray  # hashes
-    away_from: np.ndarray | None
+    away_from: Matrix | None
+    dense: bool = True  # how the winners come, and ``away_from``. See ``Shard.sparse_lloyd``.
 
     def run(
         self,
         pieces: Iterable[Piece],
         width: int,
         beating: Callable[[Piece, float], Entrants],
-        take: Callable[[Piece, np.ndarray], np.ndarray],
+        take: Callable[[Piece, np.ndarray], Matrix],
     ) -> Entrants:
         """``beating`` numbers a piece's rows that beat a time, and ``take`` gives their values."""
-        best = Entrants(np.empty(0), np.empty(0, np.uint64), np.empty((0, width)))
+        none = stored_as(np.empty((0, width)), self.dense)
+        best = Entrants(np.empty(0), np.empty(0, np.uint64), none)
         for piece in pieces:
             fast = beating(piece, best.times[-1] if len(best.times) == self.places else np.inf)
             allowed = ~np.isin(fast.hashes, self.barred)
             if allowed.any():
                 new = fastest([Entrants(*(field[allowed] for field in fast))], self.places)
-                best = fastest([best, new._replace(rows=take(piece, new.rows))], self.places)
+                rows = stored_as(take(piece, new.rows), self.dense)
+                best = fastest([best, new._replace(rows=rows)], self.places)
         return best
 
 
 def fastest(groups: list[Entrants], count: int) -> Entrants:
     """The fastest distinct entrants, in order."""
-    times, hashes, rows = (np.concatenate(field) for field in zip(*groups, strict=True))
+    times, hashes, rows = map(stack, zip(*groups, strict=True))
     distinct = np.unique(hashes, return_index=True)[1]
     order = distinct[np.argsort(times[distinct], kind="stable")[:count]]
     return Entrants(times[order], hashes[order], rows[order])

@@ -6,12 +6,14 @@ solver ever touches a row, and each runs unchanged on any device.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from flintml.compute.block import Matrix
 from flintml.compute.columns import ColumnSums
 from flintml.compute.losses import Loss
+from flintml.compute.matrices import stack, sum_by_label
 from flintml.compute.racing import Entrants, Heat
 
 # A NumPy or a CuPy array. Give it to ``allreduce``, and read only what that returns.
@@ -21,8 +23,16 @@ Sums: TypeAlias = Any
 class LinearPasses(Protocol):
     """Derivatives of the rows' weighted loss. The intercept is a last column, of ones."""
 
+    loss: Loss  # It may be replaced between passes, by one with as many outputs.
+
+    def narrow(self, columns: np.ndarray) -> None:
+        """Make ``gradient`` take and give only these columns. All others hold only zeros."""
+
     def gradient(self, coefficients: np.ndarray, intercepts: np.ndarray) -> Sums:
-        """The loss, then its gradient as (width + 1) × outputs, in one flat array."""
+        """The loss, then its gradient as (width + 1) × outputs, in one flat array.
+
+        A ``HuberLoss`` adds its derivative by the scale.
+        """
 
     def hessian(self, coefficients: np.ndarray, intercepts: np.ndarray) -> Sums:
         """A (width + 1)² lower triangle for each pair in ``np.tril_indices(outputs)``."""
@@ -31,6 +41,29 @@ class LinearPasses(Protocol):
 # Takes centres. Gives the rows' cost, each centre's weight, and each centre's pull (the weighted
 # sum of row - centre), in one flat array. A tie goes to the first centre.
 LloydPass = Callable[[np.ndarray], Sums]
+
+
+class ClusterSums(NamedTuple):
+    cost: float
+    weights: np.ndarray
+    rows: Matrix  # each centre's weighted sum of rows, as CSR
+
+    @classmethod
+    def of_all(cls, shares: list["ClusterSums"]) -> "ClusterSums":
+        costs, weights, rows = zip(*shares, strict=True)
+        k = len(weights[0])
+        labels = np.tile(np.arange(k), len(shares))
+        total = sum_by_label(stack(rows), labels, np.ones(len(labels)), k)
+        return cls(sum(costs), np.sum(weights, axis=0), total)
+
+
+class SparseLloyd(Protocol):
+    """A ``LloydPass`` for CSR centres. Its sums are on the host."""
+
+    def count_values(self) -> int:
+        """How many the rows store."""
+
+    def __call__(self, centres: Matrix) -> ClusterSums: ...
 
 
 class Shard(ABC):
@@ -53,6 +86,14 @@ class Shard(ABC):
     @abstractmethod
     def lloyd_pass(self, repeated: bool) -> LloydPass:
         """A ``repeated`` one may remember rows from call to call. That changes no result."""
+
+    def sparse_lloyd(self) -> SparseLloyd | None:
+        """None on a device that keeps centres dense."""
+        return None
+
+    def scatter_times(self, origin: np.ndarray, vectors: np.ndarray) -> Sums:
+        """xᵀ·x·vectors, for the unweighted rows x about ``origin``. Both are width × any."""
+        raise NotImplementedError
 
     @abstractmethod
     def count_copies(self) -> Sums:

@@ -7,7 +7,7 @@ from pyspark.ml import feature as stock
 from pyspark.ml.linalg import DenseMatrix, DenseVector, MatrixUDT, VectorUDT
 from pyspark.sql.types import StructType
 
-from flintml.errors import InvalidParamError
+from flintml.errors import InvalidParamError, warn
 from flintml.estimator import rules
 from flintml.estimator.base import FlintEstimator
 from flintml.estimator.model import FlintModel
@@ -73,4 +73,9 @@ class PCA(FlintEstimator[PCAModel], HasInputCols, stock._PCAParams):
         return Job(PCASettings(self.getK()), fit_pca, load_pca)
 
     def _model(self, result: PCAFit) -> PCAModel:
+        if not result.convergence.converged:
+            warn(
+                f"PCA stopped after {result.convergence.iterations} passes over the rows. Some "
+                "components' variances lie so close that they are still mixed. Try another k."
+            )
         return PCAModel(result.components, result.explained_variance)

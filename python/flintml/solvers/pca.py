@@ -1,5 +1,6 @@
 """Principal components: the top eigenvectors of the covariance matrix."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,10 +13,15 @@ from flintml.comm.pulse import long_running
 from flintml.compute.block import Block
 from flintml.compute.columns import ColumnSums
 from flintml.compute.device import Device
+from flintml.compute.shard import Shard
 from flintml.errors import InvalidDataError
-from flintml.solvers.moments import merge_moments
+from flintml.solvers.lanczos import top_eigenpairs
+from flintml.solvers.moments import Moments, merge_moments
 from flintml.solvers.progress import Convergence, Progress, no_progress
 
+# The covariance is formed for up to this many features, whatever k is.
+NARROW_WIDTH = 4096
+# It is formed for up to this many if k is a large share of them, and beyond that never.
 MAX_WIDTH = 16_384
 
 
@@ -31,38 +37,69 @@ class PCAFit:
     convergence: Convergence = Convergence()
 
 
-def load_pca(blocks: Iterator[Block], device: Device, settings: PCASettings) -> ColumnSums:
+def load_pca(blocks: Iterator[Block], device: Device, settings: PCASettings) -> ColumnSums | Shard:
     first = next(blocks)
-    if settings.k > first.width:
+    width, blocks = first.width, itertools.chain([first], blocks)
+    if settings.k > width:
         raise InvalidDataError(
-            f"k={settings.k} is more than the {first.width} feature(s) in each row. Lower k."
+            f"k={settings.k} is more than the {width} feature(s) in each row. Lower k."
         )
-    if first.width > MAX_WIDTH:
-        raise InvalidDataError(
-            f"PCA on {first.width:,} features needs a {8e-9 * first.width**2:.1f} GB covariance "
-            f"matrix on each rank. Use at most {MAX_WIDTH:,} features."
-        )
-    return device.sum_columns(itertools.chain([first], blocks), covariance=True)
+    if width <= NARROW_WIDTH or (width <= MAX_WIDTH and settings.k > width // 64):
+        return device.sum_columns(blocks, covariance=True)
+    return device.hold(blocks)
 
 
 def fit_pca(
-    sums: ColumnSums,
+    rows: ColumnSums | Shard,
     comm: Communicator,
     settings: PCASettings,
     progress: Progress = no_progress,
     start: None = None,
 ) -> PCAFit | None:
-    moments = merge_moments(sums, comm)
+    moments = merge_moments(rows.sum_columns() if isinstance(rows, Shard) else rows, comm)
     if moments.weight < 2:
         raise InvalidDataError("PCA needs at least 2 rows to have a covariance, but there is 1.")
+    if isinstance(rows, Shard):
+        return _fit_by_passes(rows, comm, moments, settings.k, progress)
     if comm.rank != 0:
         return None
     assert moments.covariance is not None
     values, vectors = _top_eigenpairs(moments.covariance[:-1, :-1], settings.k)
+    return _finish(values, vectors, moments)
+
+
+def _fit_by_passes(
+    shard: Shard, comm: Communicator, moments: Moments, k: int, progress: Progress
+) -> PCAFit | None:
+    """Each pass multiplies a few vectors by the covariance. Rank 0 chooses them."""
+    mean, variance = moments.mean[:-1], moments.variance[:-1]
+    # Only a column that most rows store can lie this far out, so sparse rows stay sparse.
+    origin = np.where(mean**2 > variance, mean, 0.0)
+    # Constant columns have no part in a component, unless too few others are left.
+    columns = np.argsort(variance == 0, kind="stable")[: max(k, np.count_nonzero(variance))]
+    offset, total = (mean - origin)[columns], variance.sum() or 1.0
+
+    def times_covariance(vectors: np.ndarray) -> np.ndarray:
+        """In units of the total variance. The vectors are columns."""
+        spread = np.zeros((shard.width, vectors.shape[1]))
+        spread[columns] = vectors
+        products = comm.allreduce(shard.scatter_times(origin, spread))[columns]
+        return (products / moments.weight - np.outer(offset, offset @ vectors)) / total
+
+    found = top_eigenpairs(times_covariance, len(columns), k, comm, progress)
+    if found is None:
+        return None
+    vectors = np.zeros((shard.width, k))
+    vectors[columns] = found.vectors
+    fit = _finish(found.values * total, vectors, moments)
+    return dataclasses.replace(fit, convergence=Convergence(found.passes, found.converged))
+
+
+def _finish(values: np.ndarray, vectors: np.ndarray, moments: Moments) -> PCAFit:
     # A sign is arbitrary, so fix it: each component's first large entry is positive.
     magnitudes = np.abs(vectors)
     leading = (magnitudes > 0.9 * magnitudes.max(axis=0)).argmax(axis=0)
-    vectors = vectors * np.sign(vectors[leading, np.arange(settings.k)])
+    vectors = vectors * np.sign(vectors[leading, np.arange(len(values))])
     with np.errstate(invalid="ignore"):  # Constant data gives NaN, as in MLlib.
         return PCAFit(vectors, np.maximum(values, 0) / moments.variance[:-1].sum())
 

@@ -11,7 +11,9 @@ import pyarrow as pa
 
 from flintml.compute.block import Matrix, is_dense
 from flintml.compute.cuda import Cuda
+from flintml.compute.matrices import staggered, stored_as
 from flintml.errors import InvalidDataError
+from flintml.solvers.kmeans import directions_of
 from flintml.spark.arrow import read_matrices
 from flintml.spark.gpus import task_gpu
 from flintml.spark.ingest import describe_features
@@ -48,7 +50,7 @@ class Scorer(ABC):
         scores = self._empty(len(batch))
         for rows, x in read_matrices(batch, np.float64, _BLOCK_VALUES):
             self._check(x, spec)
-            scores[rows] = kernel(x)
+            scores[rows] = kernel(self._prepare(x, spec))
         if scores.ndim == 1:
             return pa.array(scores)
         starts = np.arange(len(batch) + 1) * scores.shape[1]
@@ -67,6 +69,9 @@ class Scorer(ABC):
                 "Correct the code that made it."
             )
 
+    def _prepare(self, x: Matrix, spec: RowSpec) -> Matrix:
+        return x
+
     @abstractmethod
     def _kernel(self, cuda: Cuda) -> Kernel: ...
 
@@ -76,7 +81,7 @@ class Scorer(ABC):
 
 @dataclass(frozen=True, eq=False)
 class MatrixScorer(Scorer):
-    matrix: np.ndarray  # a row per centre or output, and a column per feature
+    matrix: Matrix  # a row per centre or output, and a column per feature
 
     @property
     def width(self) -> int:
@@ -101,7 +106,7 @@ class NearestCentres(MatrixScorer):
     sql_type = "int"
 
     def _kernel(self, cuda: Cuda) -> Kernel:
-        return cuda.nearest_centres(self.matrix)
+        return cuda.nearest_centres(stored_as(self.matrix, dense=True))
 
     def _empty(self, rows: int) -> np.ndarray:
         return np.empty(rows, np.int32)
@@ -117,3 +122,13 @@ class NearestCentres(MatrixScorer):
                 f"{describe_features(spec, element)} holds {value}, so that row has no nearest "
                 "centre. Filter out or impute those rows."
             )
+
+
+class NearestDirections(NearestCentres):
+    """The same by cosine distance, for centres of length 1."""
+
+    def _kernel(self, cuda: Cuda) -> Kernel:
+        return cuda.nearest_centres(stored_as(staggered(self.matrix), dense=True))
+
+    def _prepare(self, x: Matrix, spec: RowSpec) -> Matrix:
+        return directions_of(x, describe_features(spec))

@@ -1,12 +1,14 @@
 """The rows' times in a race."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from flintml.compute.block import Block, is_dense
+from flintml.compute.block import Block, Matrix, is_dense
 from flintml.compute.cpu.hashing import RowHasher, mix
 from flintml.compute.cpu.nearest import Assignment
+from flintml.compute.cpu.nearest.sparse import SparseRanking
+from flintml.compute.matrices import stored_as
 from flintml.compute.racing import CopySketch, Entrants, Heat
 
 
@@ -18,20 +20,28 @@ def count_copies(blocks: Iterator[Block], hasher: RowHasher) -> np.ndarray:
 
 
 def race(blocks: Iterator[Block], width: int, hasher: RowHasher, heat: Heat) -> Entrants:
-    assignment = None if heat.away_from is None else Assignment(heat.away_from)
+    distances = None if heat.away_from is None else _distances_to(heat.away_from)
 
     def beating(block: Block, time: float) -> Entrants:
         hashes = hasher(block.x)
         rates = heat.copies.estimate(hashes)
-        if assignment is not None:
-            rates *= np.maximum(assignment.add(block.x, block.weights)[1], 1e-300)
+        if distances is not None:
+            rates *= np.maximum(distances(block), 1e-300)
         uniform = ((mix(hashes ^ heat.salt) >> np.uint64(12)) + 0.5) / 2**52
         times = -np.log(uniform) / rates
         fast = np.flatnonzero(times < time)
         return Entrants(times[fast], hashes[fast], fast)
 
-    def take(block: Block, rows: np.ndarray) -> np.ndarray:
-        return block.x[rows] if is_dense(block.x) else block.x[rows].toarray()
+    def take(block: Block, rows: np.ndarray) -> Matrix:
+        return block.x[rows]
 
-    centres = 1 if heat.away_from is None else len(heat.away_from)
+    centres = 1 if heat.away_from is None else heat.away_from.shape[0]
     return heat.run((p for block in blocks for p in block.pieces(centres)), width, beating, take)
+
+
+def _distances_to(centres: Matrix) -> Callable[[Block], np.ndarray]:
+    if is_dense(centres):
+        assignment = Assignment(centres)
+        return lambda block: assignment.add(block.x, block.weights)[1]
+    ranking = SparseRanking(centres)
+    return lambda block: ranking.nearest(stored_as(block.x, dense=False))[1]

@@ -7,11 +7,13 @@ import numpy as np
 from flintml.compute.block import Block
 from flintml.compute.columns import ColumnSums
 from flintml.compute.cuda import racing
+from flintml.compute.cuda.blocks import Origin
 from flintml.compute.cuda.columns import sum_columns
 from flintml.compute.cuda.gpu import DeviceArray
 from flintml.compute.cuda.kernels import Kernels
 from flintml.compute.cuda.linear import DeviceLinearPasses
 from flintml.compute.cuda.nearest import DirectionStore, Search
+from flintml.compute.cuda.products import Operand
 from flintml.compute.cuda.rows import DeviceRows
 from flintml.compute.losses import Loss
 from flintml.compute.racing import Entrants, Heat
@@ -44,6 +46,16 @@ class DeviceShard(Shard):
 
     def lloyd_pass(self, repeated: bool) -> LloydPass:
         return lambda centres: self.search(centres).sum_pulls(self.blocks)
+
+    def scatter_times(self, origin: np.ndarray, vectors: np.ndarray) -> DeviceArray:
+        kernels, gpu = self._kernels, self._kernels.gpu
+        about, matrix, total = Origin(gpu, origin), gpu.upload(vectors), gpu.zeros(vectors.shape)
+        for whole in self.blocks:
+            per_row = max(vectors.shape[1], 0 if whole.sparse else self.width)
+            for rows in whole.slices(per_row, kernels.budget.block_bytes):
+                operand = Operand(kernels, whole[rows], about)
+                operand.add_transposed_times(operand.times(matrix), total)
+        return total
 
     def search(self, centres: np.ndarray) -> Search:
         return Search(self._kernels, centres, self._directions)

@@ -7,32 +7,44 @@ times, and the fastest win, so no rank needs to know another's rows.
 import numpy as np
 
 from flintml.comm.base import Communicator
+from flintml.compute.block import Matrix
+from flintml.compute.matrices import stack
 from flintml.compute.racing import CopySketch, Entrants, Heat, fastest
 from flintml.compute.shard import Shard
+from flintml.solvers.kmeans.steps import gather_sparse
 
 
 class RowSampler:
-    def __init__(self, shard: Shard, comm: Communicator, rng: np.random.Generator) -> None:
+    def __init__(
+        self, shard: Shard, comm: Communicator, rng: np.random.Generator, dense: bool
+    ) -> None:
         self._shard = shard
         self._comm = comm
         self._rng = rng
+        self._dense = dense  # how the drawn rows are stored
         self._copies = CopySketch(comm.allreduce(shard.count_copies()))
         self._drawn = np.empty(0, np.uint64)
 
-    def draw(self, count: int, away_from: np.ndarray | None = None) -> np.ndarray:
+    def draw(self, count: int, away_from: Matrix | None = None) -> Matrix:
         """Up to ``count`` distinct rows that were not drawn before, the same on every rank.
 
         With ``away_from``, a row's chance follows its squared distance to the nearest of those.
         """
         salt = self._rng.integers(2**64, dtype=np.uint64)
-        mine = self._shard.race(Heat(count, salt, self._copies, self._drawn, away_from))
+        mine = self._shard.race(
+            Heat(count, salt, self._copies, self._drawn, away_from, self._dense)
+        )
         # Only times and hashes go to everyone. The winning rows then travel once each.
         hashes = self._comm.allgather(mine.hashes)
         times = np.concatenate(self._comm.allgather(mine.times))
         owners = np.array([(rank, i) for rank, own in enumerate(hashes) for i in range(len(own))])
         winners = fastest([Entrants(times, np.concatenate(hashes), owners.reshape(-1, 2))], count)
         self._drawn = np.append(self._drawn, winners.hashes)
-        rows = np.zeros((len(winners.hashes), self._shard.width))
         ours = winners.rows[:, 0] == self._comm.rank
-        rows[ours] = mine.rows[winners.rows[ours, 1].astype(np.intp)]
+        own_rows = mine.rows[winners.rows[ours, 1].astype(np.intp)]
+        if not self._dense:
+            by_rank = np.argsort(winners.rows[:, 0], kind="stable")
+            return stack(gather_sparse(self._comm, own_rows))[np.argsort(by_rank)]
+        rows = np.zeros((len(winners.hashes), self._shard.width))
+        rows[ours] = own_rows
         return self._comm.allreduce(rows)

@@ -4,45 +4,58 @@ import numpy as np
 
 from flintml.comm.base import Communicator
 from flintml.comm.pulse import long_running
-from flintml.compute.block import Block
+from flintml.compute import matrices
+from flintml.compute.block import Block, Matrix, is_dense
 from flintml.compute.cpu import Cpu
-from flintml.compute.shard import Shard
+from flintml.compute.shift import Shifter
 from flintml.solvers.kmeans.draw import RowSampler
-from flintml.solvers.kmeans.lloyd import move_centres, run_lloyd
+from flintml.solvers.kmeans.lloyd import run_lloyd
+from flintml.solvers.kmeans.steps import Stepper, gather_sparse
 
 _LOCAL_ITERATIONS = 30
 # Multiplications that may go into choosing better among the candidates.
 _SEARCH_BUDGET = 2e9
+_SPARSE_VALUE_COST = 5  # in dense ones
 
 
 def seed_in_parallel(
-    shard: Shard, comm: Communicator, rng: np.random.Generator, k: int, steps: int
-) -> np.ndarray:
-    sampler = RowSampler(shard, comm, rng)
+    sampler: RowSampler,
+    stepper: Stepper,
+    comm: Communicator,
+    rng: np.random.Generator,
+    k: int,
+    steps: int,
+) -> Matrix:
     candidates = sampler.draw(1)
     for _ in range(steps):
-        candidates = np.vstack([candidates, sampler.draw(2 * k, away_from=candidates)])
-    if len(candidates) <= k:
+        candidates = matrices.stack([candidates, sampler.draw(2 * k, away_from=candidates)])
+    if (count := candidates.shape[0]) <= k:
         return candidates
     # The mean of a candidate's rows stands for them better than the candidate does.
-    sums = comm.allreduce(shard.lloyd_pass(repeated=False)(candidates))
-    means, weights, _ = move_centres(candidates, sums)
-    return comm.broadcast(_cluster(means, weights, k, rng) if comm.rank == 0 else means[:k])
+    candidates = matrices.stored_as(candidates, stepper.dense_for(count))
+    means, weights, _ = stepper.prepare(count, repeated=False)(candidates)
+    dense = stepper.dense_for(k)
+    if comm.rank == 0:
+        means = _cluster(matrices.compact(means), weights, k, stepper.cosine, rng)
+    if dense:
+        return comm.broadcast(matrices.stored_as(means[:k], dense))
+    return gather_sparse(comm, matrices.stored_as(means[: k * (comm.rank == 0)], dense))[0]
 
 
 @long_running
 def _cluster(
-    points: np.ndarray, weights: np.ndarray, k: int, rng: np.random.Generator
-) -> np.ndarray:
+    points: Matrix, weights: np.ndarray, k: int, cosine: bool, rng: np.random.Generator
+) -> Matrix:
     """The best of a few runs of greedy k-means++ and Lloyd's iterations."""
-    affordable = max(1, int(_SEARCH_BUDGET / (k * points.size)))
+    size = points.size if is_dense(points) else _SPARSE_VALUE_COST * points.nnz + points.shape[1]
+    affordable = max(1, int(_SEARCH_BUDGET / (k * size)))
     trials = min(affordable, 2 + int(np.log(k)))
     restarts = min(10, max(1, affordable // (trials + _LOCAL_ITERATIONS)))
-    shard = Cpu().hold([Block(points, w=weights)])
+    stepper = Stepper(Cpu().hold([Block(points, w=weights)]), None, cosine)
     best, lowest = points[:k], np.inf
     for _ in range(restarts):
         start = _plus_plus(points, weights, k, trials, rng)
-        centres, convergence = run_lloyd(shard, np.asarray, start, _LOCAL_ITERATIONS, tol=0.0)
+        centres, convergence = run_lloyd(stepper, start, _LOCAL_ITERATIONS, tol=0.0)
         # Runs that differ by rounding alone keep their order, so every layout picks the same.
         if convergence.objective is not None and convergence.objective < lowest * (1 - 1e-9):
             best, lowest = centres, convergence.objective
@@ -50,15 +63,21 @@ def _cluster(
 
 
 def _plus_plus(
-    points: np.ndarray, weights: np.ndarray, k: int, trials: int, rng: np.random.Generator
-) -> np.ndarray:
-    centred = points - points.mean(axis=0)
-    squares = np.einsum("ij,ij->i", centred, centred)
+    points: Matrix, weights: np.ndarray, k: int, trials: int, rng: np.random.Generator
+) -> Matrix:
+    if is_dense(points):
+        centred = points - points.mean(axis=0)
+        transposed = centred.T
+    else:
+        centred = Shifter(matrices.shared_origin(points))(points)
+        transposed = centred.T.tocsr()
+    squares = matrices.row_squares(centred)
     chosen: list[int] = []
-    distances, odds = np.full(len(points), np.inf), weights.copy()
+    distances, odds = np.full(len(weights), np.inf), weights.copy()
     for _ in range(k):
-        options = rng.choice(len(points), trials, p=odds / odds.sum())
-        to_options = squares[options, None] - 2 * centred[options] @ centred.T + squares
+        options = rng.choice(len(weights), trials, p=odds / odds.sum())
+        products = matrices.stored_as(centred[options] @ transposed, dense=True)
+        to_options = squares[options, None] - 2 * products + squares
         to_options = np.clip(to_options, 0, distances)
         costs = to_options @ weights
         winner = int(np.argmax(costs <= costs.min() * (1 + 1e-9)))

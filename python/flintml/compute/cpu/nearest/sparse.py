@@ -5,43 +5,69 @@ import functools
 import numpy as np
 from scipy.sparse import csr_array
 
-from flintml.compute.block import Matrix
+from flintml.compute.block import Matrix, is_dense
 from flintml.compute.cpu.jit import kernel
+from flintml.compute.matrices import row_squares, shared_origin
 from flintml.compute.shift import Shifter
 
 # |x|² - 2·x·c + |c|² keeps half its digits down to this share of |x|².
 _CANCELLED = 1e-8
 
 
-class SparseSearch:
-    def __init__(self, centres: np.ndarray, origin: np.ndarray) -> None:
-        self._centres = centres
-        self._shift = Shifter(origin)
-        self._transposed = np.ascontiguousarray((centres - origin).T)
-        self._squares = np.einsum("ji,ji->i", self._transposed, self._transposed)
-        self._sums = np.zeros(centres.shape)
-        self._weights = np.zeros(len(centres))
+class SparseRanking:
+    """For dense or CSR centres. Threads may share it."""
 
-    def add(self, x: Matrix, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        shifted = self._shift(x)
-        scores = self._squares - 2 * (shifted @ self._transposed)
-        norms = shifted.power(2).sum(axis=1)
+    def __init__(self, centres: Matrix, origin: np.ndarray | None = None) -> None:
+        self.centres = centres
+        self.shift = Shifter(shared_origin(centres) if origin is None else origin)
+        shifted = self.shift(centres)
+        self._squares = row_squares(shifted)
+        self.transposed = (
+            np.ascontiguousarray(shifted.T) if is_dense(shifted) else shifted.T.tocsr()
+        )
+
+    def nearest(self, x: Matrix, shifted: Matrix | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's nearest centre, and its squared distance."""
+        shifted = self.shift(x) if shifted is None else shifted
+        if is_dense(self.transposed):
+            products = shifted @ self.transposed
+        else:
+            products = np.zeros((x.shape[0], len(self._squares)))
+            _multiply(_parts(shifted), _parts(self.transposed), products)
+        scores, norms = self._squares - 2 * products, row_squares(shifted)
         labels = scores.argmin(axis=1)
         distances = scores[np.arange(len(labels)), labels] + norms
         if len(unsure := np.flatnonzero(distances < _CANCELLED * norms)):
             exact = scores[unsure] + norms[unsure, None] * (1 - 2 * _CANCELLED)
             _measure(_parts(x[unsure]), _parts(self._stored_centres), exact)
             labels[unsure], distances[unsure] = exact.argmin(axis=1), exact.min(axis=1)
+        return labels, distances
+
+    @functools.cached_property
+    def _stored_centres(self) -> Matrix:
+        centres = self.centres
+        return csr_array(centres) if is_dense(centres) else centres.tocsc().tocsr()  # sorted
+
+
+class SparseSearch:
+    """For dense centres, with running sums."""
+
+    def __init__(self, centres: np.ndarray, origin: np.ndarray) -> None:
+        self._ranking = SparseRanking(centres, origin)
+        self._sums = np.zeros(centres.shape)
+        self._weights = np.zeros(len(centres))
+
+    def add(self, x: Matrix, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        shifted = self._ranking.shift(x)
+        labels, distances = self._ranking.nearest(x, shifted)
         _add_rows(_parts(shifted), weights, labels, self._sums)
         self._weights += np.bincount(labels, weights, len(self._weights))
         return labels, distances
 
     def pulls(self) -> np.ndarray:
-        return self._sums - (self._transposed * self._weights).T
-
-    @functools.cached_property
-    def _stored_centres(self) -> Matrix:
-        return csr_array(self._centres)
+        pulls = self._ranking.transposed.T * -self._weights[:, None]
+        pulls += self._sums
+        return pulls
 
 
 Parts = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -49,6 +75,16 @@ Parts = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 def _parts(x: Matrix) -> Parts:
     return x.indptr, x.indices, x.data
+
+
+@kernel
+def _multiply(rows: Parts, by_column: Parts, products: np.ndarray) -> None:
+    starts, centres, values = by_column
+    for i in range(len(products)):
+        for entry in range(rows[0][i], rows[0][i + 1]):
+            column, value = rows[1][entry], rows[2][entry]
+            for other in range(starts[column], starts[column + 1]):
+                products[i, centres[other]] += value * values[other]
 
 
 @kernel

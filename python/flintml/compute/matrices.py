@@ -1,0 +1,111 @@
+"""What is done alike to dense and to sparse rows."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy import sparse
+
+from flintml.compute.block import Matrix, is_dense, small_slices
+
+# Up to this many features, a dense model costs little however sparse the rows are.
+NARROW = 4096
+_SPARSE_SHARE = 0.2
+
+
+def stored_as(x: Matrix, dense: bool) -> Matrix:
+    if is_dense(x) == dense:
+        return x
+    return x.toarray() if dense else sparse.csr_array(x)
+
+
+def is_wide_and_sparse(values: float, rows: float, width: int) -> bool:
+    return width > NARROW and values < _SPARSE_SHARE * rows * width
+
+
+def count_nonzero(x: Matrix) -> int:
+    return int(np.count_nonzero(x if is_dense(x) else x.data))
+
+
+def compact(x: Matrix) -> Matrix:
+    """In the storage that suits its values, whichever it came in."""
+    x = stored_as(x, dense=not is_wide_and_sparse(count_nonzero(x), *x.shape))
+    return x if is_dense(x) else x.sorted_indices()
+
+
+def stack(parts: Sequence[Matrix]) -> Matrix:
+    if all(map(is_dense, parts)):
+        return np.concatenate(parts)
+    return sparse.csr_array(sparse.vstack([stored_as(x, dense=False) for x in parts], "csr"))
+
+
+def sparse_rows(x: Matrix) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each CSR row's columns and values."""
+    return ((x.indices[a:b], x.data[a:b]) for a, b in itertools.pairwise(x.indptr))
+
+
+def row_squares(x: Matrix) -> np.ndarray:
+    return np.einsum("ij,ij->i", x, x) if is_dense(x) else _fold_rows(np.add, x, x.data**2)
+
+
+def scale_rows(x: Matrix, factors: np.ndarray, by: np.ufunc = np.multiply) -> Matrix:
+    if is_dense(x):
+        return by(x, factors[:, None])
+    values = by(x.data, factors.repeat(np.diff(x.indptr)))
+    return sparse.csr_array((values, x.indices, x.indptr), shape=x.shape)
+
+
+def sum_by_label(x: Matrix, labels: np.ndarray, weights: np.ndarray, count: int) -> Matrix:
+    """Each label's weighted sum of rows. A sparse one's columns come in no order."""
+    rows = np.arange(len(labels), dtype=np.int32)
+    return sparse.csr_array((weights, (labels.astype(np.int32), rows)), (count, len(rows))) @ x
+
+
+def shared_origin(centres: Matrix) -> np.ndarray:
+    """For CSR centres: the first, in the columns where all lie far beyond their spread."""
+    count, width = centres.shape
+    origin = np.zeros(width)
+    full = np.flatnonzero(np.bincount(centres.indices, minlength=width) == count)
+    if len(full):
+        values = centres[:, full].toarray()
+        reach = 100 * np.ptp(values, axis=0).max() if count > 1 else np.inf
+        origin[full] = np.where(np.abs(values[0]) > reach, values[0], 0)
+    return origin
+
+
+def unit_rows(x: Matrix) -> tuple[Matrix, np.ndarray]:
+    """The rows at length 1 in float64, and their lengths. A row of zeros stays so.
+
+    A row gives the same bits in any storage, since draws go by their hash.
+    """
+    if is_dense(x):
+        peaks = np.maximum(x.max(axis=1), -x.min(axis=1)).astype(float)
+    else:
+        peaks = _fold_rows(np.maximum, x, np.abs(x.data))
+    x = scale_rows(x, np.where(peaks > 0, peaks, 1), np.divide)  # Now no square underflows.
+    if is_dense(x):  # Unlike sum, cumsum and bincount add from left to right.
+        squares = np.empty(len(x))
+        for rows in small_slices(*x.shape):
+            squares[rows] = np.square(x[rows]).cumsum(axis=1)[:, -1]
+    else:
+        squares = np.bincount(
+            np.arange(len(peaks)).repeat(np.diff(x.indptr)), x.data**2, len(peaks)
+        )
+    lengths = np.sqrt(squares)
+    return scale_rows(x, np.maximum(lengths, 1), np.divide), lengths * peaks
+
+
+def staggered(directions: Matrix) -> Matrix:
+    """Unit centres, each a hair longer than the last, to rank by Euclidean distance.
+
+    Rows at right angles to all centres are common. This gives them to the first, where the
+    rounding of the centres' lengths would give them to any.
+    """
+    count = directions.shape[0]
+    return scale_rows(directions, 1 + np.arange(count) * min(1e-12, 1e-9 / count))
+
+
+def _fold_rows(fold: np.ufunc, x: Matrix, values: np.ndarray) -> np.ndarray:
+    folded, filled = np.zeros(x.shape[0]), np.flatnonzero(np.diff(x.indptr))
+    folded[filled] = fold.reduceat(values, x.indptr[filled])
+    return folded

@@ -1,0 +1,117 @@
+"""The top eigenpairs of a matrix that all ranks multiply by together: block Lanczos, restarted."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import qr
+
+from flintml.comm.base import Communicator
+from flintml.comm.pulse import long_running
+from flintml.solvers.progress import Progress
+
+MAX_PASSES = 1000
+# A residual may be this share of its eigenvalue. The value's error follows its square.
+_TOLERANCE = 1e-8
+_ROUNDING = 1e-15  # of the largest eigenvalue
+_MIN_BASIS = 48
+
+
+@dataclass(frozen=True)
+class Eigenpairs:
+    values: np.ndarray  # falling
+    vectors: np.ndarray  # one to a column
+    passes: int
+    converged: bool
+
+
+def top_eigenpairs(
+    times: Callable[[np.ndarray], np.ndarray],
+    size: int,
+    k: int,
+    comm: Communicator,
+    progress: Progress,
+) -> Eigenpairs | None:
+    """``times`` is a collective: a positive semi-definite matrix of trace 1 or 0, times columns.
+
+    Only rank 0 keeps the basis, decides, and has a result.
+    """
+    block = k + 1  # At least k, to find every copy of a repeated eigenvalue.
+    capacity = max(_MIN_BASIS, 4 * block)
+    if size <= 2 * capacity:
+        return _from_whole_matrix(times, size, k, comm)
+    search = _Search(size, k, block, capacity) if comm.rank == 0 else None
+    for passes in range(1, MAX_PASSES + 1):
+        products = times(comm.broadcast(search.next if search else np.empty((size, block))))
+        report = search.extend(products) if search else np.empty(2)
+        converged, left_out = comm.broadcast(report)
+        progress(passes, left_out, None)
+        if converged:
+            break
+    return Eigenpairs(*search.best(), passes, bool(converged)) if search else None
+
+
+def _from_whole_matrix(
+    times: Callable[[np.ndarray], np.ndarray], size: int, k: int, comm: Communicator
+) -> Eigenpairs | None:
+    firsts = range(0, size, step := max(k, 8))
+    parts = [times(np.eye(size, min(step, size - first), -first)) for first in firsts]
+    if comm.rank != 0:
+        return None
+    values, vectors = long_running(np.linalg.eigh)(np.hstack(parts))
+    top = np.argsort(-values, kind="stable")[:k]
+    return Eigenpairs(values[top], vectors[:, top], len(parts), True)
+
+
+class _Search:
+    """An orthonormal basis, one vector to a row, and the matrix as that basis sees it."""
+
+    def __init__(self, size: int, k: int, block: int, capacity: int) -> None:
+        self._k, self._used = k, 0
+        self._rng = np.random.default_rng(0)
+        self._basis, self._projected = np.empty((capacity, size)), np.zeros((capacity, capacity))
+        self.next = np.ascontiguousarray(_orthonormal(self._rng.normal(size=(block, size)))[0].T)
+
+    @long_running
+    def extend(self, products: np.ndarray) -> np.ndarray:
+        """Take the products with ``next``. Give whether that was enough, and the trace left out."""
+        k, block = self._k, products.shape[1]
+        if self._used + block > len(self._basis):
+            self._restart()
+        new = slice(self._used, self._used + block)
+        self._basis[new], self._used = self.next.T, new.stop
+        basis = self._basis[: new.stop]
+        overlaps = self._projected[new, : new.stop] = products.T @ basis.T
+        values, vectors = np.linalg.eigh(self._projected[: new.stop, : new.stop], "L")
+        self._values, self._vectors = values[::-1], vectors[:, ::-1]
+
+        rest = products.T - overlaps @ basis
+        directions, sizes = _orthonormal(rest)
+        rounding = _ROUNDING * self._values[0]
+        residuals = np.linalg.norm(sizes @ self._vectors[new, :k], axis=0)
+        converged = (residuals <= np.maximum(_TOLERANCE * self._values[:k], 10 * rounding)).all()
+        if np.abs(sizes.diagonal()).min() < 10 * rounding:
+            # The products span too little. Noise of the size of rounding leads somewhere new.
+            noise = self._rng.normal(scale=rounding / np.sqrt(rest.shape[1]), size=rest.shape)
+            directions, _ = _orthonormal(rest + noise)
+        directions, _ = _orthonormal(directions - (directions @ basis.T) @ basis)
+        self.next = np.ascontiguousarray(directions.T)
+        return np.array([converged, 1 - self._values[:k].sum()])
+
+    @long_running
+    def best(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._values[: self._k], self._basis[: self._used].T @ self._vectors[:, : self._k]
+
+    def _restart(self) -> None:
+        """Keep the better half of the approximate eigenvectors."""
+        kept = len(self._basis) // 2
+        mixture = np.ascontiguousarray(self._vectors[:, :kept].T)
+        for first in range(0, self._basis.shape[1], 1 << 14):  # In place.
+            part = self._basis[: self._used, first : first + (1 << 14)]
+            part[:kept] = mixture @ part
+        self._projected[:kept, :kept], self._used = np.diag(self._values[:kept]), kept
+
+
+def _orthonormal(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    q, r = qr(rows.T, mode="economic", check_finite=False)
+    return q.T, r
