@@ -1,5 +1,6 @@
 """Saving and loading, in MLlib's folder layout plus a side file for what MLlib lacks."""
 
+import functools
 import json
 import os
 import tempfile
@@ -8,20 +9,27 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
-from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
+from pyspark.ml.util import GeneralJavaMLWritable, MLReadable, MLReader, MLWritable, MLWriter
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from flintml import __version__
 from flintml.errors import InvalidParamError, ModelFileError
 from flintml.estimator import formats
+from flintml.estimator.metadata import (
+    SIDE_FILE,
+    BadFileError,
+    Header,
+    blaming,
+    fetch_header,
+    loading,
+)
 from flintml.estimator.params import FlintParams
+from flintml.spark import swap
 from flintml.spark.filesystem import RemoteFolder
 
 S = TypeVar("S", bound="Saveable")
 
-FORMAT_VERSION = 1
-SIDE_FILE = "flintml.json"
 # Spark 3.5 refuses a file that names one of these params of 4.x, which change no prediction.
 _NEWER_PARAMS = ("intermediateStorageLevel", "pruneTree")
 
@@ -59,15 +67,18 @@ class Saveable(FlintParams, MLReadable, MLWritable):
         return False
 
     def _write_folder(self, folder: Path, spark_version: str) -> None:
+        self._write_data(folder, spark_version)
+        metadata = self._metadata(spark_version)
+        if large := (folder / formats.LARGE_ARRAYS).exists():  # MLlib must refuse these files.
+            metadata |= {"class": self._own_name(), "largeArrays": True}
         side = {
-            "formatVersion": FORMAT_VERSION,
+            "formatVersion": 2 if large else 1,
             "flintmlVersion": __version__,
             "paramMap": self._to_json(self._paramMap, ours=True),
             **self._extras(),
         }
-        formats.write_metadata(folder / "metadata", self._metadata(spark_version))
+        formats.write_metadata(folder / "metadata", metadata)
         (folder / SIDE_FILE).write_text(json.dumps(side, indent=1))
-        self._write_data(folder, spark_version)
 
     def _metadata(self, spark_version: str) -> dict[str, Any]:
         return {
@@ -92,9 +103,12 @@ class Saveable(FlintParams, MLReadable, MLWritable):
 
     @classmethod
     def _read_data(cls: type[S], fetch: Callable[[str], Path], metadata: dict[str, Any]) -> S:
-        """``fetch`` gives a local copy of one of the saved folders."""
-        schema = cls._data_schema
-        return cls._from_data_rows(formats.read_table(fetch("data"), schema) if schema else [])
+        """``fetch`` gives one of the saved folders on the local disk, only to be read."""
+        if cls._data_schema is None:
+            return cls._from_data_rows([])
+        with blaming(folder := fetch("data")):
+            large = fetch if metadata.get("largeArrays") else None
+            return cls._from_data_rows(formats.read_table(folder, cls._data_schema, large))
 
     def _write_frames(self, folder: RemoteFolder) -> None:
         for child, attribute in self._frames.items():
@@ -124,27 +138,55 @@ class _Writer(MLWriter):
     def __init__(self, instance: Saveable) -> None:
         super().__init__()
         self._instance = instance
+        self._format = "internal"
 
     def format(self, source: str) -> MLWriter:
-        if source != "internal":
+        stock = getattr(self._instance, "_stock_class", object)
+        if source != "internal" and not issubclass(stock, GeneralJavaMLWritable):
             raise InvalidParamError(
-                f"flintml does not write {source!r}. Use model.cpu().write().format({source!r})."
+                f"{type(self._instance).__name__} cannot be written as {source!r}. As in MLlib, "
+                "only linear regression and KMeans models can. Leave the format unset."
             )
+        self._format = source
         return self
 
     def save(self, path: str | os.PathLike) -> None:
+        if self._format != "internal":
+            self._export(os.fspath(path))
+            return
         if self.optionMap:
             raise InvalidParamError(f"Saving takes no options, but got {list(self.optionMap)}.")
-        target = RemoteFolder(self.sparkSession, os.fspath(path))
-        if target.exists() and not self.shouldOverwrite:
+        instance, target = self._instance, RemoteFolder(self.sparkSession, os.fspath(path))
+        if not self.shouldOverwrite and swap.is_taken(target):
             raise ModelFileError(
                 f"{path} already exists. To replace it, use write().overwrite().save(path)."
             )
-        with tempfile.TemporaryDirectory(prefix="flintml-") as staging:
-            self._instance._write_folder(Path(staging), self.sparkSession.version)
-            target.replace_with(Path(staging), self._instance._write_frames)
-        if self._instance._frames_folder == str(target):  # The files that it read are gone.
-            self._instance._read_frames(target)
+
+        def write(new: RemoteFolder) -> None:
+            try:
+                with tempfile.TemporaryDirectory(prefix="flintml-") as staging:
+                    instance._write_folder(Path(staging), self.sparkSession.version)
+                    new.upload(Path(staging))
+            except ModelFileError:
+                raise
+            except OSError as error:
+                raise ModelFileError(
+                    f"Cannot write {path}: {error}. It is first written to the driver's "
+                    f"{tempfile.gettempdir()}, which TMPDIR changes."
+                ) from error
+            instance._write_frames(new)
+
+        swap.replace(target, write)
+        if instance._frames_folder == str(target):  # The files that it read are gone.
+            instance._read_frames(target)
+
+    def _export(self, path: str) -> None:
+        """MLlib's exporters write it, and overwrite in their own way."""
+        model: Any = self._instance
+        writer = model.cpu().write().format(self._format)
+        for key, value in self.optionMap.items():
+            writer.option(key, value)
+        (writer.overwrite() if self.shouldOverwrite else writer).save(path)
 
 
 class _Reader(MLReader[S]):
@@ -153,50 +195,44 @@ class _Reader(MLReader[S]):
         self._cls = cls
 
     def load(self, path: str | os.PathLike) -> S:
-        source = RemoteFolder(self.sparkSession, os.fspath(path))
-        if not source.exists():
-            raise ModelFileError(f"Cannot load {path}: it does not exist.")
-        with tempfile.TemporaryDirectory(prefix="flintml-") as staging:
-            try:
-                return self._read(source, Path(staging))
-            except ModelFileError:
-                raise
-            except (ValueError, TypeError, LookupError, AttributeError, OSError) as error:
-                cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-                raise ModelFileError(
-                    f"Cannot load {path} as a {self._cls.__name__}: "
-                    + cause.replace(staging, os.fspath(path))
-                ) from error
+        target = RemoteFolder(self.sparkSession, os.fspath(path))
+        with loading(os.fspath(path), f" as a {self._cls.__name__}") as staging:
+            source = swap.last_saved(target)
+            header = fetch_header(source, staging)
+            fetch = functools.cache(lambda child: source.fetch(child, staging.folder))
+            instance = self._read(header, fetch)
+            if instance._frames:
+                instance._read_frames(source)
+                instance._frames_folder = str(target)  # Saving to it deletes its backup too.
+            if fetch_header(source, staging) != header:
+                raise ValueError("it was replaced while it was being read. Load it again.")
+            return instance
 
-    def _read(self, source: RemoteFolder, folder: Path) -> S:
-        cls = self._cls
-        for child in ("metadata", SIDE_FILE):
-            source.download(child, folder)
-        metadata = formats.read_metadata(folder / "metadata")
+    def _read(self, header: Header, fetch: Callable[[str], Path]) -> S:
+        cls, metadata, side = self._cls, header.metadata, header.side
         if metadata["class"] not in (cls._stock_name(), cls._own_name()):
-            raise ValueError(f"it holds a {metadata['class']}. Load it with that class.")
-        # Without its side file, one of our own classes would come back with params missing.
-        ours = (folder / SIDE_FILE).exists() or metadata["class"] != cls._stock_name()
-        side = formats.read_json(folder / SIDE_FILE) if ours else {}
-        if side and side["formatVersion"] > FORMAT_VERSION:
-            raise ValueError(f"flintml {side['flintmlVersion']} saved it. Upgrade flintml.")
+            raise ValueError(
+                f"it holds a {metadata['class']}, says {header.file}. Load it with that class."
+            )
+        if not side and metadata["class"] != cls._stock_name():
+            raise ValueError(f"{header.side_file} is missing, and some of the params with it.")
+        with blaming(header.file):  # The data's own faults are named where it is read.
+            instance = cls._read_data(fetch, metadata)._resetUid(metadata["uid"])
 
-        def fetch(child: str) -> Path:
-            source.download(child, folder)
-            return folder / child
+        def values(file: Path, saved: dict[str, Any]) -> dict[str, Any]:
+            if unknown := [n for n in saved if not instance.hasParam(n) and n not in _NEWER_PARAMS]:
+                raise BadFileError(
+                    f"{file} has the unknown param {unknown[0]!r}. If a newer Spark or flintml "
+                    "saved it, upgrade."
+                )
+            known = filter(instance.hasParam, saved)
+            return {name: formats.param_from_json(saved[name]) for name in known}
 
-        instance = cls._read_data(fetch, metadata)._resetUid(metadata["uid"])
-
-        def values(saved: dict[str, Any]) -> dict[str, Any]:
-            return {
-                name: formats.param_from_json(value)
-                for name, value in saved.items()
-                if name not in _NEWER_PARAMS or instance.hasParam(name)
-            }
-
-        instance._setDefault(**values(metadata["defaultParamMap"]))
-        instance._set(**values(metadata["paramMap"] | side.get("paramMap", {})))
+        with blaming(header.file):
+            instance._setDefault(**values(header.file, metadata["defaultParamMap"]))
+            instance._set(**values(header.file, metadata["paramMap"]))
         if side:
-            instance._restore_extras(side)
-        instance._read_frames(source)
+            with blaming(header.side_file):
+                instance._set(**values(header.side_file, side["paramMap"]))
+                instance._restore_extras(side)
         return instance

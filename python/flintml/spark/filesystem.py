@@ -1,17 +1,23 @@
 """Moves folders between the driver's disk and any file system that Spark reaches."""
 
 import contextlib
+import copy
+import json
 import re
 import tempfile
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+import pyarrow.parquet as pq
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
 from flintml.errors import ModelFileError
+from flintml.spark.swap import HIDDEN
+
+_SIZES = "_sizes.json"
 
 
 class RemoteFolder:
@@ -26,9 +32,32 @@ class RemoteFolder:
             settings = spark._jsparkSession.sessionState().newHadoopConf()
             self._fs = self._Path(path).getFileSystem(settings)
             self._path = self._fs.makeQualified(self._Path(path))
+        self._scheme = self._path.toUri().getScheme()
+        self.renames_at_once = self._scheme in ("file", "hdfs")
 
     def __str__(self) -> str:
         return self._path.toString()
+
+    @property
+    def name(self) -> str:
+        return self._path.getName()
+
+    def beside(self, name: str) -> "RemoteFolder":
+        """Its errors name this one, which is the one that the user knows."""
+        if self._path.isRoot():
+            raise ModelFileError(f"Cannot write {self._name}: name a folder inside it.")
+        that = copy.copy(self)
+        that._path = self._Path(self._path.getParent(), self._Path(None, None, f"./{name}"))
+        return that
+
+    def names_beside(self, pattern: str) -> list[str]:
+        """Those that match. Hadoop's own patterns fail on a neighbour with a colon in its name."""
+        jvm: Any = self._spark._jvm
+        with self._naming_errors("read"):
+            found = self._fs.listStatus(self._path.getParent())
+            paths = jvm.org.apache.hadoop.fs.FileUtil.stat2Paths(found)
+            text = jvm.scala.runtime.ScalaRunTime.stringOf(paths)  # One call, however many.
+        return re.findall(rf"/({pattern})(?:, |\)$)", text)
 
     def create(self) -> None:
         with self._naming_errors("create"):
@@ -52,9 +81,9 @@ class RemoteFolder:
             Path(file.name).write_bytes(data)
             self._fs.copyFromLocalFile(self._local(Path(file.name)), self._Path(self._path, child))
 
-    def delete(self, child: str) -> None:
+    def delete(self, child: str, whole: bool = False) -> None:
         with self._naming_errors("delete in"):
-            self._fs.delete(self._Path(self._path, child), False)
+            self._fs.delete(self._Path(self._path, child), whole)
 
     def delete_if_empty(self) -> None:
         with contextlib.suppress(Py4JJavaError):  # Hadoop refuses one that is not.
@@ -64,6 +93,10 @@ class RemoteFolder:
         with self._naming_errors("read"):
             return self._fs.exists(self._path)
 
+    def has(self, child: str) -> bool:
+        with self._naming_errors("read"):
+            return self._fs.exists(self._Path(self._path, child))
+
     def download(self, child: str, into: Path) -> None:
         """Copy one file or folder from inside this one, if it is there."""
         source = self._Path(self._path, child)
@@ -71,45 +104,78 @@ class RemoteFolder:
             if self._fs.exists(source):
                 self._fs.copyToLocalFile(False, source, self._local(into / child), True)
 
+    def fetch(self, child: str, into: Path) -> Path:
+        """Where Python can read a file, or a folder's visible files. They may not exist.
+
+        Only what is not on the local disk already is copied.
+        """
+        if self._scheme == "file":
+            return Path(self._path.toUri().getPath(), child)
+        with self._naming_errors("read"):
+            if not self.has(child):
+                return into / child
+            source = self._Path(self._path, child)
+            is_file = self._fs.getFileStatus(source).isFile()
+        for name in [child] if is_file else [f"{child}/{name}" for name in self._sizes(child)]:
+            (into / name).parent.mkdir(exist_ok=True)
+            self.download(name, into)
+        return into / child
+
+    def upload(self, folder: Path) -> None:
+        """Make this folder, as a copy of a local one."""
+        with self._naming_errors("write"):
+            self._fs.copyFromLocalFile(self._local(folder), self._path)
+
     def write_frame(self, child: str, frame: DataFrame) -> None:
-        """Have the executors write Parquet, and see that the driver finds it."""
+        """Have the executors write Parquet, and see that the driver finds all of it."""
         frame.write.parquet(f"{self}/{child}")
-        written = self._fs.listStatus(self._Path(self._path, child))
-        if not any(file.getPath().getName().endswith(".parquet") for file in written):
+        sizes = self._sizes(child)
+        found = bool(sizes)
+        if found and self._scheme == "file" and not self._spark.sparkContext._jsc.isLocal():
+            # Spark's commit takes no notice of a task whose files are on another machine's disk.
+            folder = self.fetch(child, Path())
+            found = sum(pq.read_metadata(folder / name).num_rows for name in sizes) == frame.count()
+        if not found:
             raise ModelFileError(
-                f"The executors' files are missing from {self._path.getParent()}. Save to a file "
-                "system that the driver and all executors share."
+                f"Cannot write {self._name}: some executors' files did not arrive there. Save to "
+                "a file system that the driver and all executors share."
             )
+        self.write(f"{child}/{_SIZES}", json.dumps(sizes).encode())
 
     def read_frame(self, child: str) -> DataFrame:
+        """Spark would not notice that a file is gone, and a cut one only when it reads it."""
+        if self.has(listing := f"{child}/{_SIZES}"):
+            try:
+                written = dict(json.loads(self.read(listing)))
+            except (ValueError, TypeError) as error:
+                raise ModelFileError(f"{self}/{listing} is damaged ({error}).") from error
+            sizes = self._sizes(child)
+            for name in sorted(written | sizes):
+                if sizes.get(name) != written.get(name):
+                    fault = "damaged" if name in written else "no part of the model"
+                    fault = fault if name in sizes else "missing"
+                    raise ModelFileError(
+                        f"Cannot load {self._name}: {self}/{child}/{name} is {fault}."
+                    )
         literal = re.sub(r"[][{}*?\\]", r"\\\g<0>", f"{self}/{child}")  # Spark reads a pattern.
         with self._naming_errors("read"):
             return self._spark.read.parquet(literal)
 
-    def replace_with(
-        self, folder: Path, complete: Callable[["RemoteFolder"], None] = lambda _: None
-    ) -> None:
-        """Write beside what is there, then swap, so that a failure leaves the old folder whole.
-
-        ``complete`` adds to the new folder before the swap.
-        """
+    def move_to(self, target: "RemoteFolder") -> None:
         with self._naming_errors("write"):
-            if self._path.isRoot():
-                raise ModelFileError(f"Cannot write {self._name}: name a folder inside it.")
-            stem = f".flintml-{uuid.uuid4().hex}"
-            new, old = (self._Path(self._path.getParent(), stem + end) for end in (".new", ".old"))
-            try:
-                self._fs.copyFromLocalFile(self._local(folder), new)
-                complete(RemoteFolder(self._spark, new.toString()))
-                if self._fs.exists(self._path):
-                    self._rename(self._path, old)
-                self._rename(new, self._path)
-            except BaseException:
-                if self._fs.exists(old) and not self._fs.exists(self._path):
-                    self._rename(old, self._path)
-                self._fs.delete(new, True)
-                raise
-            self._fs.delete(old, True)
+            self._rename(self._path, target._path)
+
+    def remove(self) -> None:
+        with self._naming_errors("write"):
+            if not self._fs.delete(self._path, True) and self._fs.exists(self._path):
+                raise ModelFileError(f"Cannot write {self._name}: {self} could not be deleted.")
+
+    def _sizes(self, child: str) -> dict[str, int]:
+        """Of the files in a folder that Spark would read."""
+        with self._naming_errors("read"):
+            files = self._fs.listStatus(self._Path(self._path, child))
+            sizes = {file.getPath().getName(): file.getLen() for file in files}
+        return {name: size for name, size in sizes.items() if not name.startswith(HIDDEN)}
 
     def _rename(self, source: object, target: object) -> None:
         if not self._fs.rename(source, target):

@@ -2,16 +2,16 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from flintml.compute.tree import Tree
-from flintml.estimator.formats import read_parts
+from flintml.estimator.formats import open_writer, read_parts
+from flintml.estimator.metadata import blaming
 from flintml.estimator.trees.nodes import NODE, from_nodes, to_nodes
 
 _FILE = "part-00000.parquet"
@@ -21,13 +21,11 @@ _MEMBERS = pa.schema({"treeID": pa.int32(), "metadata": pa.string(), "weights": 
 
 
 def write_tree(folder: Path, tree: Tree) -> None:
-    folder.mkdir()
-    pq.write_table(pa.Table.from_struct_array(to_nodes(tree)), folder / _FILE)
+    _write(folder, pa.Table.from_struct_array(to_nodes(tree)))
 
 
 def write_trees(folder: Path, trees: list[Tree]) -> None:
-    folder.mkdir()
-    with pq.ParquetWriter(folder / _FILE, _NODES) as writer:
+    with open_writer(folder / _FILE, _NODES) as writer:
         for number, tree in enumerate(trees):
             writer.write_table(
                 pa.table([np.full(len(tree), number), to_nodes(tree)], schema=_NODES)
@@ -35,9 +33,13 @@ def write_trees(folder: Path, trees: list[Tree]) -> None:
 
 
 def write_members(folder: Path, metadata: list[dict[str, Any]], weights: np.ndarray) -> None:
-    folder.mkdir()
     columns = [range(len(weights)), list(map(json.dumps, metadata)), weights]
-    pq.write_table(pa.table(columns, schema=_MEMBERS), folder / _FILE)
+    _write(folder, pa.table(columns, schema=_MEMBERS))
+
+
+def _write(folder: Path, table: pa.Table) -> None:
+    with open_writer(folder / _FILE, table.schema) as writer:
+        writer.write_table(table)
 
 
 def read_tree(folder: Path, width: int, stats: int) -> Tree:
@@ -49,13 +51,17 @@ def read_tree(folder: Path, width: int, stats: int) -> Tree:
 def read_trees(folder: Path, count: int, width: int, stats: int) -> list[Tree]:
     with _reading(folder) as table:
         order, starts = _by_tree(table["treeID"], count)
-        nodes = table["nodeData"].combine_chunks()
-        return [from_nodes(nodes.take(rows), width, stats) for rows in np.split(order, starts[1:])]
+        # The whole forest is joined into one array only if its trees' rows are mixed.
+        nodes, trees = table["nodeData"], np.split(order, starts[1:])
+        if any(rows[-1] - rows[0] >= len(rows) for rows in trees):
+            nodes = pa.chunked_array([nodes.combine_chunks()])
+        spans = ((nodes[rows[0] : rows[-1] + 1], rows - rows[0]) for rows in trees)
+        return [from_nodes(span.take(rows).combine_chunks(), width, stats) for span, rows in spans]
 
 
 def read_weights(folder: Path, count: int) -> np.ndarray:
-    with _reading(folder) as table:
-        ids, _, weights = table.columns
+    with _reading(folder, lambda column: column not in ("metadata", "_2")) as table:
+        ids, weights = table.columns
         order, _ = _by_tree(ids, count)
         weights = weights.cast(pa.float64()).to_numpy()[order]
         if len(weights) != count or not np.isfinite(weights).all():
@@ -73,9 +79,6 @@ def _by_tree(ids: pa.ChunkedArray, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @contextlib.contextmanager
-def _reading(folder: Path) -> Iterator[pa.Table]:
-    parts = read_parts(folder)
-    try:
-        yield pa.concat_tables(parts)
-    except (ValueError, TypeError, KeyError, pa.ArrowException) as error:
-        raise ValueError(f"{folder} is damaged ({error}).") from error
+def _reading(folder: Path, wanted: Callable[[str], bool] = bool) -> Iterator[pa.Table]:
+    with blaming(folder, pa.ArrowException):
+        yield pa.concat_tables(read_parts(folder, wanted))

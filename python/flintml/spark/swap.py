@@ -1,0 +1,110 @@
+"""Replaces a folder so that a complete one can be read, at whichever step the driver dies.
+
+    1. The new folder is written beside the target.
+    2. The target is renamed to the backup.
+    3. The new folder is renamed to the target.
+    4. The backup is deleted.
+
+Between 2 and 3, readers take the backup. They change nothing, since the writer may still be alive.
+An object store renames file by file, so there a mark in the backup says that 3 has not ended.
+"""
+
+import contextlib
+import time
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from flintml.errors import ModelFileError, warn
+
+if TYPE_CHECKING:
+    from flintml.spark.filesystem import RemoteFolder
+
+    Folder: TypeAlias = RemoteFolder
+else:
+    Folder = Any
+
+HIDDEN = ".", "_"  # Spark does not read a file whose name starts so.
+
+_BACKUP = ".{}.flintml-old"
+_MARK = "_being_replaced"
+_NEW = r"\.flintml-\d+-[0-9a-f]{32}\.new"
+_ABANDONED_SECONDS = 7 * 24 * 3600
+
+
+def replace(target: Folder, write: Callable[[Folder], None]) -> None:
+    backup = target.beside(_BACKUP.format(target.name))
+    new = target.beside(f".flintml-{int(time.time())}-{uuid.uuid4().hex}.new")
+    try:
+        write(new)
+        _swap(new, target, backup)
+    except BaseException:
+        with contextlib.suppress(ModelFileError):
+            new.remove()
+        raise
+    try:
+        backup.delete("metadata", whole=True)  # First, so that no half of a model is ever read.
+        backup.remove()
+    except ModelFileError as error:
+        warn(f"The model is saved, but the one before it is left in {backup}. {error}")
+    with contextlib.suppress(ModelFileError):  # They may be another user's.
+        for name in target.names_beside(_NEW):
+            if int(name.split("-")[1]) < time.time() - _ABANDONED_SECONDS:
+                target.beside(name).remove()
+
+
+def _swap(new: Folder, target: Folder, backup: Folder) -> None:
+    restorable = False
+    if _interrupted(target, backup):
+        target.remove()
+    else:
+        backup.remove()
+        restorable = target.exists()
+    try:
+        if restorable:
+            target.move_to(backup)
+        if not target.renames_at_once and backup.has("metadata"):
+            backup.write(_MARK, b"")
+        new.move_to(target)
+        backup.delete(_MARK)
+    except BaseException:
+        # If this fails too, readers still find the backup.
+        with contextlib.suppress(ModelFileError):
+            if restorable and (backup.has(_MARK) or not target.exists()):
+                target.remove()
+                backup.delete(_MARK)
+                backup.move_to(target)
+        raise
+
+
+def is_taken(target: Folder) -> bool:
+    return target.exists() or _interrupted(target, target.beside(_BACKUP.format(target.name)))
+
+
+def last_saved(target: Folder) -> Folder:
+    """The target, or its backup if the last save did not end."""
+    if target.name and _interrupted(target, backup := target.beside(_BACKUP.format(target.name))):
+        _warn_of(target, backup)
+        return backup
+    if not target.exists():
+        raise FileNotFoundError(f"{target} does not exist.")
+    return target
+
+
+def last_saved_locally(target: Path) -> Path:
+    if target.exists():
+        return target
+    backup = target.with_name(_BACKUP.format(target.name))
+    if not (backup / "metadata").exists():
+        raise FileNotFoundError(f"{target} does not exist.")
+    _warn_of(target, backup)
+    return backup
+
+
+def _interrupted(target: Folder, backup: Folder) -> bool:
+    return backup.has("metadata") and (backup.has(_MARK) or not target.exists())
+
+
+def _warn_of(target: object, backup: object) -> None:
+    warn(f"The last save to {target} has not ended. Reading the model before it, from {backup}.")

@@ -1,0 +1,161 @@
+"""Wherever a save stops, a whole model is left to load."""
+
+import itertools
+import os
+import shutil
+import time
+
+import pytest
+
+import flintml
+from flintml.clustering import KMeansModel
+from flintml.errors import ModelFileError
+from flintml.estimator.model import BaseModel
+from flintml.spark.filesystem import RemoteFolder
+from tests.estimators.files.conftest import CENTRES
+
+pytestmark = pytest.mark.filterwarnings("ignore:The last save")
+
+
+def save(path, version):
+    KMeansModel(CENTRES + version)._set(seed=version).write().overwrite().save(path)
+
+
+def version(path):
+    model = KMeansModel.load(path)
+    assert model.clusterCenters()[0][0] == model.getSeed()
+    assert flintml.read_metadata(path)["params"]["seed"] == model.getSeed()
+    return model.getSeed()
+
+
+def snapshots(monkeypatch, live, into):
+    """Copy the folder after each change to it: what a driver killed right there would leave."""
+    taken = []
+    for name in ("upload", "move_to", "remove", "write", "delete"):
+        method = getattr(RemoteFolder, name)
+
+        def then_copy(*arguments, change=method, **options):
+            change(*arguments, **options)
+            state = sorted(live.rglob("*"))
+            if not taken or state != taken[-1][1]:
+                taken.append((shutil.copytree(live, into / f"killed-{len(taken)}").name, state))
+
+        monkeypatch.setattr(RemoteFolder, name, then_copy)
+    return taken
+
+
+@pytest.mark.parametrize("remote", [False, True], ids=["local", "store"])
+def test_a_driver_killed_at_any_step(store, tmp_path, monkeypatch, remote):
+    root = store if remote else tmp_path
+    save(f"{root}/live/model", 1)
+    with monkeypatch.context() as patch:
+        taken = snapshots(patch, tmp_path / "live", tmp_path)
+        save(f"{root}/live/model", 2)
+    assert os.listdir(tmp_path / "live") == ["model"]
+    versions = [version(f"{root}/{name}/model") for name, _ in taken]
+    assert [found for found, _ in itertools.groupby(versions)] == [1, 2]
+
+    between = next(name for name, _ in taken if not (tmp_path / name / "model").exists())
+    path = f"{root}/{between}/model"
+    with pytest.warns(UserWarning, match="has not ended.*flintml-old"):
+        assert version(path) == 1
+    assert flintml.read_metadata((tmp_path / between / "model").as_uri())["params"]["seed"] == 1
+    with pytest.raises(ModelFileError, match="already exists"):
+        KMeansModel(CENTRES).save(path)
+    save(path, 3)
+    assert version(path) == 3
+    assert not list((tmp_path / between).glob("*.flintml-old"))
+
+
+@pytest.mark.parametrize("recovers", [False, True])
+def test_a_store_that_fails_halfway_through_a_rename(store, tmp_path, monkeypatch, recovers):
+    save(f"{store}/model", 1)
+    move = RemoteFolder.move_to
+
+    def fail(*arguments):
+        raise ModelFileError("the store is down")
+
+    def move_half(folder, target):
+        if not folder.name.endswith(".new"):
+            return move(folder, target)
+        shutil.copytree(tmp_path / folder.name / "metadata", tmp_path / "model" / "metadata")
+        if not recovers:
+            monkeypatch.setattr(RemoteFolder, "remove", fail)
+        return fail()
+
+    monkeypatch.setattr(RemoteFolder, "move_to", move_half)
+    with pytest.raises(ModelFileError, match="the store is down"):
+        save(f"{store}/model", 2)
+    monkeypatch.undo()
+    assert version(f"{store}/model") == 1
+    assert (os.listdir(tmp_path) == ["model"]) == recovers
+    save(f"{store}/model", 3)
+    assert version(str(tmp_path / "model")) == 3
+
+
+def test_only_long_abandoned_saves_are_swept_away(saved):
+    names = [f".flintml-{int(time.time()) - days * 86400}-{'0' * 32}.new" for days in (1, 8)]
+    for name in names:
+        (saved.parent / name).mkdir()
+    for version in (1, 2):
+        save(str(saved.with_name("at 12:00")), version)
+    assert sorted(os.listdir(saved.parent)) == [names[0], "at 12:00", "model"]
+
+
+def test_a_load_that_an_overwrite_overtakes_mixes_nothing(saved, monkeypatch):
+    read = KMeansModel._read_data
+
+    def overtaken(*arguments):
+        save(str(saved), 1)
+        return read(*arguments)
+
+    monkeypatch.setattr(KMeansModel, "_read_data", overtaken)
+    with pytest.raises(ModelFileError, match="replaced while"):
+        KMeansModel.load(str(saved))
+
+
+class Holder(BaseModel):
+    _frames = {"items": "items"}  # noqa: RUF012
+
+    def _transform(self, dataset):
+        return self.items
+
+
+@pytest.fixture
+def holder(spark):
+    model = Holder()
+    model.items = spark.range(0, 10, 1, 2)
+    return model
+
+
+def test_a_frame_outlives_an_interrupted_save_and_misses_no_file(holder, tmp_path):
+    path = tmp_path / "a [b]"
+    holder.save(str(path))
+    path.rename(tmp_path / ".a [b].flintml-old")
+    loaded = Holder.load(str(path))
+    loaded.write().overwrite().save(str(path))
+    assert loaded.items.count() == 10
+    part = next(path.glob("items/*.parquet"))
+    part.unlink()
+    with pytest.raises(ModelFileError, match=f"{part.name} is missing"):
+        Holder.load(str(path))
+
+
+def test_rows_that_stay_on_an_executors_own_disk_fail_the_save(
+    spark, holder, tmp_path, monkeypatch
+):
+    sizes, real = RemoteFolder._sizes, spark.sparkContext._jsc
+
+    class OnACluster:
+        def isLocal(self):
+            return False
+
+        def __getattr__(self, name):
+            return getattr(real, name)
+
+    monkeypatch.setattr(spark.sparkContext, "_jsc", OnACluster())
+    holder.save(str(tmp_path / "shared"))
+    monkeypatch.setattr(RemoteFolder, "_sizes", lambda *given: dict([sizes(*given).popitem()]))
+    with pytest.raises(ModelFileError, match="executors share"):
+        holder.save(str(tmp_path / "private"))
+    assert os.listdir(tmp_path) == ["shared"]
