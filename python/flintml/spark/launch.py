@@ -1,7 +1,9 @@
 """One attempt, with the coordinator on the driver: start the ranks, and return or raise."""
 
 import contextlib
-from collections.abc import Callable
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from py4j.java_gateway import JavaObject
@@ -9,12 +11,14 @@ from pyspark import RDD, SparkContext
 
 from flintml.comm.coordinator import Coordinator, MissingRanksError
 from flintml.comm.deadline import Deadline
-from flintml.comm.invitation import Terms
+from flintml.comm.invitation import Invitation, Terms
 from flintml.comm.watchdog import RankState
 from flintml.errors import CollectiveTimeoutError, InvalidDataError, RankFailedError
+from flintml.spark import handover
 from flintml.spark.causes import explain_spark_error
 from flintml.spark.cluster import Cluster, TooFewSlotsError
 from flintml.spark.output import Output, records_of
+from flintml.spark.scribe import Scribe
 from flintml.spark.supervise import KILL_SECONDS, Supervisor
 from flintml.spark.task import Outcome, RankTask
 
@@ -32,20 +36,39 @@ def launch(
     keep_checkpoint: Callable[[bytes], None],
 ) -> tuple[Outcome, list[RankState]]:
     """Run one rank on each partition of packed blocks."""
-    size = blocks.getNumPartitions()
-    coordinator = Coordinator(_driver_host(blocks.context), size, terms, log, keep_checkpoint)
-    invitation = coordinator.invitation
-    with contextlib.closing(coordinator):
-        records = output.stage(
-            blocks, lambda packed: records_of(task.run(invitation, packed)), not cluster.dynamic
-        )
-        notes, spark_error = _collect(output, records, coordinator, cluster)
+    size, sc, inbox = blocks.getNumPartitions(), blocks.context, handover.Inbox()
+
+    def receive(data: bytes) -> None:
+        (inbox.add if data.startswith(handover.PIECE) else scribe.offer)(data)
+
+    with (
+        contextlib.closing(Scribe(keep_checkpoint)) as scribe,
+        contextlib.closing(Coordinator(_driver_host(sc), size, terms, log, receive)) as coordinator,
+    ):
+        run = functools.partial(_run, task, coordinator.invitation, handover.piece_bytes(sc))
+        records = output.stage(blocks, run, not cluster.dynamic)
+        notes, spark_error = _collect(output, records, coordinator, cluster, inbox)
+        if "outcome" in notes and not inbox.pieces:
+            scribe.drop()
     cause = _root_cause(coordinator, spark_error)
     if isinstance(cause, MissingRanksError) and cluster.dynamic:
         raise TooFewSlotsError(len(coordinator.ranks), size)
     if cause is not None:
         raise cause
-    return notes["outcome"], [coordinator.ranks[rank] for rank in range(size)]
+    outcome: Outcome = notes["outcome"]
+    if isinstance(outcome.result, handover.Receipt):
+        outcome = dataclasses.replace(outcome, result=inbox.open(outcome.result))
+    return outcome, [coordinator.ranks[rank] for rank in range(size)]
+
+
+def _run(
+    task: RankTask, invitation: Invitation, piece_bytes: int, packed: Iterable[bytes]
+) -> Iterator[bytes]:
+    for outcome in task.run(invitation, packed):
+        if (parcel := handover.Parcel(outcome.result, piece_bytes)).is_large:
+            handover.send(parcel.pieces(), invitation)
+            outcome = dataclasses.replace(outcome, result=parcel.receipt())
+        yield from records_of([outcome])
 
 
 def _driver_host(sc: SparkContext) -> str:
@@ -58,12 +81,18 @@ class _Overdue(Exception):
 
 
 def _collect(
-    output: Output, records: JavaObject, coordinator: Coordinator, cluster: Cluster
+    output: Output,
+    records: JavaObject,
+    coordinator: Coordinator,
+    cluster: Cluster,
+    inbox: handover.Inbox,
 ) -> tuple[dict[str, Any], Exception | None]:
     """The stage's notes, or Spark's error unless that only says that we cancelled."""
     limit = coordinator.invitation.terms.timeout
     grace = Deadline(_GRACE_SECONDS, "to leave")
-    start, delivery = Deadline(limit, "for a rank"), Deadline(limit, "for the result")
+    start = Deadline(limit, "for a rank")
+    # Each piece of a large result starts the time anew.
+    delivery = functools.cache(lambda pieces: Deadline(limit, "for the result"))
     waited = f"{limit:g} s (spark.flintml.timeout)"
 
     def check() -> None:
@@ -71,7 +100,8 @@ def _collect(
             _tick(grace, _Overdue())
         elif coordinator.all_left:
             late = f"Every rank finished, but Spark had no result after {waited}."
-            _tick(delivery, RankFailedError(f"{late} A worker or executor froze, in phase leave."))
+            late += " A worker or executor froze, in phase leave."
+            _tick(delivery(inbox.pieces), RankFailedError(late))
         elif not coordinator.ranks:
             cluster.require_slots(coordinator.size)
             if supervisor.last_stage_is_running():

@@ -16,13 +16,14 @@ from pyspark.serializers import CPickleSerializer
 from pyspark.sql import Column, DataFrame, SparkSession, functions
 from pyspark.sql.types import StructType
 
+from flintml.spark.handover import result_limit
 from flintml.spark.packed import read_stream, write_stream
 from flintml.spark.task import Outcome
 
 Task = Callable[[Iterable[bytes]], Iterable[bytes]]
 
 _NOTE = b"\x80"  # how every pickle begins, and no Arrow stream
-_FETCH_BYTES = 256 << 20
+_FETCH_BYTES = 128 << 20
 
 
 def note(name: str, value: Any) -> bytes:
@@ -42,12 +43,14 @@ class Output:
 
     def __init__(self, spark: SparkSession) -> None:
         self.spark = spark
+        # A step that sees each record as it comes, before any is stored.
+        self.sift: Callable[[JavaObject], JavaObject] = lambda records: records
 
     def stage(self, blocks: RDD, task: Task, barrier: bool) -> JavaObject:
         """The JavaRDD of the tasks' records."""
         stage = blocks.barrier().mapPartitions(task) if barrier else blocks.mapPartitions(task)
         stage._bypass_serializer = True  # type: ignore[attr-defined]
-        return stage._jrdd
+        return self.sift(stage._jrdd)
 
     def collect(self, records: JavaObject) -> dict[str, Any]:
         """Run the stage, and return its notes."""
@@ -102,17 +105,8 @@ class Stored:
         return self._table().mapInArrow(unpack, schema)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        """On the driver, in rank order. A job fetches no more than Spark lets a result hold."""
-        # A record's number stays the same from job to job, since the partitions are stored.
-        table = self._table().withColumn("number", functions.monotonically_increasing_id())
-        sizes = table.select("number", functions.length("value")).collect()
-        first, held = 0, 0
-        for last, (number, size) in enumerate(sizes):
-            held += size
-            if held >= _FETCH_BYTES or last == len(sizes) - 1:
-                wanted = table.where(table["number"].between(sizes[first][0], number))
-                yield from (read_stream(row[0]) for row in wanted.select("value").collect())
-                first, held = last + 1, 0
+        """On the driver, in rank order."""
+        return fetch_batches(self.spark, self.records)
 
     def mend(self, error: Exception) -> bool:
         """Run the job again, if the error says that some of these rows went with their executor."""
@@ -126,7 +120,27 @@ class Stored:
         release(self.spark, self.records.id())
 
     def _table(self) -> DataFrame:
-        return as_frame(self.spark, self.records).where(~_is_note())
+        return _batch_table(self.spark, self.records)
+
+
+def fetch_batches(spark: SparkSession, records: JavaObject) -> Iterator[pa.RecordBatch]:
+    """Each job fetches no more than Spark lets a result hold."""
+    # A record's number stays the same from job to job, since the partitions are stored.
+    table = _batch_table(spark, records).withColumn(
+        "number", functions.monotonically_increasing_id()
+    )
+    sizes = table.select("number", functions.length("value")).collect()
+    first, held, limit = 0, 0, result_limit(spark.sparkContext, _FETCH_BYTES)
+    for last, (number, size) in enumerate(sizes):
+        held += size
+        if last == len(sizes) - 1 or held + sizes[last + 1][1] > limit:
+            wanted = table.where(table["number"].between(sizes[first][0], number))
+            yield from (read_stream(row[0]) for row in wanted.select("value").collect())
+            first, held = last + 1, 0
+
+
+def _batch_table(spark: SparkSession, records: JavaObject) -> DataFrame:
+    return as_frame(spark, records).where(~_is_note())
 
 
 def as_frame(spark: SparkSession, records: JavaObject) -> DataFrame:
