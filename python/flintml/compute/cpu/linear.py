@@ -8,10 +8,11 @@ from scipy import sparse
 from flintml.compute.block import Block, Matrix, is_dense, small_slices
 from flintml.compute.cpu.products import add_gram, add_transposed_product, multiply
 from flintml.compute.cpu.rows import HostRows
-from flintml.compute.losses import Loss, has_scale
+from flintml.compute.cpu.sparse_logistic import SparseLogisticSums
+from flintml.compute.losses import BinomialLoss, Loss, has_scale
 from flintml.compute.shift import Shifter
 
-Parts = Iterator[tuple[Block, Matrix, np.ndarray]]
+Parts = Iterator[tuple[Block, Matrix]]
 
 
 class HostLinearPasses:
@@ -26,26 +27,28 @@ class HostLinearPasses:
         self._width, self._narrow = len(columns), _Narrower(columns, self._rows.width)
 
     def gradient(self, coefficients: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
-        return self._rows.sum(lambda b: self._gradient(self._margins(b, coefficients, intercepts)))
+        matrix = np.ascontiguousarray(coefficients.T)
+        return self._rows.sum(lambda blocks: self._gradient(self._read(blocks), matrix, intercepts))
 
     def hessian(self, coefficients: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
-        return self._rows.sum(lambda b: self._hessian(self._margins(b, coefficients, intercepts)))
+        matrix = np.ascontiguousarray(coefficients.T)
+        return self._rows.sum(lambda blocks: self._hessian(self._read(blocks), matrix, intercepts))
 
-    def _margins(
-        self, blocks: Iterator[Block], coefficients: np.ndarray, intercepts: np.ndarray
-    ) -> Parts:
-        transposed = np.ascontiguousarray(coefficients.T)
+    def _read(self, blocks: Iterator[Block]) -> Parts:
         for whole in blocks:
             for block in whole.pieces(self.loss.outputs):
-                x = self._narrow(self._shift(block.x))
-                yield block, x, multiply(x, transposed) + intercepts
+                yield block, self._narrow(self._shift(block.x))
 
-    def _gradient(self, parts: Parts) -> np.ndarray:
+    def _gradient(self, parts: Parts, matrix: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
         size, scaled = (self._width + 1) * self.loss.outputs, has_scale(self.loss)
-        totals = np.zeros(1 + size + scaled)
+        totals, fused = np.zeros(1 + size + scaled), None
         gradient = totals[1 : 1 + size].reshape(self._width + 1, -1)
-        for block, x, margins in parts:
-            losses, slopes = self.loss.evaluate(margins, block.labels)
+        for block, x in parts:
+            if isinstance(self.loss, BinomialLoss) and not is_dense(x):
+                fused = fused or SparseLogisticSums(matrix[:, 0], intercepts[0])
+                totals[0] += fused.add(x, block)
+                continue
+            losses, slopes = self.loss.evaluate(multiply(x, matrix) + intercepts, block.labels)
             if scaled:
                 totals[-1] += block.weights @ (1 - slopes[:, 0] ** 2) / 2
             if block.w is not None:
@@ -53,14 +56,16 @@ class HostLinearPasses:
             totals[0] += losses.sum()
             add_transposed_product(gradient[:-1], x, slopes)
             gradient[-1] += slopes.sum(axis=0)
+        if fused:
+            gradient[:, 0] += fused.gradient
         return totals
 
-    def _hessian(self, parts: Parts) -> np.ndarray:
+    def _hessian(self, parts: Parts, matrix: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
         outputs, size = self.loss.outputs, self._rows.width + 1
         within = np.zeros((outputs, size, size))
         across = np.zeros((outputs * size, outputs * size))
-        for block, x, margins in parts:
-            own, shared = self.loss.curvature(margins, block.labels)
+        for block, x in parts:
+            own, shared = self.loss.curvature(multiply(x, matrix) + intercepts, block.labels)
             weights, x = block.weights, _with_ones(x)
             for output in range(outputs):
                 add_gram(within[output], x, weights * own[:, output])

@@ -14,6 +14,7 @@ from flintml.solvers.progress import Convergence, Progress
 _MEMORY_VALUES = 1 << 20
 _MIN_MEMORY, _MAX_MEMORY = 10, 100
 _STALL_WINDOW = 5
+_GAIN_WINDOW = 20  # MLlib's
 
 # A step, the gradient's change over it, and their product.
 Pair = tuple[np.ndarray, np.ndarray, float]
@@ -28,6 +29,8 @@ def minimise_lbfgs(
 ) -> tuple[np.ndarray, Convergence]:
     """Stop at a small gradient, or once a few steps move no entry by ``tol`` times the largest.
 
+    Or, as MLlib does, once many iterations gain less than ``tol`` times the first objective.
+
     ``means`` has a row m for each equal run of unknowns, over which the loss's Hessian is roughly
     a multiple of I + m·mᵀ. That is so for columns with unit variance and the means m.
     """
@@ -39,7 +42,8 @@ def minimise_lbfgs(
             small = max(problem.tol * min(point.objective, 1.0), 1e-10)
             flat = np.linalg.norm(point.steepest) <= small
             stalled = problem.negligible(sum(moves), point.x)
-            reached, move = (None, 0.0) if flat or stalled else _advance(problem, point, memory)
+            done = flat or stalled or _gains_little(history, problem.tol)
+            reached, move = (None, 0.0) if done else _advance(problem, point, memory)
             if reached is None:
                 if step:
                     history.append(point.objective)
@@ -51,6 +55,12 @@ def minimise_lbfgs(
         history.append(point.objective)
         progress(iteration + 1, point.objective, point.x)
     return point.x, Convergence(problem.max_iter, False, point.objective, history)
+
+
+def _gains_little(history: list[float], tol: float) -> bool:
+    if len(history) < _GAIN_WINDOW:
+        return False
+    return history[-_GAIN_WINDOW] - history[-1] <= tol * min(history[0], 1.0)
 
 
 class _Memory:

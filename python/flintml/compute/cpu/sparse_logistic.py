@@ -1,0 +1,65 @@
+"""The binomial loss and gradient of sparse rows, from one read of them.
+
+Such a pass waits on memory. So a column's coefficient and gradient share a cache line, a few rows
+are finished while their lines are near, and the next rows are fetched while these rows' losses are
+worked out.
+"""
+
+import numpy as np
+
+from flintml.compute.block import Block, Matrix
+from flintml.compute.cpu.instructions import prefetch
+from flintml.compute.cpu.jit import kernel
+
+_BATCH = 8  # rows
+_LINE = 8  # values
+
+
+class SparseLogisticSums:
+    def __init__(self, coefficients: np.ndarray, intercept: float) -> None:
+        self._table = np.zeros((len(coefficients) + 1, 2))
+        self._table[:-1, 0], self._table[-1, 0] = coefficients, intercept
+        self.gradient = self._table[:, 1]  # The intercept's is last.
+
+    def add(self, x: Matrix, block: Block) -> float:
+        """Add to the gradient, and return the loss."""
+        table = self._table.reshape(-1)
+        return _add(table, x.indptr, x.indices, x.data, block.labels, block.weights)
+
+
+@kernel
+def _add(
+    table: np.ndarray,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+) -> float:
+    one, two, rows = np.uintp(1), np.uintp(2), len(labels)
+    total, margins, slopes = 0.0, np.empty(_BATCH), np.empty(_BATCH)
+    for first in range(0, rows, _BATCH):
+        end = min(first + _BATCH, rows)
+        for row in range(first, end):
+            margin = table[-2]
+            for entry in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+                margin += values[entry] * table[two * np.uint32(columns[entry])]
+            margins[row - first] = margin
+        for row in range(first, end):
+            if row + _BATCH < rows:
+                for ahead in range(starts[row + _BATCH], starts[row + _BATCH + 1], _LINE):
+                    prefetch(values, np.uintp(ahead))
+                    prefetch(columns, np.uintp(ahead))
+            sign = 1 - 2 * labels[row]
+            wrongness = sign * margins[row - first]
+            small = np.exp(-abs(wrongness))
+            total += weights[row] * (max(wrongness, 0.0) + np.log1p(small))
+            slopes[row - first] = (
+                weights[row] * sign * (small if wrongness < 0 else 1) / (1 + small)
+            )
+        for row in range(first, end):
+            slope = slopes[row - first]
+            table[-1] += slope
+            for entry in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+                table[two * np.uint32(columns[entry]) + one] += values[entry] * slope
+    return total
