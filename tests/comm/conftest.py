@@ -19,11 +19,11 @@ from tests.standins.nccl.memory import HostMemory
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Sixteen ranks cost more than all smaller groups, and syncing is the same at any size."""
+    """Sixteen ranks cost more than all smaller groups together, so one back end has them."""
     for item in items:
         if item.nodeid.startswith("tests/comm/test_contract.py") and "run" in item.fixturenames:
             params = item.callspec.params
-            if params.get("size") == 16 and params["run"].startswith("synced"):
+            if params.get("size") == 16 and params["run"] != "sockets":
                 item.add_marker("slow")
 
 
