@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from pyspark.ml.linalg import Vectors
+from pyspark.sql import SparkSession
 
 from flintml.classification import (
     DecisionTreeClassifier,
@@ -13,15 +14,17 @@ from flintml.classification import (
     LogisticRegression,
     RandomForestClassifier,
 )
-from flintml.clustering import KMeans
+from flintml.clustering import DBSCAN, KMeans
 from flintml.feature import PCA
+from flintml.knn import ApproximateNearestNeighbors, NearestNeighbors
 from flintml.regression import (
     DecisionTreeRegressor,
     GBTRegressor,
     LinearRegression,
     RandomForestRegressor,
 )
-from tests.frames import sample
+from flintml.umap import UMAP
+from tests.frames import frame, sample
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Entry:
     output: str = "prediction"
     rounding: float = 0  # how far MLlib's outputs for the same model may be from ours
     follower: bool = False  # whether it shares all code for rows and files with another entry
+    reads: int = 1  # how many times its report counts each row
 
     def __str__(self):
         return self.kind.__name__
@@ -59,6 +63,28 @@ class Entry:
     def assert_same_outputs(self, model, expected, df):
         found, wanted = self.outputs(model, df), self.outputs(expected, df)
         np.testing.assert_allclose(found, wanted, rtol=0, atol=self.rounding)
+
+
+class Deferring(Entry):
+    """Its model reads the rows only when it is used, so here a fit includes one use."""
+
+    def fit(self, df, features="features", **params):
+        model = super().fit(df, features, **params)
+        model.first_outputs = self.outputs(model, df)
+        return model
+
+    def outputs(self, model, df):
+        """Sorted, since neither the rows' order nor made ids are the same from frame to frame."""
+        found = model.kneighbors(df, False)[2] if self.takes("k") else model.transform(df)
+        return np.array(sorted(row[self.output] for row in found.collect()))
+
+
+def first_outputs(model):
+    """A model that was loaded is used on the rows that all saved ones were fitted on."""
+    if not hasattr(model, "first_outputs"):
+        entry = next(entry for entry in NEIGHBOURS if type(model).__name__ == f"{entry}Model")
+        return entry.outputs(model, frame(SparkSession.active(), *sample()))
+    return model.first_outputs
 
 
 def splits_and_leaves(model):
@@ -104,3 +130,27 @@ ENTRIES = [
     Entry(GBTRegressor, GBT, splits_and_leaves, rounding=BLAS, follower=True),
 ]
 LEADERS = [entry for entry in ENTRIES if not entry.follower]
+
+# MLlib has none of these.
+NEIGHBOURS = [
+    Deferring(NearestNeighbors, {"k": 3}, first_outputs, "distances", reads=2),
+    Deferring(
+        ApproximateNearestNeighbors,
+        {"k": 3, "algorithm": "ivfpq", "algoParams": {"nlist": 4}, "metric": "sqeuclidean"},
+        first_outputs,
+        "distances",
+    ),
+    Deferring(DBSCAN, {"eps": 4.5, "min_samples": 2}, first_outputs),
+    Entry(
+        UMAP,
+        {
+            "n_neighbors": 4,
+            "n_epochs": 12,
+            "init": "random",
+            "random_state": 5,
+            "labelCol": "label",
+        },
+        lambda model: model.embedding,
+        "embedding",
+    ),
+]

@@ -1,7 +1,11 @@
-"""``pyspark.ml.clustering``, with flintml's KMeans in place of the stock one."""
+"""``pyspark.ml.clustering``, with flintml's KMeans in place of the stock one, and DBSCAN."""
 
 from pyspark.ml.clustering import *  # noqa: F403
-from pyspark.ml.clustering import __all__ as __all__
+from pyspark.ml.clustering import __all__ as _STOCK
 
+from flintml.clustering.dbscan import DBSCAN as DBSCAN
+from flintml.clustering.dbscan import DBSCANModel as DBSCANModel
 from flintml.clustering.kmeans import KMeans as KMeans  # type: ignore[assignment]
 from flintml.clustering.kmeans import KMeansModel as KMeansModel  # type: ignore[assignment]
+
+__all__ = [*_STOCK, "DBSCAN", "DBSCANModel"]

@@ -89,8 +89,8 @@ class SearchModel(BaseModel, SearchParams):
         items, queries, neighbours = self.kneighbors(query_df, sort_knn_df_by_query_id=False)
         zipped = functions.inline(functions.arrays_zip("indices", "distances"))
         pairs = neighbours.select(neighbours[0], zipped).toDF("query_id", "item_id", "distance")
-        for frame, role in ((items, "item"), (queries, "query")):
-            shown = frame.drop(self._made_ids) if self._made_ids else frame
+        given = items.drop(self._made_ids) if self._made_ids else items
+        for role, frame, shown in (("item", items, given), ("query", queries, query_df)):
             whole = functions.struct(*(frame[quoted(name)] for name in shown.columns))
             rows = frame.select(self._ids(frame), whole).toDF(f"{role}_id", f"{role}_df")
             pairs = pairs.join(rows, f"{role}_id")

@@ -1,12 +1,14 @@
 import pytest
 
-from tests.estimators.catalogue import ENTRIES
+from tests.estimators.catalogue import ENTRIES, NEIGHBOURS
 from tests.frames import frame, sample
 
 WITNESS = "LinearRegression"  # Its model changes with any row's features or label.
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "mllib: runs only for the estimators that MLlib has too")
+    config.addinivalue_line("markers", "transforms: does not run for the search estimators")
     config.addinivalue_line("markers", "shared_code: does not run for the catalogue's followers")
     config.addinivalue_line("markers", "runtime: is about no solver, so runs for one estimator")
     config.addinivalue_line("markers", "first_case: its later cases are slow but for one estimator")
@@ -16,7 +18,10 @@ def pytest_generate_tests(metafunc):
     """Run each test for every estimator, or for those with the param that its mark names."""
     if "entry" in metafunc.fixturenames:
         needed = [mark.args[0] for mark in metafunc.definition.iter_markers("takes")]
-        entries = [entry for entry in ENTRIES if all(map(entry.takes, needed))]
+        known = ENTRIES if metafunc.definition.get_closest_marker("mllib") else ENTRIES + NEIGHBOURS
+        entries = [entry for entry in known if all(map(entry.takes, needed))]
+        if metafunc.definition.get_closest_marker("transforms"):
+            entries = [entry for entry in entries if entry.output != "distances"]
         if metafunc.definition.get_closest_marker("shared_code"):
             entries = [entry for entry in entries if not entry.follower]
         if metafunc.definition.get_closest_marker("runtime"):

@@ -5,6 +5,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from flintml.errors import InvalidDataError
+from tests.estimators.catalogue import NEIGHBOURS
 from tests.frames import SCHEMA, frame, from_partitions, sample
 
 
@@ -14,8 +15,12 @@ def test_empty_partitions_are_reported_and_change_nothing(spark, entry):
     for sizes, empty in (([3, 0, 3, 0], [1, 3]), ([0, 3, 0, 3], [0, 2])):
         model = entry.fit(frame(spark, x, y, sizes=sizes), num_workers=4)
         entry.assert_same(model, expected)
-        assert model.fit_report.rows_per_rank == sizes
-        assert model.fit_report.empty_partitions == empty
+        rows, reported = model.fit_report.rows_per_rank, model.fit_report.empty_partitions
+        if entry in NEIGHBOURS:  # Spark deals out the partitions of a stored copy in any order.
+            assert sum(rows) == entry.reads * 6
+            assert reported == [rank for rank in range(4) if rows[rank] == 0]
+        else:
+            assert (rows, reported) == (sizes, empty)
 
 
 @pytest.mark.shared_code
@@ -35,7 +40,7 @@ def test_rows_sorted_by_label(spark, entry, model):
         return entry.fit(frame(spark, x[order], y[order], sizes=[15, 45]), num_workers=2)
 
     entry.assert_same(fit_sorted(*sample()), model)
-    if entry.kind._class_labels and not entry.kind._binary_labels:
+    if getattr(entry.kind, "_class_labels", False) and not entry.kind._binary_labels:
         four = sample(classes=4)
         entry.assert_same(fit_sorted(*four), entry.fit(frame(spark, *four)))
 
@@ -63,7 +68,7 @@ def test_any_number_of_ranks(entry, df, model, ranks):
     spread = entry.fit(df, num_workers=ranks)
     entry.assert_same(spread, model)
     assert spread.fit_report.ranks == ranks
-    assert sum(spread.fit_report.rows_per_rank) == 60
+    assert sum(spread.fit_report.rows_per_rank) == entry.reads * 60
 
 
 @pytest.mark.runtime

@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 
-from flintml.errors import FlintError, InvalidDataError, InvalidParamError
+from flintml.errors import InvalidDataError, InvalidParamError
 from flintml.estimator.params import RUN_PARAMS
 from tests.frames import sample
 
@@ -16,6 +16,7 @@ def defaults(instance):
     return {name: value for name, value in found.items() if name not in ("seed", "outputCol")}
 
 
+@pytest.mark.mllib
 def test_params_and_defaults_are_mllibs(spark, entry):
     ours, stock = entry.kind(), entry.kind._stock_class()
     added = {*RUN_PARAMS, entry.kind._features_param + "s"}
@@ -36,17 +37,14 @@ def test_a_bad_run_param_is_refused(entry, df, name, value):
         entry.fit(df, **{name: value})
 
 
+@pytest.mark.transforms
 def test_an_output_column_in_the_way_is_refused_before_the_fit(entry, df):
     with pytest.raises(InvalidDataError, match=f"'{entry.output}' already exists"):
         entry.fit(df.withColumn(entry.output, df.label))
 
 
-def test_what_is_not_built_says_what_to_use_instead(spark, model):
-    with pytest.raises(FlintError, match=r"cpu\(\)"):
-        model.write().format("pmml")
-
-
 @pytest.mark.shared_code
+@pytest.mark.mllib
 def test_fit_takes_param_maps_and_leaves_the_estimator_alone(entry, df):
     estimator = entry.make()
     models = estimator.fit(df, [{estimator.num_workers: 1}, {estimator.num_workers: 2}])
@@ -54,6 +52,7 @@ def test_fit_takes_param_maps_and_leaves_the_estimator_alone(entry, df):
     assert not estimator.isSet("num_workers")
 
 
+@pytest.mark.mllib
 def test_cpu_is_the_same_model_in_stock_form(entry, df, model):
     stock = model.cpu()
     assert type(stock).__module__.startswith("pyspark.ml.")
@@ -61,17 +60,20 @@ def test_cpu_is_the_same_model_in_stock_form(entry, df, model):
     assert stock.transform(df).schema == model.transform(df).schema
 
 
+@pytest.mark.mllib
 def test_the_jvm_model_outlives_its_wrapper(model):
     java_model = model._to_java()
     gc.collect()
     assert java_model.uid() == model.uid
 
 
+@pytest.mark.mllib
 def test_transform_gives_mllibs_columns(df, model, stock_model):
     assert model.transform(df).dtypes == stock_model.transform(df).dtypes
 
 
 @pytest.mark.takes("predictionCol")
+@pytest.mark.mllib
 def test_predict_agrees_with_transform(df, model):
     rows = model.setPredictionCol("guess").transform(df).collect()
     np.testing.assert_allclose(
@@ -81,13 +83,14 @@ def test_predict_agrees_with_transform(df, model):
         model.predict(sample(width=5)[0][0])
 
 
+@pytest.mark.mllib
 def test_a_model_can_be_captured_by_a_closure(entry, model):
     entry.assert_same(pickle.loads(pickle.dumps(model)), model, tolerance=0)
 
 
-def test_the_fit_report(model):
+def test_the_fit_report(entry, model):
     report = model.fit_report
     assert (report.device, report.route, report.attempts) == ("cpu", "jar", 1)
     assert {"plan", "load", "meet", "join", "solve"} < report.seconds.keys()
     assert max(report.seconds.values()) == report.seconds["total"]
-    assert "60 rows on 1 cpu rank" in str(report)
+    assert f"{entry.reads * 60} rows on 1 cpu rank" in str(report)

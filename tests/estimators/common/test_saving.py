@@ -23,17 +23,19 @@ def test_a_model_comes_back_whole(entry, model, tmp_path):
     path = str(tmp_path / "a b" / "größe #1")
     model.save(path)
     loaded = type(model).load(path)
-    entry.assert_same(loaded, model, tolerance=0)
     assert (loaded.uid, loaded.fit_report) == (model.uid, model.fit_report)
+    entry.assert_same(loaded, model, tolerance=0)
     assert params(loaded) == params(model)
 
 
+@pytest.mark.mllib
 def test_mllib_loads_our_model(entry, df, model, tmp_path):
     model.write().overwrite().save(tmp_path.as_uri())
     loaded = model._stock_class.load(str(tmp_path))
     entry.assert_same_outputs(loaded, model, df)
 
 
+@pytest.mark.mllib
 def test_we_load_mllibs_model(entry, df, model, stock_model, tmp_path):
     stock_model.write().overwrite().save(str(tmp_path))
     loaded = type(model).load(str(tmp_path))
@@ -50,6 +52,7 @@ def test_an_estimator_comes_back_as_ours(spark, entry, tmp_path):
         assert params(loaded) == params(estimator)
 
 
+@pytest.mark.mllib
 def test_a_pipeline_model_is_saved_in_the_form_that_scala_reads(entry, df, tmp_path):
     stages = [StandardScaler(inputCol="features", outputCol="scaled"), entry.make("scaled")]
     fitted = Pipeline(stages=stages).fit(df)
@@ -59,6 +62,7 @@ def test_a_pipeline_model_is_saved_in_the_form_that_scala_reads(entry, df, tmp_p
     entry.assert_same_outputs(loaded, fitted, df)
 
 
+@pytest.mark.transforms
 def test_a_model_of_several_columns_keeps_them_in_a_pipeline(entry, df, tmp_path):
     array = vector_to_array("features")
     columns = df.select(array[0].alias("a"), array[1].alias("b"), "label")
@@ -75,7 +79,7 @@ def test_files_of_every_format_version_still_load(entry, model):
     for folder in folders:
         loaded = type(model).load(str(folder / "model"))
         assert entry.numbers(loaded).tolist() == json.loads((folder / "numbers.json").read_text())
-        assert loaded.fit_report.rows_per_rank == [60]
+        assert loaded.fit_report.rows_per_rank == [entry.reads * 60]
         for instance in (loaded, entry.kind.load(str(folder / "estimator"))):
             assert params(instance).items() >= {**entry.params, "num_workers": 1}.items()
 
@@ -106,14 +110,17 @@ def test_a_failed_save_leaves_the_old_model_whole(
     assert [child.name for child in tmp_path.iterdir()] == ["model"]
 
 
-@pytest.mark.parametrize("file", ["metadata/part-00000", "data/part-00000.parquet", "flintml.json"])
-def test_a_damaged_file_is_named(model, tmp_path, file):
+def test_a_damaged_file_is_named(model, tmp_path):
     model.write().overwrite().save(str(tmp_path))
     for checksum in tmp_path.rglob("*.crc"):
         checksum.unlink()
-    (tmp_path / file).write_bytes((tmp_path / file).read_bytes()[:40])
-    with pytest.raises(ModelFileError, match=f"{file} is damaged"):
-        type(model).load(str(tmp_path))
+    tables = [*tmp_path.glob("data/*.parquet"), *tmp_path.glob("items/*.parquet")]
+    for file in (tmp_path / "metadata/part-00000", tmp_path / "flintml.json", *tables):
+        whole = file.read_bytes()
+        file.write_bytes(whole[:40])
+        with pytest.raises(ModelFileError, match=f"{file.relative_to(tmp_path)} is damaged"):
+            type(model).load(str(tmp_path))
+        file.write_bytes(whole)
 
 
 def test_loading_the_wrong_thing_says_so(entry, model, tmp_path):

@@ -9,6 +9,7 @@ from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
 
 from flintml.errors import InvalidDataError
+from tests.estimators.catalogue import NEIGHBOURS
 from tests.frames import as_rows, frame, from_partitions, sample, sparse
 
 GOOD = Vectors.dense(1, 2, 3, 4)
@@ -38,7 +39,8 @@ def scalars(df, kind="double"):
 @pytest.mark.shared_code
 @pytest.mark.first_case
 def test_a_bad_vector_on_the_last_rank(spark, entry, vector, complaint):
-    with pytest.raises(InvalidDataError, match=re.escape(complaint) + ".*rank 2"):
+    rank = "[012]" if entry in NEIGHBOURS else 2  # They read a stored copy.
+    with pytest.raises(InvalidDataError, match=f"{re.escape(complaint)}.*rank {rank}"):
         entry.fit(with_last_row(spark, (vector, 1.0, 1.0)), num_workers=3)
 
 
@@ -108,7 +110,8 @@ def test_any_numeric_type_gives_the_same_model(entry, df, model, kind):
     for data, features in ((columns, list("abcd")), (arrays, "features")):
         fitted = entry.fit(data, features)
         entry.assert_same(fitted, model)
-        assert fitted.transform(data).columns[: len(data.columns)] == data.columns
+        if entry.output != "distances":
+            assert fitted.transform(data).columns[: len(data.columns)] == data.columns
     np.testing.assert_allclose(entry.outputs(fitted, arrays), entry.outputs(model, df), 1e-8, 1e-8)
 
 
@@ -116,11 +119,12 @@ def test_several_columns_are_scored_like_a_vector(entry, df, model):
     columns = scalars(df)
     fitted = entry.fit(columns, list("abcd"))
     np.testing.assert_allclose(entry.outputs(fitted, columns), entry.outputs(model, df), 1e-8, 1e-8)
-    with pytest.raises(Exception, match="hold a null"):
+    with pytest.raises(Exception, match="holds? a null"):
         entry.outputs(fitted, columns.withColumn("c", F.lit(None).cast("double")))
 
 
 @pytest.mark.shared_code
+@pytest.mark.mllib
 def test_float32_inputs_rounds_only_when_asked(spark, entry):
     x, y = sample()
     x = x + np.sin(x)

@@ -13,6 +13,7 @@ from flintml.comm.pulse import long_running
 from flintml.compute.block import Matrix, small_slices
 from flintml.compute.cuda import Cuda
 from flintml.compute.device import Device
+from flintml.compute.matrices import unit_rows
 from flintml.compute.neighbours.cuvs import CuvsIndex
 from flintml.compute.neighbours.exact import HostIndex
 from flintml.compute.neighbours.faiss import FaissIndex
@@ -105,13 +106,11 @@ class ApproximateIndex:
         x = as_dense(x)
         if self._recipe.metric != "cosine":
             return x
-        largest = np.maximum(x.max(axis=1), -x.min(axis=1))
-        if not largest.all():
+        x, lengths = unit_rows(x)
+        if not lengths.all():
             raise InvalidDataError(
                 "A row is all zeros, so it has no cosine distance. Filter out those rows."
             )
-        x = x / largest[:, None]  # Or the squares could underflow.
-        x /= np.sqrt(np.einsum("ij,ij->i", x, x))[:, None]
         return x
 
     def _round(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
