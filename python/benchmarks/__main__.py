@@ -12,13 +12,16 @@ from benchmarks import report
 from benchmarks.cases import CASES
 from benchmarks.data import Dataset
 from benchmarks.measure import measure
+from benchmarks.neighbours import suite
+
+_STANDARD_ROWS = 400_000
 
 
 def main() -> int:
-    names = [case.name for case in CASES]
+    names = [case.name for case in CASES] + list(suite.COMPARISONS)
     parser = argparse.ArgumentParser(prog="./build.sh bench", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
-    parser.add_argument("--rows", type=int, default=400_000)
+    parser.add_argument("--rows", type=int, default=_STANDARD_ROWS, help="scales every case")
     parser.add_argument("--width", type=int, default=256)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--plot", type=Path, default=Path("artifacts/benchmark.png"))
@@ -29,7 +32,7 @@ def main() -> int:
         _require_native_blas(spark)
         standard = Dataset(options.rows, options.width)
         title = f"{standard.rows:,} × {standard.width} on 2 cores, Spark {spark.version}"
-        results = []
+        results, comparisons = [], []
         cases = [case for case in CASES if case.name in options.only]
         for dataset, group in itertools.groupby(cases, lambda case: case.dataset(standard)):
             frame = dataset.frame(spark).cache()
@@ -39,13 +42,21 @@ def main() -> int:
                 phases = ", ".join(f"{name} {s:.2f}" for name, s in results[-1].phases.items())
                 print(report.table(results).splitlines()[-1], phases, file=sys.stderr, sep="\n")
             frame.unpersist(blocking=True)
+        for name in filter(suite.COMPARISONS.__contains__, options.only):
+            scale = options.rows / _STANDARD_ROWS
+            comparisons += suite.COMPARISONS[name](spark, scale, options.repeats)
+            print(suite.table(comparisons).splitlines()[-1], file=sys.stderr)
     finally:
         spark.stop()
 
-    print(f"\n{title}. Pairs are flintml / MLlib.\n\n{report.table(results)}\n")
-    print(report.rivals(results))
-    report.plot(results, title, options.plot)
+    if results:
+        print(f"\n{title}. Pairs are flintml / MLlib.\n\n{report.table(results)}\n")
+        print(report.rivals(results))
+        report.plot(results, title, options.plot)
+    if comparisons:
+        print(f"\nPairs are flintml / the peer.\n\n{suite.table(comparisons)}\n")
     missed = [target for result in results for target in report.missed_targets(result)]
+    missed += [target for comparison in comparisons for target in comparison.missed_targets()]
     print("Missed: " + "; ".join(missed) if missed else "Every target is met.")
     return 1 if missed else 0
 
