@@ -99,6 +99,7 @@ def _run(
         device_reason=device.reason,
         communicator=outcome.communicator,
         fallback=outcome.fallback,
+        spilled_bytes=sum(rank.spilled for rank in ranks),
     )
     return success, report
 
