@@ -17,7 +17,7 @@ from tests.memory.fits import FITS, digest
 from tests.ranks import run_ranks
 
 
-def main(fit, size, width, budget):
+def fit_rows(fit, size, width, budget):
     def blocks():
         rng = np.random.default_rng(0)
         for _ in range(size):
@@ -26,9 +26,10 @@ def main(fit, size, width, budget):
 
     with Cpu(1, Memory(Limit(budget << 20))) as device:
         (model,) = run_ranks(1, lambda comm: fit.run(blocks(), comm, device))
-    peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
-    print(json.dumps([1024 * int(peak), device.memory.spilled, digest(model)]))
+    return device.memory.spilled, digest(model)
 
 
 if __name__ == "__main__":
-    main(FITS[sys.argv[1]], *map(int, sys.argv[2:]))
+    results = fit_rows(FITS[sys.argv[1]], *map(int, sys.argv[2:]))
+    peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    print(json.dumps([1024 * int(peak), *results]))

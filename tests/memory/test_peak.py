@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.memory.fits import FITS
+from tests.memory.rank import fit_rows
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 DATA_MIB = 640  # With the data in memory, even an empty process would be over the limit.
@@ -16,6 +17,7 @@ LIMIT = (BUDGET_MIB << 20) + 300e6
 
 
 def measure(name, width, budget):
+    fit_rows(FITS[name], 1, width, budget)  # So the kernels are on disk: compiling takes 100 MB.
     arguments = map(str, (name, DATA_MIB, width, budget))
     command = [sys.executable, "-m", "tests.memory.rank", *arguments]
     peak, spilled, digest = json.loads(

@@ -11,7 +11,7 @@ from flintml.spark.memory import MIB, Executor, RankMemory, machine_bytes
 
 GIB = 1024 * MIB
 KUBERNETES = "k8s://https://cluster"
-WORKER, JVM = 300 * MIB, 384 * MIB
+WORKER, JVM = 360 * MIB, 384 * MIB
 
 
 def executor(master="yarn", memory="16g", cores=8, **others):
@@ -59,7 +59,7 @@ def test_what_a_container_has_beside_the_heap(settings, container):
 @pytest.mark.parametrize("master", ["yarn", KUBERNETES])
 def test_the_default_overhead_gets_fewer_ranks_with_all_the_cores(master):
     ranks, threads, limit = planned(executor(master))
-    assert (ranks, threads, limit.size // MIB) == (20, 4, 261)
+    assert (ranks, threads, limit.size // MIB) == (20, 4, 213)
     assert limit.binding and "spark.executor.memoryOverhead" in limit.remedy
 
 
@@ -78,18 +78,18 @@ def test_the_smallest_container_still_gets_a_rank_and_some_memory():
 
 def test_ample_overhead_leaves_a_rank_on_every_slot():
     ranks, threads, limit = planned(executor(executor_memoryOverhead="32g"))
-    assert (ranks, threads) == (80, None) and 2.9 * GIB < limit.size < 3 * GIB
+    assert (ranks, threads) == (80, None) and 2.8 * GIB < limit.size < 2.9 * GIB
 
 
 @pytest.mark.parametrize(
-    ("workers", "threads", "mib"), [(5, 4, 261), (30, 2, 94), (80, None, 64), (1, 4, 763)]
+    ("workers", "threads", "mib"), [(5, 4, 213), (24, 2, 64), (80, None, 64), (1, 4, 715)]
 )
 def test_num_workers_is_honoured_and_shares_the_same_memory(workers, threads, mib):
     ranks, found, limit = planned(executor(), workers)
     assert (ranks, found, limit.size // MIB) == (workers, threads, mib)
 
 
-@pytest.mark.parametrize(("per_rank", "ranks"), [(10 * MIB, 40), (900 * MIB, 10), (9 * GIB, 10)])
+@pytest.mark.parametrize(("per_rank", "ranks"), [(10 * MIB, 20), (300 * MIB, 10), (9 * GIB, 10)])
 def test_memory_per_rank_is_the_budget_and_decides_how_many_fit(per_rank, ranks):
     found, _, limit = planned(executor(), per_rank=per_rank)
     assert (found, limit.size, limit.binding) == (ranks, per_rank, True)
@@ -98,7 +98,7 @@ def test_memory_per_rank_is_the_budget_and_decides_how_many_fit(per_rank, ranks)
 def test_pyspark_memory_limits_each_worker():
     one = executor(cores=4, executor_pyspark_memory="8g")
     ranks, _, limit = planned(one)
-    assert (ranks, limit.size // MIB) == (40, 1398) and "pyspark.memory" in limit.remedy
+    assert (ranks, limit.size // MIB) == (40, 1350) and "pyspark.memory" in limit.remedy
     local = RankMemory(executor("local[4]"), 4).limit(64 * GIB, 16, addresses=GIB)
     assert (local.size // MIB, local.binding) == (409, True) and "pyspark.memory" in local.remedy
 
@@ -106,17 +106,17 @@ def test_pyspark_memory_limits_each_worker():
 @pytest.mark.parametrize(
     ("settings", "mib"),
     [
-        ({"master": "local[4]"}, 12_585),
-        ({"master": "local[4]", "driver_memory": "100g"}, 3036),
-        ({"master": "spark://host:7077", "cores": None}, 9513),
-        ({"master": "spark://host:7077"}, 2960),
+        ({"master": "local[4]"}, 12_537),
+        ({"master": "local[4]", "driver_memory": "100g"}, 2988),
+        ({"master": "spark://host:7077", "cores": None}, 9465),
+        ({"master": "spark://host:7077"}, 2912),
         (
             {
                 "master": "spark://host:7077",
                 "memory_offHeap_enabled": "true",
                 "memory_offHeap_size": 4 * GIB,
             },
-            2140,
+            2092,
         ),
     ],
 )

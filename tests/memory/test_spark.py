@@ -78,7 +78,7 @@ def test_a_tight_container_gets_fewer_ranks_with_more_threads(spark, monkeypatch
     monkeypatch.setattr(Cluster, "describe_executor", lambda self: container)
     (pools, budget), report = run(frame(spark, *sample(), sizes=[15] * 4), threads_and_budget)
     assert (report.ranks, sum(report.rows_per_rank)) == (2, 60)
-    assert (pools, budget // MIB) == ({2}, 261)
+    assert (pools, budget // MIB) == ({2}, 213)
 
 
 def test_the_sessions_own_settings_are_read(spark):

@@ -13,7 +13,7 @@ from flintml.compute.memory import SETTING, Limit, Memory
 
 MIB = 1 << 20
 _JVM_BYTES = 384 * MIB  # beside its heap: Spark's least overhead, which is meant for the JVM alone
-_WORKER_BYTES = 300 * MIB  # Python, its libraries and the kernels
+_WORKER_BYTES = 360 * MIB  # Python and its libraries, in the first fit, which compiles the kernels
 _ROWS_SHARE = 0.8  # of the rest. The remainder is for the model and its sums.
 _WORTHWHILE_BYTES = 256 * MIB  # A rank with less room beside its worker had better be a thread.
 _MIN_BYTES = (

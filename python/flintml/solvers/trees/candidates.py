@@ -18,6 +18,8 @@ from flintml.solvers.trees.load import RawRows
 
 _MIN_SAMPLE = 10_000
 _VALUE_BYTES = 64  # of temporaries, for each value of the sample
+# Where memory allows, there are no more rounds than this, and none is smaller than that.
+_FEW_ROUNDS, _SMALL_ROUND_BYTES = 8, 128 << 20
 
 
 def find_edges(
@@ -33,7 +35,9 @@ def find_edges(
     # In whole units, so that no order of adding decides a tie.
     weights = np.rint(weights / (weight_unit or 1)).astype(np.int64)
     sample, values = _take(rows, chosen)
-    own_rounds = min(values * _VALUE_BYTES // rows.device.memory.work + 1, rows.width)
+    size = values * _VALUE_BYTES
+    step = min(max(size // _FEW_ROUNDS + 1, _SMALL_ROUND_BYTES), rows.device.memory.work)
+    own_rounds = min(size // step + 1, rows.width)
     rounds = int(comm.allreduce(np.array(own_rounds), "max"))
     found = []
     for first, end in itertools.pairwise(np.linspace(0, rows.width, rounds + 1).astype(int)):
