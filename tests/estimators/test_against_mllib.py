@@ -17,11 +17,20 @@ def describe(value):
     return ",".join(f"{k}={v}" for k, v in value.items()) if isinstance(value, dict) else None
 
 
-def on_each_layout(estimator, df):
-    for ranks in (1, 2, 4):
-        model = estimator.setParams(num_workers=ranks).fit(df)
-        assert model.fit_report.ranks == ranks
-        yield model
+def slow(*values):
+    """Each of MLlib's iterations is a Spark job, so CI has time for few such cases."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.fixture
+def on_each_layout(request):
+    def fits(estimator, df):
+        for ranks in (1, 2, 4) if request.config.getoption("--slow") else (2,):
+            model = estimator.setParams(num_workers=ranks).fit(df)
+            assert model.fit_report.ranks == ranks
+            yield model
+
+    return fits
 
 
 def mllib(kind, df, **params):
@@ -44,14 +53,14 @@ def assert_close(ours, theirs, tolerance):
         ({"regParam": 2.0, "elasticNetParam": 1.0}, ITERATIVE),
         ({"regParam": 2.0, "elasticNetParam": 0.5, "standardization": False}, ITERATIVE),
         ({"regParam": 2.0, "elasticNetParam": 0.5, "fitIntercept": False}, ITERATIVE),
-        (
+        slow(
             {"regParam": 2.0, "elasticNetParam": 0.3, "solver": "l-bfgs", "weightCol": "w"},
             ITERATIVE,
         ),
     ],
     ids=describe,
 )
-def test_linear_regression(real_data, params, tolerance):
+def test_linear_regression(real_data, on_each_layout, params, tolerance):
     df = real_data("diabetes")
     expected = mllib(LinearRegression, df, **params, **TIGHT)
     for model in on_each_layout(LinearRegression(**params), df):
@@ -63,17 +72,17 @@ def test_linear_regression(real_data, params, tolerance):
     ("data", "params"),
     [
         ("breast_cancer", {"regParam": 0.01}),
-        ("breast_cancer", {"regParam": 0.02, "elasticNetParam": 0.5, "weightCol": "w"}),
-        ("breast_cancer", {"regParam": 0.1, "fitIntercept": False}),
-        ("breast_cancer", {"regParam": 0.05, "family": "multinomial"}),
+        slow("breast_cancer", {"regParam": 0.02, "elasticNetParam": 0.5, "weightCol": "w"}),
+        slow("breast_cancer", {"regParam": 0.1, "fitIntercept": False}),
+        slow("breast_cancer", {"regParam": 0.05, "family": "multinomial"}),
         ("iris", {"regParam": 0.05, "standardization": False}),
-        ("iris", {"regParam": 0.3, "elasticNetParam": 0.1, "fitIntercept": False}),
-        ("wine", {"regParam": 0.05, "elasticNetParam": 0.7, "weightCol": "w"}),
-        ("digits", {"regParam": 0.05}),
+        slow("iris", {"regParam": 0.3, "elasticNetParam": 0.1, "fitIntercept": False}),
+        slow("wine", {"regParam": 0.05, "elasticNetParam": 0.7, "weightCol": "w"}),
+        slow("digits", {"regParam": 0.05}),
     ],
     ids=describe,
 )
-def test_logistic_regression(real_data, data, params):
+def test_logistic_regression(real_data, on_each_layout, data, params):
     df = real_data(data)
     expected = mllib(LogisticRegression, df, **params, **TIGHT)
     for model in on_each_layout(LogisticRegression(**params), df):
@@ -83,8 +92,19 @@ def test_logistic_regression(real_data, data, params):
         assert_close(model.interceptVector.toArray(), expected.interceptVector.toArray(), ITERATIVE)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("params", [{}, {"regParam": 0.001, "epsilon": 2.0, "weightCol": "w"}])
+def test_huber(real_data, on_each_layout, params):
+    df = real_data("diabetes")
+    expected = mllib(LinearRegression, df, loss="huber", **params, **TIGHT)
+    for model in on_each_layout(LinearRegression(loss="huber", **params), df):
+        assert model.fit_report.objective == pytest.approx(expected.summary.objectiveHistory[-1])
+        # MLlib stops short of this optimum, whatever its tol.
+        assert_close(*([*m.coefficients, m.intercept, m.scale] for m in (model, expected)), 1e-2)
+
+
 @pytest.mark.parametrize("data", ["digits", "breast_cancer"])
-def test_pca(real_data, data):
+def test_pca(real_data, on_each_layout, data):
     df, params = real_data(data), {"k": 5, "inputCol": "features"}
     expected = mllib(PCA, df, **params)
     for model in on_each_layout(PCA(**params), df):
@@ -93,6 +113,7 @@ def test_pca(real_data, data):
         assert_close(model.explainedVariance, expected.explainedVariance, CLOSED_FORM)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["k-means||", "random"])
 def test_kmeans_cost_over_seeds(real_data, mode):
     df = real_data("digits")
@@ -119,7 +140,9 @@ def awkward(shape):
     return sample(rows=6, width=15)
 
 
-@pytest.mark.parametrize("shape", ["one feature", "duplicate columns", "more features than rows"])
+@pytest.mark.parametrize(
+    "shape", [slow("one feature"), "duplicate columns", slow("more features than rows")]
+)
 def test_awkward_shapes(spark, shape):
     x, y = awkward(shape)
     df = frame(spark, x, y, sizes=[4, 26]).cache()
