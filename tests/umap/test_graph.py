@@ -4,13 +4,14 @@ import sys
 
 import numpy as np
 import pytest
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csgraph, csr_array, issparse
 from scipy.spatial.distance import cdist
 
 from flintml.errors import FlintError, InvalidDataError, InvalidParamError
 from flintml.solvers.umap import graph
 from flintml.solvers.umap.layout import fitted_rows, lay_out, read_graph
 from flintml.solvers.umap.settings import fit_curve
+from flintml.solvers.umap.spectral import spectral_start
 from flintml.solvers.umap.tables import read_array, read_rows, to_batches
 from tests.umap.fitting import blobs, graph_batches, layout_settings
 
@@ -177,3 +178,16 @@ def test_the_curve():
     np.testing.assert_allclose(fit_curve(0.1, 1.0), [1.577, 0.895], atol=1e-3)  # umap-learn's
     a, b = fit_curve(10, 100)
     np.testing.assert_allclose(a * 100 ** (2 * b), 1.577, atol=1e-3)
+
+
+def test_the_spectral_start_is_the_laplacians_eigenvectors():
+    x = np.random.default_rng(0).random((300, 2)) * [1, 0.7]
+    weights = np.exp(-cdist(x, x) * 30) * (1 - np.eye(300))
+    weights[weights < weights.max() / 200] = 0
+    wanted = np.linalg.eigh(csgraph.laplacian(weights, normed=True))[1][:, 1:3]
+    found = spectral_start(csr_array(weights), 2, 200)
+    np.testing.assert_allclose(
+        np.abs(wanted.T @ found / np.linalg.norm(found, axis=0)), np.eye(2), atol=1e-3
+    )
+    weights[:150, 150:] = weights[150:, :150] = 1e-9
+    assert spectral_start(csr_array(weights), 2, 200) is None

@@ -20,11 +20,14 @@ from flintml.compute.extras import import_extra
 from flintml.errors import FlintError
 from flintml.solvers.progress import Progress
 from flintml.solvers.umap.settings import LayoutSettings
+from flintml.solvers.umap.spectral import spectral_start
 from flintml.solvers.umap.tables import read_array, read_rows, to_batches
 
 _BATCH_BYTES = 16 << 20
 _UNKNOWN = -1  # the label of a row that has none
 _MAX_PARTS = 1000  # of a graph, for a spectral start, which compares every part with every other
+_FEW_ROWS = 1000  # For these, umap-learn's own spectral start takes no time.
+_USUAL_EPOCHS = 200
 _FARTHEST = 1e15  # times the typical distance: its square must fit in float32
 
 # Numba's fallback thread pool ends the process if two threads use it at once.
@@ -84,15 +87,23 @@ def with_umap_learn(graph: Graph, options: dict[str, Any]) -> np.ndarray:
     if "compatibility_layout" in inspect.signature(umap).parameters:
         # The optimiser of its releases before 0.6, whose forces are cuML's and those of transform.
         options = {**options, "compatibility_layout": True}
+
+    def fit(**changes: Any) -> Any:
+        return umap(
+            **options | changes,
+            precomputed_knn=(graph.neighbours, graph.distances),
+            force_approximation_algorithm=True,  # or it might search a small input again
+        ).fit(graph.sketch, graph.labels)
+
     with _umap_learn_turn, warnings.catch_warnings():
         # Those are about its own transform and params, or about what lay_out mends.
         warnings.filterwarnings("ignore", module=r"(umap|sklearn|scipy)\.")
-        model = umap(
-            **options,
-            precomputed_knn=(graph.neighbours, graph.distances),
-            force_approximation_algorithm=True,  # or it might search a small input again
-        )
-        return model.fit(graph.sketch, graph.labels).embedding_
+        if options["init"] == "spectral" and len(graph.sketch) > _FEW_ROWS:
+            memberships = fit(transform_mode="graph").graph_
+            epochs = options["n_epochs"] or _USUAL_EPOCHS
+            if (start := spectral_start(memberships, options["n_components"], epochs)) is not None:
+                return fit(init=start).embedding_
+        return fit().embedding_
 
 
 @long_running
