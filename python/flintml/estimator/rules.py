@@ -21,10 +21,8 @@ def at_least(low: float) -> Rule:
     return Rule(lambda value: low <= value < math.inf, f"must be at least {low:g}, and finite")
 
 
-def one_of(*choices: str, unbuilt: str | None = None) -> Rule:
+def one_of(*choices: str) -> Rule:
     demand = "must be " + " or ".join(map(repr, choices))
-    if unbuilt:
-        demand += f" ({unbuilt!r} is not supported yet: use pyspark.ml for it)"
     return Rule(lambda value: value in choices, demand)
 
 
@@ -44,7 +42,6 @@ THRESHOLDS = Rule(
     lambda values: all(v >= 0 for v in values) and values.count(0) <= 1 and len(values) > 0,
     "must all be positive, except for at most one 0",
 )
-UNBUILT = Rule(lambda value: False, "is not supported yet: leave it unset, or use pyspark.ml")
 
 
 def enforce(owner: Params, rules: Mapping[str, Rule]) -> None:
