@@ -35,6 +35,13 @@ def test_the_driver_raises_the_root_cause_with_its_own_type(df, plant, configure
     assert "in run_lloyd" in str(raised.value.__cause__)
 
 
+def test_no_rank_solves_with_rows_that_an_error_cut_short(df, plant):
+    cut_short = df.where("assert_true(id < 2999, 'bad row') is null")
+    with plant(Fault("delay", 0, "join")) as plan, pytest.raises(Exception, match="bad row"):
+        fits.kmeans().fit(cut_short)
+    assert plan.victims() == []
+
+
 def test_an_error_upstream_stays_the_users_own(df):
     broken = df.withColumn("features", F.expr("if(id = 2999, raise_error('bad row'), features)"))
     with pytest.raises(Exception, match="bad row") as raised:

@@ -16,6 +16,7 @@ from flintml.estimator.ids import with_new_ids
 from flintml.estimator.model import BaseModel
 from flintml.estimator.params import HasInputCols, new_param
 from flintml.solvers.neighbours.jobs import SearchSettings
+from flintml.spark.arrow import require_pandas
 from flintml.spark.columns import Inputs, feature_column, quoted, resolve, select_inputs
 from flintml.spark.conf import DEVICES, Conf
 from flintml.spark.output import Stored
@@ -61,6 +62,7 @@ class SearchModel(BaseModel, SearchParams):
         The last has the columns query_<idCol>, indices and distances.
         """
         require_batch(query_df)
+        require_pandas("to read the neighbours")
         rules.enforce(self, self._rules)
         queries, conf = self._with_ids(query_df), self._conf(query_df.sparkSession)
         items, asked = (self._inputs(frame, conf) for frame in (self._items, queries))

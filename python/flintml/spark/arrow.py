@@ -9,9 +9,11 @@ import pyarrow as pa
 from py4j.java_gateway import JavaObject
 from pyspark.serializers import NoOpSerializer
 from pyspark.sql import Column, DataFrame, functions
+from pyspark.sql.pandas.utils import require_minimum_pandas_version
 from scipy.sparse import csr_array
 
 from flintml.compute.block import Matrix
+from flintml.errors import FlintError
 from flintml.spark.packed import Null, RowSpec, pack, pack_null
 
 _BLOCK_VALUES = 1 << 17
@@ -26,8 +28,19 @@ def as_struct(vectors: Column) -> Column:
     return struct.withField("indices", indices)
 
 
+def require_pandas(purpose: str) -> None:
+    """Spark's mapInArrow asks for it on the driver, and never uses it."""
+    try:
+        require_minimum_pandas_version()
+    except ImportError as error:
+        raise FlintError(
+            f"Spark needs pandas {purpose}. On the driver, run: pip install pandas"
+        ) from error
+
+
 def pack_frame(frame: DataFrame, spec: RowSpec) -> JavaObject:
     """A JavaRDD of packed blocks, from a frame of ``spec.fields``."""
+    require_pandas("to send rows to Python without flintml's jar")
     if spec.kind == "vector":
         frame = frame.withColumn("features", as_struct(frame["features"]))
     blocks = frame.mapInArrow(functools.partial(_pack_batches, spec=spec), "block binary")

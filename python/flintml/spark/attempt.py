@@ -100,6 +100,9 @@ class Attempt:
             else:
                 spread = memory.threads is None or cluster.widen_tasks(memory.threads)
             blocks = blocks if spread else source.scatter(blocks)
+            # A hosting rank would raise its own error before Spark could tell the cause.
+            sealed = source.route == "jar" and not hosted
+            blocks = sources.seal(blocks) if sealed else blocks
             cluster.reserve(blocks)
             seconds = {"plan": planned - begun, "reshape": time.perf_counter() - planned}
             kept, terms = (
@@ -107,7 +110,9 @@ class Attempt:
                 self._terms(cluster, hosted),
             )
             gpu = GpuClaim(self.conf.managed_memory, seating.owns_visible) if seating else None
-            task = RankTask(self.job, specs, kept, cluster.local, not cluster.dynamic, gpu, memory)
+            task = RankTask(
+                self.job, specs, sealed, kept, cluster.local, not cluster.dynamic, gpu, memory
+            )
             if hosted:
                 ended = launch_hosted(output, blocks, task, cluster, terms, folder)
             else:

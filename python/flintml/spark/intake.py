@@ -2,16 +2,42 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import pyarrow as pa
 
+from flintml.comm.base import AbortedError
+from flintml.comm.member import Member
 from flintml.compute.block import Block
+from flintml.compute.memory import Memory
+from flintml.compute.memory.blocks import size_of
 from flintml.errors import InvalidDataError
 from flintml.spark.ingest import Ingest, unequal_widths
 from flintml.spark.packed import RowSpec, is_stream, read_stream
 
 # An input without a spec is an earlier job's rows.
 Specs = Mapping[str, RowSpec | None]
+
+_SEAL = b"."
+
+
+def from_spark(packed: Iterable[bytes], member: Member, sealed: bool) -> Iterator[bytes]:
+    packed, whole = iter(packed), not sealed
+    while True:
+        try:
+            with member.pulse.awaiting("rows from Spark"):
+                data = next(packed, None)
+        except (EOFError, OSError):
+            data, whole = None, False
+        member.line.raise_if_aborted()
+        if data is None:
+            break
+        if data == _SEAL:
+            whole = True
+        else:
+            yield data
+    if not whole:
+        raise AbortedError("Spark stopped sending this task's rows")
 
 
 class Intake:
@@ -45,6 +71,21 @@ class Intake:
         if self.width and ingest.width not in (0, self.width):
             raise unequal_widths(spec, self.width, ingest.width)
         self.width = self.width or ingest.width
+
+
+def hold_all(specs: Specs, pieces: Iterator[tuple[str, Any]], memory: Memory) -> dict[str, list]:
+    """Past a binding limit it only counts, to say how much is needed."""
+    rows: dict[str, list] = {name: [] for name in specs}
+    size = 0
+    for name, piece in pieces:
+        if isinstance(piece, Block):
+            size += size_of(piece) + (0 if piece.ids is None else piece.ids.nbytes)
+        else:
+            size += piece.nbytes
+        if memory.allows(size):
+            rows[name].append(piece)
+    memory.require(size, "The rows of a neighbour estimator")
+    return rows
 
 
 def _batches(records: Iterable[bytes]) -> Iterator[pa.RecordBatch]:

@@ -24,6 +24,7 @@ from flintml.spark.task import Outcome, RankTask
 
 # Time for ranks to leave by themselves, which keeps their workers warm for the next job.
 _GRACE_SECONDS = 1.0
+_VERDICT_SECONDS = 10.0  # for Spark to give its own error, when no rank knows the cause
 
 
 def launch(
@@ -89,7 +90,7 @@ def _collect(
 ) -> tuple[dict[str, Any], Exception | None]:
     """The stage's notes, or Spark's error unless that only says that we cancelled."""
     limit = coordinator.invitation.terms.timeout
-    grace = Deadline(_GRACE_SECONDS, "to leave")
+    grace = functools.cache(lambda seconds: Deadline(seconds, "to leave"))  # from its first use
     start = Deadline(limit, "for a rank")
     # Each piece of a large result starts the time anew.
     delivery = functools.cache(lambda pieces: Deadline(limit, "for the result"))
@@ -97,7 +98,7 @@ def _collect(
 
     def check() -> None:
         if coordinator.stopping.is_set():
-            _tick(grace, _Overdue())
+            _tick(grace(_GRACE_SECONDS if coordinator.root_cause else _VERDICT_SECONDS), _Overdue())
         elif coordinator.all_left:
             late = f"Every rank finished, but Spark had no result after {waited}."
             late += " A worker or executor froze, in phase leave."
@@ -134,7 +135,7 @@ def _tick(deadline: Deadline, error: Exception) -> None:
 def _root_cause(coordinator: Coordinator, spark_error: Exception | None) -> Exception | None:
     seen = coordinator.root_cause
     if spark_error is not None and isinstance(seen, InvalidDataError):
-        seen = None  # To a rank, input that Spark failed to make looks like input that has ended.
+        seen = None  # Without a seal, input that Spark failed to make looks whole to a rank.
     if seen is not None and not isinstance(seen, RankFailedError):
         return seen
     if spark_error is None:

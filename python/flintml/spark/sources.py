@@ -39,6 +39,11 @@ class Sources:
             chained = chained.zipPartitions(other._jrdd, jar.new_object(self._spark, "InputChain"))
         return RDD(chained, self._spark.sparkContext, NoOpSerializer())
 
+    def seal(self, blocks: RDD) -> RDD:
+        """The blocks, and a record that says that they are all. It needs the jar."""
+        sealed = blocks._jrdd.mapPartitions(jar.new_object(self._spark, "Seal"))
+        return RDD(sealed, self._spark.sparkContext, NoOpSerializer())
+
     def close(self) -> None:
         for source in self._all:
             source.close()

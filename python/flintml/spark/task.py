@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyspark import BarrierTaskContext, TaskContext
 from threadpoolctl import threadpool_limits
 
-from flintml.comm.base import AbortedError, Communicator
+from flintml.comm.base import Communicator
 from flintml.comm.failure import RankTraceback
 from flintml.comm.invitation import Invitation
 from flintml.comm.member import Member, RankFacts
@@ -21,8 +21,6 @@ from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
 from flintml.compute.cuda import Cuda
 from flintml.compute.device import Device
-from flintml.compute.memory import Memory
-from flintml.compute.memory.blocks import size_of
 from flintml.compute.shard import Shard
 from flintml.errors import RankFailedError
 from flintml.solvers.progress import Checkpoint, Progress
@@ -30,7 +28,7 @@ from flintml.spark import resume
 from flintml.spark.causes import wrap_for_spark
 from flintml.spark.claim import GpuClaim
 from flintml.spark.ingest import no_rows, unequal_widths
-from flintml.spark.intake import Intake, Specs
+from flintml.spark.intake import Intake, Specs, from_spark, hold_all
 from flintml.spark.memory import RankMemory
 
 
@@ -96,6 +94,7 @@ class Place:
 class RankTask:
     job: Job | RowJob
     specs: Specs
+    sealed: bool  # whether whole input ends with the seal
     checkpoints: resume.Checkpoints | None  # None where there is nowhere to keep any
     local: bool
     barrier: bool
@@ -133,7 +132,7 @@ class RankTask:
     ) -> list[Outcome]:
         """``afterwards`` must outlast ``member``."""
         intake = Intake(self.specs)
-        pieces = intake.read(_from_spark(packed, member))
+        pieces = intake.read(from_spark(packed, member, self.sealed))
         if (first := next(pieces, None)) is None:
             _check(member.meet(0, intake.width), intake)
             return []
@@ -163,7 +162,7 @@ class RankTask:
         if isinstance(job, Job):
             rows = job.load((block for _, block in pieces), device, job.settings)
         else:
-            rows = _hold_all(self.specs, pieces, device.memory)
+            rows = hold_all(self.specs, pieces, device.memory)
         held = rows if isinstance(rows, Resumable) else None
         gpu = device.gpu if isinstance(device, Cuda) else None
         roster = member.meet(intake.rows, intake.width, held.fingerprint if held else 0, gpu)
@@ -189,21 +188,6 @@ class RankTask:
             return [Outcome(None, *facts, job.solve(rows, comm, device, job.settings, progress))]
 
 
-def _hold_all(specs: Specs, pieces: Iterator[tuple[str, Any]], memory: Memory) -> dict[str, list]:
-    """Past a binding limit it only counts, to say how much is needed."""
-    rows: dict[str, list] = {name: [] for name in specs}
-    size = 0
-    for name, piece in pieces:
-        if isinstance(piece, Block):
-            size += size_of(piece) + (0 if piece.ids is None else piece.ids.nbytes)
-        else:
-            size += piece.nbytes
-        if memory.allows(size):
-            rows[name].append(piece)
-    memory.require(size, "The rows of a neighbour estimator")
-    return rows
-
-
 def _check(roster: list[RankFacts], intake: Intake) -> None:
     if not any(rank.rows for rank in roster):
         raise no_rows(intake.spec)
@@ -215,17 +199,3 @@ def _check(roster: list[RankFacts], intake: Intake) -> None:
 def host_of(address: str) -> str:
     """The host in Spark's "host:port" or "[v6 address]:port"."""
     return address.rpartition(":")[0].strip("[]")
-
-
-def _from_spark(packed: Iterable[bytes], member: Member) -> Iterator[bytes]:
-    packed = iter(packed)
-    while True:
-        try:
-            with member.pulse.awaiting("rows from Spark"):
-                data = next(packed, None)
-        except (EOFError, OSError) as error:
-            raise AbortedError("Spark stopped sending this task's rows") from error
-        member.line.raise_if_aborted()
-        if data is None:
-            return
-        yield data
