@@ -4,12 +4,13 @@ from numpy.testing import assert_allclose
 from sklearn.datasets import load_diabetes
 from sklearn.linear_model import HuberRegressor, QuantileRegressor
 
-from flintml.solvers.linear import huber
+from flintml.solvers.linear import huber, iterative
 from flintml.solvers.linear.huber import HuberSettings, fit_huber
 from flintml.solvers.progress import Checkpoint, no_progress
 from tests.solvers.layouts import (
     MIXED,
     PLAIN,
+    SPARSE,
     dense_and_sparse,
     every_layout,
     random_rows,
@@ -98,6 +99,24 @@ def test_where_most_rows_fit_exactly_the_scale_vanishes(noisy):
     model = fit(y=y)
     assert model.scale > 0
     assert_allclose(numbers(model), expected, atol=1e-7)
+
+
+def test_wide_rows_that_can_all_be_fitted_get_the_smallest_such_model(monkeypatch):
+    monkeypatch.setattr(iterative, "_MAX_STEPS_PER_ITERATION", 1)  # as on large data
+    rng = np.random.default_rng(0)
+    x = 1.0 * (rng.random((300, 3000)) < 3 / (5 + np.arange(3000)) ** 0.8)
+    y = x @ rng.normal(size=3000) + rng.normal(size=300)
+    model = fit(x, y, layout=SPARSE, reg_param=1e-4, max_iter=150, tol=1e-8)
+    varies = x.any(axis=0)
+    design = (x - x.mean(axis=0))[:, varies] / x[:, varies].std(axis=0, ddof=1)
+    smallest = np.linalg.lstsq(design, y - y.mean(), rcond=None)[0]
+    assert model.convergence.objective == pytest.approx(1e-4 * smallest @ smallest / 2, rel=0.01)
+
+
+@each_route
+def test_one_huge_mean_without_an_intercept_acts_as_one():
+    model, expected = fit(np.c_[X, 1e9 + np.arange(200) % 2], fit_intercept=False), fit()
+    assert_allclose(numbers(model)[[0, 1, -1]], numbers(expected)[[0, 1, -1]], rtol=1e-3)
 
 
 @dense_and_sparse

@@ -14,7 +14,7 @@ from flintml.solvers.linear.least_squares import LeastSquaresFit
 from flintml.solvers.linear.objective import EVALUATE, HESSIAN, SharedLoss
 from flintml.solvers.linear.scaling import LinearSettings, Scaling
 from flintml.solvers.moments import merge_moments
-from flintml.solvers.optimize.problem import Box, Problem
+from flintml.solvers.optimize.problem import Box, Point, Problem
 from flintml.solvers.progress import Checkpoint, Progress, no_progress
 
 _COUPLING = HESSIAN + 1
@@ -68,6 +68,25 @@ def fit_huber(
     )
 
 
+@dataclass(frozen=True)
+class _HuberProblem(Problem):
+    sizes: np.ndarray | float = 1.0  # the root mean square of each unknown's column
+
+    def negligible(self, move: float, x: np.ndarray) -> bool:
+        """The scale may be tiny beside the coefficients, yet it says which rows are outliers."""
+        return super().negligible(move, x) and move <= x[-1] / 1000
+
+    def smooth_around(self, point: Point) -> Box:
+        """The scale falls only in stages, each once the coefficients have about caught up.
+
+        If it kept pace with errors that can vanish, as on wide rows, L-BFGS would jam on the kink.
+        """
+        assert self.box
+        caught_up = np.linalg.norm(point.steepest[:-1] / self.sizes) < 0.1
+        least = max(point.x[-1] / (4 if caught_up else 1), _LEAST_SCALE)
+        return Box(np.append(self.box.lower[:-1], least), self.box.upper)
+
+
 class _SharedHuberLoss(SharedLoss):
     """Its unknowns end with the scale."""
 
@@ -79,12 +98,11 @@ class _SharedHuberLoss(SharedLoss):
         self._unknowns += 1
 
     def problem(self, settings: LinearSettings, iterations_done: int) -> Problem:
-        problem = super().problem(settings, iterations_done)
-        lower = np.append(np.full(len(problem.l2), -np.inf), _LEAST_SCALE)
-        box = Box(lower, np.full(len(lower), np.inf))
-        l2 = np.append(problem.l2, 0.0)
-        # The scale may be tiny beside the coefficients, yet it decides which rows are outliers.
-        return dataclasses.replace(problem, l1=0 * l2, l2=l2, box=box, grain=lambda x: x[-1] / 1e3)
+        l2 = np.append(self._scaling.penalties()[1], 0.0)
+        lower = np.append(np.full(self._scaling.size, -np.inf), _LEAST_SCALE)
+        box, sizes = Box(lower, np.full(len(l2), np.inf)), np.hypot(1, self._scaling.means()[0])
+        limits = settings.max_iter, settings.tol, iterations_done
+        return _HuberProblem(self, np.zeros(len(l2)), l2, *limits, box, sizes)
 
     def means(self) -> np.ndarray:
         return np.c_[super().means(), 0.0]

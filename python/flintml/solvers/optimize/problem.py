@@ -59,8 +59,6 @@ class Problem:
     tol: float
     iterations_done: int = 0  # by an earlier attempt
     box: Box | None = None
-    # The shortest move that still matters at a point, where that can be less than ``tol`` allows.
-    grain: Callable[[np.ndarray], float] = lambda x: np.inf
 
     @cached_property
     def has_l1(self) -> bool:
@@ -82,7 +80,7 @@ class Problem:
 
     def negligible(self, move: float, x: np.ndarray) -> bool:
         """Whether it is no more than ``tol`` times the largest entry."""
-        return move <= min(self.tol * largest(x), self.grain(x))
+        return move <= self.tol * largest(x)
 
     def smooth_around(self, point: Point) -> Box | None:
         """How far a step from here may go with no kink or bound in its way. None is everywhere."""
