@@ -7,7 +7,7 @@ from typing import Any
 from pyspark.ml import classification, clustering, feature, regression
 
 from benchmarks import losses
-from benchmarks.data import Dataset
+from benchmarks.data import Dataset, SparseDataset
 from flintml.classification import LogisticRegression, RandomForestClassifier
 from flintml.clustering import KMeans
 from flintml.feature import PCA
@@ -40,6 +40,8 @@ class Case:
         return self.ours.__name__ + (self.variant and f"-{self.variant}")
 
     def dataset(self, standard: Dataset) -> Dataset:
+        if self.variant == "sparse":
+            return SparseDataset(5 * standard.rows // 2, 1 << 18)
         return Dataset(5 * standard.rows, 20) if self.variant == "narrow" else standard
 
 
@@ -120,4 +122,13 @@ CASES = [
     ),
     replace(_FOREST, variant="narrow", params=_FOREST.params | {"numTrees": 10}),
     replace(_BOOSTING, variant="narrow"),
+    Case(
+        LogisticRegression,
+        classification.LogisticRegression,
+        {"regParam": 1e-3},
+        speedup=3,
+        measure="objective",
+        loss=losses.penalised_log_loss,
+        variant="sparse",
+    ),
 ]

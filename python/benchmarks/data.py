@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+from scipy.sparse import csr_array
 
 if TYPE_CHECKING:  # The GPU benchmark runs without pyspark.
     from pyspark.sql import DataFrame, SparkSession
@@ -13,11 +14,13 @@ if TYPE_CHECKING:  # The GPU benchmark runs without pyspark.
 _CHUNK_ROWS = 10_000
 _CLUSTERS = 150
 _FACTORS = 32
+_TOPICS = 200
+_FLAT_RANKS = 10  # The commonest columns are about equally common.
 
 
 @dataclass(frozen=True)
 class Chunk:
-    x: np.ndarray
+    x: Any  # an ndarray or a csr_array
     target: np.ndarray
     label: np.ndarray
 
@@ -28,6 +31,10 @@ class Dataset:
     width: int
     partitions: int = 4
     seed: int = 1  # Another gives other rows of the same distribution.
+
+    @property
+    def row_bytes(self) -> int:
+        return 8 * self.width
 
     def chunks(self, mapper: Callable[..., Iterator[Chunk]] = map) -> Iterator[Chunk]:
         """The frame's rows, made again without Spark, to score both sides' models alike."""
@@ -63,3 +70,56 @@ class Dataset:
                 starts = np.arange(len(chunk.x) + 1, dtype=np.int32) * self.width
                 x = pa.ListArray.from_arrays(starts, chunk.x.ravel())
                 yield pa.record_batch([x, chunk.target, chunk.label], ["x", "target", "label"])
+
+
+@dataclass(frozen=True)
+class SparseDataset(Dataset):
+    """Like hashed text. Columns occur by Zipf's law, and half of a row's come from its topic."""
+
+    per_row: int = 50
+
+    @property
+    def row_bytes(self) -> int:
+        return 12 * self.per_row
+
+    def frame(self, spark: "SparkSession") -> "DataFrame":
+        from pyspark.ml.linalg import VectorUDT
+        from pyspark.sql.types import StructType
+
+        schema = StructType().add("features", VectorUDT()).add("target", "double")
+        numbers = spark.range(0, self._chunk_count(), 1, self.partitions)
+        return numbers.mapInArrow(self._batches, schema.add("label", "double"))
+
+    def _chunk(self, number: int) -> Chunk:
+        shared, own = np.random.default_rng(0), np.random.default_rng([self.seed, number])
+        hashed = shared.permutation(self.width).astype(np.int32)
+        topics = shared.integers(self.width, size=_TOPICS)
+        effects = shared.normal(size=self.width) * 1.5 / np.sqrt(self.per_row)
+
+        rows, places = min(_CHUNK_ROWS, self.rows - number * _CHUNK_ROWS), np.arange(self.per_row)
+        span = 1 + self.width / _FLAT_RANKS
+        ranks = (_FLAT_RANKS * (span ** own.random((rows, self.per_row)) - 1)).astype(int)
+        ranks[:, ::2] += own.choice(topics, (rows, 1))
+        ranks = np.sort(ranks % (self.width - self.per_row))
+        ranks = np.maximum.accumulate(ranks - places, axis=1) + places  # A repeat takes the next.
+        values = 1 + np.log(own.geometric(0.7, ranks.size))
+        starts = np.arange(rows + 1, dtype=np.int32) * self.per_row
+        x = csr_array((values, np.sort(hashed[ranks]).ravel(), starts), shape=(rows, self.width))
+        signal = x @ effects
+        label = (signal + own.logistic(size=rows) > 0).astype(float)
+        return Chunk(x, signal + own.normal(size=rows), label)
+
+    def _batches(self, numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        from pyspark.ml.linalg import VectorUDT
+        from pyspark.sql.pandas.types import to_arrow_type
+
+        fields = list(to_arrow_type(VectorUDT.sqlType()))
+        for batch in numbers:
+            for chunk in map(self._chunk, batch.column(0).to_pylist()):
+                x, rows = chunk.x, len(chunk.label)
+                parts = [np.zeros(rows, np.int8), np.full(rows, self.width, np.int32)]
+                for field, values in zip(fields[2:], (x.indices, x.data), strict=True):
+                    parts.append(pa.ListArray.from_arrays(x.indptr, values, field.type))
+                vectors = pa.StructArray.from_arrays(parts, fields=fields)
+                columns = [vectors, chunk.target, chunk.label]
+                yield pa.record_batch(columns, ["features", "target", "label"])

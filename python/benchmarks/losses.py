@@ -44,6 +44,16 @@ def log_loss(model: Any, chunk: Chunk) -> np.ndarray:
     return np.logaddexp(0, margins) - chunk.label * margins
 
 
+def penalised_log_loss(model: Any, data: Dataset) -> float:
+    """What both sides minimise. The log loss alone would reward ignoring the penalty."""
+    sums = np.zeros((2, data.width))
+    for chunk in data.chunks():
+        sums += chunk.x.sum(axis=0), (chunk.x * chunk.x).sum(axis=0)
+    variances = (sums[1] - sums[0] ** 2 / data.rows) / (data.rows - 1)
+    penalty = model.getRegParam() * variances @ model.coefficients.toArray() ** 2 / 2
+    return log_loss(model, data) + penalty
+
+
 @_on_training_rows
 def squared_error(model: Any, chunk: Chunk) -> np.ndarray:
     return np.square(chunk.x @ model.coefficients.toArray() + model.intercept - chunk.target)

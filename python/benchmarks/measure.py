@@ -66,7 +66,7 @@ def measure(case: Case, dataset: Dataset, frame: DataFrame, repeats: int) -> Res
     rival = (fits[2], losses[2]) if case.rival else None
     ours, stock = map(Side, first_fits, fits, transforms, losses)
     report = models[0].fit_report
-    data_bytes = max(report.rows_per_rank) * dataset.width * 8
+    data_bytes = max(report.rows_per_rank) * dataset.row_bytes
     return Result(case, ours, stock, data_bytes, max(peaks), report.seconds, *shares, rival)
 
 
