@@ -44,6 +44,7 @@ def find_edges(
         # Copies, since a view would keep all the columns of a block that was read from disk.
         x = _join([b.x if rounds == 1 else b.x[:, first:end].copy() for b in sample])
         found.append(_find(x, weights, rows.arities[first:end], comm, bins))
+        del x
     counts, thresholds = map(np.concatenate, zip(*found, strict=True))
     return Edges(thresholds, np.append(0, np.cumsum(counts)))
 
