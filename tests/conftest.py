@@ -21,6 +21,7 @@ WORKER_PATH = os.pathsep.join(str(Path(__file__).parents[1] / part) for part in 
 # the same time. Long files come next, so that the processes end together.
 FIRST = [
     "end_to_end/test_install",
+    "umap",
     "compute",
     "solvers",
     "gpu",

@@ -85,6 +85,13 @@ def test_an_executor_is_killed(fixed, expected):
     assert fixed["executor killed"]["resumed_from"] >= 1
 
 
+def test_made_ids_and_indexes_outlive_an_executor(spark, fixed):
+    assert fixed["dbscan victims"] == 1
+    assert fixed["dbscan"] == fits.dbscan().fit(fits.rows(spark)).tolist()
+    before, after = fixed["nearest before and after"]
+    assert before == after and len(set(before)) == 30
+
+
 def test_an_executor_leaves_after_the_ranks_were_counted(fixed, expected):
     check(fixed["executor left"], expected, chosen=[2, 1], ranks=1, attempts=1)
 
@@ -103,6 +110,11 @@ def test_an_executor_leaves_after_the_ranks_were_counted(fixed, expected):
 )
 def test_dynamic_allocation(growing, expected, case, facts):
     check(growing[case], expected, **facts)
+
+
+def test_a_speculative_copy_adds_nothing_to_a_search(spark, growing):
+    assert growing["search copies"] >= 2
+    assert growing["search"] == fits.exact().fit(fits.rows(spark)).tolist()
 
 
 def test_enough_data_puts_every_executor_to_work(growing):

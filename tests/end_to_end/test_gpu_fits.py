@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.conftest import WORKER_PATH
-from tests.estimators.catalogue import LEADERS
+from tests.estimators.catalogue import LEADERS, NEIGHBOURS
 from tests.processes import ROOT, submit
 from tests.standins import nccl
 
@@ -105,6 +105,18 @@ def test_auto_takes_the_gpus_and_finds_the_cpus_model(local, entry):
     fit = local[f"{entry} auto"]
     check(fit, local[f"{entry} cpu"], "012")
     assert (fit["device_reason"], fit["warnings"]) == ("This machine has 3 GPU(s).", "")
+
+
+@pytest.mark.parametrize("entry", NEIGHBOURS, ids=str)
+def test_auto_takes_the_gpus_for_neighbours(local, entry):
+    fit = local[f"{entry} auto"]
+    assert "error" not in fit, fit["error"]
+    assert (fit["device"], fit["communicator"]) == ("cuda", "nccl")
+    assert {tuple(rank["closed"]) for rank in fit["gpus"]} == {("0",)}
+    if str(entry) == "UMAP":  # The two libraries' layouts differ.
+        assert np.shape(fit["numbers"]) == (1500, 2) and np.std(fit["numbers"]) > 0
+    else:
+        np.testing.assert_allclose(fit["numbers"], local[f"{entry} cpu"]["numbers"], atol=1e-9)
 
 
 def test_the_driver_never_imports_cupy(local):

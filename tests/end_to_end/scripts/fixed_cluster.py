@@ -8,6 +8,7 @@ from unittest import mock
 from pyspark.sql import SparkSession
 
 from flintml.classification import RandomForestClassificationModel
+from flintml.knn import ApproximateNearestNeighbors
 from flintml.spark import plan
 from tests.faults import fits
 from tests.faults.inject import Fault, planted
@@ -45,6 +46,16 @@ spark.conf.unset("spark.flintml.rendezvous")
 
 with planted("faults", Fault("kill executor", 1, "iteration 3")):
     record("executor killed")
+
+fits.wait_for_slots(spark, 2)
+indexed = ApproximateNearestNeighbors().fit(rows)  # One executor holds half of its ids and indexes.
+queries = rows.where("id % 100 = 0")
+found = [indexed.kneighbors(queries)[2].collect()]
+with planted("more faults", Fault("kill executor", 1, "solve")) as faults:
+    result["dbscan"] = fits.dbscan(num_workers=2).fit(rows).tolist()
+result["dbscan victims"] = len(faults.victims())
+found.append(indexed.kneighbors(queries)[2].collect())
+result["nearest before and after"] = [[row.indices[0] for row in table] for table in found]
 
 context = spark.sparkContext._jsc.sc()
 choose_ranks, chosen = plan.choose_ranks, []

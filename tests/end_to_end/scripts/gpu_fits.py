@@ -1,5 +1,6 @@
 """Fits in local mode, on four cores and three GPUs."""
 
+import functools
 import json
 import sys
 import time
@@ -8,7 +9,7 @@ from pathlib import Path
 from pyspark.sql import SparkSession, functions
 
 from tests.end_to_end.watching import watch
-from tests.estimators.catalogue import LEADERS
+from tests.estimators.catalogue import LEADERS, NEIGHBOURS
 from tests.faults import fits
 from tests.faults.inject import Fault, planted
 
@@ -25,6 +26,11 @@ for entry in LEADERS:
     for device in ("auto", "cpu"):
         model = entry.make(device=device)
         result[f"{entry} {device}"] = watch(lambda model=model: model.fit(rows), entry.numbers)
+for entry in NEIGHBOURS:
+    fit_on = functools.partial(entry.fit, rows.where("id % 2 = 0"), num_workers=2)
+    result[f"{entry} auto"] = watch(fit_on, entry.numbers)
+    if str(entry) != "UMAP":
+        result[f"{entry} cpu"] = watch(functools.partial(fit_on, device="cpu"), entry.numbers)
 result["cpu"] = fit(device="cpu")
 result["four workers"] = fit(device="cuda", num_workers=4)
 

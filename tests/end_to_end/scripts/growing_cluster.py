@@ -33,6 +33,10 @@ with planted(
     result["speculation"] = fits.summary(fits.kmeans(num_workers=2).fit(second_half))
 result["speculation"]["copies"] = len(plan.victims()) - 1
 
+with planted("late", Fault("dawdle", 1, "leave"), Fault("delay", 1, "start", times=9)) as plan:
+    result["search"] = fits.exact(num_workers=2).fit(rows).tolist()
+result["search copies"] = len(plan.victims()) - 1
+
 with planted("faults", Fault("kill", 1, "iteration 3")):
     result["worker killed"] = fits.summary(fits.kmeans(num_workers=2).fit(rows))
 
