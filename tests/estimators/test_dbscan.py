@@ -1,5 +1,7 @@
 """What is particular to DBSCAN on Spark: its params, its ids and the frame that it returns."""
 
+import re
+
 import numpy as np
 import pytest
 from pyspark.ml.linalg import Vectors, VectorUDT
@@ -49,7 +51,9 @@ def test_the_frame_comes_back_with_each_rows_label(spark, rows, params, expected
     np.testing.assert_array_equal([row.features for row in found], X)
     labels = fit(X, *expected, metric=model.getMetric())
     assert [row.prediction for row in found] == list(labels) and labels.max() > 3
-    assert "Broadcast" not in labelled._jdf.queryExecution().executedPlan().toString()
+    plan = labelled._jdf.queryExecution().executedPlan().toString()
+    assert "Broadcast" not in plan
+    assert set(re.findall(r"hashpartitioning\(.*, (\d+)\)", plan)) == {str(model.fit_report.ranks)}
 
 
 def test_a_repeated_id_is_refused(rows):

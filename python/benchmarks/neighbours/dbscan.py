@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _ROWS = 200_000
 _NOISE = 0.1
 _PROBES = 300
+_PATIENCE = 60  # seconds of scikit-learn's runs, after which it is not repeated
 
 
 def places(rows: int) -> np.ndarray:
@@ -62,7 +63,7 @@ class Case:
     min_samples: int = 20
 
 
-CASES = Case(places, eps=80.0), Case(embeddings, eps=2.0)
+CASES = Case(places, eps=80.0), Case(embeddings, eps=2.5)
 
 
 @dataclass(frozen=True)
@@ -100,8 +101,7 @@ def _run_ours(spark: "SparkSession", case: Case, x: np.ndarray, repeats: int) ->
     frame, peaks = _cached_frame(spark, x), []
 
     def run(estimator: DBSCAN) -> "DataFrame":
-        model = estimator.fit(frame)
-        labelled = model.transform(frame)
+        labelled = estimator.fit(frame).transform(frame)
         labelled.write.format("noop").mode("overwrite").save()
         return labelled
 
@@ -149,10 +149,13 @@ def _best_algorithm(case: Case, x: np.ndarray) -> tuple[str, float]:
 def _run_theirs(case: Case, rows: int, algorithm: str, repeats: int) -> tuple[Run, np.ndarray]:
     """Also its core rows. The peak is the first run's, before any memory is left scattered."""
     from sklearn.cluster import DBSCAN
+    from threadpoolctl import threadpool_limits
 
-    x, seconds, peaks = case.make(rows), [], []
+    threadpool_limits(2, "openmp")  # Its brute force follows this, and not n_jobs.
+    x, peaks = case.make(rows), []
+    seconds: list[float] = []
     Path("/proc/self/clear_refs").write_text("5")
-    for _ in range(repeats):
+    while len(seconds) < repeats and sum(seconds) < _PATIENCE:
         start = time.perf_counter()
         model = DBSCAN(case.eps, min_samples=case.min_samples, algorithm=algorithm, n_jobs=2).fit(x)
         seconds.append(time.perf_counter() - start)
@@ -168,4 +171,4 @@ def _agreement(ours: np.ndarray, theirs: np.ndarray, cores: np.ndarray) -> float
     """1 only if the noise is the same, and the core rows are in the same clusters."""
     from sklearn.metrics import rand_score
 
-    return min(np.mean((ours < 0) == (theirs < 0)), rand_score(ours[cores], theirs[cores]))
+    return float(min(np.mean((ours < 0) == (theirs < 0)), rand_score(ours[cores], theirs[cores])))

@@ -122,13 +122,12 @@ def _with_labels(
     frame: DataFrame, ids: str, stored: Stored, report: FitReport, name: str
 ) -> DataFrame:
     key, id_type = id_column(frame, ids)
-    schema = StructType().add("id", id_type).add("label", "integer")
-    labels = stored.frame(schema)
+    labels = stored.frame(StructType().add("id", id_type).add("label", "integer"))
     # Spark knows neither side's size. Left alone, it would sort both into 200 partitions, or bring
-    # the labels to the driver.
+    # the labels to the driver. It keeps our count only if a step (here toDF) follows the shuffle.
     partitions = max(report.ranks, sum(report.rows_per_rank) // _JOINED_ROWS)
-    labels = labels.repartition(partitions, labels["id"]).hint("shuffle_hash")
-    joined = frame.repartition(partitions, key).join(labels, key == labels["id"], "left")
+    labels = labels.repartition(partitions, "id").toDF("key", "label").hint("shuffle_hash")
+    joined = frame.join(labels, key == labels["key"], "left")
     changed = functions.raise_error(
         f"Id column {ids!r} holds a value that it did not hold when DBSCAN read it. "
         "Use ids that do not change, or leave idCol unset."
