@@ -56,7 +56,7 @@ def test_sparse_centres_are_the_dense_ones(cosine, init_mode):
     x, w = documents(120, WIDTH).toarray(), random_weights(120)
     options = {"cosine": cosine, "init_mode": init_mode}
     expected = centres(x, 6, w, PLAIN, **options)
-    for layout in (SPARSE_RANKS, MIXED):
+    for layout in (SPARSE_RANKS, MIXED, *[LAYOUTS["cuda"]] * cosine):
         assert_allclose(centres(x[::-1], 6, w[::-1], layout, **options), expected, atol=1e-12)
 
 

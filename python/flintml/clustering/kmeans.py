@@ -22,10 +22,12 @@ from flintml.solvers.kmeans import KMeansFit, KMeansSettings, directions_of, fit
 from flintml.spark.ingest import describe_features
 from flintml.spark.packed import RowSpec
 from flintml.spark.runtime import require_classic
-from flintml.spark.scoring_centres import as_cluster, centres_in_jvm, nearest_in_jvm
+from flintml.spark.scoring_centres import NearestOnCpus, centres_in_jvm, rows_can_reach_python
 from flintml.spark.scoring_gpu import score_on_gpus
 from flintml.spark.scoring_tasks import NearestCentres, NearestDirections
 from flintml.spark.task import Job
+
+_MEASURES = rules.one_of("euclidean", "cosine")
 
 
 class _KMeansParams(HasFeaturesCols, stock._KMeansParams):
@@ -72,6 +74,7 @@ class KMeansModel(FlintModel, _KMeansParams):
 
     @property
     def _cosine(self) -> bool:
+        rules.enforce(self, {"distanceMeasure": _MEASURES})  # A file may say anything.
         return self.getDistanceMeasure() == "cosine"
 
     def _used_centres(self) -> Matrix:
@@ -82,16 +85,19 @@ class KMeansModel(FlintModel, _KMeansParams):
         return self._centres
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
+        if is_dense(self._centres) or not rows_can_reach_python():
+            return super()._transform(dataset)
         require_classic(dataset)
         self._check_outputs(dataset.columns)
-        name, features, scorer = self.getPredictionCol(), self._features(), self._scorer()
-        if is_dense(self._centres):
-            return super()._transform(dataset)
-        if not self._wants_gpus(dataset, scorer):
-            centres = matrices.staggered(scorer.matrix) if self._cosine else scorer.matrix
-            return nearest_in_jvm(dataset, features, centres, self._cosine, name)
-        index = score_on_gpus(dataset, features, scorer)
-        return dataset.withColumn(name, as_cluster(index, name, self._centres.shape[0]))
+        scorer, name = self._scorer(), self.getPredictionCol()
+        # A GPU needs the centres dense, so it gets them only if it is asked for by name.
+        if self._conf(dataset.sparkSession).device == "auto" or not self._wants_gpus(
+            dataset, scorer
+        ):
+            scorer = NearestOnCpus(scorer.matrix, self._cosine)
+        attribute = {"type": "nominal", "num_vals": self._centres.shape[0]}
+        index = score_on_gpus(dataset, self._features(), scorer)
+        return dataset.withColumn(name, index.alias(name, metadata={"ml_attr": attribute}))
 
     def _jvm_arguments(self) -> list[Any]:
         return [centres_in_jvm(self._used_centres(), self.getDistanceMeasure())]
@@ -134,7 +140,7 @@ class KMeans(FlintEstimator[KMeansModel], _KMeansParams):
         "k": rules.at_least(2),
         "initMode": rules.one_of("k-means||", "random"),
         "initSteps": rules.at_least(1),
-        "distanceMeasure": rules.one_of("euclidean", "cosine"),
+        "distanceMeasure": _MEASURES,
         "solver": rules.idle(rules.one_of("auto", "row", "block")),
     }
 

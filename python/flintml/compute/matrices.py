@@ -84,7 +84,7 @@ def unit_rows(x: Matrix) -> tuple[Matrix, np.ndarray]:
         peaks = _fold_rows(np.maximum, x, np.abs(x.data))
     x = scale_rows(x, np.where(peaks > 0, peaks, 1), np.divide)  # Now no square underflows.
     if is_dense(x):  # Unlike sum, cumsum and bincount add from left to right.
-        squares = np.empty(len(x))
+        squares: np.ndarray = np.empty(len(x))
         for rows in small_slices(*x.shape):
             squares[rows] = np.square(x[rows]).cumsum(axis=1)[:, -1]
     else:

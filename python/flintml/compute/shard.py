@@ -91,9 +91,9 @@ class Shard(ABC):
         """None on a device that keeps centres dense."""
         return None
 
+    @abstractmethod
     def scatter_times(self, origin: np.ndarray, vectors: np.ndarray) -> Sums:
         """xᵀ·x·vectors, for the unweighted rows x about ``origin``. Both are width × any."""
-        raise NotImplementedError
 
     @abstractmethod
     def count_copies(self) -> Sums:

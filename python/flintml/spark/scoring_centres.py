@@ -1,22 +1,24 @@
-"""Gives the JVM a KMeans model's centres, at a cost that follows their stored values."""
+"""Gets a KMeans model's centres to the rows, at a cost that follows their stored values."""
 
-import numpy as np
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
 from py4j.java_gateway import JavaObject
-from pyspark.ml.classification import LogisticRegressionModel
-from pyspark.ml.linalg import DenseVector, SparseMatrix
 from pyspark.ml.wrapper import JavaWrapper
 from pyspark.mllib import linalg as old
 from pyspark.mllib.common import _py2java
-from pyspark.sql import Column, DataFrame, SparkSession, functions
+from pyspark.sql import SparkSession
 
 from flintml.compute import matrices
-from flintml.compute.block import Matrix, is_dense
-from flintml.compute.shift import Shifter
-from flintml.solvers.kmeans import no_direction
-from flintml.spark.columns import feature_column, quoted
+from flintml.compute.block import Matrix, is_dense, small_slices
+from flintml.compute.cpu.nearest.sparse import SparseRanking
+from flintml.errors import FlintError
+from flintml.solvers.kmeans import directions_of
 from flintml.spark.ingest import describe_features
 from flintml.spark.packed import RowSpec
-from flintml.spark.scoring import as_vectors, with_features
+from flintml.spark.scoring_choice import _require_udfs
+from flintml.spark.scoring_tasks import NearestCentres
 
 _MODEL = "org.apache.spark.mllib.clustering.KMeansModel"
 _VALUES_PER_CALL = 1 << 20
@@ -42,51 +44,30 @@ def centres_in_jvm(centres: Matrix, measure: str) -> JavaObject:
     return JavaWrapper._new_java_obj(_MODEL, as_array, measure, 0.0, -1)
 
 
-def nearest_in_jvm(
-    df: DataFrame, features: str | list[str], centres: Matrix, cosine: bool, name: str
-) -> DataFrame:
-    """Add the index of each row's nearest CSR centre, as the column ``name``.
+@dataclass(frozen=True, eq=False)
+class NearestOnCpus(NearestCentres):
+    """For CSR centres. MLlib would walk along each for every row, where this reads only the
+    row's own columns. That is worth the trip to Python."""
 
-    MLlib's KMeans would walk along every centre for every row. The nearest has the highest
-    x·c - |c|²/2, so a multinomial model finds it, and that reads only the row's own columns.
-    """
-    count, width = centres.shape
-    origin = matrices.shared_origin(centres)
-    shifted = Shifter(origin)(centres)
-    offsets = DenseVector(-matrices.row_squares(shifted) / 2 - shifted @ origin)
-    by_column = shifted.tocsc()
-    matrix = SparseMatrix(count, width, by_column.indptr, by_column.indices, by_column.data)
-    arguments = "centres", matrix, offsets, count, True
-    stock = LogisticRegressionModel(
-        JavaWrapper._new_java_obj(
-            "org.apache.spark.ml.classification.LogisticRegressionModel", *arguments
-        )
-    )
-    stock._set(predictionCol=name, probabilityCol="", rawPredictionCol="")
-    vectors = _checked(as_vectors(*feature_column(df, features), features), features, cosine)
-    prepared, added = with_features(df, stock, "featuresCol", vectors)
-    index = functions.coalesce(functions.col(quoted(name)).cast("int"), functions.lit(-1))
-    return stock.transform(prepared).drop(added).withColumn(name, as_cluster(index, name, count))
+    cosine: bool
+
+    def score(self, spec: RowSpec, batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
+        ranking = SparseRanking(matrices.staggered(self.matrix) if self.cosine else self.matrix)
+
+        def nearest(x: Matrix) -> Matrix:
+            x = matrices.stored_as(x, dense=False)
+            pieces = small_slices(x.shape[0], self.matrix.shape[0])
+            return matrices.stack([ranking.nearest(x[rows])[0] for rows in pieces])
+
+        return (self._score_batch(nearest, spec, batch) for batch in batches)
+
+    def _prepare(self, x: Matrix, spec: RowSpec) -> Matrix:
+        return directions_of(x, describe_features(spec)) if self.cosine else x
 
 
-def as_cluster(index: Column, name: str, count: int) -> Column:
-    return index.alias(name, metadata={"ml_attr": {"type": "nominal", "num_vals": count}})
-
-
-def _checked(vectors: Column, features: str | list[str], cosine: bool) -> Column:
-    where, values = describe_features(RowSpec(features)), functions.unwrap_udt(vectors)["values"]
-    # To Spark, NaN is the greatest number. An empty array has no extremes.
-    extremes = functions.array_max(values), -functions.array_min(values), functions.lit(0.0)
-    peak, remedy = functions.greatest(*extremes), "Filter out or impute those rows."
-    faults = {
-        f"{where} holds a null. {remedy}": vectors.isNull(),
-        f"{where} holds NaN or an infinite value, so that row has no nearest centre. {remedy}": (
-            peak >= np.inf
-        ),
-    }
-    if cosine:
-        faults[no_direction(where)] = peak == 0
-    for message, fault in reversed(faults.items()):
-        error = functions.raise_error(functions.lit(message))
-        vectors = functions.when(fault, error).otherwise(vectors)
-    return vectors
+def rows_can_reach_python() -> bool:
+    try:
+        _require_udfs()
+    except FlintError:
+        return False
+    return True
