@@ -61,7 +61,8 @@ def write_table(folder: Path, schema: StructType, rows: Iterable[tuple]) -> None
 
 def _groups(folder: Path, schema: StructType, rows: Iterable[tuple]) -> Iterator[list[list]]:
     """Vectors and matrices become structs of their own arrays, which Arrow copies whole."""
-    group, size = [], 0
+    group: list[list] = []
+    size = 0
     for number, row in enumerate(rows):
         group.append(record := [])
         for value, field in zip(row, schema, strict=True):
@@ -69,7 +70,8 @@ def _groups(folder: Path, schema: StructType, rows: Iterable[tuple]) -> Iterator
                 record.append(field.toInternal(value))
                 continue
             kind, names = _FIELDS[type(value)]
-            record.append(struct := {"type": kind} | {name: getattr(value, name) for name in names})
+            struct: dict[str, Any] = {"type": kind} | {name: getattr(value, name) for name in names}
+            record.append(struct)
             for name, array in struct.items():
                 if (nbytes := getattr(array, "nbytes", 0)) > _MAX_VALUE_BYTES:
                     _write_array(folder.with_name(LARGE_ARRAYS) / _file(field, name, number), array)

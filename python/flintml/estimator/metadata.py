@@ -8,18 +8,27 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from flintml.errors import ModelFileError
 from flintml.spark import swap
 
+if TYPE_CHECKING:
+    from flintml.spark.filesystem import RemoteFolder
+
 # Version 2 adds arrays too large for one value. Any other model is still saved as version 1.
 FORMAT_VERSION = 2
 SIDE_FILE = "flintml.json"
 
-_STOCK_KEYS = {"class": str, "uid": str, "sparkVersion": str, "paramMap": dict}
-_SIDE_KEYS = {"flintmlVersion": str, "paramMap": dict}
+_STOCK_KEYS: dict[str, type] = {
+    "class": str,
+    "uid": str,
+    "sparkVersion": str,
+    "paramMap": dict,
+    "defaultParamMap": dict,
+}
+_SIDE_KEYS: dict[str, type] = {"flintmlVersion": str, "paramMap": dict}
 _FAULTS = ValueError, TypeError, LookupError, AttributeError, AssertionError, ArithmeticError
 
 
@@ -107,7 +116,7 @@ def _cause(error: Exception) -> str:
     return f"{error} is missing" if isinstance(error, KeyError) else str(error)
 
 
-def fetch_header(source: "swap.Folder", staging: Staging) -> Header:
+def fetch_header(source: "RemoteFolder", staging: Staging) -> Header:
     staging.stands_for = str(source)
     source.fetch(SIDE_FILE, staging.folder)
     return read_header(source.fetch("metadata", staging.folder).parent)
@@ -129,9 +138,7 @@ def read_header(folder: Path) -> Header:
     found = sorted((folder / "metadata").glob("part-*"), key=lambda part: part.stat().st_size)
     if not found:
         raise BadFileError(f"{folder / 'metadata' / 'part-00000'} is missing. No model is there.")
-    metadata = {"defaultParamMap": {}} | _read_json(found[-1], _STOCK_KEYS)
-    with blaming(found[-1]):
-        _require_keys(metadata, {"defaultParamMap": dict})
+    metadata = _read_json(found[-1], _STOCK_KEYS)
     if not side and metadata["class"].startswith("flintml."):
         raise BadFileError(f"{side_file} is missing, and some of the params with it.")
     return Header(found[-1], metadata, side_file, side)

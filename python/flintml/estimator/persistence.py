@@ -229,6 +229,8 @@ class _Reader(MLReader[S]):
             return {name: formats.param_from_json(saved[name]) for name in known}
 
         with blaming(header.file):
+            if unset := [name for name, value in metadata["paramMap"].items() if value is None]:
+                raise ValueError(f"{unset[0]} is null")  # It would silently get its default.
             instance._setDefault(**values(header.file, metadata["defaultParamMap"]))
             instance._set(**values(header.file, metadata["paramMap"]))
         if side:

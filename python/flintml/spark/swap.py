@@ -9,21 +9,19 @@ Between 2 and 3, readers take the backup. They change nothing, since the writer 
 An object store renames file by file, so there a mark in the backup says that 3 has not ended.
 """
 
+from __future__ import annotations
+
 import contextlib
 import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING
 
 from flintml.errors import ModelFileError, warn
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Local metadata is read without pyspark.
     from flintml.spark.filesystem import RemoteFolder
-
-    Folder: TypeAlias = RemoteFolder
-else:
-    Folder = Any
 
 HIDDEN = ".", "_"  # Spark does not read a file whose name starts so.
 
@@ -33,7 +31,7 @@ _NEW = r"\.flintml-\d+-[0-9a-f]{32}\.new"
 _ABANDONED_SECONDS = 7 * 24 * 3600
 
 
-def replace(target: Folder, write: Callable[[Folder], None]) -> None:
+def replace(target: RemoteFolder, write: Callable[[RemoteFolder], None]) -> None:
     backup = target.beside(_BACKUP.format(target.name))
     new = target.beside(f".flintml-{int(time.time())}-{uuid.uuid4().hex}.new")
     try:
@@ -54,7 +52,7 @@ def replace(target: Folder, write: Callable[[Folder], None]) -> None:
                 target.beside(name).remove()
 
 
-def _swap(new: Folder, target: Folder, backup: Folder) -> None:
+def _swap(new: RemoteFolder, target: RemoteFolder, backup: RemoteFolder) -> None:
     restorable = False
     if _interrupted(target, backup):
         target.remove()
@@ -78,11 +76,11 @@ def _swap(new: Folder, target: Folder, backup: Folder) -> None:
         raise
 
 
-def is_taken(target: Folder) -> bool:
+def is_taken(target: RemoteFolder) -> bool:
     return target.exists() or _interrupted(target, target.beside(_BACKUP.format(target.name)))
 
 
-def last_saved(target: Folder) -> Folder:
+def last_saved(target: RemoteFolder) -> RemoteFolder:
     """The target, or its backup if the last save did not end."""
     if target.name and _interrupted(target, backup := target.beside(_BACKUP.format(target.name))):
         _warn_of(target, backup)
@@ -102,7 +100,7 @@ def last_saved_locally(target: Path) -> Path:
     return backup
 
 
-def _interrupted(target: Folder, backup: Folder) -> bool:
+def _interrupted(target: RemoteFolder, backup: RemoteFolder) -> bool:
     return backup.has("metadata") and (backup.has(_MARK) or not target.exists())
 
 

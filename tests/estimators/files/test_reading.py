@@ -91,6 +91,7 @@ DAMAGE = {
     "no uid": (METADATA, edit(uid=None)),
     "another class": (METADATA, edit(**{"class": "org.example.Model"})),
     "a newer param": (METADATA, edit(paramMap={"futureParam": 1})),
+    "a null param": (METADATA, edit(paramMap={"featuresCol": None})),
     "a param of another type": (METADATA, edit(paramMap={"k": "three"})),
     "another program's side file": (SIDE, write(b"{}")),
     "a newer format": (SIDE, edit(formatVersion=3)),
