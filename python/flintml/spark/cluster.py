@@ -78,7 +78,7 @@ class Cluster:
 
     def describe_executor(self) -> Executor:
         # In one call, since getAll makes several for each setting.
-        lines = self._conf._jconf.toDebugString().split("\n")
+        lines = self._context.conf().toDebugString().split("\n")
         return Executor.of(dict(line.partition("=")[::2] for line in lines))
 
     def seats_on_each(self) -> int | None:
