@@ -103,6 +103,9 @@ def test_a_bad_param_is_refused_by_the_estimator_and_the_model(rows, bad):
 
 def test_fit_checks_the_columns(rows):
     with pytest.raises(InvalidDataError, match="'unique_id' has the type double"):
-        DBSCAN().fit(rows.withColumn("unique_id", functions.lit(1.0)))
+        DBSCAN(idCol="unique_id").fit(rows.withColumn("unique_id", functions.lit(1.0)))
+    with pytest.raises(InvalidDataError, match="Cannot find the id column 'typo'"):
+        DBSCAN(idCol="typo").fit(rows)
+    DBSCAN().fit(rows.withColumn("unique_id", functions.lit(1.0)))
     with pytest.raises(InvalidDataError, match="'label' already exists"):
         DBSCAN(predictionCol="label").fit(rows)

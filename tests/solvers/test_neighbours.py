@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+import tracemalloc
 
 import numpy as np
 import pyarrow as pa
@@ -203,6 +204,31 @@ def test_effort_follows_how_hard_the_data_is(algorithm):
     assert 2 * efforts[0] < efforts[1]
 
 
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_copies_and_an_outlier_cost_no_recall(device, algorithm):
+    rng = np.random.default_rng(0)
+    items, queries = rng.normal(size=(2000, 16)).repeat(3, axis=0), rng.normal(size=(99, 16))
+    items[::5], items[1, 0] = 0, 1e12
+    with device() as opened:
+        index = build_index(items, np.arange(6000), Recipe(algorithm, "l2", 10), opened)
+        rows = index.search(queries, 10).rows
+    distances = cdist(queries, items)
+    assert (np.take_along_axis(distances, rows, 1) <= np.sort(distances)[:, 9:10]).mean() >= 0.95
+    assert all(len(set(found)) == 10 for found in rows)
+
+
+def test_wide_sparse_queries_are_made_dense_a_few_at_a_time():
+    pytest.importorskip("faiss", reason="not run: faiss is not installed")
+    rows = csr_array((np.ones(1500), np.arange(1500) % 9, np.arange(1501)), shape=(1500, 20_000))
+    index = build_index(rows[:9], np.arange(9), Recipe("ivfflat", "l2", 1), Cpu())
+    index.search(rows[:1], 1)
+    tracemalloc.start()
+    found, peak = index.search(rows, 1), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (found.rows.ravel() == rows.indices).all()
+    assert peak < 1500 * 20_000 * 4
+
+
 @pytest.mark.parametrize(
     ("algorithm", "params"),
     [
@@ -228,6 +254,8 @@ def test_fewer_items_than_k(device, metric):
 def test_what_an_index_cannot_answer(device):
     with pytest.raises(InvalidDataError, match="items have 24 features, but the queries have 3"):
         approximately(clusters(9), clusters(9, 3), 1, device, "ivfflat")
+    with pytest.raises(InvalidDataError, match="too far for an index in float32"):
+        approximately(np.vstack([clusters(30), [3e38] * 24]), clusters(9), 1, device, "ivfflat")
     with pytest.raises(InvalidDataError, match="all zeros"):
         approximately(clusters(9), np.zeros((3, 24)), 1, device, "ivfflat", "cosine")
 

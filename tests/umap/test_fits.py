@@ -118,6 +118,11 @@ def test_the_model_follows_the_rows_and_the_seed(spark, df, model):
     np.testing.assert_array_equal(places(model, df), model.embedding[order])
 
 
+def test_a_param_that_shaped_the_embedding_cannot_change(df, model):
+    with pytest.raises(InvalidParamError, match="fitted with metric='euclidean'"):
+        model.transform(df, {model.metric: "hamming"})
+
+
 def test_a_column_named_label_supervises_with_a_warning(spark, model):
     x = blobs(3, 20)[0]
     with pytest.warns(UserWarning, match="makes this UMAP fit supervised"):

@@ -1,7 +1,7 @@
 """DBSCAN."""
 
 import uuid
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pyspark.ml.param import TypeConverters
 from pyspark.ml.param.shared import HasFeaturesCol, HasPredictionCol
@@ -14,8 +14,9 @@ from flintml.estimator.ids import with_new_ids
 from flintml.estimator.model import BaseModel
 from flintml.estimator.params import HasFeaturesCols, new_param
 from flintml.solvers.dbscan import DbscanSettings, solve_dbscan
+from flintml.spark.arrow import require_pandas
 from flintml.spark.columns import Inputs, id_column, select_inputs
-from flintml.spark.conf import DEVICES, Conf
+from flintml.spark.conf import Conf
 from flintml.spark.output import Stored
 from flintml.spark.report import FitReport
 from flintml.spark.runtime import require_batch, run_row_job
@@ -30,8 +31,7 @@ _RULES = {
     "max_mbytes_per_batch": rules.at_least(1),
     "predictionCol": rules.NOT_EMPTY,
     "idCol": rules.NOT_EMPTY,
-    "num_workers": rules.at_least(1),
-    "device": rules.one_of(*DEVICES),
+    **rules.RUN,
 }
 
 
@@ -68,12 +68,9 @@ class _DBSCANParams(HasFeaturesCols, HasFeaturesCol, HasPredictionCol):
             eps=0.5, min_samples=5, metric="euclidean", algorithm="auto", idCol="unique_id"
         )
 
-    def _own_ids(self, dataset: DataFrame) -> str | None:
-        """The id column, if the frame has it."""
-        name = self._get("idCol")
-        exact = dataset.sparkSession.conf.get("spark.sql.caseSensitive") == "true"
-        found = (c == name if exact else c.lower() == name.lower() for c in dataset.columns)
-        return name if any(found) else None
+    def getFeaturesCol(self) -> Any:
+        """The column, or as in spark-rapids-ml the list of columns."""
+        return self._features()
 
     def _select(self, dataset: DataFrame, ids: str | None, conf: Conf) -> Inputs:
         return select_inputs(dataset, self._features(), ids=ids, float32=conf.float32_inputs)
@@ -83,7 +80,8 @@ class _DBSCANParams(HasFeaturesCols, HasFeaturesCol, HasPredictionCol):
         require_batch(dataset)
         rules.enforce(self, _RULES)
         self._check_outputs(dataset.columns)
-        conf, ids = self._conf(dataset.sparkSession), self._own_ids(dataset)
+        conf = self._conf(dataset.sparkSession)
+        ids = self._get("idCol") if self.isSet("idCol") else None
         self._select(dataset, ids, conf)
         return conf, ids
 
@@ -102,6 +100,7 @@ class DBSCANModel(BaseModel, _DBSCANParams):
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         conf, own_ids = self._check(dataset)
+        require_pandas("to read the labels")
         ids = own_ids or f"id_{uuid.uuid4().hex}"
         frame = dataset if own_ids else with_new_ids(dataset, ids)
         settings = DbscanSettings(

@@ -5,10 +5,13 @@ from typing import Any
 
 from flintml.errors import FlintError
 
-_RAPIDS = 'pip install "{0}-cu12>=25.12"  (for CUDA 13, {0}-cu13), or set device="cpu"'
+_RAPIDS = (
+    'On every executor, run: pip install "{0}-cu12>=25.12" (for CUDA 13, {0}-cu13). '
+    'Or set device="cpu".'
+)
 _INSTALLS = {
-    "faiss": "pip install faiss-cpu",
-    "umap": "pip install umap-learn",
+    "faiss": "On every executor, run: pip install faiss-cpu",
+    "umap": "On the driver, run: pip install umap-learn",
     "cuml": _RAPIDS.format("cuml"),
     "cuvs": _RAPIDS.format("cuvs"),
 }
@@ -19,7 +22,4 @@ def import_extra(module: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         library = module.partition(".")[0]
-        raise FlintError(
-            f"Cannot import {library} ({error}). On the driver and every executor, run: "
-            + _INSTALLS[library]
-        ) from None
+        raise FlintError(f"Cannot import {library} ({error}). {_INSTALLS[library]}") from None

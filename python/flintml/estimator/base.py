@@ -15,7 +15,6 @@ from flintml.estimator.params import add_accessors, param_names
 from flintml.estimator.persistence import Saveable
 from flintml.estimator.rules import Rule
 from flintml.spark.columns import select_inputs
-from flintml.spark.conf import DEVICES
 from flintml.spark.packed import RowSpec
 from flintml.spark.runtime import require_classic, run_job
 from flintml.spark.task import Job
@@ -23,12 +22,10 @@ from flintml.spark.task import Job
 B = TypeVar("B", bound=BaseModel)
 M = TypeVar("M", bound=FlintModel)
 E = TypeVar("E", bound="BaseEstimator")
-F = TypeVar("F", bound="FlintEstimator")
 
 # These hold for every estimator that has the param.
 _COMMON_RULES = {
-    "num_workers": rules.at_least(1),
-    "device": rules.one_of(*DEVICES),
+    **rules.RUN,
     "labelCol": rules.NOT_EMPTY,
     "maxIter": rules.at_least(0),
     "tol": rules.at_least(0),
@@ -58,8 +55,8 @@ class BaseEstimator(Saveable, Estimator[B]):
         self.setParams(**params)
 
     def setParams(self: E, **params: Any) -> E:
-        """Set any params by name."""
-        return self._set(**params)
+        """Set any params by name. Most of spark-rapids-ml's keywords work too."""
+        return self._set(**translate(self, params))
 
     def _check_params(self) -> None:
         rules.enforce(self, _COMMON_RULES | self._rules)
@@ -71,10 +68,6 @@ class FlintEstimator(BaseEstimator[M]):
     _class_labels: ClassVar[bool] = False
     _binary_labels: ClassVar[bool] = False
     _reads_categories: ClassVar[bool] = False
-
-    def setParams(self: F, **params: Any) -> F:
-        """Set any params by name. Most of spark-rapids-ml's keywords work too."""
-        return self._set(**translate(self, params))
 
     @abstractmethod
     def _job(self, spec: RowSpec) -> Job:

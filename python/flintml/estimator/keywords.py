@@ -39,7 +39,7 @@ _FOREST: dict[str, Alias | str] = {
     "max_batch_size": _NOT_NEEDED,
 }
 
-# By MLlib's class. A text says what to do instead.
+# By class, which for a subclass is its MLlib twin. A text says what to do instead.
 KEYWORDS: dict[str, dict[str, Alias | str]] = {
     "KMeans": {
         "n_clusters": Alias("k"),
@@ -71,13 +71,16 @@ KEYWORDS: dict[str, dict[str, Alias | str]] = {
     },
     "RandomForestClassifier": _FOREST,
     "RandomForestRegressor": _FOREST,
+    "NearestNeighbors": {"n_neighbors": Alias("k"), "batch_size": _NOT_NEEDED},
+    "ApproximateNearestNeighbors": {"n_neighbors": Alias("k"), "algo_params": Alias("algoParams")},
+    "DBSCAN": {"calc_core_sample_indices": "No list of core rows is kept: leave it out."},
 }
 
 
 def translate(estimator: Any, given: dict[str, Any]) -> dict[str, Any]:
     """The same settings under MLlib's names."""
     owner, params = type(estimator).__name__, {}
-    keywords = KEYWORDS.get(estimator._stock_class.__name__, {})
+    keywords = KEYWORDS.get(getattr(estimator, "_stock_class", type(estimator)).__name__, {})
     for name, value in given.items():
         # A subclass may have made a param of that name.
         meaning = None if estimator.hasParam(name) else keywords.get(name)

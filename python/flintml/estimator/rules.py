@@ -8,6 +8,7 @@ from typing import Any
 from pyspark.ml.param import Params
 
 from flintml.errors import InvalidParamError, warn
+from flintml.spark.conf import DEVICES
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ THRESHOLDS = Rule(
     lambda values: all(v >= 0 for v in values) and values.count(0) <= 1 and len(values) > 0,
     "must all be positive, except for at most one 0",
 )
+# For the params that every estimator has.
+RUN = {"num_workers": at_least(1), "device": one_of(*DEVICES)}
 
 
 def enforce(owner: Params, rules: Mapping[str, Rule]) -> None:

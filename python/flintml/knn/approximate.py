@@ -12,7 +12,7 @@ from flintml.compute.neighbours.recipe import ALGORITHMS, GPU_ONLY, METRICS, Rec
 from flintml.errors import warn
 from flintml.estimator import rules
 from flintml.estimator.params import new_param
-from flintml.knn.base import SearchEstimator, SearchModel, SearchParams
+from flintml.knn.base import RULES, SearchEstimator, SearchModel, SearchParams
 from flintml.solvers.neighbours.jobs import build_indexes, search_indexes
 from flintml.spark.columns import Inputs
 from flintml.spark.conf import Conf
@@ -20,6 +20,8 @@ from flintml.spark.output import Stored
 from flintml.spark.packed import RowSpec
 from flintml.spark.runtime import run_row_job
 from flintml.spark.task import RowJob
+
+_RULES = {**RULES, "algorithm": rules.one_of(*ALGORITHMS), "metric": rules.one_of(*METRICS)}
 
 
 def _to_plain_dict(value: Any) -> dict[str, Any]:
@@ -36,12 +38,6 @@ def _to_plain_dict(value: Any) -> dict[str, Any]:
 
 
 class _ApproximateParams(SearchParams):
-    _rules: ClassVar = {
-        **SearchParams._rules,
-        "algorithm": rules.one_of(*ALGORITHMS),
-        "metric": rules.one_of(*METRICS),
-    }
-
     algorithm = new_param("algorithm", '"ivfflat", "ivfpq" or "cagra"', TypeConverters.toString)
     metric = new_param("metric", "one of " + ", ".join(METRICS), TypeConverters.toString)
     algoParams = new_param(
@@ -72,6 +68,7 @@ class _Indexes:
 class ApproximateNearestNeighborsModel(SearchModel, _ApproximateParams):
     """The items of :class:`ApproximateNearestNeighbors`, and an index of each rank's share."""
 
+    _rules: ClassVar = _RULES
     _settable: ClassVar = (*SearchModel._settable, "algorithm", "algoParams", "metric")
 
     _indexes: _Indexes | None = None
@@ -114,4 +111,5 @@ class ApproximateNearestNeighbors(
 ):
     """Finds most of each query's k nearest items, with FAISS on CPUs and cuVS on GPUs."""
 
+    _rules: ClassVar = _RULES
     _model_class = ApproximateNearestNeighborsModel

@@ -18,21 +18,16 @@ from flintml.estimator.params import HasInputCols, new_param
 from flintml.solvers.neighbours.jobs import SearchSettings
 from flintml.spark.arrow import require_pandas
 from flintml.spark.columns import Inputs, feature_column, quoted, resolve, select_inputs
-from flintml.spark.conf import DEVICES, Conf
+from flintml.spark.conf import Conf
 from flintml.spark.output import Stored
 from flintml.spark.runtime import require_batch
 
 M = TypeVar("M", bound="SearchModel")
 
+RULES = {"k": rules.at_least(1), "idCol": rules.NOT_EMPTY, **rules.RUN}
+
 
 class SearchParams(HasInputCols, HasInputCol):
-    _rules: ClassVar = {
-        "k": rules.at_least(1),
-        "idCol": rules.NOT_EMPTY,
-        "num_workers": rules.at_least(1),
-        "device": rules.one_of(*DEVICES),
-    }
-
     k = new_param("k", "how many neighbours to find for each query", TypeConverters.toInt)
     idCol = new_param(
         "idCol",
@@ -44,10 +39,15 @@ class SearchParams(HasInputCols, HasInputCol):
         super().__init__()
         self._setDefault(k=5, inputCol="features", idCol="unique_id")
 
+    def getInputCol(self) -> Any:
+        """The column, or as in spark-rapids-ml the list of columns."""
+        return self._features()
+
 
 class SearchModel(BaseModel, SearchParams):
     """Holds the items as a DataFrame."""
 
+    _rules: ClassVar = RULES
     _frames: ClassVar = {"items": "_items"}
     _settable: ClassVar[tuple[str, ...]] = ("k", "device", "num_workers", "verbose")
 
@@ -90,12 +90,20 @@ class SearchModel(BaseModel, SearchParams):
             raise InvalidDataError(f"The distances cannot be called {distCol!r}. Set distCol.")
         items, queries, neighbours = self.kneighbors(query_df, sort_knn_df_by_query_id=False)
         zipped = functions.inline(functions.arrays_zip("indices", "distances"))
-        pairs = neighbours.select(neighbours[0], zipped).toDF("query_id", "item_id", "distance")
-        given = items.drop(self._made_ids) if self._made_ids else items
-        for role, frame, shown in (("item", items, given), ("query", queries, query_df)):
-            whole = functions.struct(*(frame[quoted(name)] for name in shown.columns))
-            rows = frame.select(self._ids(frame), whole).toDF(f"{role}_id", f"{role}_df")
-            pairs = pairs.join(rows, f"{role}_id")
+        pairs = neighbours.toDF("query", "indices", "distances").select("query", zipped)
+        pairs = pairs.toDF("query_id", "item_id", "distance")
+        changed = functions.raise_error(
+            f"Id column {self.getOrDefault('idCol')!r} has lost a value that the search found. "
+            "Use ids that do not change, or fit again."
+        )
+        added = None if queries is query_df else self.getOrDefault("idCol")
+        for role, frame, hidden in (("item", items, self._made_ids), ("query", queries, added)):
+            whole = functions.struct("*")
+            whole = whole.dropFields(quoted(hidden)) if hidden else whole
+            rows = frame.select(self._ids(frame), whole).toDF("key", f"{role}_df")
+            pairs = pairs.join(rows, pairs[f"{role}_id"] == rows["key"], "left")
+            pairs = pairs.where(functions.when(rows["key"].isNull(), changed).otherwise(True))
+            pairs = pairs.drop("key")
         return pairs.select("item_df", "query_df", pairs["distance"].alias(distCol))
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
@@ -108,15 +116,15 @@ class SearchModel(BaseModel, SearchParams):
             while self._made_ids in map(str.lower, items.columns):
                 self._made_ids += "_dedup"
             self._setDefault(idCol=self._made_ids)
-        self._items = self._with_ids(items)
+        self._items = self._with_ids(items, lasting=True)
 
-    def _with_ids(self, df: DataFrame) -> DataFrame:
+    def _with_ids(self, df: DataFrame, lasting: bool = False) -> DataFrame:
         feature_column(df, self._features())  # Before the cost of a copy.
         if self.isSet("idCol"):
             return df
         name = self.getOrDefault("idCol")
         # Such as the items that kneighbors gave back.
-        return df if name in map(str.lower, df.columns) else with_new_ids(df, name)
+        return df if name in map(str.lower, df.columns) else with_new_ids(df, name, lasting)
 
     def _inputs(self, df: DataFrame, conf: Conf) -> Inputs:
         name = self.getOrDefault("idCol")
@@ -143,12 +151,9 @@ class SearchModel(BaseModel, SearchParams):
         self._made_ids = extras["madeIds"]
 
 
-class SearchEstimator(SearchParams, BaseEstimator[M]):
+class SearchEstimator(BaseEstimator[M], SearchParams):
+    _rules: ClassVar = RULES
     _model_class: ClassVar[type]
-
-    def __init__(self, **params: Any) -> None:
-        super().__init__()
-        self.setParams(**params)
 
     def _fit(self, dataset: DataFrame) -> M:
         require_batch(dataset)

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from typing import ClassVar
 
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import NumericType
 
 from flintml.compute.extras import import_extra
 from flintml.errors import warn
@@ -41,7 +42,7 @@ class UMAP(BaseEstimator[UMAPModel], UMAPParams):
         self._check_together()
         self._check_outputs(dataset.columns)
         conf = self._conf(dataset.sparkSession)
-        label = self._label(dataset.columns)
+        label = self._label(dataset)
         inputs = select_inputs(dataset, self._features(), label, float32=conf.float32_inputs)
         a, b = self._get("a"), self._get("b")
         if a is None:
@@ -71,16 +72,16 @@ class UMAP(BaseEstimator[UMAPModel], UMAPParams):
 
         model = UMAPModel(Atlas(layout.fitted_rows(batches), embedding))._resetUid(self.uid)
         self._copyValues(model)
-        model._curve = a, b
+        model._settle(a, b)
         seconds["total"] = time.perf_counter() - started
         model.fit_report = dataclasses.replace(report, seconds=report.seconds | seconds)
         return model
 
-    def _label(self, columns: list[str]) -> str | None:
+    def _label(self, dataset: DataFrame) -> str | None:
         label = self.getLabelCol()
         if self.isSet(self.labelCol):
             return label or None
-        if label not in columns:
+        if not any(f.name == label and isinstance(f.dataType, NumericType) for f in dataset.schema):
             return None
         warn(
             f"As in spark-rapids-ml, the column {label!r} makes this UMAP fit supervised. Set "

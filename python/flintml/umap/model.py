@@ -10,19 +10,22 @@ from pyspark.sql import DataFrame
 from scipy.sparse import csr_matrix
 
 from flintml.compute.block import Matrix, is_dense
+from flintml.errors import InvalidParamError
 from flintml.estimator import formats, rules
 from flintml.estimator.model import BaseModel
 from flintml.solvers.umap.atlas import Atlas
-from flintml.spark.conf import DEVICES
 from flintml.spark.runtime import require_classic
 from flintml.umap.params import RULES, UMAPParams
 from flintml.umap.scoring import embed
+
+_SHAPING = "metric", "metric_kwds", "n_components", "min_dist", "spread", "a", "b"
 
 
 class UMAPModel(BaseModel, UMAPParams):
     """Places rows in the embedding that :class:`UMAP` found. It needs no UMAP library."""
 
     _curve: tuple[float, float]  # the a and b of the fit
+    _shape: dict[str, Any]  # the params of the fit that transform cannot depart from
 
     def __init__(self, atlas: Atlas) -> None:
         super().__init__()
@@ -59,19 +62,32 @@ class UMAPModel(BaseModel, UMAPParams):
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         require_classic(dataset)
-        rules.enforce(self, RULES | {"device": rules.one_of(*DEVICES)})
+        rules.enforce(self, RULES)
+        self._refuse_changes()
         self._check_outputs(dataset.columns)
         settings, device = self._layout_settings(*self._curve), self._get("device")
         places = embed(dataset, self._features(), self._atlas, self._metric(), settings, device)
         return dataset.withColumn(self.getOutputCol(), places)
 
+    def _settle(self, a: float, b: float) -> None:
+        """Call this once the params are those of the fit."""
+        self._curve = a, b
+        self._shape = {name: self._get(name) for name in _SHAPING}
+
+    def _refuse_changes(self) -> None:
+        for name, fitted in self._shape.items():
+            if self._get(name) != fitted:
+                raise InvalidParamError(
+                    f"This embedding was fitted with {name}={fitted!r}. To change that, fit again."
+                )
+
     def _extras(self) -> dict[str, Any]:
+        self._refuse_changes()
         return {"curve": self._curve, "rows": len(self._atlas.embedding), **super()._extras()}
 
     def _restore_extras(self, extras: dict[str, Any]) -> None:
         super()._restore_extras(extras)
-        a, b = extras["curve"]
-        self._curve = a, b
+        self._settle(*extras["curve"])
         if (found := len(self._atlas.embedding)) != extras["rows"]:
             raise ValueError(f"its data folder holds {found:,} rows, and not {extras['rows']:,}.")
 

@@ -31,6 +31,7 @@ def _refused(reason: str) -> Rule:
 _POSITIVE = Rule(lambda value: 0 < value < math.inf, "must be above 0, and finite")
 
 RULES = {
+    **rules.RUN,
     "n_neighbors": rules.at_least(2),
     "n_components": rules.at_least(1),
     "metric": rules.any_case(*NAMES),
@@ -125,6 +126,10 @@ class UMAPParams(HasFeaturesCols, HasFeaturesCol, HasLabelCol, HasOutputCol):
         )
         unset = "metric_kwds", "n_epochs", "a", "b", "random_state", "build_kwds"
         self._setDefault(**dict.fromkeys(unset), enable_sparse_data_optim=None)
+
+    def getFeaturesCol(self) -> Any:
+        """The column, or as in spark-rapids-ml the list of columns."""
+        return self._features()
 
     def _check_together(self) -> None:
         get, metric = self._get, self._metric()

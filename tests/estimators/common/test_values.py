@@ -119,7 +119,7 @@ def test_several_columns_are_scored_like_a_vector(entry, df, model):
     columns = scalars(df)
     fitted = entry.fit(columns, list("abcd"))
     np.testing.assert_allclose(entry.outputs(fitted, columns), entry.outputs(model, df), 1e-8, 1e-8)
-    with pytest.raises(Exception, match="holds? a null"):
+    with pytest.raises(Exception, match=r"holds? a null"):
         entry.outputs(fitted, columns.withColumn("c", F.lit(None).cast("double")))
 
 

@@ -101,9 +101,21 @@ def test_the_join_hides_made_ids(items, queries):
 
 def test_a_frame_joins_with_itself(spark):
     few = points(spark, 0, 5, partitions=1).withColumn("id", F.col("id").cast("int"))
-    model = NearestNeighbors(k=9, idCol="id", num_workers=1).fit(few)
+    few = few.select("*", "name", F.col("id").alias("my.id"))  # with one name twice
+    model = NearestNeighbors(n_neighbors=9, idCol="my.id", num_workers=1).fit(few)
     pairs = model.exactNearestNeighborsJoin(few).select("item_df.id", "query_df.id").collect()
     assert sorted(map(tuple, pairs)) == [(a, b) for a in range(5) for b in range(5)]
+
+
+def test_a_join_refuses_ids_that_have_changed(spark):
+    fickle = points(spark, 0, 5, partitions=1).withColumn(
+        "id", F.expr("java_method('java.util.UUID', 'randomUUID')")
+    )
+    joined = (
+        NearestNeighbors(idCol="id", num_workers=1).fit(fickle).exactNearestNeighborsJoin(fickle)
+    )
+    with pytest.raises(Exception, match="has lost a value that the search found"):
+        joined.count()
 
 
 def test_no_queries_give_no_rows(indexed, queries):

@@ -1,6 +1,7 @@
 """Exact search by measuring every pair, for distances that no matrix product gives."""
 
 import enum
+from collections.abc import Callable
 
 import numpy as np
 
@@ -28,7 +29,8 @@ class PairwiseIndex:
         self, x: Matrix, keys: np.ndarray, measure: Measure, p: float, threads: int
     ) -> None:
         self.keys = keys
-        self._scan, self._items = _scan_dense if is_dense(x) else _scan_sparse, _arrays(x)
+        self._scan: Callable[..., None] = _scan_dense if is_dense(x) else _scan_sparse
+        self._items = _arrays(x)
         self._measure, self._p, self._threads = int(measure), float(p), threads
 
     def search(self, queries: Matrix, k: int) -> Found:
@@ -43,9 +45,9 @@ class PairwiseIndex:
 def _arrays(x: Matrix) -> tuple[np.ndarray, ...]:
     """In few sets of types, since each is compiled anew."""
     if is_dense(x):
-        return (np.require(x, requirements="CW"),)
+        return (np.require(x, requirements=["C", "W"]),)
     parts = (x.data, np.float64), (x.indices, np.int32), (x.indptr, np.int64)
-    return tuple(np.require(array, dtype, "CW") for array, dtype in parts)
+    return tuple(np.require(array, dtype, ["C", "W"]) for array, dtype in parts)
 
 
 @inline

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from flintml.compute.block import Matrix
+from flintml.compute.cpu.distances import csr_parts
 from flintml.compute.cpu.jit import kernel
-from flintml.compute.dbscan.measure import csr_parts
 
 _STRIDE = 32  # scores that one vectorised test passes over
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from flintml.comm.pulse import long_running
 from flintml.compute.block import Matrix, is_dense
+from flintml.compute.cpu.distances import squares_between
 from flintml.compute.dbscan.forest import roots_of, unite_pairs
 from flintml.compute.dbscan.index import RadiusIndex, keep_nearer
-from flintml.compute.dbscan.measure import squares_between
 from flintml.compute.dbscan.regions import Region, finder, split_rows
 from flintml.compute.dbscan.screens import Screen
 

@@ -6,10 +6,10 @@ bounds from a box are exact.
 
 import numpy as np
 
+from flintml.compute.cpu.distances import square_between
 from flintml.compute.cpu.jit import inline, strict_kernel
 from flintml.compute.dbscan.forest import find, unite
 from flintml.compute.dbscan.index import RadiusIndex
-from flintml.compute.dbscan.measure import square_between
 
 _LEAF_ROWS = 32
 _STACK = 64  # more than any tree's depth

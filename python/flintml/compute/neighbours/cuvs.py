@@ -11,11 +11,11 @@ from flintml.comm.pulse import long_running
 from flintml.compute.block import Matrix
 from flintml.compute.cuda.gpu import DeviceArray, Gpu
 from flintml.compute.extras import import_extra
+from flintml.compute.matrices import stored_as
 from flintml.compute.neighbours.index import Found, Index, in_order
 from flintml.compute.neighbours.library import LibraryIndex, measure, widen
 from flintml.compute.neighbours.recipe import Recipe
 from flintml.compute.neighbours.rounding import Rounding
-from flintml.compute.neighbours.rows import as_dense
 
 _MODULES = {"ivfflat": "ivf_flat", "ivfpq": "ivf_pq", "cagra": "cagra"}
 _ALIGNED_COLUMNS = 4  # CAGRA wants rows of a multiple of 16 bytes.
@@ -92,7 +92,7 @@ class CuvsExactIndex:
         count = k + k // 2 + _SPARE_CANDIDATES
         if count >= len(self._items):
             return self._host.search(queries, k)
-        queries, rounding = as_dense(queries), self._rounding
+        queries, rounding = stored_as(queries, dense=True), self._rounding
         rounded, norms = rounding.apply(queries)
         rough, rows = self._cuvs.search(self._index, _upload(self._gpu, rounded), count)
         found = in_order(k, measure(self._items, queries, rows.copy_to_host(), False), self.keys)

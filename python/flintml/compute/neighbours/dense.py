@@ -8,10 +8,10 @@ import numpy as np
 
 from flintml.compute.block import Matrix
 from flintml.compute.cpu.jit import inline, kernel
+from flintml.compute.matrices import stored_as
 from flintml.compute.neighbours.heaps import offer
 from flintml.compute.neighbours.index import Found
 from flintml.compute.neighbours.rounding import Rounding
-from flintml.compute.neighbours.rows import as_dense
 
 _ITEM_TILE, _QUERY_TILE = 1024, 1024
 _RUN = 64  # bounds that are compared at once
@@ -24,7 +24,10 @@ class DenseScan:
         self._rounding = Rounding.of(items)
 
     def __call__(self, queries: Matrix, heaps: Found) -> None:
-        queries, rounding = np.ascontiguousarray(as_dense(queries), float), self._rounding
+        queries, rounding = (
+            np.ascontiguousarray(stored_as(queries, dense=True), float),
+            self._rounding,
+        )
         # With a last column each, the product is (1 - slack)·|item|²/2 - query·item.
         left, query_norms = rounding.apply(queries, extra=1)
         left *= -1

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from flintml.compute.block import Matrix
 from flintml.compute.cpu.jit import kernel
 
 # A query this far outside the items is equally far from all, as far as float32 can tell.
-_MAX_MAGNITUDE = 1e15
+MAX_MAGNITUDE = 1e15
 
 
 @dataclass(frozen=True)
@@ -17,11 +18,17 @@ class Rounding:
     scale: float  # a power of two
 
     @classmethod
-    def of(cls, items: np.ndarray, centred: bool = True) -> "Rounding":
-        sample = items[:: max(1, len(items) // 1024)]
+    def of(cls, items: np.ndarray) -> "Rounding":
+        """One under which no item is clipped."""
+        origin = np.median(sample_of(items), axis=0).astype(float)
+        return cls(origin, _scale_for(max(items.max() - origin.min(), origin.max() - items.min())))
+
+    @classmethod
+    def typical(cls, sample: np.ndarray, centred: bool) -> "Rounding":
+        """One that suits most rows, however far out a few lie."""
         origin = np.median(sample, axis=0).astype(float) * centred
-        reach = max(items.max() - origin.min(), origin.max() - items.min())
-        return cls(origin, 2.0 ** min(-math.frexp(reach)[1], 100))
+        reaches = np.abs(sample - origin).max(axis=1)
+        return cls(origin, _scale_for(np.median(reaches[reaches > 0]) if reaches.any() else 1))
 
     @property
     def slack(self) -> float:
@@ -34,6 +41,15 @@ class Rounding:
         return rounded, _round(np.ascontiguousarray(x), self.origin, self.scale, rounded)
 
 
+def sample_of(x: Matrix) -> Matrix:
+    wanted = max(16, min(1024, (1 << 21) // x.shape[1]))
+    return x[:: math.ceil(x.shape[0] / wanted)]
+
+
+def _scale_for(reach: float) -> float:
+    return 2.0 ** min(-math.frexp(reach)[1], 100)
+
+
 @kernel
 def _round(x: np.ndarray, origin: np.ndarray, scale: float, rounded: np.ndarray) -> np.ndarray:
     norms = np.empty(len(x))
@@ -42,6 +58,6 @@ def _round(x: np.ndarray, origin: np.ndarray, scale: float, rounded: np.ndarray)
         for j in range(len(origin)):
             value = (x[i, j] - origin[j]) * scale
             total += value * value
-            rounded[i, j] = min(max(value, -_MAX_MAGNITUDE), _MAX_MAGNITUDE)
+            rounded[i, j] = min(max(value, -MAX_MAGNITUDE), MAX_MAGNITUDE)
         norms[i] = total
     return norms

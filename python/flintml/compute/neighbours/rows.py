@@ -5,7 +5,8 @@ import pyarrow as pa
 from scipy.sparse import csr_array, vstack
 
 from flintml.comm.pulse import long_running
-from flintml.compute.block import Block, Matrix, is_dense
+from flintml.compute.block import Block
+from flintml.compute.matrices import stored_as
 
 _MAX_SPARSE_DENSITY = 0.1  # Above this, dense products are the faster.
 
@@ -25,10 +26,6 @@ def join_blocks(blocks: list[Block]) -> Block:
     x, end = np.empty(shape, first.x.dtype), shape[0]
     while blocks:
         block = blocks.pop()
-        x[end - len(block) : end] = as_dense(block.x)
+        x[end - len(block) : end] = stored_as(block.x, dense=True)
         end -= len(block)
     return Block(x, y, ids=ids)
-
-
-def as_dense(x: Matrix) -> np.ndarray:
-    return x if is_dense(x) else x.toarray()

@@ -9,19 +9,18 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from scipy.sparse import csr_array
 
 from flintml.comm.base import Communicator
 from flintml.compute.block import Block, Matrix, is_dense
 from flintml.compute.cuda import Cuda
 from flintml.compute.cuda.pairs import DeviceScreen
 from flintml.compute.dbscan.index import NOISE, RadiusIndex
-from flintml.compute.dbscan.measure import unit_rows
 from flintml.compute.dbscan.screens import DenseScreen, Screen, SparseScreen
 from flintml.compute.dbscan.tiles import TiledIndex
 from flintml.compute.dbscan.tree import TreeIndex
 from flintml.compute.device import Device
-from flintml.compute.neighbours.rows import as_dense, join_blocks
+from flintml.compute.matrices import stored_as, unit_rows
+from flintml.compute.neighbours.rows import join_blocks
 from flintml.errors import InvalidDataError, InvalidParamError
 from flintml.solvers.dbscan import passes
 from flintml.solvers.dbscan.post import Post
@@ -72,7 +71,8 @@ def cluster(
     labels, limit = np.full(x.shape[0], NOISE, np.int32), settings.eps**2
     taking_part: slice | np.ndarray = slice(None)
     if settings.metric == "cosine":
-        (x, directed), limit = unit_rows(x), 2 * settings.eps * _COSINE_MARGIN
+        x, lengths = unit_rows(x)
+        directed, limit = lengths > 0, 2 * settings.eps * _COSINE_MARGIN
         # A row of zeros is at a distance of 1 from all rows: near none of them, or near all.
         zeros, rows = comm.allreduce(np.array([np.count_nonzero(~directed), len(directed)]))
         if zeros and settings.eps >= 1:
@@ -110,7 +110,7 @@ def _in_common_form(comm: Communicator, x: Matrix) -> Matrix:
     stored, rows = comm.allreduce(np.array([x.size, x.shape[0]])).tolist()
     width = x.shape[1]
     is_sparse = width > _MAX_TREE_WIDTH and stored < _MAX_SPARSE_DENSITY * rows * width
-    return csr_array(x) if is_sparse else as_dense(x)
+    return stored_as(x, dense=not is_sparse)
 
 
 def _index_builder(

@@ -22,7 +22,7 @@ def require_unique(comm: Communicator, ids: pa.Array, column: str, rows: str = "
         value = value.decode(errors="replace") if isinstance(value, bytes) else value
         raise InvalidDataError(
             f"Id column {column!r} holds {value!r} in {count:,} {rows}. "
-            "Give each its own id, or leave idCol unset."
+            "Give each its own id, or drop that column and leave idCol unset."
         )
 
 

@@ -37,7 +37,7 @@ def build(index_params, dataset, resources=None):
     """The items are coarsely rounded, so a caller that trusts the distances is found out."""
     assert 4 <= index_params.pq_bits <= 8
     items = read(dataset)
-    step = items.std() / 4
+    step = np.median(np.abs(items[items != 0])) / 3
     return deal(np.round(items / step) * step, index_params.n_lists, index_params.metric)
 
 

@@ -1,0 +1,64 @@
+"""The one definition of a squared distance: float64 terms, added in the order of the columns.
+
+So a pair gets the same bits on every route, rank and device, whether it is dense or sparse.
+"""
+
+import numpy as np
+
+from flintml.compute.block import Matrix, is_dense
+from flintml.compute.cpu.jit import inline, strict_kernel
+
+CsrParts = tuple[np.ndarray, np.ndarray, np.ndarray]  # values, columns and starts
+
+
+@inline
+def square_between(a: np.ndarray, i: int, b: np.ndarray, j: int) -> float:
+    """Only for a strict kernel."""
+    square = 0.0
+    for column in range(a.shape[1]):
+        gap = np.float64(a[i, column]) - np.float64(b[j, column])
+        square += gap * gap
+    return square
+
+
+@inline
+def sparse_square_between(a: CsrParts, i: int, b: CsrParts, j: int) -> float:
+    (a_values, a_columns, a_starts), (b_values, b_columns, b_starts) = a, b
+    p, p_end, q, q_end = a_starts[i], a_starts[i + 1], b_starts[j], b_starts[j + 1]
+    square = 0.0
+    while p < p_end or q < q_end:
+        in_a = p < p_end and (q == q_end or a_columns[p] <= b_columns[q])
+        in_b = q < q_end and (p == p_end or b_columns[q] <= a_columns[p])
+        gap = (a_values[p] if in_a else 0.0) - (b_values[q] if in_b else 0.0)
+        square += gap * gap
+        p, q = p + in_a, q + in_b
+    return square
+
+
+def squares_between(a: Matrix, i: np.ndarray, b: Matrix, j: np.ndarray) -> np.ndarray:
+    """For each pair of the rows ``a[i]`` and ``b[j]``."""
+    if is_dense(a):
+        return _dense_squares(a, i, b, j)
+    return _sparse_squares(csr_parts(a), i, csr_parts(b), j)
+
+
+def csr_parts(x: Matrix) -> CsrParts:
+    """In fixed types, so that a kernel is compiled once. They must be sorted within a row."""
+    indices, indptr = (part.astype(np.int64, copy=False) for part in (x.indices, x.indptr))
+    return x.data.astype(float, copy=False), indices, indptr
+
+
+@strict_kernel
+def _dense_squares(a: np.ndarray, i: np.ndarray, b: np.ndarray, j: np.ndarray) -> np.ndarray:
+    squares = np.empty(len(i))
+    for pair in range(len(i)):
+        squares[pair] = square_between(a, i[pair], b, j[pair])
+    return squares
+
+
+@strict_kernel
+def _sparse_squares(a: CsrParts, i: np.ndarray, b: CsrParts, j: np.ndarray) -> np.ndarray:
+    squares = np.empty(len(i))
+    for pair in range(len(i)):
+        squares[pair] = sparse_square_between(a, i[pair], b, j[pair])
+    return squares
