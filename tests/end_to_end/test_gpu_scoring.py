@@ -13,7 +13,8 @@ from flintml.clustering import KMeansModel
 from flintml.errors import FlintError, InvalidParamError
 from flintml.feature import PCAModel
 from flintml.regression import LinearRegressionModel
-from flintml.spark import gpus, scoring_gpu
+from flintml.spark import gpus
+from flintml.spark.scoring import udf
 from flintml.spark.seating import Seating
 from tests.end_to_end.shared_gpus import count, give_gpus
 from tests.frames import frame, sample, sparse
@@ -57,7 +58,7 @@ def plan(df):
 def assert_same_scores(model, df):
     actual, expected = (on(device, model).transform(df) for device in ("cuda", "cpu"))
     assert actual.schema == expected.schema
-    assert "score_on_gpu" not in plan(expected)
+    assert "flintml_score" not in plan(expected)
     added = [F.col(f"`{name}`") for name in expected.columns[len(df.columns) :]]
     found, wanted = (
         np.array([np.hstack(row) for row in scored.select(added).collect()])
@@ -87,7 +88,7 @@ def df(spark):
 @pytest.fixture(params=["arrow", "pandas"])
 def udf_kind(request, monkeypatch):
     if request.param == "pandas":
-        monkeypatch.setattr(scoring_gpu, "has_arrow_udfs", lambda: False)
+        monkeypatch.setattr(udf, "has_arrow_udfs", lambda: False)
 
 
 @pytest.mark.parametrize("make", [kmeans, pca, linear, binomial, multinomial])
@@ -146,7 +147,7 @@ def test_a_sparse_index_out_of_range_never_reaches_the_gpu(spark):
 
 def test_it_is_lazy_sends_only_the_features_and_frees_the_gpu(df, gpu_log):
     scored = on("cuda", multinomial()).transform(df)
-    [call] = re.findall(r"score_on_gpu\(.*", plan(scored))  # one, for three columns
+    [call] = re.findall(r"flintml_score\(.*", plan(scored))  # one, for three columns
     assert "nested" not in call and "features" in call
     assert scored.count() == 90
     assert count(gpu_log, "held") == 0
@@ -168,7 +169,7 @@ def test_one_model_after_another(df):
 
 def test_which_models_go_to_the_gpu(df, set_conf):
     def on_gpu(model):
-        return "score_on_gpu" in plan(model.transform(df))
+        return "flintml_score" in plan(model.transform(df))
 
     costly, cheap = kmeans(200, 256), kmeans(8, 256)
     assert on_gpu(costly) and not on_gpu(on("cpu", costly))
@@ -184,14 +185,14 @@ def test_which_models_go_to_the_gpu(df, set_conf):
 def test_tasks_that_cannot_tell_which_gpu_is_theirs_use_none(spark, df):
     seating = Seating(1, enforced=True, owns_visible=False, profile_cpus=1)
     gpus._found[spark.sparkContext] = gpus.DeviceChoice("cuda", "", seating)
-    assert "score_on_gpu" not in plan(kmeans(200, 256).transform(df))
+    assert "flintml_score" not in plan(kmeans(200, 256).transform(df))
     with pytest.raises(FlintError, match=r"set spark\.task\.resource\.gpu\.amount"):
         on("cuda", kmeans()).transform(df)
 
 
 def test_without_a_gpu(df, monkeypatch, tmp_path):
     monkeypatch.undo()
-    assert "score_on_gpu" not in plan(kmeans(200, 256).transform(df))
+    assert "flintml_score" not in plan(kmeans(200, 256).transform(df))
     on("cuda", kmeans()).save(str(tmp_path / "model"))
     model = KMeansModel.load(str(tmp_path / "model"))
     with pytest.raises(FlintError, match=r'(?s)CuPy.*setDevice\("cpu"\)'):

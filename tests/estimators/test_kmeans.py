@@ -12,8 +12,8 @@ from flintml.clustering import KMeans, KMeansModel
 from flintml.compute.matrices import sparse_rows, unit_rows
 from flintml.errors import InvalidDataError
 from flintml.feature import PCA, PCAModel
-from flintml.spark import scoring_tasks
 from flintml.spark.packed import RowSpec
+from flintml.spark.scoring import tasks
 from tests.frames import frame, sparse
 from tests.gpu.devices import open_gpu
 from tests.solvers.test_wide import WIDTH, documents
@@ -82,7 +82,7 @@ def test_a_row_of_zeros_has_no_cosine(spark, cosine):
 
 @pytest.mark.parametrize("wide", [False, True])
 def test_a_gpu_scores_by_angle(monkeypatch, wide):
-    monkeypatch.setattr(scoring_tasks, "task_gpu", open_gpu)
+    monkeypatch.setattr(tasks, "task_gpu", open_gpu)
     x = documents(30, WIDTH, topics=30) if wide else X
     model = KMeansModel(unit_rows(x[:3])[0])._set(distanceMeasure="cosine")
     x = x.toarray() if wide else x

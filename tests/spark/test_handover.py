@@ -35,11 +35,12 @@ def df(spark):
     return frame(spark, *sample(), sizes=[30, 30])
 
 
-@pytest.mark.parametrize("size", [64, 1000, 48_000])
+@pytest.mark.parametrize("size", [64, 1000, 47_000])
 def test_pieces_add_up_to_the_result(size):
     parcel, inbox = handover.Parcel(awkward_arrays(), size), handover.Inbox()
     *pieces, last = parcel.pieces()
     assert parcel.is_large and max(map(len, pieces)) < size + 32
+    assert b"text" not in b"".join([*pieces, last])  # No part of the pickle goes this way.
     for piece in pieces:
         inbox.add(piece)
     with pytest.raises(RankFailedError, match="did not reach the driver"):

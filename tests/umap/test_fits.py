@@ -133,7 +133,7 @@ def test_a_column_named_label_supervises_with_a_warning(spark, model):
 @pytest.mark.parametrize("arrow_udfs", [True, False])
 def test_transform_in_any_layout_and_form(spark, model, monkeypatch, arrow_udfs):
     if not arrow_udfs:
-        monkeypatch.setattr("flintml.spark.scoring_gpu.has_arrow_udfs", lambda: False)
+        monkeypatch.setattr("flintml.spark.scoring.udf.has_arrow_udfs", lambda: False)
     x = blobs(3, 20)[0].round()
     settings = model._layout_settings(*model._curve)
     wanted = atlas.Placer(model._atlas, Metric(), settings, Cpu())(x)

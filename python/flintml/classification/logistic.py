@@ -28,7 +28,7 @@ from flintml.estimator.summaries.classification import logistic_summary
 from flintml.solvers.linear.bounds import Bounds
 from flintml.solvers.linear.logistic import LogisticFit, LogisticSettings, fit_logistic
 from flintml.spark.packed import RowSpec
-from flintml.spark.scoring_tasks import Products
+from flintml.spark.scoring.tasks import Products
 from flintml.spark.task import Job
 
 _THRESHOLD_RULES = {"threshold": rules.FRACTION, "thresholds": rules.THRESHOLDS}

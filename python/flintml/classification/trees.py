@@ -12,7 +12,7 @@ from flintml.estimator.trees.ensemble import EnsembleModel
 from flintml.estimator.trees.estimator import BoostingEstimator, ForestEstimator, TreeEstimator
 from flintml.estimator.trees.model import Classifies
 from flintml.estimator.trees.single import SingleTreeModel
-from flintml.spark.scoring_trees import shares
+from flintml.spark.scoring.trees import shares
 
 __all__ = [
     "DecisionTreeClassificationModel",

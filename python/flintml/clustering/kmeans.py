@@ -22,9 +22,9 @@ from flintml.solvers.kmeans import KMeansFit, KMeansSettings, directions_of, fit
 from flintml.spark.ingest import describe_features
 from flintml.spark.packed import RowSpec
 from flintml.spark.runtime import require_classic
-from flintml.spark.scoring_centres import NearestOnCpus, centres_in_jvm, rows_can_reach_python
-from flintml.spark.scoring_gpu import score_on_gpus
-from flintml.spark.scoring_tasks import NearestCentres, NearestDirections
+from flintml.spark.scoring.centres import NearestOnCpus, centres_in_jvm, rows_can_reach_python
+from flintml.spark.scoring.tasks import NearestCentres, NearestDirections
+from flintml.spark.scoring.udf import score_in_python
 from flintml.spark.task import Job
 
 _MEASURES = rules.one_of("euclidean", "cosine")
@@ -96,7 +96,7 @@ class KMeansModel(FlintModel, _KMeansParams):
         ):
             scorer = NearestOnCpus(scorer.matrix, self._cosine)
         attribute = {"type": "nominal", "num_vals": self._centres.shape[0]}
-        index = score_on_gpus(dataset, self._features(), scorer)
+        index = score_in_python(dataset, self._features(), scorer)
         return dataset.withColumn(name, index.alias(name, metadata={"ml_attr": attribute}))
 
     def _jvm_arguments(self) -> list[Any]:

@@ -8,7 +8,7 @@ from pyspark.sql.types import StructType
 
 from flintml.estimator.model import FlintModel
 from flintml.estimator.params import FlintParams
-from flintml.spark.scoring import with_features
+from flintml.spark.scoring.jvm import with_features
 
 
 class LinearModel(FlintModel):

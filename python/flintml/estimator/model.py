@@ -22,10 +22,10 @@ from flintml.solvers.progress import Convergence
 from flintml.spark.conf import DEVICES
 from flintml.spark.report import FitReport
 from flintml.spark.runtime import require_classic
-from flintml.spark.scoring import score_in_jvm, with_vectors
-from flintml.spark.scoring_choice import wants_gpus
-from flintml.spark.scoring_gpu import score_on_gpus
-from flintml.spark.scoring_tasks import Scorer
+from flintml.spark.scoring.choice import wants_gpus
+from flintml.spark.scoring.jvm import score_in_jvm, with_vectors
+from flintml.spark.scoring.tasks import Scorer
+from flintml.spark.scoring.udf import score_in_python
 
 
 class BaseModel(Saveable, Model):
@@ -96,7 +96,7 @@ class FlintModel(BaseModel):
         in_jvm = score_in_jvm(dataset, self.cpu(), self._features_param, features)
         if not self._wants_gpus(dataset, scorer):
             return in_jvm
-        return self._with_scores(dataset, score_on_gpus(dataset, features, scorer), in_jvm.schema)
+        return self._with_scores(dataset, score_in_python(dataset, features, scorer), in_jvm.schema)
 
     def _wants_gpus(self, dataset: DataFrame, scorer: Scorer) -> bool:
         rules.enforce(self, {"device": rules.one_of(*DEVICES)})

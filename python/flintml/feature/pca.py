@@ -14,7 +14,7 @@ from flintml.estimator.model import FlintModel
 from flintml.estimator.params import HasInputCols
 from flintml.solvers.pca import PCAFit, PCASettings, fit_pca, load_pca
 from flintml.spark.packed import RowSpec
-from flintml.spark.scoring_tasks import Products
+from flintml.spark.scoring.tasks import Products
 from flintml.spark.task import Job
 
 

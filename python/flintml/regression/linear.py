@@ -21,7 +21,7 @@ from flintml.solvers.linear.least_squares import (
     load_least_squares,
 )
 from flintml.spark.packed import RowSpec
-from flintml.spark.scoring_tasks import Products
+from flintml.spark.scoring.tasks import Products
 from flintml.spark.task import Job
 
 _HUBER_RULES = {

@@ -1,7 +1,7 @@
 """Brings a large result to the driver in pieces. One task's output could not hold it.
 
-The pieces go straight to the coordinator or, where that is out of reach, through executors' disks.
-What they add up to comes through Spark, so the driver unpickles nothing that it cannot vouch for.
+The pieces hold only the raw bytes of its arrays. They go straight to the coordinator or, where that
+is out of reach, through executors' disks. The rest is a pickle, and so comes through Spark alone.
 """
 
 import contextlib
@@ -43,17 +43,18 @@ def piece_bytes(sc: SparkContext) -> int:
 class Receipt:
     """Stands for the result."""
 
+    rest: bytes  # all but its arrays
     sizes: list[int]
     digest: bytes
 
 
 class Parcel:
-    """A pickle, and then the arrays in it, which are not copied."""
+    """A result's arrays, which are not copied."""
 
     def __init__(self, result: Any, piece_bytes: int) -> None:
         arrays: list[pickle.PickleBuffer] = []
-        rest = cloudpickle.dumps(result, protocol=5, buffer_callback=arrays.append)
-        self._parts = [memoryview(rest), *(array.raw() for array in arrays)]
+        self._rest = cloudpickle.dumps(result, protocol=5, buffer_callback=arrays.append)
+        self._parts = [array.raw() for array in arrays]
         self._sizes = [part.nbytes for part in self._parts]
         self._piece_bytes = piece_bytes
         self.is_large = sum(self._sizes) > piece_bytes
@@ -62,7 +63,7 @@ class Parcel:
         digest = hashlib.sha256()
         for part in self._parts:
             digest.update(part)
-        return Receipt(self._sizes, digest.digest())
+        return Receipt(self._rest, self._sizes, digest.digest())
 
     def pieces(self) -> Iterator[bytes]:
         total, start, held = sum(map(_padded, self._sizes)), 0, bytearray()
@@ -117,7 +118,7 @@ class Inbox:
             start += _padded(size)
         if digest.digest() != receipt.digest:
             raise RankFailedError("Part of the model did not reach the driver, in phase leave.")
-        return pickle.loads(parts[0], buffers=parts[1:])
+        return pickle.loads(receipt.rest, buffers=parts)
 
 
 def _padded(size: int) -> int:

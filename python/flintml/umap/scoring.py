@@ -23,9 +23,9 @@ from flintml.spark.conf import read_conf
 from flintml.spark.gpus import choose_device
 from flintml.spark.ingest import Ingest, describe_features
 from flintml.spark.packed import RowSpec, pack
-from flintml.spark.scoring_choice import wants_gpus
-from flintml.spark.scoring_gpu import score_on_gpus
-from flintml.spark.scoring_tasks import Kernel, Scorer
+from flintml.spark.scoring.choice import wants_gpus
+from flintml.spark.scoring.tasks import Kernel, Scorer
+from flintml.spark.scoring.udf import score_in_python
 
 # So that all transforms by a model and its copies send it once.
 _sent: weakref.WeakKeyDictionary[Atlas, tuple[SparkContext, list[Broadcast]]] = (
@@ -51,7 +51,7 @@ def embed(
     if device == "auto" and not (is_dense(atlas.rows) and metric.name in EUCLIDEAN):
         device = "cpu"  # The search would be on the host anyway.
     places = dataclasses.replace(places, on_gpu=_on_gpus(df.sparkSession, device, places))
-    return score_on_gpus(df, features, places).cast(places.sql_type)
+    return score_in_python(df, features, places).cast(places.sql_type)
 
 
 @dataclass(frozen=True, eq=False)

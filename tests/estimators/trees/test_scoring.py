@@ -7,7 +7,8 @@ from pyspark.ml.linalg import Vectors
 from flintml.classification import GBTClassifier, RandomForestClassifier
 from flintml.errors import InvalidDataError, InvalidParamError
 from flintml.regression import DecisionTreeRegressor, GBTRegressor, RandomForestRegressor
-from flintml.spark import jar, scoring_tape
+from flintml.spark import jar
+from flintml.spark.scoring import tape
 from tests.end_to_end.shared_gpus import count, give_gpus
 from tests.estimators.trees.tables import CLASSIFIERS, as_frame, table
 
@@ -52,7 +53,7 @@ def test_transform(twins, kind, awkward, route):
 
 def test_transform_on_gpus(twins, kind, awkward, gpu_log):
     ours, stock, _ = twins(kind)
-    assert "score_on_gpu" not in plan(ours.transform(awkward))  # It is too small to pay.
+    assert "flintml_score" not in plan(ours.transform(awkward))  # It is too small to pay.
     assert_same_scores(ours.setDevice("cuda"), stock, awkward)
     assert count(gpu_log, "launch") > 0
 
@@ -153,8 +154,8 @@ def test_a_bad_row(spark, twins, df, vector, complaint):
 def test_a_tape_is_sent_once_and_in_pieces(twins, df, monkeypatch):
     _, stock, path = twins(RandomForestRegressor)
     ours = RandomForestRegressor._model_class.load(str(path))
-    monkeypatch.setattr(scoring_tape, "_WORDS_PER_CALL", 7)
+    monkeypatch.setattr(tape, "_WORDS_PER_CALL", 7)
     assert jar.why_unavailable(df.sparkSession) is None
     ours.transform(df)
-    monkeypatch.delattr(scoring_tape, "write_tape")
+    monkeypatch.delattr(tape, "write_tape")
     assert_same_scores(ours.copy(), stock, df)

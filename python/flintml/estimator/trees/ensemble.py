@@ -12,7 +12,7 @@ from flintml.compute.tree import Tree
 from flintml.estimator.trees import files, jvm
 from flintml.estimator.trees.model import TreeModel, saved_count
 from flintml.estimator.trees.single import DecisionTreeRegressionModel, SingleTreeModel
-from flintml.spark.scoring import to_vector
+from flintml.spark.scoring.jvm import to_vector
 
 S = TypeVar("S", bound="EnsembleModel")
 

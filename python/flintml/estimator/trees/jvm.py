@@ -14,7 +14,7 @@ from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
 from flintml.estimator.trees.nodes import to_nodes
-from flintml.spark.scoring_trees import Ensemble
+from flintml.spark.scoring.trees import Ensemble
 
 _LOADER = "org.apache.spark.ml.tree.DecisionTreeModelReadWrite"
 _NODES_PER_CALL = 1 << 15

@@ -18,10 +18,10 @@ from flintml.estimator.params import HasFeaturesCols
 from flintml.estimator.trees.pipeline import stand_in
 from flintml.spark import jar
 from flintml.spark.runtime import require_classic
-from flintml.spark.scoring import score_in_jvm, to_vector
-from flintml.spark.scoring_gpu import score_on_gpus
-from flintml.spark.scoring_tape import leaves_in_jvm, outputs_in_jvm
-from flintml.spark.scoring_trees import Ensemble, Link, TreeScores
+from flintml.spark.scoring.jvm import score_in_jvm, to_vector
+from flintml.spark.scoring.tape import leaves_in_jvm, outputs_in_jvm
+from flintml.spark.scoring.trees import Ensemble, Link, TreeScores
+from flintml.spark.scoring.udf import score_in_python
 
 # By param: an output column, and its "ml_attr" metadata.
 Outputs = dict[str, tuple[Column, dict[str, Any]]]
@@ -117,7 +117,7 @@ class TreeModel(FlintModel, TreeParams):
         features, scorer = self._features(), self._scorer()
         has_jar = jar.why_unavailable(dataset.sparkSession) is None
         if self._wants_gpus(dataset, scorer):
-            scores = score_on_gpus(dataset, features, scorer)
+            scores = score_in_python(dataset, features, scorer)
         elif has_jar:
             scores = outputs_in_jvm(dataset, features, scorer)
         else:

@@ -6,9 +6,9 @@ from pyspark.sql.pandas import utils
 from flintml.errors import FlintError
 from flintml.spark.conf import PREFIX, parse_conf
 from flintml.spark.gpus import choose_device
-from flintml.spark.scoring_gpu import has_arrow_udfs
-from flintml.spark.scoring_tasks import MatrixScorer, Products, Scorer
-from flintml.spark.scoring_trees import TreeScores
+from flintml.spark.scoring.tasks import MatrixScorer, Products, Scorer
+from flintml.spark.scoring.trees import TreeScores
+from flintml.spark.scoring.udf import has_arrow_udfs
 from flintml.spark.seating import Seating
 
 # Rough nanoseconds of an executor's core. The JVM pays for each entry of the model's matrix.
@@ -31,7 +31,7 @@ def wants_gpus(spark: SparkSession, requested: str | None, scorer: Scorer) -> bo
         choice = choose_device(spark, requested)
         if choice.seating is not None:
             _require_own_gpu(spark, choice.seating)
-            _require_udfs()
+            require_udfs()
     except FlintError as error:
         if requested == "auto":
             return False
@@ -48,7 +48,7 @@ def _require_own_gpu(spark: SparkSession, seating: Seating) -> None:
         )
 
 
-def _require_udfs() -> None:
+def require_udfs() -> None:
     try:
         utils.require_minimum_pyarrow_version()
         if not has_arrow_udfs():

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from flintml.compute.cuda import Cuda
 from flintml.compute.tree import Tree
-from flintml.spark.scoring_tasks import Kernel, Scorer
+from flintml.spark.scoring.tasks import Kernel, Scorer
 
 # How the sums over the trees become outputs. The last two classify.
 Link = Literal["sum", "mean", "votes", "margin"]

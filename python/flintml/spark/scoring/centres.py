@@ -17,8 +17,8 @@ from flintml.errors import FlintError
 from flintml.solvers.kmeans import directions_of
 from flintml.spark.ingest import describe_features
 from flintml.spark.packed import RowSpec
-from flintml.spark.scoring_choice import _require_udfs
-from flintml.spark.scoring_tasks import NearestCentres
+from flintml.spark.scoring.choice import require_udfs
+from flintml.spark.scoring.tasks import NearestCentres
 
 _MODEL = "org.apache.spark.mllib.clustering.KMeansModel"
 _VALUES_PER_CALL = 1 << 20
@@ -67,7 +67,7 @@ class NearestOnCpus(NearestCentres):
 
 def rows_can_reach_python() -> bool:
     try:
-        _require_udfs()
+        require_udfs()
     except FlintError:
         return False
     return True

@@ -1,4 +1,4 @@
-"""What a task does to score its rows on a GPU: Arrow arrays in, Arrow arrays out."""
+"""What a task does to score its rows: Arrow arrays in, Arrow arrays out."""
 
 import itertools
 from abc import ABC, abstractmethod

@@ -25,8 +25,8 @@ from flintml.spark import jar
 from flintml.spark.columns import feature_column
 from flintml.spark.ingest import describe_features
 from flintml.spark.packed import RowSpec
-from flintml.spark.scoring import as_vectors
-from flintml.spark.scoring_trees import Ensemble, TreeScores
+from flintml.spark.scoring.jvm import as_vectors
+from flintml.spark.scoring.trees import Ensemble, TreeScores
 
 _WORDS_PER_CALL = 1 << 20
 

@@ -1,4 +1,4 @@
-"""Scores a DataFrame on the executors' GPUs, with a UDF that sees only the features."""
+"""Scores a DataFrame in Python workers, with a UDF that sees only the features."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -10,13 +10,13 @@ from pyspark.sql import Column, DataFrame, functions
 from flintml.spark.arrow import as_struct
 from flintml.spark.columns import feature_column
 from flintml.spark.packed import RowSpec
-from flintml.spark.scoring import to_vector, without_nulls
-from flintml.spark.scoring_tasks import NearestCentres, Products, Scorer
+from flintml.spark.scoring.jvm import to_vector, without_nulls
+from flintml.spark.scoring.tasks import NearestCentres, Products, Scorer
 
 Score = Callable[[Iterator[pa.Array]], Iterator[pa.Array]]
 
 
-def score_on_gpus(df: DataFrame, features: str | list[str], scorer: Scorer) -> Column:
+def score_in_python(df: DataFrame, features: str | list[str], scorer: Scorer) -> Column:
     """Products come as Vectors, and labels are never null: what a stock model would give."""
     column, kind = feature_column(df, features)
     column, spec = without_nulls(column, kind, features), RowSpec(features, kind=kind)
@@ -37,21 +37,21 @@ def has_arrow_udfs() -> bool:
 
 def _arrow_udf(score: Score, sql_type: str) -> Any:
     # Spark tells the kind of a UDF by its annotations, and shows its name in plans.
-    def score_on_gpu(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
+    def flintml_score(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
         return score(batches)
 
     udf: Any = functions.arrow_udf
-    return udf(score_on_gpu, sql_type)
+    return udf(flintml_score, sql_type)
 
 
 def _pandas_udf(score: Score, sql_type: str) -> Any:
     import pandas as pd
 
-    def score_on_gpu(batches: Iterator[pd.Series]) -> Iterator[pd.Series]:
+    def flintml_score(batches: Iterator[pd.Series]) -> Iterator[pd.Series]:
         return (scores.to_pandas() for scores in score(map(_from_pandas, batches)))
 
     udf: Any = functions.pandas_udf
-    return udf(score_on_gpu, sql_type)
+    return udf(flintml_score, sql_type)
 
 
 def _from_pandas(batch: Any) -> pa.Array:
