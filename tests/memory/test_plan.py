@@ -74,6 +74,7 @@ def test_every_plan_fits_its_container_and_can_be_enforced():
 def test_the_smallest_container_still_gets_a_rank_and_some_memory():
     ranks, threads, limit = planned(executor(memory="1g", cores=4))
     assert (ranks, threads, limit.size) == (10, 4, 64 * MIB)
+    assert [executor(memory=heap).shortfall // MIB for heap in ("1g", "4g", "8g")] == [424, 399, 0]
 
 
 def test_ample_overhead_leaves_a_rank_on_every_slot():

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
 from flintml.compute.losses import BinomialLoss, MultinomialLoss
+from flintml.compute.matrices import stored_as
 from flintml.solvers.linear.huber import HuberSettings, fit_huber
 from flintml.solvers.linear.least_squares import LeastSquaresSettings, fit_least_squares
 from flintml.solvers.linear.logistic import LogisticSettings, fit_logistic
@@ -48,8 +49,10 @@ def test_the_model_is_that_of_the_columns_that_occur_and_only_those_are_sent(sol
     expected = PLAIN.run(work, X, y.astype(float))[0]
     model = Layout(cuts=(0.4,), storage=("sparse",)).run(work, hashed(X), y.astype(float))[0]
     assert model.convergence.converged
-    assert_allclose(model.coefficients[..., COLUMNS], expected.coefficients, atol=1e-6)
-    assert np.count_nonzero(model.coefficients) == np.count_nonzero(expected.coefficients)
+    assert model.coefficients.size <= WIDTH  # Several classes' are sparse.
+    coefficients = stored_as(model.coefficients, dense=True)
+    assert_allclose(coefficients[..., COLUMNS], expected.coefficients, atol=1e-6)
+    assert np.count_nonzero(coefficients) == np.count_nonzero(expected.coefficients)
     assert sum(size >= WIDTH for size in sizes) == 2 * 2  # each rank's means and variances
 
 

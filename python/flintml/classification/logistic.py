@@ -16,12 +16,15 @@ from pyspark.ml.linalg import (
 )
 from pyspark.sql import DataFrame
 from pyspark.sql.types import BooleanType, IntegerType, StructType
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, csr_array
 from scipy.special import expit, softmax
 
+from flintml.compute import block
+from flintml.compute.matrices import count_nonzero, stored_as
 from flintml.errors import FlintError
 from flintml.estimator import rules
 from flintml.estimator.base import FlintEstimator
+from flintml.estimator.formats import only_row
 from flintml.estimator.linear import LinearModel, linear_settings
 from flintml.estimator.params import HasFeaturesCols
 from flintml.estimator.summaries.classification import logistic_summary
@@ -62,10 +65,14 @@ class LogisticRegressionModel(
     )
 
     def __init__(
-        self, coefficients: np.ndarray, intercepts: np.ndarray, num_classes: int, multinomial: bool
+        self,
+        coefficients: block.Matrix,
+        intercepts: np.ndarray,
+        num_classes: int,
+        multinomial: bool,
     ) -> None:
         super().__init__()
-        self._coefficients = coefficients
+        self._coefficients = coefficients  # CSR, for some multinomial models
         self._intercepts = intercepts
         self._num_classes = num_classes
         self._multinomial = multinomial
@@ -85,10 +92,12 @@ class LogisticRegressionModel(
         As in MLlib, it is sparse if that takes fewer bytes.
         """
         outputs, width = self._coefficients.shape
-        if 12 * np.count_nonzero(self._coefficients) + 4 * outputs + 28 < 8 * outputs * width:
-            rows = csr_array(self._coefficients)
+        if 12 * count_nonzero(self._coefficients) + 4 * outputs + 28 < 8 * outputs * width:
+            rows = csr_array(self._coefficients, copy=True)
+            rows.eliminate_zeros()
             return SparseMatrix(outputs, width, rows.indptr, rows.indices, rows.data, True)
-        return DenseMatrix(outputs, width, self._coefficients.flatten(), isTransposed=True)
+        values = stored_as(self._coefficients, dense=True).flatten()
+        return DenseMatrix(outputs, width, values, isTransposed=True)
 
     @property
     def interceptVector(self) -> Vector:
@@ -150,7 +159,7 @@ class LogisticRegressionModel(
 
     def _identity_arguments(self) -> list[Any]:
         # Sparse, or a row would cost classes² steps, and 0 × infinity would give NaN.
-        size = len(self._coefficients)
+        size = self._coefficients.shape[0]
         identity = SparseMatrix(size, size, range(size + 1), range(size), np.ones(size), True)
         return [identity, self.interceptVector, self.numClasses, self._multinomial]
 
@@ -163,9 +172,15 @@ class LogisticRegressionModel(
 
     @classmethod
     def _from_data_rows(cls, rows: list[Any]) -> "LogisticRegressionModel":
-        row = rows[0]
-        arrays = row.coefficientMatrix.toArray(), row.interceptVector.toArray()
-        return cls(*arrays, row.numClasses, row.isMultinomial)
+        row = only_row(rows)
+        saved, intercepts = row.coefficientMatrix, row.interceptVector.toArray()
+        if isinstance(saved, SparseMatrix) and row.isMultinomial:
+            form = csr_array if saved.isTransposed else csc_array
+            parts = saved.values, saved.rowIndices, saved.colPtrs
+            coefficients = csr_array(form(parts, shape=(saved.numRows, saved.numCols)))
+        else:
+            coefficients = saved.toArray()
+        return cls(coefficients, intercepts, row.numClasses, row.isMultinomial)
 
 
 class LogisticRegression(

@@ -162,14 +162,26 @@ def read_table(
     return rows
 
 
+def only_row(rows: list[Row]) -> Row:
+    if len(rows) != 1:
+        raise ValueError(f"it holds {len(rows)} models. Remove the files that are not this one's")
+    return rows[0]
+
+
+def finite(value: Any) -> Any:
+    """MLlib cannot read an infinite bound from JSON, so it gets the largest double."""
+    if type(value) not in _FIELDS or np.isfinite(value.values).all():
+        return value
+    fields = {name: getattr(value, name) for name in _FIELDS[type(value)][1]}
+    return type(value)(*(fields | {"values": np.nan_to_num(value.values)}).values())
+
+
 def param_to_json(value: Any) -> Any:
-    if isinstance(value, Vector):
-        return {"type": 1, "values": value.toArray().tolist()}
-    if isinstance(value, Matrix):
-        shape = {"numRows": value.numRows, "numCols": value.numCols}
-        values = value.toArray().ravel(order="F").tolist()
-        return {"class": "matrix", "type": 1, **shape, "values": values, "isTransposed": False}
-    return {"class": "dict", "entries": value} if isinstance(value, dict) else value
+    if type(value) not in _FIELDS:
+        return {"class": "dict", "entries": value} if isinstance(value, dict) else value
+    kind, names = _FIELDS[type(value)]
+    fields = {name: np.asarray(getattr(value, name)).tolist() for name in names}
+    return {**({"class": "matrix"} if isinstance(value, Matrix) else {}), "type": kind, **fields}
 
 
 def param_from_json(value: Any) -> Any:

@@ -9,11 +9,12 @@ from flintml.errors import InvalidParamError
 class Alias(NamedTuple):
     param: str
     convert: Callable[[Any], Any] = lambda value: value
+    unlimited: Any = None  # what cuML's None means. Otherwise that clears the param.
 
 
 def _renamed(param: str, names: dict[Any, str]) -> Alias:
     """A value that is not listed stays, for the param's own rule to judge."""
-    return Alias(param, lambda value: names.get(value, value))
+    return Alias(param, lambda value: names.get(value, value) if isinstance(value, str) else value)
 
 
 _NOT_NEEDED = "It only tunes how cuML executes: leave it out."
@@ -25,11 +26,11 @@ _LINEAR = {
 }
 _FOREST: dict[str, Alias | str] = {
     "n_estimators": Alias("numTrees"),
-    "max_depth": Alias("maxDepth"),
+    "max_depth": Alias("maxDepth", unlimited=30),
     "n_bins": Alias("maxBins"),
     "min_samples_leaf": Alias("minInstancesPerNode"),
     "max_samples": Alias("subsamplingRate"),
-    "max_features": Alias("featureSubsetStrategy", str),  # In both, 1 is one and 1.0 is all.
+    "max_features": Alias("featureSubsetStrategy", str, "all"),  # In both, 1 is one and 1.0 all.
     "split_criterion": _renamed("impurity", {"mse": "variance"}),
     "random_state": Alias("seed"),
     "min_samples_split": "Use minInstancesPerNode, which limits each child and not the parent.",
@@ -91,5 +92,5 @@ def translate(estimator: Any, given: dict[str, Any]) -> dict[str, Any]:
         elif meaning.param in given:
             raise InvalidParamError(f"{owner}: {name} means {meaning.param}. Set only one of them.")
         else:
-            params[meaning.param] = None if value is None else meaning.convert(value)
+            params[meaning.param] = meaning.unlimited if value is None else meaning.convert(value)
     return params

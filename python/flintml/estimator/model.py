@@ -16,6 +16,7 @@ from pyspark.sql.types import StructType
 
 from flintml.errors import InvalidDataError, NoSummaryError
 from flintml.estimator import rules
+from flintml.estimator.formats import finite
 from flintml.estimator.params import add_accessors, param_names
 from flintml.estimator.persistence import Saveable
 from flintml.solvers.progress import Convergence
@@ -42,7 +43,9 @@ class BaseModel(Saveable, Model):
         return {"fitReport": self.fit_report and dataclasses.asdict(self.fit_report)}
 
     def _restore_extras(self, extras: dict[str, Any]) -> None:
-        self.fit_report = extras["fitReport"] and FitReport(**extras["fitReport"])
+        saved, known = extras["fitReport"], FitReport.__dataclass_fields__
+        # Another release may report more.
+        self.fit_report = saved and FitReport(**{k: v for k, v in saved.items() if k in known})
 
 
 class FlintModel(BaseModel):
@@ -79,7 +82,9 @@ class FlintModel(BaseModel):
     def _stock(self, arguments: list[Any]) -> JavaModel:
         SparkSession.active()
         java_model = JavaWrapper._new_java_obj(self._jvm_name(), self.uid, *arguments)
-        return self._copyValues(self._stock_class(java_model))
+        stock = self._copyValues(self._stock_class(java_model))
+        stock._paramMap = {param: finite(value) for param, value in stock._paramMap.items()}
+        return stock
 
     @abstractmethod
     def _jvm_arguments(self) -> list[Any]:

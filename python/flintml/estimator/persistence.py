@@ -91,11 +91,16 @@ class Saveable(FlintParams, MLReadable, MLWritable):
         }
 
     def _to_json(self, params: dict, ours: bool) -> dict[str, Any]:
-        return {
-            param.name: formats.param_to_json(value)
-            for param, value in params.items()
-            if ours == (self._is_ours(param.name) or param.name in _NEWER_PARAMS)
-        }
+        """What goes into our side file, or into MLlib's file. An infinite bound goes into both."""
+        chosen = {}
+        for param, value in params.items():
+            only_ours = self._is_ours(param.name) or param.name in _NEWER_PARAMS
+            for_mllib = formats.finite(value)
+            if ours and (only_ours or for_mllib is not value):
+                chosen[param.name] = value
+            elif not (ours or only_ours):
+                chosen[param.name] = for_mllib
+        return {name: formats.param_to_json(value) for name, value in chosen.items()}
 
     def _write_data(self, folder: Path, spark_version: str) -> None:
         if self._data_schema is not None:

@@ -10,6 +10,7 @@ from pyspark.sql.types import StructType
 from flintml.errors import InvalidParamError, warn
 from flintml.estimator import rules
 from flintml.estimator.base import FlintEstimator
+from flintml.estimator.formats import only_row
 from flintml.estimator.model import FlintModel
 from flintml.estimator.params import HasInputCols
 from flintml.solvers.pca import PCAFit, PCASettings, fit_pca, load_pca
@@ -58,7 +59,8 @@ class PCAModel(FlintModel, HasInputCols, stock._PCAParams):
 
     @classmethod
     def _from_data_rows(cls, rows: list[Any]) -> "PCAModel":
-        return cls(rows[0].pc.toArray(), rows[0].explainedVariance.toArray())
+        row = only_row(rows)
+        return cls(row.pc.toArray(), row.explainedVariance.toArray())
 
 
 class PCA(FlintEstimator[PCAModel], HasInputCols, stock._PCAParams):

@@ -10,6 +10,7 @@ from pyspark.sql.types import DoubleType, StructType
 from flintml.errors import warn
 from flintml.estimator import rules
 from flintml.estimator.base import FlintEstimator
+from flintml.estimator.formats import only_row
 from flintml.estimator.linear import LinearModel, linear_settings
 from flintml.estimator.params import HasFeaturesCols
 from flintml.estimator.summaries.regression import linear_summary
@@ -84,7 +85,8 @@ class LinearRegressionModel(
 
     @classmethod
     def _from_data_rows(cls, rows: list[Any]) -> "LinearRegressionModel":
-        return cls(rows[0].coefficients.toArray(), rows[0].intercept, rows[0].scale)
+        row = only_row(rows)
+        return cls(row.coefficients.toArray(), row.intercept, row.scale)
 
 
 class LinearRegression(

@@ -14,7 +14,6 @@ from flintml.compute.device import Device
 from flintml.solvers.moments import Moments, merge_moments
 from flintml.solvers.progress import Checkpoint, Progress, no_progress
 
-MAX_WIDTH = 4096  # as in MLlib
 # A column is collinear if those before it explain all but this share of it.
 _ROUNDING = 1e-13
 

@@ -83,7 +83,9 @@ def _fit_by_passes(
         """In units of the total variance. The vectors are columns."""
         spread = np.zeros((shard.width, vectors.shape[1]))
         spread[columns] = vectors
-        products = comm.allreduce(shard.scatter_times(origin, spread))[columns]
+        sums = shard.scatter_times(origin, spread)
+        on_host = isinstance(sums, np.ndarray)  # where the other columns need not be sent
+        products = comm.allreduce(sums[columns]) if on_host else comm.allreduce(sums)[columns]
         return (products / moments.weight - np.outer(offset, offset @ vectors)) / total
 
     found = top_eigenpairs(times_covariance, len(columns), k, comm, progress)

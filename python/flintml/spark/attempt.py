@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame, SparkSession
 from flintml.comm.invitation import Terms
 from flintml.comm.locks import WatchedLock
 from flintml.comm.watchdog import RankState
-from flintml.errors import FlintError
+from flintml.errors import FlintError, warn
 from flintml.spark import plan, resume
 from flintml.spark.checkpoints import CheckpointStore
 from flintml.spark.claim import GpuClaim
@@ -125,6 +125,11 @@ class Attempt:
         asked, per_rank = self.conf.num_workers, self.conf.memory_per_rank
         executor, executors = cluster.describe_executor(), cluster.executors()
         seats, seat = cluster.seats_among(slots), "GPU" if self.seating else "slot"
+        if executor.shortfall:
+            warn(
+                "An executor has no room for a Python worker beside a full heap, so it may be "
+                f"killed. Raise spark.executor.memoryOverhead by {executor.shortfall >> 20} MiB."
+            )
         if asked is None and not self.seating:
             roomy = plan.seats_with_room(seats, executor, executors, per_rank)
             if roomy < seats:

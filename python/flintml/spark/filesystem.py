@@ -165,6 +165,13 @@ class RemoteFolder:
         with self._naming_errors("write"):
             self._rename(self._path, target._path)
 
+    def copy_to(self, target: "RemoteFolder") -> None:
+        jvm: Any = self._spark._jvm
+        with self._naming_errors("write"):
+            ends = self._fs, self._path, self._fs, target._path
+            if not jvm.org.apache.hadoop.fs.FileUtil.copy(*ends, False, self._fs.getConf()):
+                raise ModelFileError(f"Cannot write {self._name}: {self} could not be copied.")
+
     def remove(self) -> None:
         with self._naming_errors("write"):
             if not self._fs.delete(self._path, True) and self._fs.exists(self._path):

@@ -16,9 +16,7 @@ _JVM_BYTES = 384 * MIB  # beside its heap: Spark's least overhead, which is mean
 _WORKER_BYTES = 360 * MIB  # Python and its libraries, in the first fit, which compiles the kernels
 _ROWS_SHARE = 0.8  # of the rest. The remainder is for the model and its sums.
 _WORTHWHILE_BYTES = 256 * MIB  # A rank with less room beside its worker had better be a thread.
-_MIN_BYTES = (
-    64 * MIB
-)  # Even a container that is full on paper has this, in heap that is not in use.
+_MIN_BYTES = 64 * MIB  # Even a container that is full on paper has this, in unused heap.
 _ADDRESSES_TO_COME = 512 * MIB  # for Numba's libraries, and threads' stacks and heaps
 _UNITS = {"b": 0, "k": 10, "m": 20, "g": 30, "t": 40, "p": 50}
 
@@ -67,6 +65,12 @@ class Executor:
     @property
     def slots(self) -> int | None:
         return self.cores and max(int(self.cores / self.task_cpus), 1)
+
+    @property
+    def shortfall(self) -> int:
+        """The bytes that its container lacks for even one rank."""
+        needed = _JVM_BYTES + _WORKER_BYTES + _MIN_BYTES
+        return 0 if self.container is None else max(needed - self.container, 0)
 
     def fewer_seats(self, per_rank: int | None) -> int | None:
         """The ranks that its container has room for, if that is not one for each slot."""

@@ -6,7 +6,8 @@
     4. The backup is deleted.
 
 Between 2 and 3, readers take the backup. They change nothing, since the writer may still be alive.
-An object store renames file by file, so there a mark in the backup says that 3 has not ended.
+An object store renames file by file, and one that stopped halfway would leave neither folder whole.
+So there 2 is a copy, and from its end until the end of 3 the backup holds a mark.
 """
 
 from __future__ import annotations
@@ -42,8 +43,7 @@ def replace(target: RemoteFolder, write: Callable[[RemoteFolder], None]) -> None
             new.remove()
         raise
     try:
-        backup.delete("metadata", whole=True)  # First, so that no half of a model is ever read.
-        backup.remove()
+        _discard(backup, spare=new)
     except ModelFileError as error:
         warn(f"The model is saved, but the one before it is left in {backup}. {error}")
     with contextlib.suppress(ModelFileError):  # They may be another user's.
@@ -61,9 +61,11 @@ def _swap(new: RemoteFolder, target: RemoteFolder, backup: RemoteFolder) -> None
         restorable = target.exists()
     try:
         if restorable:
-            target.move_to(backup)
+            _set_aside(target, backup)
         if not target.renames_at_once and backup.has("metadata"):
             backup.write(_MARK, b"")
+        if restorable:
+            target.remove()
         new.move_to(target)
         backup.delete(_MARK)
     except BaseException:
@@ -71,9 +73,28 @@ def _swap(new: RemoteFolder, target: RemoteFolder, backup: RemoteFolder) -> None
         with contextlib.suppress(ModelFileError):
             if restorable and (backup.has(_MARK) or not target.exists()):
                 target.remove()
+                _set_aside(backup, target)
+                target.delete(_MARK)
                 backup.delete(_MARK)
-                backup.move_to(target)
+            if restorable:
+                backup.remove()
         raise
+
+
+def _set_aside(source: RemoteFolder, target: RemoteFolder) -> None:
+    (source.move_to if source.renames_at_once else source.copy_to)(target)
+
+
+def _discard(backup: RemoteFolder, spare: RemoteFolder) -> None:
+    """In such a way that no half of a model is ever read."""
+    if not backup.exists():
+        return
+    if backup.renames_at_once:  # It may be a link, whose target must stay whole.
+        backup.move_to(spare)
+        spare.remove()
+    else:
+        backup.delete("metadata", whole=True)
+        backup.remove()
 
 
 def is_taken(target: RemoteFolder) -> bool:

@@ -31,7 +31,7 @@ def version(path):
 def snapshots(monkeypatch, live, into):
     """Copy the folder after each change to it: what a driver killed right there would leave."""
     taken = []
-    for name in ("upload", "move_to", "remove", "write", "delete"):
+    for name in ("upload", "move_to", "copy_to", "remove", "write", "delete"):
         method = getattr(RemoteFolder, name)
 
         def then_copy(*arguments, change=method, **options):
@@ -91,6 +91,43 @@ def test_a_store_that_fails_halfway_through_a_rename(store, tmp_path, monkeypatc
     assert (os.listdir(tmp_path) == ["model"]) == recovers
     save(f"{store}/model", 3)
     assert version(str(tmp_path / "model")) == 3
+
+
+@pytest.mark.parametrize("step", ["copy_to", "remove"])
+def test_a_store_that_goes_down_while_the_old_model_is_set_aside(
+    store, tmp_path, monkeypatch, step
+):
+    save(f"{store}/model", 1)
+    method = getattr(RemoteFolder, step)
+
+    def fail(*arguments, **options):
+        raise ModelFileError("the store is down")
+
+    def do_half(folder, *target):
+        if folder.name != "model":
+            return method(folder, *target)
+        if target:
+            shutil.copytree(tmp_path / "model/metadata", tmp_path / target[0].name / "metadata")
+        else:
+            shutil.rmtree(tmp_path / "model/data")
+        for name in ("copy_to", "remove", "delete"):
+            monkeypatch.setattr(RemoteFolder, name, fail)
+        return fail()
+
+    monkeypatch.setattr(RemoteFolder, step, do_half)
+    with pytest.raises(ModelFileError, match="the store is down"):
+        save(f"{store}/model", 2)
+    monkeypatch.undo()
+    assert version(f"{store}/model") == 1
+    save(f"{store}/model", 3)
+    assert version(f"{store}/model") == 3
+
+
+def test_overwriting_a_link_leaves_what_it_pointed_to(spark, tmp_path):
+    save(str(tmp_path / "v1"), 1)
+    (tmp_path / "current").symlink_to(tmp_path / "v1")
+    save(str(tmp_path / "current"), 2)
+    assert [version(str(tmp_path / name)) for name in ("v1", "current")] == [1, 2]
 
 
 def test_only_long_abandoned_saves_are_swept_away(saved):

@@ -11,14 +11,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
+from pyspark.ml import PipelineModel
 from pyspark.ml import feature as stock
+from pyspark.ml.linalg import SparseMatrix, Vectors
+from scipy.sparse import csr_array
 
 import flintml
+from flintml.classification import LogisticRegressionModel
 from flintml.clustering import KMeansModel
 from flintml.errors import ModelFileError
 from flintml.estimator import formats
 from flintml.feature import PCAModel
 from flintml.spark.filesystem import RemoteFolder
+from flintml.spark.report import FitReport
 from tests.estimators.files.conftest import CENTRES
 
 METADATA, SIDE, DATA = "metadata/part-00000", "flintml.json", "data/part-00000.parquet"
@@ -117,6 +122,36 @@ def test_a_remote_file_is_named_by_its_own_path(saved, store):
     (saved / "data/.part-00000.parquet.crc").unlink()
     with pytest.raises(ModelFileError, match=f"{store}/model/{DATA} is damaged"):
         KMeansModel.load(f"{store}/model")
+
+
+def test_another_models_data_file_is_refused(spark, tmp_path):
+    PCAModel(np.eye(2), np.ones(2)).save(str(tmp_path / "model"))
+    shutil.copy(tmp_path / "model" / DATA, tmp_path / "model/data/a.parquet")
+    with pytest.raises(ModelFileError, match=r"model/data.*holds 2 models"):
+        PCAModel.load(str(tmp_path / "model"))
+
+
+def test_a_report_with_more_fields_loads(saved):
+    side = json.loads((saved / SIDE).read_text())
+    side["fitReport"] = {**vars(FitReport("cpu", "jar", 1, [5], [], 1, {})), "newer": 1}
+    (saved / SIDE).write_text(json.dumps(side))
+    assert KMeansModel.load(str(saved)).fit_report.rows_per_rank == [5]
+
+
+def test_wide_coefficients_and_bounds_stay_sparse_and_mllib_loads_them(spark, tmp_path):
+    width, path = 1 << 20, str(tmp_path / "model")
+    coefficients = csr_array(([1.0, -2.0, 3.0], [7, 9, width - 1], [0, 1, 2, 3]), shape=(3, width))
+    bound = SparseMatrix(3, width, [0, 0, 1, 1], [9], [-np.inf], True)
+    model = LogisticRegressionModel(coefficients, np.zeros(3), 3, True)
+    model._set(lowerBoundsOnCoefficients=bound).save(path)
+    assert sum(file.stat().st_size for file in tmp_path.rglob("*") if file.is_file()) < 50_000
+    loaded, row = LogisticRegressionModel.load(path), Vectors.sparse(width, [9, width - 1], [1, 1])
+    assert (loaded._coefficients != coefficients).nnz == 0
+    assert loaded.getLowerBoundsOnCoefficients().values.tolist() == [-np.inf]
+    PipelineModel([loaded]).save(str(tmp_path / "pipeline"))
+    stage = PipelineModel.load(str(tmp_path / "pipeline")).stages[0]
+    for each in (loaded, loaded._stock_class.load(path), stage):
+        assert each.predictRaw(row).toArray().tolist() == [0, -2, 3]
 
 
 def test_many_centres_are_many_groups_of_rows(spark, tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from flintml.errors import InvalidParamError
 from flintml.estimator.keywords import KEYWORDS, Alias
 from flintml.feature import PCA
 from flintml.regression import GBTRegressor, LinearRegression, RandomForestRegressor
-from tests.estimators.surface.conftest import TWINS
+from tests.estimators.catalogue import ENTRIES, NEIGHBOURS
 
 
 @pytest.mark.parametrize(
@@ -24,6 +24,8 @@ from tests.estimators.surface.conftest import TWINS
         (LinearRegression, {"alpha": 2, "l1_ratio": 1}, {"regParam": 2, "elasticNetParam": 1}),
         (LogisticRegression, {"fit_intercept": False}, {"fitIntercept": False}),
         (RandomForestClassifier, {"n_estimators": 9, "n_bins": 8}, {"numTrees": 9, "maxBins": 8}),
+        (RandomForestClassifier, {"max_features": None}, {"featureSubsetStrategy": "all"}),
+        (RandomForestClassifier, {"max_depth": None}, {"maxDepth": 30}),
         (RandomForestClassifier, {"max_features": 1}, {"featureSubsetStrategy": "1"}),
         (RandomForestClassifier, {"max_features": 1.0}, {"featureSubsetStrategy": "1.0"}),
         (RandomForestRegressor, {"split_criterion": "mse"}, {"impurity": "variance"}),
@@ -53,5 +55,6 @@ def test_a_keyword_belongs_to_its_estimator():
 def test_every_keyword_leads_somewhere_and_is_documented(name):
     page = (Path(__file__).parents[3] / "docs" / "compatibility.md").read_text()
     assert KEYWORDS[name].keys() <= set(re.findall(r"`(\w+)`", page))
+    [entry] = (entry for entry in ENTRIES + NEIGHBOURS if str(entry) == name)
     for meaning in KEYWORDS[name].values():
-        assert not isinstance(meaning, Alias) or TWINS[name].takes(meaning.param)
+        assert not isinstance(meaning, Alias) or entry.takes(meaning.param)

@@ -5,7 +5,7 @@ from typing import Any
 
 from pyspark.ml import classification as stock
 from pyspark.ml.wrapper import JavaWrapper
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, functions
 
 from flintml.errors import InvalidDataError
 from flintml.estimator.summaries.base import LabelledSummary, Summary, Trained
@@ -43,7 +43,13 @@ class _Classified(LabelledSummary):
     @cached_property
     def _metrics(self) -> JavaWrapper:
         columns = "score", "prediction", "label", "features", "weight"
-        return JavaWrapper._create_from_java_class(_METRICS, self._plan(), *columns)
+        rows = self._plan()
+        complaint = functions.raise_error(
+            f"A row has a null in {self.labelCol!r}, or a null or negative weight. Filter it out."
+        )
+        fine = rows["label"].isNotNull() & (rows["weight"] >= 0)
+        rows = rows.where(functions.when(fine, True).otherwise(complaint))
+        return JavaWrapper._create_from_java_class(_METRICS, rows, *columns)
 
 
 def _ours(kind: type) -> type[Summary]:

@@ -10,7 +10,8 @@ from scipy.special import stdtr
 
 from flintml.errors import InvalidDataError, NoSummaryError
 from flintml.estimator.summaries.base import LabelledSummary, Summary, Trained
-from flintml.solvers.inference import MAX_WIDTH, Ridge, load_moments, unit_variances
+from flintml.solvers.inference import Ridge, load_moments, unit_variances
+from flintml.solvers.linear.least_squares import MAX_NORMAL_WIDTH
 from flintml.solvers.progress import Convergence
 from flintml.spark.columns import select_inputs
 from flintml.spark.runtime import require_classic, run_job
@@ -134,8 +135,10 @@ class LinearRegressionTrainingSummary(  # type: ignore[misc]
         penalty = model._get("regParam")
         if model._get("loss") != "squaredError" or penalty * model._get("elasticNetParam"):
             raise _no_errors('with an L1 penalty or Huber loss. Use loss="squaredError" and no L1.')
-        if model._get("solver") == "l-bfgs" or model.numFeatures > MAX_WIDTH:
-            raise _no_errors(f'unless solver is "auto" or "normal", on up to {MAX_WIDTH} features.')
+        if model._get("solver") == "l-bfgs" or model.numFeatures > MAX_NORMAL_WIDTH:
+            raise _no_errors(
+                f'unless solver is "auto" or "normal", on up to {MAX_NORMAL_WIDTH} features.'
+            )
         require_classic(dataset)
         conf = model._conf(dataset.sparkSession)
         columns = model._features(), self.labelCol, self._weight_name()

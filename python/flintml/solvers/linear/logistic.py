@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from flintml.comm.base import Communicator
+from flintml.compute.block import Matrix
 from flintml.compute.losses import BinomialLoss, Loss, MultinomialLoss
 from flintml.compute.shard import Shard
 from flintml.errors import InvalidDataError
@@ -27,7 +28,7 @@ class LogisticSettings(LinearSettings):
 
 @dataclass(frozen=True)
 class LogisticFit:
-    coefficients: np.ndarray  # (1 or classes) × width
+    coefficients: Matrix  # (1 or classes) × width
     intercepts: np.ndarray
     num_classes: int
     multinomial: bool
@@ -66,12 +67,13 @@ def fit_logistic(
     if solution is None:
         return None
 
+    # Softmax ignores what all classes share, so MLlib takes it out.
+    if multinomial and settings.reg_param == 0 and not boxes[0]:
+        scaled = solution[0].reshape(scaling.shape)[:, : len(scaling.columns)]
+        scaled -= scaled.mean(axis=0)
     coefficients, intercepts = scaling.to_model(solution[0])
-    if multinomial:  # Softmax ignores what all classes share, so MLlib takes it out.
-        if not boxes[1]:
-            intercepts -= intercepts.mean()
-        if settings.reg_param == 0 and not boxes[0]:
-            coefficients[:, scaling.columns] -= coefficients[:, scaling.columns].mean(axis=0)
+    if multinomial and not boxes[1]:
+        intercepts -= intercepts.mean()
     return LogisticFit(coefficients, intercepts, classes, multinomial, solution[1])
 
 

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
 
+from flintml.compute.block import Matrix
+from flintml.compute.matrices import is_wide_and_sparse
 from flintml.solvers.optimize.problem import Box
 
 _FAR = 500  # standard deviations from zero
@@ -97,13 +100,18 @@ class Scaling:
         result[..., len(self.std) :] = by_intercept
         return result
 
-    def to_model(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Coefficients (outputs × width) and intercepts."""
+    def to_model(self, x: np.ndarray) -> tuple[Matrix, np.ndarray]:
+        """Coefficients (outputs × width) and intercepts. Several wide, sparse rows are CSR."""
         scaled, intercepts = self._split(x)
-        coefficients, varying = np.zeros((len(scaled), len(self.origin))), scaled / self.std
-        coefficients[:, self.columns] = varying
+        varying, (outputs, used), width = scaled / self.std, scaled.shape, len(self.origin)
         if self._centred:
             intercepts = intercepts - varying @ self._mean - self._constants
+        if outputs > 1 and is_wide_and_sparse(used, 1, width) and not self._coefficient_box:
+            parts = varying.ravel(), np.tile(self.columns, outputs), used * np.arange(outputs + 1)
+            coefficients = csr_array(parts, shape=(outputs, width))
+        else:
+            coefficients = np.zeros((outputs, width))
+            coefficients[:, self.columns] = varying
         if self._coefficient_box:  # What is at a bound must not be rounded away from it.
             lower, upper = self._scaled_box()
             outwards = np.select([scaled <= lower, scaled >= upper], [-np.inf, np.inf], varying)

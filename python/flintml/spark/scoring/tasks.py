@@ -94,10 +94,10 @@ class Products(MatrixScorer):
     sql_type = "array<double>"
 
     def _kernel(self, cuda: Cuda) -> Kernel:
-        return cuda.products(self.matrix.T)
+        return cuda.products(stored_as(self.matrix, dense=True).T)
 
     def _empty(self, rows: int) -> np.ndarray:
-        return np.empty((rows, len(self.matrix)))
+        return np.empty((rows, self.matrix.shape[0]))
 
 
 class NearestCentres(MatrixScorer):
