@@ -59,11 +59,18 @@ def _clusters(
 @dataclass(frozen=True)
 class Case:
     make: Callable[[int], np.ndarray]
-    eps: float  # such that about the strays come out as noise
+    eps: float
     min_samples: int = 20
+    speedup: float | None = 2.0
 
 
-CASES = Case(places, eps=80.0), Case(embeddings, eps=2.5)
+CASES = (
+    # With these two, about the strays come out as noise.
+    Case(places, eps=80.0),
+    Case(embeddings, eps=2.5),
+    # scikit-learn's costs follow the neighbours, and ours are mostly Spark's own.
+    Case(places, eps=15.0, min_samples=5, speedup=None),
+)
 
 
 @dataclass(frozen=True)
@@ -87,7 +94,7 @@ def _compare(spark: "SparkSession", case: Case, rows: int, repeats: int) -> Comp
         work=f"DBSCAN, {rows:,} × {x.shape[1]}, {neighbours:.0f} neighbours a row",
         peer=f"scikit-learn, {algorithm}",
         seconds=Pair(ours.seconds, theirs.seconds),
-        speedup=2.0,
+        speedup=case.speedup,
         measure="agreement",
         quality=Pair(_agreement(ours.labels, theirs.labels, cores), 1.0),
         peak_bytes=Pair(ours.peak_bytes, theirs.peak_bytes),

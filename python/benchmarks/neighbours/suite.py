@@ -24,11 +24,12 @@ def table(comparisons: list[Comparison]) -> str:
 
 def _row(comparison: Comparison) -> tuple[str, ...]:
     seconds, quality, peak = comparison.seconds, comparison.quality, comparison.peak_bytes
+    target = f"{comparison.speedup:.2g}×" if comparison.speedup else "none"
     return (
         comparison.work,
         comparison.peer,
         f"{seconds.ours:.2f} / {seconds.theirs:.2f}",
-        f"{seconds.theirs / seconds.ours:.2f}× ({comparison.speedup:.2g}×)",
+        f"{seconds.theirs / seconds.ours:.2f}× ({target})",
         f"{comparison.measure} {quality.ours:.4f} / {quality.theirs:.4f}",
         f"{peak.ours / 1e6:.0f} / {peak.theirs / 1e6:.0f}" if peak else "",
     )
