@@ -60,6 +60,17 @@ def test_digits_are_as_trustworthy_as_with_umap_learn(spark):
     assert found > trustworthiness(x, theirs, n_neighbors=15) - 0.01
 
 
+def test_the_optimiser_for_many_rows_is_nearly_as_trustworthy(monkeypatch):
+    x = load_digits().data
+    classic = fit(x, n_epochs=200).embedding
+    monkeypatch.setattr(layout, "_MAX_CLASSIC_ROWS", 100)
+    quick, again = (fit(rows, n_epochs=200).embedding for rows in (x, x[::-1]))
+    np.testing.assert_array_equal(quick, again[::-1])
+    assert not np.array_equal(quick, classic)
+    found, best = (trustworthiness(x, places, n_neighbors=15) for places in (quick, classic))
+    assert found > best - 0.01
+
+
 def test_held_out_digits_land_as_well_as_fitted_ones():
     x, y = load_digits(return_X_y=True)
     new = np.arange(len(x)) % 3 == 0

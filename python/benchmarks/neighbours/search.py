@@ -51,7 +51,7 @@ def compare_exact(spark: SparkSession, scale: float, repeats: int) -> list[Compa
 
 def compare_approximate(spark: SparkSession, scale: float, repeats: int) -> list[Comparison]:
     """Each side fits, joins, and returns each query's k nearest as pairs of ids."""
-    sizes = round(100_000 * scale), _JUDGED_QUERIES
+    sizes = round(100_000 * scale), round(3000 * scale)
     items, queries = map(embeddings.rows, sizes, (1, 2))
     truth, reach = _true_pairs(items, queries)
     with _cached(spark, sizes, vectors=True) as (item_frame, query_frame):
@@ -62,7 +62,7 @@ def compare_approximate(spark: SparkSession, scale: float, repeats: int) -> list
             return joined.select("query_df.id", "item_df.id").collect()
 
         def theirs() -> list:
-            """It is given the least threshold that holds every true neighbour."""
+            """It is given the least threshold that holds all the judged queries' neighbours."""
             lsh = BucketedRandomProjectionLSH(inputCol="features", outputCol="hashes")
             model = lsh._set(**_LSH).fit(item_frame)
             joined = model.approxSimilarityJoin(query_frame, item_frame, reach * (1 + 1e-6))

@@ -1,5 +1,6 @@
 """UMAP's fit from a cached frame, against umap-learn on the same rows in memory."""
 
+import functools
 import warnings
 
 import numpy as np
@@ -27,23 +28,26 @@ def compare(spark: SparkSession, scale: float, repeats: int) -> list[Comparison]
         model = UMAP(**_PARAMS).fit(frame)
         return model.rawData, model.embedding
 
-    def theirs() -> tuple[np.ndarray, np.ndarray]:
+    def theirs(**options: bool) -> tuple[np.ndarray, np.ndarray]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)
-            return x, import_extra("umap").UMAP(**_PARAMS).fit_transform(x)
+            return x, import_extra("umap").UMAP(**_PARAMS, **options).fit_transform(x)
 
-    outcomes, _, seconds = take_turns(lambda side: side(), [ours, theirs], repeats)
+    sides = [ours, theirs, functools.partial(theirs, compatibility_layout=False)]
+    outcomes, _, seconds = take_turns(lambda side: side(), sides, repeats)
     frame.unpersist()
+    qualities = [_judge(*outcome) for outcome in outcomes]
     return [
         Comparison(
             work=f"UMAP, {len(x):,} × {x.shape[1]}",
-            peer="umap-learn",
-            seconds=Pair(*seconds),
-            speedup=1.0,
+            peer=peer,
+            seconds=Pair(seconds[0], seconds[side]),
+            speedup=speedup,
             measure="trustworthiness",
-            quality=Pair(*(_judge(*outcome) for outcome in outcomes)),
+            quality=Pair(qualities[0], qualities[side]),
             allowance=0.01,
         )
+        for side, peer, speedup in ((1, "umap-learn", 1.0), (2, "umap-learn, with Adam", None))
     ]
 
 

@@ -28,6 +28,7 @@ _UNKNOWN = -1  # the label of a row that has none
 _MAX_PARTS = 1000  # of a graph, for a spectral start, which compares every part with every other
 _FEW_ROWS = 1000  # For these, umap-learn's own spectral start takes no time.
 _USUAL_EPOCHS = 200
+_MAX_CLASSIC_ROWS = 10_000
 _FARTHEST = 1e15  # times the typical distance: its square must fit in float32
 
 # Numba's fallback thread pool ends the process if two threads use it at once.
@@ -85,8 +86,8 @@ def lay_out(graph: Graph, settings: LayoutSettings, library: Library) -> np.ndar
 def with_umap_learn(graph: Graph, options: dict[str, Any]) -> np.ndarray:
     umap = import_extra("umap").UMAP
     if "compatibility_layout" in inspect.signature(umap).parameters:
-        # The optimiser of its releases before 0.6, whose forces are cuML's and those of transform.
-        options = {**options, "compatibility_layout": True}
+        # From 0.6 on it has Adam too: several times as fast, and a little less faithful.
+        options = {**options, "compatibility_layout": len(graph.sketch) <= _MAX_CLASSIC_ROWS}
 
     def fit(**changes: Any) -> Any:
         return umap(
