@@ -70,10 +70,15 @@ def compare_approximate(spark: SparkSession, scale: float, repeats: int) -> list
             place = functions.row_number().over(Window.partitionBy("q").orderBy("d"))
             return pairs.withColumn("n", place).where(f"n <= {K}").select("q", "i").collect()
 
-        pairs, _, seconds = take_turns(lambda side: side(), [ours, theirs], repeats)
+        # Not by turns: one of theirs outlasts Spark's idle workers, so ours would never be warm.
+        runs = [take_turns(lambda side: side(), [side], repeats) for side in (ours, theirs)]
+    pairs, firsts, seconds = (mine + other for mine, other in zip(*runs, strict=True))
     recalls = Pair(*(_recall(side, truth) for side in pairs))
-    work = f"Approximate join, {_shape(items, queries)}"
-    return [Comparison(work, "MLlib's LSH", Pair(*seconds), 20, "recall@10", recalls)]
+    work, peer = f"Approximate join, {_shape(items, queries)}", "MLlib's LSH"
+    return [
+        Comparison(work, peer, Pair(*seconds), 20, "recall@10", recalls),
+        Comparison("The same, the first time", peer, Pair(*firsts), None, "recall@10", recalls),
+    ]
 
 
 @contextlib.contextmanager

@@ -11,7 +11,8 @@ from flintml.compute.block import Block, Matrix
 from flintml.compute.cpu.instructions import prefetch
 from flintml.compute.cpu.jit import kernel
 
-_BATCH = 8  # rows
+_BATCH = 4  # rows
+_AHEAD = 16  # rows
 _LINE = 8  # values
 
 
@@ -24,7 +25,7 @@ class SparseLogisticSums:
     def add(self, x: Matrix, block: Block) -> float:
         """Add to the gradient, and return the loss."""
         table = self._table.reshape(-1)
-        return _add(table, x.indptr, x.indices, x.data, block.labels, block.weights)
+        return _add(table, x.indptr, x.indices, x.data, block.labels, block.w)
 
 
 @kernel
@@ -34,10 +35,11 @@ def _add(
     columns: np.ndarray,
     values: np.ndarray,
     labels: np.ndarray,
-    weights: np.ndarray,
+    weights: np.ndarray | None,
 ) -> float:
     one, two, rows = np.uintp(1), np.uintp(2), len(labels)
     total, margins, slopes = 0.0, np.empty(_BATCH), np.empty(_BATCH)
+    growth = 0.0  # Without weights, one logarithm serves many rows: log1p(growth) is their sum.
     for first in range(0, rows, _BATCH):
         end = min(first + _BATCH, rows)
         for row in range(first, end):
@@ -46,20 +48,26 @@ def _add(
                 margin += values[entry] * table[two * np.uint32(columns[entry])]
             margins[row - first] = margin
         for row in range(first, end):
-            if row + _BATCH < rows:
-                for ahead in range(starts[row + _BATCH], starts[row + _BATCH + 1], _LINE):
+            if row + _AHEAD < rows:
+                for ahead in range(starts[row + _AHEAD], starts[row + _AHEAD + 1], _LINE):
                     prefetch(values, np.uintp(ahead))
                     prefetch(columns, np.uintp(ahead))
             sign = 1 - 2 * labels[row]
             wrongness = sign * margins[row - first]
             small = np.exp(-abs(wrongness))
-            total += weights[row] * (max(wrongness, 0.0) + np.log1p(small))
-            slopes[row - first] = (
-                weights[row] * sign * (small if wrongness < 0 else 1) / (1 + small)
-            )
+            slope = sign * (small if wrongness < 0 else 1) / (1 + small)
+            if weights is None:
+                total += max(wrongness, 0.0)
+                growth += small + growth * small
+            else:
+                total += weights[row] * (max(wrongness, 0.0) + np.log1p(small))
+                slope *= weights[row]
+            slopes[row - first] = slope
+        if growth > 1e100:
+            total, growth = total + np.log1p(growth), 0.0
         for row in range(first, end):
             slope = slopes[row - first]
             table[-1] += slope
             for entry in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
                 table[two * np.uint32(columns[entry]) + one] += values[entry] * slope
-    return total
+    return total + np.log1p(growth)
