@@ -89,6 +89,6 @@ def plot(results: list[Result], title: str, file: Path) -> None:
     axes.margins(x=0.12)
     axes.set(title=title, xlabel="seconds per fit")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower right")
+    axes.legend(frameon=False, loc="center right")
     file.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(file, dpi=130)
