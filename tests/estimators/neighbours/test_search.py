@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 from flintml.errors import FlintError, InvalidDataError, InvalidParamError
 from flintml.knn import ApproximateNearestNeighbors, NearestNeighbors, NearestNeighborsModel
 from flintml.knn import approximate as approximate_module
+from flintml.spark import gpus
 
 ROWS = 3000
 
@@ -204,3 +205,13 @@ def test_the_driver_needs_no_library(items, monkeypatch):
     assert estimator.getAlgoParams() == {"nlist": 4, "lut_dtype": "float16"}
     with pytest.warns(UserWarning, match="no effect: lut_dtype"):
         assert estimator.fit(items).fit_report.rows_per_rank == [ROWS]
+
+
+def test_gpus_without_cuvs_are_left_alone_unless_asked_for(items, queries, monkeypatch):
+    monkeypatch.setattr(gpus, "_choose", lambda *_: gpus.DeviceChoice("cuda", "There is one."))
+    model = NearestNeighbors(k=3, idCol="id", num_workers=1).fit(items)
+    assert nearest(model, queries) == NEAREST.tolist()
+    assert model.fit_report.device == "cpu"
+    assert 'pip install "cuvs-cu12' in model.fit_report.device_reason
+    with pytest.raises(FlintError, match='pip install "cuvs-cu12'):
+        model.setDevice("cuda").kneighbors(queries)
