@@ -21,8 +21,7 @@ from flintml.compute.neighbours.exact import HostIndex
 from flintml.compute.neighbours.faiss import FaissIndex
 from flintml.compute.neighbours.index import Found, in_order, nothing_found
 from flintml.compute.neighbours.library import LibraryIndex, measure
-from flintml.compute.neighbours.recipe import EFFORTS
-from flintml.compute.neighbours.recipe import Recipe as Recipe
+from flintml.compute.neighbours.recipe import EFFORTS, Recipe
 from flintml.compute.neighbours.rounding import MAX_MAGNITUDE, Rounding, sample_of
 from flintml.compute.neighbours.tuning import least_effort
 from flintml.errors import InvalidDataError

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from flintml.errors import InvalidParamError
 
-ALGORITHMS = {"ivfflat": "ivfflat", "ivf_flat": "ivfflat", "ivfpq": "ivfpq", "ivf_pq": "ivfpq"}
-ALGORITHMS["cagra"] = "cagra"
+ALGORITHMS = "ivfflat", "ivfpq", "cagra", "ivf_flat", "ivf_pq"
 METRICS = "euclidean", "l2", "sqeuclidean", "inner_product", "cosine"
 
 
@@ -75,7 +74,7 @@ class Recipe:
     @classmethod
     def read(cls, algorithm: str, metric: str, k: int, given: Mapping[str, Any]) -> "Recipe":
         """Check the user's algoParams."""
-        algorithm, params = ALGORITHMS[algorithm], {}
+        algorithm, params = algorithm.replace("_", ""), {}
         known = _PARAMS[algorithm]
         for written, value in given.items():
             name = _ALIASES.get(written, written)

@@ -6,8 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from flintml.comm.base import Communicator
-from flintml.compute.neighbours.ids import id_arrays, text_array
-from flintml.compute.neighbours.ids import keys_of as keys_of
+from flintml.compute.neighbours.ids import id_arrays, keys_of, text_array
 from flintml.errors import InvalidDataError
 from flintml.solvers.exchange import exchange
 

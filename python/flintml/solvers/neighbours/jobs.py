@@ -11,12 +11,13 @@ from flintml.compute.block import Block, small_slices
 from flintml.compute.device import Device
 from flintml.compute.neighbours.approximate import build_index
 from flintml.compute.neighbours.exact import exact_index
+from flintml.compute.neighbours.ids import keys_of
 from flintml.compute.neighbours.index import Index
 from flintml.compute.neighbours.recipe import Recipe
 from flintml.compute.neighbours.rows import join_blocks
 from flintml.errors import InvalidDataError
 from flintml.solvers.neighbours import shelf
-from flintml.solvers.neighbours.ids import keys_of, look_up, require_unique
+from flintml.solvers.neighbours.ids import look_up, require_unique
 from flintml.solvers.neighbours.search import search
 from flintml.solvers.progress import Progress
 

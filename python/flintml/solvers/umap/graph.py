@@ -19,8 +19,9 @@ from flintml.compute.extras import import_extra
 from flintml.compute.matrices import count_nonzero, stored_as
 from flintml.compute.memory import Memory
 from flintml.compute.memory.arrays import InMemory
-from flintml.compute.neighbours.approximate import Recipe, build_index
+from flintml.compute.neighbours.approximate import build_index
 from flintml.compute.neighbours.index import Index
+from flintml.compute.neighbours.recipe import Recipe
 from flintml.compute.neighbours.rows import join_blocks
 from flintml.errors import FlintError, InvalidDataError, InvalidParamError
 from flintml.solvers.neighbours.search import search
