@@ -6,7 +6,15 @@ from typing import Any, ClassVar, TypeVar
 from pyspark.ml.param import TypeConverters
 from pyspark.ml.param.shared import HasInputCol
 from pyspark.sql import Column, DataFrame, functions
-from pyspark.sql.types import ArrayType, BinaryType, DataType, DoubleType, LongType, StructType
+from pyspark.sql.types import (
+    ArrayType,
+    BinaryType,
+    DataType,
+    DoubleType,
+    LongType,
+    StructField,
+    StructType,
+)
 
 from flintml.compute.neighbours.recipe import Recipe
 from flintml.errors import FlintError, InvalidDataError
@@ -72,7 +80,7 @@ class SearchModel(BaseModel, SearchParams):
             .add("indices", ArrayType(_carried_type(items)))
             .add("distances", ArrayType(DoubleType()))
         )
-        name = f"query_{self._id_name(queries)}"
+        name = f"query_{self._resolve_ids(queries)[1].name}"
         neighbours = found.select(
             found["query"].cast(_shown_type(asked)).alias(name),
             found["indices"].cast(f"array<{_shown_type(items)}>").alias("indices"),
@@ -100,7 +108,7 @@ class SearchModel(BaseModel, SearchParams):
         for role, frame, hidden in (("item", items, self._made_ids), ("query", queries, added)):
             whole = functions.struct("*")
             whole = whole.dropFields(quoted(hidden)) if hidden else whole
-            rows = frame.select(self._ids(frame), whole).toDF("key", f"{role}_df")
+            rows = frame.select(self._resolve_ids(frame)[0], whole).toDF("key", f"{role}_df")
             pairs = pairs.join(rows, pairs[f"{role}_id"] == rows["key"], "left")
             pairs = pairs.where(functions.when(rows["key"].isNull(), changed).otherwise(True))
             pairs = pairs.drop("key")
@@ -130,11 +138,8 @@ class SearchModel(BaseModel, SearchParams):
         name = self.getOrDefault("idCol")
         return select_inputs(df, self._features(), ids=name, float32=conf.float32_inputs)
 
-    def _ids(self, df: DataFrame) -> Column:
-        return resolve(df, self.getOrDefault("idCol"), "id")[0]
-
-    def _id_name(self, df: DataFrame) -> str:
-        return resolve(df, self.getOrDefault("idCol"), "id")[1].name
+    def _resolve_ids(self, df: DataFrame) -> tuple[Column, StructField]:
+        return resolve(df, self.getOrDefault("idCol"), "id")
 
     def _settings(
         self, items: Inputs, queries: Inputs, recipe: Recipe | None = None

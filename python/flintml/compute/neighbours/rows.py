@@ -8,7 +8,7 @@ from flintml.comm.pulse import long_running
 from flintml.compute.block import Block
 from flintml.compute.matrices import stored_as
 
-_MAX_SPARSE_DENSITY = 0.1  # Above this, dense products are the faster.
+MAX_SPARSE_DENSITY = 0.1  # Above this, dense products are the faster.
 
 
 @long_running
@@ -19,7 +19,7 @@ def join_blocks(blocks: list[Block]) -> Block:
     ids = None if first.ids is None else pa.concat_arrays([block.ids for block in blocks])
     shape = sum(map(len, blocks)), first.width
     stored = sum(block.x.size for block in blocks)
-    if stored < _MAX_SPARSE_DENSITY * shape[0] * shape[1]:
+    if stored < MAX_SPARSE_DENSITY * shape[0] * shape[1]:
         x = csr_array(vstack([csr_array(block.x) for block in blocks], format="csr"))
         blocks.clear()
         return Block(x, y, ids=ids)

@@ -20,7 +20,7 @@ from flintml.compute.dbscan.tiles import TiledIndex
 from flintml.compute.dbscan.tree import TreeIndex
 from flintml.compute.device import Device
 from flintml.compute.matrices import stored_as, unit_rows
-from flintml.compute.neighbours.rows import join_blocks
+from flintml.compute.neighbours.rows import MAX_SPARSE_DENSITY, join_blocks
 from flintml.errors import InvalidDataError, InvalidParamError
 from flintml.solvers.dbscan import passes
 from flintml.solvers.dbscan.post import Post
@@ -29,7 +29,6 @@ from flintml.solvers.neighbours.ids import require_unique
 from flintml.solvers.progress import Progress
 
 _MAX_TREE_WIDTH = 10
-_MAX_SPARSE_DENSITY = 0.1
 _DEFAULT_MEGABYTES = 1024
 _BATCH_ROWS = 1 << 17
 # Rows at a cosine distance of exactly eps stay neighbours, however their directions are rounded.
@@ -109,7 +108,7 @@ def cluster(
 def _in_common_form(comm: Communicator, x: Matrix) -> Matrix:
     stored, rows = comm.allreduce(np.array([x.size, x.shape[0]])).tolist()
     width = x.shape[1]
-    is_sparse = width > _MAX_TREE_WIDTH and stored < _MAX_SPARSE_DENSITY * rows * width
+    is_sparse = width > _MAX_TREE_WIDTH and stored < MAX_SPARSE_DENSITY * rows * width
     return stored_as(x, dense=not is_sparse)
 
 
