@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from benchmarks.neighbours.comparison import Comparison, Pair
+from benchmarks.comparison import Comparison, Pair
 
 # Imports are late, so that scikit-learn's process is not charged for Spark's and ours.
 if TYPE_CHECKING:

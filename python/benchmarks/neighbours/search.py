@@ -10,9 +10,9 @@ from pyspark.sql import DataFrame, SparkSession, Window, functions
 from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_limits
 
+from benchmarks.comparison import Comparison, Pair
 from benchmarks.measure import take_turns
 from benchmarks.neighbours import embeddings
-from benchmarks.neighbours.comparison import Comparison, Pair
 from flintml.compute.extras import import_extra
 from flintml.knn import ApproximateNearestNeighbors, NearestNeighbors
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from pyspark.sql import SparkSession
 
+from benchmarks.comparison import Comparison
 from benchmarks.neighbours import dbscan, search, umap
-from benchmarks.neighbours.comparison import Comparison
 from benchmarks.report import markdown
 
 # Each takes the session, the share of its full size to run at, and the number of repeats.

@@ -7,9 +7,9 @@ import numpy as np
 from pyspark.sql import SparkSession
 from sklearn.manifold import trustworthiness
 
+from benchmarks.comparison import Comparison, Pair
 from benchmarks.measure import take_turns
 from benchmarks.neighbours import embeddings
-from benchmarks.neighbours.comparison import Comparison, Pair
 from flintml.compute.extras import import_extra
 from flintml.umap import UMAP
 
