@@ -8,6 +8,7 @@ import re
 from flintml.comm.failure import Failure
 from flintml.comm.line import UNREACHABLE
 from flintml.errors import FlintError, RankFailedError
+from flintml.spark.version import MISMATCH
 
 _LOST = re.compile(
     r"ExecutorLostFailure|FetchFailed|Python worker exited unexpectedly|PYTHON_WORKER_EXITED"
@@ -34,6 +35,8 @@ def explain_spark_error(error: Exception) -> Exception:
         return Failure(**json.loads(base64.b64decode(wrapped[1]))).rebuild()
     if unreachable := re.search(f"FlintError: ({UNREACHABLE}.*)", text):
         explained = UnreachableError(unreachable[1])
+    elif mismatch := re.search(f"ImportError: ({MISMATCH}.*)", text):
+        explained = FlintError(mismatch[1])
     elif "No module named 'flintml'" in text:
         explained = FlintError(
             "The executors' Python cannot import flintml. Install it there, or point "
