@@ -1,0 +1,135 @@
+"""A saved model's two small files, and errors that name the file at fault."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from flintml.errors import ModelFileError, warn
+
+# Version 2 adds arrays too large for one value. Any other model is still saved as version 1.
+FORMAT_VERSION = 2
+SIDE_FILE = "flintml.json"
+BACKUP = ".{}.flintml-old"  # where an overwrite keeps the old model until the new one is whole
+HIDDEN = ".", "_"  # Spark does not read a file whose name starts so.
+
+_STOCK_KEYS: dict[str, type] = {
+    "class": str,
+    "uid": str,
+    "sparkVersion": str,
+    "paramMap": dict,
+    "defaultParamMap": dict,
+}
+_SIDE_KEYS: dict[str, type] = {"flintmlVersion": str, "paramMap": dict}
+FAULTS = ValueError, TypeError, LookupError, AttributeError, AssertionError, ArithmeticError
+
+
+class BadFileError(ValueError):
+    """Its message names the file."""
+
+
+@dataclass(frozen=True)
+class Header:
+    file: Path
+    metadata: dict[str, Any]
+    side_file: Path
+    side: dict[str, Any]  # empty if MLlib saved the model
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """As JSON has them, with the defaults."""
+        metadata = self.metadata
+        return metadata["defaultParamMap"] | metadata["paramMap"] | self.side.get("paramMap", {})
+
+
+def local_folder(path: str) -> Path | None:
+    """The folder of a bare path or a ``file:`` URI, and None for another file system's."""
+    if path.startswith("file:"):  # Hadoop takes the rest as it is, with no escapes.
+        host = urlsplit(path).netloc
+        return Path(path.removeprefix("file:").removeprefix(f"//{host}"))
+    return None if ":/" in path else Path(path).absolute()
+
+
+def last_saved_locally(target: Path) -> Path:
+    """The target, or its backup if the last save did not end."""
+    if target.exists():
+        return target
+    backup = target.with_name(BACKUP.format(target.name))
+    if not (backup / "metadata").exists():
+        raise FileNotFoundError(f"{target} does not exist.")
+    warn_of_backup(target, backup)
+    return backup
+
+
+def warn_of_backup(target: object, backup: object) -> None:
+    warn(f"The last save to {target} has not ended. Reading the model before it, from {backup}.")
+
+
+@contextlib.contextmanager
+def blaming(path: Path, also: type[Exception] = ValueError) -> Iterator[None]:
+    """Whatever goes wrong inside is the fault of this file, or of those in this folder."""
+    try:
+        yield
+    except (BadFileError, ModelFileError, MemoryError):
+        raise
+    except (*FAULTS, OSError, also) as error:
+        names = [part.name for part in parts(path)] if path.is_dir() else []
+        where = f", in {' or '.join(names[:3])}{' or another' * (len(names) > 3)}" if names else ""
+        raise BadFileError(f"{path} is damaged ({cause_of(error).rstrip('.')}{where}).") from error
+
+
+def cause_of(error: Exception) -> str:
+    return f"{error} is missing" if isinstance(error, KeyError) else str(error)
+
+
+def read_header(folder: Path) -> Header:
+    side, side_file = {}, folder / SIDE_FILE
+    if side_file.exists():  # First, since a newer format may differ in everything else.
+        side = _read_json(side_file, {"formatVersion": int})
+        if side["formatVersion"] > FORMAT_VERSION:
+            raise BadFileError(
+                f"{side_file} has format version {side['formatVersion']}, from flintml "
+                f"{side.get('flintmlVersion')}. This one reads up to {FORMAT_VERSION}. "
+                "Upgrade flintml."
+            )
+        with blaming(side_file):
+            _require_keys(side, _SIDE_KEYS)
+    # Spark may write empty parts beside the one line.
+    found = sorted((folder / "metadata").glob("part-*"), key=lambda part: part.stat().st_size)
+    if not found:
+        raise BadFileError(f"{folder / 'metadata' / 'part-00000'} is missing. No model is there.")
+    metadata = _read_json(found[-1], _STOCK_KEYS)
+    if not side and metadata["class"].startswith("flintml."):
+        raise BadFileError(f"{side_file} is missing, and some of the params with it.")
+    return Header(found[-1], metadata, side_file, side)
+
+
+def parts(folder: Path) -> list[Path]:
+    """The files that Spark would read."""
+    found = sorted(file for file in folder.glob("*") if not file.name.startswith(HIDDEN))
+    if not found:
+        raise BadFileError(f"{folder} is missing or empty.")
+    return found
+
+
+def saved_count(metadata: dict[str, Any], name: str) -> int:
+    count = metadata[name]
+    if not (isinstance(count, int) and 0 < count < 1 << 31):
+        raise ValueError(f"its metadata is damaged ({name} is {count!r}).")
+    return count
+
+
+def _read_json(file: Path, keys: dict[str, type]) -> dict[str, Any]:
+    with blaming(file, RecursionError):
+        found = json.loads(file.read_bytes())
+        _require_keys(found, keys)
+        return found
+
+
+def _require_keys(found: Any, keys: dict[str, type]) -> None:
+    for key, kind in keys.items():
+        if not (isinstance(found, dict) and isinstance(found.get(key), kind)):
+            raise ValueError(f"it has no {key!r} of type {kind.__name__}")
