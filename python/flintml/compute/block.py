@@ -23,6 +23,7 @@ class Block:
     w: np.ndarray | None = None
     held_out: np.ndarray | None = None  # booleans: the rows that only validate a model
     ids: Any = None  # an Arrow array of int64 or large_binary, in jobs that put out rows
+    extras: np.ndarray | None = None  # rows × any doubles, which only a job's load reads
 
     def __len__(self) -> int:
         return self.x.shape[0]
@@ -30,7 +31,8 @@ class Block:
     def __getitem__(self, rows: slice | np.ndarray) -> "Block":
         y, w, held_out = (None if column is None else column[rows] for column in self.scalars)
         ids = None if self.ids is None else self.ids.take(np.arange(len(self))[rows])
-        return Block(self.x[rows], y, w, held_out, ids)
+        extras = None if self.extras is None else self.extras[rows]
+        return Block(self.x[rows], y, w, held_out, ids, extras)
 
     @property
     def scalars(self) -> tuple[np.ndarray | None, ...]:

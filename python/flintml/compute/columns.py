@@ -18,3 +18,8 @@ class ColumnSums:
         self.sums = np.zeros((self.width, 2))  # of w·x and w·x·y
         # The lower triangle of Σ w·x·xᵀ, or only its diagonal.
         self.products = np.zeros((self.width, self.width if covariance else 1))
+
+    @classmethod
+    def of_nothing(cls, width: int, covariance: bool) -> "ColumnSums":
+        """For a rank that has none of the rows."""
+        return cls(Block(np.zeros((1, width))), covariance)

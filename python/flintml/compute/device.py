@@ -11,7 +11,7 @@ from flintml.compute.block import Block
 from flintml.compute.columns import ColumnSums
 from flintml.compute.grove import Table, WholeGrove
 from flintml.compute.memory import Memory
-from flintml.compute.shard import Shard, Sums
+from flintml.compute.shard import KeptBlocks, Shard, Sums
 
 
 class Device(AbstractContextManager, ABC):
@@ -24,6 +24,10 @@ class Device(AbstractContextManager, ABC):
     @abstractmethod
     def hold(self, blocks: Iterable[Block]) -> Shard:
         """Keep the rows, for many passes."""
+
+    def borrow(self, blocks: KeptBlocks) -> Shard:
+        """As ``hold``, but it need make no copy."""
+        return self.hold(blocks)
 
     @abstractmethod
     def sum_columns(self, blocks: Iterable[Block], covariance: bool) -> ColumnSums:

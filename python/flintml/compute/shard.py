@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from flintml.compute.block import Matrix
+from flintml.compute.block import Block, Matrix
 from flintml.compute.columns import ColumnSums
 from flintml.compute.losses import Loss
 from flintml.compute.matrices import stack, sum_by_label
@@ -41,6 +41,18 @@ class LinearPasses(Protocol):
 # Takes centres. Gives the rows' cost, each centre's weight, and each centre's pull (the weighted
 # sum of row - centre), in one flat array. A tie goes to the first centre.
 LloydPass = Callable[[np.ndarray], Sums]
+
+
+class KeptBlocks(Protocol):
+    """Blocks that their owner keeps, in memory or on disk."""
+
+    lengths: list[int]
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, number: int) -> Block: ...
+
+    def __iter__(self) -> Iterator[Block]: ...
 
 
 class ClusterSums(NamedTuple):

@@ -1,5 +1,6 @@
 """Weighted means, variances and covariances of all ranks' rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,33 +15,57 @@ class Moments:
     """Population statistics of all ranks' rows. The label is the last column."""
 
     weight: float
-    sample_correction: float  # turns a population variance into a sample variance
+    weight_squares: float
     mean: np.ndarray
     variance: np.ndarray
     covariance: np.ndarray | None
 
+    @property
+    def sample_correction(self) -> float:
+        """Turns a population variance into a sample variance."""
+        degrees = self.weight - self.weight_squares / self.weight
+        return self.weight / degrees if degrees > 0 else 0.0
 
-def merge_moments(own: ColumnSums, comm: Communicator) -> Moments:
-    """Combine all ranks' sums. It uses them up, to keep one wide matrix and not three."""
+
+def merge_moments(own: ColumnSums, comm: Communicator, root: int = 0) -> Moments:
+    """Combine all ranks' sums. It uses them up, to keep one wide matrix and not three.
+
+    Only the rank ``root`` needs to have rows.
+    """
     own_weight, own_weight_squares, label_sum, _ = own.scalars
     origin = np.append(own.origin, own.label_origin)
-    offset = np.append(own.sums[:, 0], label_sum) / own_weight
+    offset = np.append(own.sums[:, 0], label_sum) / (own_weight or 1.0)
     # Through a shared origin, a constant column's mean and variance come out exact.
-    shared = comm.broadcast(origin)
+    shared = comm.broadcast(origin, root)
     local_mean = (origin - shared) + offset
     totals = comm.allreduce(np.r_[own_weight, own_weight_squares, own_weight * local_mean])
     weight, mean = totals[0], totals[2:] / totals[0]
 
     scatter = comm.allreduce(_take_scatter(own, offset, local_mean - mean))
     scatter /= weight
-    degrees = weight - totals[1] / weight
     return Moments(
         weight=weight,
-        sample_correction=weight / degrees if degrees > 0 else 0.0,
+        weight_squares=totals[1],
         mean=shared + mean,
         variance=np.maximum(np.diagonal(scatter) if own.covariance else scatter, 0),
         covariance=mirror_lower(scatter) if own.covariance else None,
     )
+
+
+@long_running
+def pool_moments(parts: Sequence[Moments]) -> Moments:
+    """Those of several sets of rows together. It only adds, so no part costs another precision."""
+    weight, origin = sum(part.weight for part in parts), parts[0].mean
+    mean = sum(part.weight / weight * (part.mean - origin) for part in parts)
+    variance = np.zeros(len(origin))
+    covariance = None if parts[0].covariance is None else np.zeros((len(origin), len(origin)))
+    for part in parts:
+        share, gap = part.weight / weight, part.mean - origin - mean
+        variance += share * (part.variance + gap * gap)
+        if covariance is not None:
+            covariance += share * (part.covariance + np.outer(gap, gap))
+    squares = sum(part.weight_squares for part in parts)
+    return Moments(weight, squares, origin + mean, variance, covariance)
 
 
 @long_running

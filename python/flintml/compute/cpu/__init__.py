@@ -7,11 +7,12 @@ import numpy as np
 from flintml.compute.block import Block
 from flintml.compute.columns import ColumnSums
 from flintml.compute.cpu.columns import sum_columns
-from flintml.compute.cpu.shard import HostShard
+from flintml.compute.cpu.shard import HostShard, LentShard
 from flintml.compute.cpu.trees.grove import HostGrove
 from flintml.compute.device import Device
 from flintml.compute.grove import Table
 from flintml.compute.memory import Memory
+from flintml.compute.shard import KeptBlocks
 
 
 class Cpu(Device):
@@ -23,6 +24,9 @@ class Cpu(Device):
 
     def hold(self, blocks: Iterable[Block]) -> HostShard:
         return HostShard(blocks, self.threads, self.memory)
+
+    def borrow(self, blocks: KeptBlocks) -> LentShard:
+        return LentShard(blocks, blocks[0].width, self.threads, self.memory)
 
     def sum_columns(self, blocks: Iterable[Block], covariance: bool) -> ColumnSums:
         return sum_columns(blocks, covariance)

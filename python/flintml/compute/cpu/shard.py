@@ -1,6 +1,7 @@
 """A shard on the host."""
 
 from collections.abc import Iterable, Iterator
+from typing import cast
 
 import numpy as np
 
@@ -16,8 +17,9 @@ from flintml.compute.cpu.scatter import scatter_times
 from flintml.compute.cpu.sparse_lloyd import HostSparseLloyd
 from flintml.compute.losses import Loss
 from flintml.compute.memory import Memory
+from flintml.compute.memory.blocks import BlockStore
 from flintml.compute.racing import Entrants, Heat, fastest
-from flintml.compute.shard import Shard
+from flintml.compute.shard import KeptBlocks, Shard
 
 
 class HostShard(HostRows, Shard):
@@ -32,6 +34,8 @@ class HostShard(HostRows, Shard):
         return ((block.labels, block.w) for block in self.blocks())
 
     def sum_columns(self) -> ColumnSums:
+        if not self.rows:
+            return ColumnSums.of_nothing(self.width, covariance=False)
         return sum_columns(self.blocks(), covariance=False)
 
     def linear_passes(self, loss: Loss, origin: np.ndarray) -> HostLinearPasses:
@@ -56,3 +60,15 @@ class HostShard(HostRows, Shard):
     def _note(self, block: Block) -> Block:
         self.fingerprint += int(self._hasher.with_scalars(block).sum())
         return block
+
+
+class LentShard(HostShard):
+    """Reads blocks where they lie. There may be none, and it has no fingerprint."""
+
+    def __init__(
+        self, blocks: KeptBlocks, width: int, threads: int = 1, memory: Memory | None = None
+    ) -> None:
+        self.memory, self._hasher = memory or Memory(), RowHasher()
+        self.rows, self.width, self.fingerprint = sum(blocks.lengths), width, 0
+        self._blocks = cast(BlockStore, blocks)
+        self._threads = max(1, min(threads, len(blocks)))

@@ -13,7 +13,7 @@ from flintml.solvers.linear.iterative import minimise_over_rows
 from flintml.solvers.linear.least_squares import LeastSquaresFit
 from flintml.solvers.linear.objective import EVALUATE, HESSIAN, SharedLoss
 from flintml.solvers.linear.scaling import LinearSettings, Scaling
-from flintml.solvers.moments import merge_moments
+from flintml.solvers.moments import Moments, merge_moments
 from flintml.solvers.optimize.problem import Box, Point, Problem
 from flintml.solvers.progress import Checkpoint, Progress, no_progress
 
@@ -34,6 +34,7 @@ def fit_huber(
     settings: HuberSettings,
     progress: Progress = no_progress,
     start: Checkpoint | None = None,
+    moments: Moments | None = None,
 ) -> LeastSquaresFit | None:
     # The label's mean and std would follow its outliers, and leave the rest no precision.
     centre = _median(shard, comm, lambda y: y) if settings.fit_intercept else 0.0
@@ -42,7 +43,7 @@ def fit_huber(
         return LeastSquaresFit(np.zeros(shard.width), centre)
     unit = max(unit, 1e-150)
 
-    moments = merge_moments(shard.sum_columns(), comm)
+    moments = moments or merge_moments(shard.sum_columns(), comm)
     std = np.sqrt(moments.variance[:-1] * moments.sample_correction)
     # With the label in those units the loss is divided by one, and the penalty by their square.
     settings = dataclasses.replace(settings, reg_param=settings.reg_param * unit)

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,19 +40,29 @@ class LeastSquaresFit:
     scale: float = 1.0  # of the errors, which only Huber's loss fits
 
 
+class Passes(NamedTuple):
+    shard: Shard
+    comm: Communicator
+    start: Checkpoint | None = None
+
+
 def load_least_squares(
     blocks: Iterator[Block], device: Device, settings: LeastSquaresSettings
 ) -> ColumnSums | Shard:
     first = next(blocks)
     blocks = itertools.chain([first], blocks)
-    if first.width <= MAX_NORMAL_WIDTH:
+    if takes_covariance(first.width, settings):
         return device.sum_columns(blocks, covariance=True)
-    if settings.solver == "normal":
+    return device.hold(blocks)
+
+
+def takes_covariance(width: int, settings: LeastSquaresSettings) -> bool:
+    if width > MAX_NORMAL_WIDTH and settings.solver == "normal":
         raise InvalidDataError(
             f'solver="normal" takes at most {MAX_NORMAL_WIDTH} features, but there are '
-            f'{first.width}. Use solver="auto".'
+            f'{width}. Use solver="auto".'
         )
-    return device.hold(blocks)
+    return width <= MAX_NORMAL_WIDTH
 
 
 def fit_least_squares(
@@ -61,15 +72,27 @@ def fit_least_squares(
     progress: Progress = no_progress,
     start: Checkpoint | None = None,
 ) -> LeastSquaresFit | None:
-    sums = rows.sum_columns() if isinstance(rows, Shard) else rows
-    moments = merge_moments(sums, comm)
+    if isinstance(rows, Shard):
+        moments = merge_moments(rows.sum_columns(), comm)
+        return fit_moments(moments, settings, progress, Passes(rows, comm, start))
+    moments = merge_moments(rows, comm)
+    return fit_moments(moments, settings, progress) if comm.rank == 0 else None
+
+
+def fit_moments(
+    moments: Moments,
+    settings: LeastSquaresSettings,
+    progress: Progress = no_progress,
+    passes: Passes | None = None,
+) -> LeastSquaresFit | None:
+    """From the covariance, on this rank alone. Without one, by all ranks' ``passes``."""
     # MLlib's normal solver scales by the population std, and its other one by the sample std.
-    normal = rows is sums and settings.solver != "l-bfgs"
+    normal = passes is None and settings.solver != "l-bfgs"
     std = np.sqrt(moments.variance * (1.0 if normal else moments.sample_correction))
     label_mean, label_std = float(moments.mean[-1]), float(std[-1])
     if label_std == 0:
         if settings.fit_intercept or label_mean == 0:
-            return LeastSquaresFit(np.zeros(rows.width), label_mean)
+            return LeastSquaresFit(np.zeros(len(std) - 1), label_mean)
         if settings.reg_param > 0:
             raise InvalidDataError(
                 "The label is constant, so a penalty scaled by its spread is undefined. "
@@ -83,19 +106,18 @@ def fit_least_squares(
     zero = scaling.start()
 
     def report(iteration: int, objective: float, state: np.ndarray | None) -> None:
-        progress(iteration, objective * loss.scale**2, state if isinstance(rows, Shard) else None)
+        progress(iteration, objective * loss.scale**2, state if passes else None)
 
-    if isinstance(rows, Shard):
+    if passes:
+        shard, comm, start = passes
         start = start or Checkpoint(0, np.inf, zero)
-        shared = SharedLoss(rows, comm, loss, scaling, moments.weight)
-        solution = minimise_over_rows(rows, comm, shared, start, settings, report)
-    elif comm.rank == 0:
+        shared = SharedLoss(shard, comm, loss, scaling, moments.weight)
+        solution = minimise_over_rows(shard, comm, shared, start, settings, report)
+    else:
         quadratic = _Quadratic(moments, scaling, loss, settings.fit_intercept)
         problem = Problem(quadratic, *scaling.penalties(), settings.max_iter, settings.tol)
         closed_form = normal and not problem.has_l1
         solution = _solve(problem, zero) if closed_form else minimise_newton(problem, zero, report)
-    else:
-        solution = None
     if solution is None:
         return None
 

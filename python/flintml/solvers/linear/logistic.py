@@ -13,7 +13,7 @@ from flintml.solvers.linear.bounds import Bounds
 from flintml.solvers.linear.iterative import minimise_over_rows
 from flintml.solvers.linear.objective import SharedLoss
 from flintml.solvers.linear.scaling import LinearSettings, Scaling
-from flintml.solvers.moments import merge_moments
+from flintml.solvers.moments import Moments, merge_moments
 from flintml.solvers.progress import Checkpoint, Convergence, Progress, no_progress
 
 _CERTAIN = -np.log(1e-15)
@@ -41,6 +41,7 @@ def fit_logistic(
     settings: LogisticSettings,
     progress: Progress = no_progress,
     start: Checkpoint | None = None,
+    moments: Moments | None = None,
 ) -> LogisticFit | None:
     shares = _class_shares(shard, comm, settings.num_classes)
     classes = len(shares)
@@ -56,7 +57,7 @@ def fit_logistic(
         certain = np.where(shares > 0, np.inf, 0.0) if multinomial else _logs(shares, False)
         return LogisticFit(np.zeros((loss.outputs, shard.width)), certain, classes, multinomial)
 
-    moments = merge_moments(shard.sum_columns(), comm)
+    moments = moments or merge_moments(shard.sum_columns(), comm)
     std = np.sqrt(moments.variance[:-1] * moments.sample_correction)
     scaling = Scaling(moments.mean[:-1], std, loss.outputs, settings, boxes)
     # An absent class's optimum is at minus infinity, so it starts as good as there.
@@ -79,7 +80,7 @@ def fit_logistic(
 
 def _class_shares(shard: Shard, comm: Communicator, classes: int | None) -> np.ndarray:
     """Each class's share of all the weight."""
-    largest = max(labels.max() for labels, _ in shard.labels())
+    largest = max((float(labels.max()) for labels, _ in shard.labels()), default=0.0)
     classes = classes or int(comm.allreduce(np.array(largest), "max")) + 1
     weights = np.zeros(classes)
     for labels, row_weights in shard.labels():

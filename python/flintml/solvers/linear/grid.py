@@ -1,0 +1,112 @@
+"""Many settings of a linear model, fitted to any of the folds that the ranks hold."""
+
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from flintml.comm.base import Communicator
+from flintml.compute.block import Block, is_dense
+from flintml.compute.folds import Folds
+from flintml.compute.matrices import stack
+from flintml.compute.shard import Shard
+from flintml.errors import InvalidDataError
+from flintml.solvers.linear.huber import HuberSettings, fit_huber
+from flintml.solvers.linear.least_squares import (
+    LeastSquaresSettings,
+    Passes,
+    fit_moments,
+    takes_covariance,
+)
+from flintml.solvers.linear.logistic import LogisticFit, LogisticSettings, fit_logistic
+from flintml.solvers.linear.scaling import LinearSettings
+from flintml.solvers.linear.sharing import Fit, share_fits
+from flintml.solvers.moments import Moments, merge_moments, pool_moments
+from flintml.solvers.progress import Progress, no_progress
+
+_MAX_KEPT_VALUES = 1 << 23  # in all folds' moments together
+
+_Key: TypeAlias = tuple[int, bool]  # a fold, and whether its moments have the covariance
+
+
+class LinearGrid:
+    """All ranks make the same calls. Keep one for a whole search, since it remembers the folds."""
+
+    def __init__(self, folds: Folds, comm: Communicator) -> None:
+        self._folds, self._comm = folds, comm
+        self._rows = np.concatenate(comm.allgather(folds.rows[None]))  # ranks × folds
+        self._kept: dict[_Key, Moments] = {}
+
+    def fit(
+        self,
+        training: Sequence[int],
+        grid: Sequence[LinearSettings],
+        progress: Progress = no_progress,
+    ) -> list[Fit]:
+        """What lone fits to those folds would give, on every rank. Nothing is checkpointed."""
+        comm, width = self._comm, self._folds.width
+        training = [fold for fold in training if self._rows[:, fold].any()]
+        if not training:
+            raise InvalidDataError("The training folds have no rows. Use more rows or fewer folds.")
+
+        def report(iteration: int, objective: float, state: np.ndarray | None) -> None:
+            progress(iteration, objective, None)
+
+        direct = {
+            place: settings
+            for place, settings in enumerate(grid)
+            if isinstance(settings, LeastSquaresSettings) and takes_covariance(width, settings)
+        }
+        fits: dict[int, Fit | None] = {}
+        if direct:
+            moments = self._moments(training, covariance=True)
+            for place in list(direct)[comm.rank :: comm.size]:  # These need no other rank.
+                fits[place] = fit_moments(moments, direct[place], report)
+        if others := [place for place in range(len(grid)) if place not in direct]:
+            moments, shard = self._moments(training, covariance=False), self._folds.shard(training)
+            for place in others:
+                fit = self._fit_by_passes(shard, moments, grid[place], report)
+                fits[place] = fit if comm.rank == 0 else None
+        return share_fits({place: fit for place, fit in fits.items() if fit}, comm)
+
+    def _fit_by_passes(
+        self, shard: Shard, moments: Moments, settings: LinearSettings, progress: Progress
+    ) -> Fit | None:
+        if isinstance(settings, LogisticSettings):
+            return fit_logistic(shard, self._comm, settings, progress, None, moments)
+        if isinstance(settings, HuberSettings):
+            return fit_huber(shard, self._comm, settings, progress, None, moments)
+        assert isinstance(settings, LeastSquaresSettings)
+        return fit_moments(moments, settings, progress, Passes(shard, self._comm))
+
+    def _moments(self, training: list[int], covariance: bool) -> Moments:
+        folds = self._folds
+        if folds.count * folds.width ** (1 + covariance) > _MAX_KEPT_VALUES:
+            return self._measure(training, covariance)
+        for fold in training:
+            if (fold, covariance) not in self._kept:
+                self._kept[fold, covariance] = self._measure([fold], covariance)
+        return pool_moments([self._kept[fold, covariance] for fold in training])
+
+    def _measure(self, folds: list[int], covariance: bool) -> Moments:
+        root = int(self._rows[:, folds].any(axis=1).argmax())
+        return merge_moments(self._folds.sum_columns(folds, covariance), self._comm, root)
+
+
+def margins(
+    folds: Folds, held_out: Sequence[int], fits: Sequence[Fit]
+) -> Iterator[tuple[Block, list[np.ndarray]]]:
+    """This rank's blocks of those folds, each with every model's margins as rows × outputs."""
+    coefficients, intercepts = [], []
+    for fit in fits:
+        logistic = isinstance(fit, LogisticFit)
+        coefficients.append(fit.coefficients if logistic else fit.coefficients[None])
+        intercepts.append(fit.intercepts if isinstance(fit, LogisticFit) else [fit.intercept])
+    matrix, offsets = stack(coefficients).T, np.concatenate(intercepts)
+    matrix = np.ascontiguousarray(matrix) if is_dense(matrix) else matrix.tocsr()
+    ends = np.cumsum([len(part) for part in intercepts])[:-1]
+    for whole in folds.blocks(held_out):
+        for block in whole.pieces(len(offsets)):
+            products = block.x.astype(np.float64, copy=False) @ matrix
+            products = products if is_dense(products) else products.toarray()
+            yield block, np.split(products + offsets, ends, axis=1)
