@@ -84,6 +84,10 @@ class Grove(ABC):
     """
 
     @abstractmethod
+    def restart(self) -> None:
+        """Undo all boosting."""
+
+    @abstractmethod
     def aim(self, tally: Tally) -> None:
         """Work out what each row adds, from its target. That starts as its label."""
 

@@ -20,11 +20,15 @@ class DeviceGrove(WholeGrove):
         self._kernels, self._gpu, self._host = kernels, kernels.gpu, table
         self._unit = Unit("trees", table.bins.values.dtype.name, table.bins.sparse)
         self._rows = len(table.labels)
-        arrays = [*table.bins, table.labels, table.weights, table.ids, table.held_out, table.labels]
+        arrays = [*table.bins, table.labels, table.weights, table.ids, table.held_out]
         self._arrays = [None if array is None else self._gpu.upload(array) for array in arrays]
-        self._table = Struct(*self._arrays, self._rows, len(table.bins.zeros))
-        self._predictions = self._gpu.zeros(self._rows)
         self._leaves = self._gpu.empty(self._rows, np.int32)
+        self.restart()
+
+    def restart(self) -> None:
+        self._targets = self._gpu.upload(self._host.labels)
+        self._table = Struct(*self._arrays, self._targets, self._rows, len(self._host.bins.zeros))
+        self._predictions = self._gpu.zeros(self._rows)
 
     def aim(self, tally: Tally) -> None:
         self._centre, self._channels = tally.centre, tally.channels
@@ -48,7 +52,7 @@ class DeviceGrove(WholeGrove):
         self._entries = self._gpu.upload(entries)
 
     def snapshot(self) -> tuple[Table, np.ndarray]:
-        targets, entries = map(self._gpu.download, (self._arrays[-1], self._entries))
+        targets, entries = map(self._gpu.download, (self._targets, self._entries))
         return self._host._replace(labels=targets), entries
 
     def histograms(self, spans: np.ndarray, features: np.ndarray, slots: np.ndarray) -> DeviceArray:
@@ -100,7 +104,8 @@ class DeviceGrove(WholeGrove):
         return sums
 
     def _on_rows(self, name: str, *arguments: object) -> None:
-        self._kernels.launch(self._unit, name, self._rows, self._table, *arguments)
+        if self._rows:  # A fold may have all of this rank's.
+            self._kernels.launch(self._unit, name, self._rows, self._table, *arguments)
 
     def _on_pieces(self, name: str, blocks: int, *arguments: object) -> None:
         if blocks:  # This rank may have none of these nodes' rows.

@@ -1,7 +1,7 @@
 """KMeans: a start drawn by the rows' values, then Lloyd's iterations."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,9 +10,10 @@ from flintml.comm.base import Communicator
 from flintml.compute.block import Block, Matrix
 from flintml.compute.device import Device
 from flintml.compute.matrices import compact, unit_rows
+from flintml.compute.racing import CopySketch
 from flintml.compute.shard import Shard
 from flintml.errors import InvalidDataError
-from flintml.solvers.kmeans.draw import RowSampler
+from flintml.solvers.kmeans.draw import RowSampler, sketch_copies
 from flintml.solvers.kmeans.lloyd import from_state, run_lloyd
 from flintml.solvers.kmeans.seeding import seed_in_parallel
 from flintml.solvers.kmeans.steps import Stepper
@@ -71,15 +72,35 @@ def fit_kmeans(
     progress: Progress = no_progress,
     start: Checkpoint | None = None,
 ) -> KMeansFit:
-    rng = np.random.default_rng(settings.seed % 2**64)
     stepper = Stepper(shard, comm, settings.cosine)
-    if start is not None:
-        centres = from_state(start.state, shard.width)
-    elif settings.init_mode == "random":
-        centres = RowSampler(shard, comm, rng, stepper.dense_rows).draw(settings.k)
+    if start is None:
+        centres = _first_centres(shard, comm, stepper, sketch_copies(shard, comm), settings)
     else:
-        sampler = RowSampler(shard, comm, rng, stepper.dense_rows)
-        centres = seed_in_parallel(sampler, stepper, comm, rng, settings.k, settings.init_steps)
+        centres = from_state(start.state, shard.width)
     limits = settings.max_iter, settings.tol
     centres, convergence = run_lloyd(stepper, centres, *limits, progress, start)
     return KMeansFit(compact(centres), convergence)
+
+
+def fit_kmeans_grid(
+    shard: Shard, comm: Communicator, grid: Sequence[KMeansSettings]
+) -> Iterator[tuple[int, KMeansFit]]:
+    """Each setting's place in the grid and its model, on every rank. All agree on ``cosine``."""
+    (cosine,) = {settings.cosine for settings in grid}
+    stepper, copies = Stepper(shard, comm, cosine), sketch_copies(shard, comm)
+    starts: dict[KMeansSettings, Matrix] = {}
+    for number, settings in enumerate(grid):
+        if (key := dataclasses.replace(settings, max_iter=0, tol=0.0)) not in starts:
+            starts[key] = _first_centres(shard, comm, stepper, copies, settings)
+        centres, convergence = run_lloyd(stepper, starts[key], settings.max_iter, settings.tol)
+        yield number, KMeansFit(compact(centres), convergence)
+
+
+def _first_centres(
+    shard: Shard, comm: Communicator, stepper: Stepper, copies: CopySketch, settings: KMeansSettings
+) -> Matrix:
+    rng = np.random.default_rng(settings.seed % 2**64)
+    sampler = RowSampler(shard, comm, rng, copies, stepper.dense_rows)
+    if settings.init_mode == "random":
+        return sampler.draw(settings.k)
+    return seed_in_parallel(sampler, stepper, comm, rng, settings.k, settings.init_steps)

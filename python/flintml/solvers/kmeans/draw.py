@@ -14,15 +14,24 @@ from flintml.compute.shard import Shard
 from flintml.solvers.kmeans.steps import gather_sparse
 
 
+def sketch_copies(shard: Shard, comm: Communicator) -> CopySketch:
+    return CopySketch(comm.allreduce(shard.count_copies()))
+
+
 class RowSampler:
     def __init__(
-        self, shard: Shard, comm: Communicator, rng: np.random.Generator, dense: bool
+        self,
+        shard: Shard,
+        comm: Communicator,
+        rng: np.random.Generator,
+        copies: CopySketch,
+        dense: bool,
     ) -> None:
         self._shard = shard
         self._comm = comm
         self._rng = rng
         self._dense = dense  # how the drawn rows are stored
-        self._copies = CopySketch(comm.allreduce(shard.count_copies()))
+        self._copies = copies
         self._drawn = np.empty(0, np.uint64)
 
     def draw(self, count: int, away_from: Matrix | None = None) -> Matrix:

@@ -1,6 +1,7 @@
 """Gradient boosting as in MLlib: the first tree fits the labels, and each later one the descent."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,9 +10,12 @@ from flintml.compute.grove import Tally
 from flintml.errors import InvalidDataError
 from flintml.solvers.progress import Checkpoint, Convergence, Progress, no_progress
 from flintml.solvers.trees import saplings
+from flintml.solvers.trees.binned import BinnedRows
+from flintml.solvers.trees.checkpoints import Reporter, inherit
 from flintml.solvers.trees.load import RawRows
-from flintml.solvers.trees.nursery import Nursery
-from flintml.solvers.trees.settings import BoostingSettings, TreesFit
+from flintml.solvers.trees.nursery import Nursery, Report
+from flintml.solvers.trees.saplings import Sapling
+from flintml.solvers.trees.settings import BoostingSettings, TreeSettings, TreesFit
 
 
 def fit_boosting(
@@ -21,36 +25,58 @@ def fit_boosting(
     progress: Progress = no_progress,
     start: Checkpoint | None = None,
 ) -> TreesFit | None:
-    if settings.loss == "logistic":
-        for run in rows.runs():
-            rows.labels.write(run.rows.start, 2 * run.labels - 1)
-    nursery = Nursery(rows, comm, settings, start, side_by_side=1)
-    if settings.validates and not nursery.held_out_weight:
+    edges, inherited = inherit(start)
+    binned = BinnedRows(rows, comm, settings, 1, edges)
+    grown = grow(Nursery(binned, settings), settings, inherited, Reporter(progress, binned))
+    return harvest(binned, settings, *grown) if comm.rank == 0 else None
+
+
+def grow(
+    nursery: Nursery,
+    settings: BoostingSettings,
+    inherited: Sequence[Sapling] = (),
+    report: Report | None = None,
+) -> tuple[list[Sapling], list[float]]:
+    """The trees until validation stops them, and the objective after each."""
+    binned = nursery.binned
+    if settings.validates and not binned.held_out_weight:
         raise InvalidDataError(
             "validationIndicatorCol is true in no row. Mark some rows, or leave it unset."
         )
-    weights = np.append(1.0, np.full(settings.trees - 1, settings.step_size))
-    grown, best, objective, stopped = nursery.inherited, np.inf, None, False
-    inherited = len(grown)
-    for tree, weight in enumerate(weights):
-        if tree < inherited:
+    grown, objectives, best = list(inherited), [], np.inf
+    for tree, weight in enumerate(_weights(settings)):
+        if tree < len(inherited):
             nursery.send_rows_down(grown[tree], tree)
         else:
             grown += nursery.grow(np.array([tree]))
-        sums = nursery.grove.boost(weight * saplings.means(grown[tree]), settings.loss)
-        loss, held_out_loss, size = comm.allreduce(sums).tolist()
+        sums = binned.grove.boost(weight * saplings.means(grown[tree]), settings.loss)
+        loss, held_out_loss, size = binned.comm.allreduce(sums).tolist()
         if settings.validates:
-            error = held_out_loss / nursery.held_out_weight
-            if stopped := best - error < settings.validation_tol * max(error, 0.01):
+            error = held_out_loss / binned.held_out_weight
+            if best - error < settings.validation_tol * max(error, 0.01):
                 del grown[tree:]
                 break
             best = error
-        objective = loss / nursery.weight
+        objectives.append(loss / binned.weight)
         nursery.aim(
             dataclasses.replace(nursery.tally, centre=0.0, target_unit=Tally.unit_for(size))
         )
-        if tree >= inherited:
-            nursery.report(progress, grown, objective)
-    return nursery.harvest(
-        grown, weights[: len(grown)], Convergence(len(grown), stopped, objective)
-    )
+        if report and tree >= len(inherited):
+            report(grown, objectives[-1])
+    return grown, objectives
+
+
+def harvest(
+    binned: BinnedRows, settings: TreeSettings, grown: list[Sapling], objectives: list[float]
+) -> TreesFit:
+    """There may be more trees than these settings ask for."""
+    assert isinstance(settings, BoostingSettings)
+    recipe, count = binned.recipe(settings), min(len(grown), settings.trees)
+    trees = [saplings.to_tree(nodes, recipe) for nodes in grown[:count]]
+    convergence = Convergence(count, count < settings.trees, objectives[count - 1])
+    weights = _weights(settings)[:count]
+    return TreesFit(trees, weights, binned.width, None, convergence, binned.caveat)
+
+
+def _weights(settings: BoostingSettings) -> np.ndarray:
+    return np.append(1.0, np.full(settings.trees - 1, settings.step_size))

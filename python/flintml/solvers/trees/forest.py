@@ -1,12 +1,17 @@
 """Random forests, and single trees."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from flintml.comm.base import Communicator
 from flintml.solvers.progress import Checkpoint, Convergence, Progress, no_progress
 from flintml.solvers.trees import saplings
+from flintml.solvers.trees.binned import BinnedRows
+from flintml.solvers.trees.checkpoints import Reporter, inherit
 from flintml.solvers.trees.load import RawRows
-from flintml.solvers.trees.nursery import Nursery
+from flintml.solvers.trees.nursery import Nursery, Report
+from flintml.solvers.trees.saplings import Sapling
 from flintml.solvers.trees.settings import TreeSettings, TreesFit
 
 
@@ -18,19 +23,40 @@ def fit_forest(
     start: Checkpoint | None = None,
 ) -> TreesFit | None:
     """The objective is the leaves' mean impurity, over the rows that the trees drew."""
-    nursery = Nursery(rows, comm, settings, start, side_by_side=settings.trees)
-    grown = nursery.inherited
-    impurities = [_impurity(nodes, settings) for nodes in grown]
+    edges, inherited = inherit(start)
+    binned = BinnedRows(rows, comm, settings, settings.trees, edges)
+    grown = grow(Nursery(binned, settings), settings, inherited, Reporter(progress, binned))
+    return harvest(binned, settings, grown) if comm.rank == 0 else None
+
+
+def grow(
+    nursery: Nursery,
+    settings: TreeSettings,
+    inherited: Sequence[Sapling] = (),
+    report: Report | None = None,
+) -> list[Sapling]:
+    grown: list[Sapling] = list(inherited)
+    impurities: list[float] = []
     while len(grown) < settings.trees:
-        end = min(len(grown) + nursery.group, settings.trees)
+        end = min(len(grown) + nursery.binned.group, settings.trees)
         grown += nursery.grow(np.arange(len(grown), end))
-        impurities += [_impurity(nodes, settings) for nodes in grown[len(impurities) :]]
-        nursery.report(progress, grown, float(np.mean(impurities)))
-    convergence = Convergence(len(grown), True, float(np.mean(impurities)))
-    return nursery.harvest(grown, np.ones(len(grown)), convergence)
+        if report:
+            impurities += [_impurity(nodes, settings) for nodes in grown[len(impurities) :]]
+            report(grown, float(np.mean(impurities)))
+    return grown
 
 
-def _impurity(nodes: saplings.Sapling, settings: TreeSettings) -> float:
-    leaves = nodes[nodes["right"] < 0]
-    weights = leaves["stats"].sum(axis=1) if settings.classifies else leaves["stats"][:, 0]
-    return weights @ saplings.describe(leaves, settings.impurity)[1] / (weights.sum() or 1)
+def harvest(binned: BinnedRows, settings: TreeSettings, grown: list[Sapling]) -> TreesFit:
+    """There may be more trees than these settings ask for, and deeper ones."""
+    grown = [saplings.top(nodes, settings.max_depth) for nodes in grown[: settings.trees]]
+    objective = float(np.mean([_impurity(nodes, settings) for nodes in grown]))
+    recipe, classes = binned.recipe(settings), binned.tally.classes or None
+    trees = [saplings.to_tree(nodes, recipe) for nodes in grown]
+    convergence = Convergence(len(trees), True, objective)
+    return TreesFit(trees, np.ones(len(trees)), binned.width, classes, convergence, binned.caveat)
+
+
+def _impurity(nodes: Sapling, settings: TreeSettings) -> float:
+    stats = nodes["stats"][nodes["right"] < 0]
+    weights = stats.sum(axis=1) if settings.classifies else stats[:, 0]
+    return weights @ saplings.impurities(stats, settings.impurity) / (weights.sum() or 1)

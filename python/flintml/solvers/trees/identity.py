@@ -21,7 +21,7 @@ _FEW_STEPS, _SMALL_STEP = 8, 1 << 17
 def make_ids(hashes: Kept, comm: Communicator, memory: Memory) -> None:
     """Replace hashes by ids. Copies are counted in rounds, each for one range of hashes."""
     step = min(max(len(hashes) // _FEW_STEPS + 1, _SMALL_STEP), memory.work // _STEP_BYTES)
-    slices, store = slices_of(len(hashes), step), Store(memory, memory.work)
+    slices, store = slices_of(len(hashes), step) or [slice(0, 0)], Store(memory, memory.work)
     rounds = int(comm.allreduce(np.array(len(slices)), "max"))
     censuses = [_Census(hashes.view(rows), rounds, store) for rows in slices]
     for number in range(rounds):

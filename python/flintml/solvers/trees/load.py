@@ -1,6 +1,6 @@
 """A rank's rows before they are binned."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from flintml.comm import pulse
 from flintml.compute.block import Block, Matrix, is_dense
 from flintml.compute.cpu.hashing import RowHasher
 from flintml.compute.device import Device
+from flintml.compute.memory import Memory
 from flintml.compute.memory.arrays import Store, slices_of
 from flintml.compute.memory.blocks import BlockStore
 from flintml.errors import InvalidDataError
@@ -32,15 +33,34 @@ class Run(NamedTuple):
         return self.weights * ~self.held_out
 
 
+class _Lent(BlockStore):
+    """Stands for blocks that another holds, and that outlive their bins."""
+
+    def __init__(self, blocks: Sequence[Block], memory: Memory) -> None:
+        super().__init__(memory)
+        self._blocks = blocks
+
+    def __getitem__(self, number: int) -> Block:
+        return self._blocks[number]
+
+    def pop(self, number: int) -> Block:
+        return self._blocks[number]
+
+    def append(self, block: Block, to_come: Iterable[Block] = ()) -> None:
+        self.lengths.append(len(block))
+
+
 class RawRows:
     """They wait on the host, whatever the device, until all ranks have agreed on the bins.
 
     ``ids`` start as the rows' hashes.
     """
 
-    def __init__(self, blocks: Iterator[Block], device: Device, settings: TreeSettings) -> None:
+    def __init__(
+        self, blocks: Iterator[Block], matrices: BlockStore, device: Device, settings: TreeSettings
+    ) -> None:
         self.device, memory, hasher = device, device.memory, RowHasher()
-        self.matrices, scalars = BlockStore(memory), BlockStore(memory)
+        self.matrices, scalars = matrices, BlockStore(memory)
         self.stored: list[int] = []  # each block's values
         self.fingerprint, arities = 0, np.zeros(0, np.int32)
         for block in blocks:
@@ -57,20 +77,25 @@ class RawRows:
         for store in (self.matrices, scalars):
             if memory.free < memory.work + _ROW_BYTES * self.count:
                 store.evict()
-        self._join(scalars)
+        self._join(scalars, settings.signs_labels)
 
     def runs(self) -> Iterator[Run]:
         slices = slices_of(self.count, self.device.memory.work // _ROW_BYTES)
-        for rows in pulse.current.get().stepping(slices):
+        for rows in pulse.current.get().stepping(slices or [slice(0, 0)]):
             labels = self.labels.view(rows)
             weights = np.ones(len(labels)) if self.weights is None else self.weights.view(rows)
             yield Run(rows, labels, weights, self.held_out.view(rows))
+
+    @property
+    def held(self) -> int:
+        """Its share of the budget."""
+        return self.matrices.held + self._store.held
 
     def close(self) -> None:
         self.matrices.close()
         del self._store, self.ids, self.labels, self.weights, self.held_out
 
-    def _join(self, scalars: BlockStore) -> None:
+    def _join(self, scalars: BlockStore, signs: bool) -> None:
         self._store = store = Store(self.device.memory, self.device.memory.work)
         self.ids, self.labels = store.empty(self.count, np.uint64), store.empty(self.count, float)
         self.weights = None if scalars[0].w is None else store.empty(self.count, float)
@@ -78,7 +103,7 @@ class RawRows:
         for block in pulse.current.get().stepping(scalars):
             held_out = np.zeros(len(block), bool) if block.held_out is None else block.held_out
             self.ids.write(start, block.x)
-            self.labels.write(start, block.labels)
+            self.labels.write(start, 2 * block.labels - 1 if signs else block.labels)
             self.held_out.write(start, held_out)
             if self.weights is not None:
                 self.weights.write(start, block.weights)
@@ -86,7 +111,15 @@ class RawRows:
         scalars.close()
 
 
-load_trees = RawRows
+def load_trees(blocks: Iterator[Block], device: Device, settings: TreeSettings) -> RawRows:
+    """Keeps a copy of the values, until they are binned."""
+    return RawRows(blocks, BlockStore(device.memory), device, settings)
+
+
+def borrow_rows(blocks: Sequence[Block], device: Device, settings: TreeSettings) -> RawRows:
+    """Reads the values where they are."""
+    each = pulse.current.get().stepping(blocks[number] for number in range(len(blocks)))
+    return RawRows(each, _Lent(blocks, device.memory), device, settings)
 
 
 def _arities(width: int, settings: TreeSettings) -> np.ndarray:

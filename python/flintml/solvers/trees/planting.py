@@ -33,16 +33,17 @@ def plant(rows: RawRows, edges: Edges, sparse: bool, trees: int) -> Grove:
         return Table(binned, labels, weights, ids, held_out)
 
     grove: Grove
+    room = memory.free + rows.held
     if not isinstance(device, Cpu):
         needed = int(bins.sum()) * (1 + sparse) + rows.count * (_FIXED + 8 + trees * _ENTRY)
         memory.require(needed, "On a GPU, the binned rows of trees", 'set device="cpu"')
         grove = device.plant(table(0, len(lengths)))
-    elif peaks.sum() + memory.work <= memory.limit.size:
+    elif peaks.sum() + memory.work <= room:
         grove = device.plant(table(0, len(lengths)))
     else:
         rows.matrices.evict()
         lasting = int(bins.sum()) + rows.count * (_FIXED + changing)
-        memory.require_disk(lasting - max(memory.limit.size - memory.work, 0))
+        memory.require_disk(lasting - max(room - memory.work, 0))
         ends = (np.flatnonzero(np.diff(np.cumsum(peaks) // memory.work, append=-1)) + 1).tolist()
         tables = map(table, [0, *ends[:-1]], ends)
         grove = PartedGrove(tables, device.threads, memory, rows.count * changing)

@@ -1,11 +1,7 @@
-"""Grown trees whose rules still speak of bins, and their way to a checkpoint or a model."""
-
-import io
+"""Grown trees whose rules still speak of bins, and their way to a model."""
 
 import numpy as np
-from scipy.special import entr
 
-from flintml.compute.cpu.trees.binning import Edges
 from flintml.compute.grove import CUT, FEATURE, MASK, Tally
 from flintml.compute.tree import Tree
 from flintml.solvers.trees.nodes import PATH, PATH_BITS, Splits, children_of, depths_of
@@ -60,7 +56,8 @@ def to_tree(nodes: Sapling, recipe: Recipe) -> Tree:
     owners, categories = np.nonzero(np.unpackbits(masks, axis=1, bitorder="little"))
     owners = np.flatnonzero(arity)[owners]
 
-    prediction, impurity = describe(nodes, settings.impurity)
+    prediction = stats.argmax(axis=1).astype(float) if settings.classifies else means(nodes)
+    impurity = impurities(stats, settings.impurity)
     if not settings.classifies:
         weight, total, squares, centre = *nodes["stats"].T, nodes["centre"]
         stats[:, 1] = total + centre * weight
@@ -80,29 +77,20 @@ def to_tree(nodes: Sapling, recipe: Recipe) -> Tree:
     )
 
 
-def describe(nodes: Sapling, impurity: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each node's prediction and impurity."""
-    stats = nodes["stats"]
-    weight = stats[:, :1] if impurity == "variance" else stats.sum(axis=1, keepdims=True)
+def impurities(stats: np.ndarray, kind: str) -> np.ndarray:
+    weight = stats[:, :1] if kind == "variance" else stats.sum(axis=1, keepdims=True)
     shares = stats / np.where(weight > 0, weight, 1)
-    if impurity == "variance":
-        return means(nodes), np.maximum(shares[:, 2] - shares[:, 1] ** 2, 0)
-    terms = entr(shares) / np.log(2) if impurity == "entropy" else shares * (1 - shares)
-    return stats.argmax(axis=1).astype(float), terms.sum(axis=1)
+    if kind == "variance":
+        return np.maximum(shares[:, 2] - shares[:, 1] ** 2, 0)
+    surprises = -np.log2(np.where(shares > 0, shares, 1)) if kind == "entropy" else 1 - shares
+    return (shares * surprises).sum(axis=1) + 0.0  # Adding zero turns -0.0 into 0.0.
 
 
-def encode(edges: Edges, saplings: list[Sapling]) -> np.ndarray:
-    """A checkpoint's state. With the edges, a later attempt need not find them again."""
-    buffer = io.BytesIO()
-    for array in (edges.thresholds, edges.starts, np.concatenate(saplings)):
-        np.save(buffer, array)
-    return np.frombuffer(buffer.getbuffer(), np.uint8)
-
-
-def decode(state: np.ndarray) -> tuple[Edges, list[Sapling]]:
-    buffer = io.BytesIO(state.tobytes())
-    thresholds, starts, nodes = (np.load(buffer, allow_pickle=False) for _ in range(3))
-    return Edges(thresholds, starts), np.split(nodes, np.flatnonzero(nodes["depth"] == 0)[1:])
+def top(nodes: Sapling, depth: int) -> Sapling:
+    """The tree that would have grown with this limit."""
+    kept = nodes["depth"] <= depth
+    leaves = (nodes["depth"] == depth) | (nodes["right"] < 0)
+    return nodes if kept.all() else _cut(nodes, kept, leaves)
 
 
 def _pre_order(ids: np.ndarray) -> np.ndarray:
@@ -126,8 +114,12 @@ def _pruned(nodes: Sapling) -> Sapling:
         agree = verdicts[inner + 1] == verdicts[right[inner]]
         verdicts[inner] = np.where(agree, verdicts[inner + 1], -1)
         kept[inner + 1] = kept[right[inner]] = verdicts[inner] < 0
+    return _cut(nodes, kept, verdicts >= 0)
+
+
+def _cut(nodes: Sapling, kept: np.ndarray, leaves: np.ndarray) -> Sapling:
     nodes = nodes[kept]
     nodes["right"] = np.cumsum(kept)[nodes["right"]] - 1
     for field in ("rule", "right", "gain"):
-        nodes[field][verdicts[kept] >= 0] = -1
+        nodes[field][leaves[kept]] = -1
     return nodes

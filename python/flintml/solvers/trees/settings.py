@@ -33,6 +33,11 @@ class TreeSettings:
     def classifies(self) -> bool:
         return self.impurity != "variance"
 
+    @property
+    def signs_labels(self) -> bool:
+        """Whether the labels 0 and 1 stand for -1 and 1."""
+        return False
+
     def features_per_node(self, width: int) -> int:
         strategy = self.feature_subset
         if strategy == "auto":
@@ -58,6 +63,10 @@ class BoostingSettings(TreeSettings):
     step_size: float = 0.1
     validates: bool = False  # whether blocks have ``held_out``
     validation_tol: float = 0.01
+
+    @property
+    def signs_labels(self) -> bool:
+        return self.loss == "logistic"
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ _FEW_UNITS = 1 << 10
 def first_tally(rows: RawRows, comm: Communicator, weight: float, settings: TreeSettings) -> Tally:
     """For the labels themselves."""
     unit = None if rows.weights is None else Tally.unit_for(weight)
-    extremes = np.max([(run.labels.max(), -run.labels.min()) for run in rows.runs()], axis=0)
-    highest, lowest = comm.allreduce(extremes, "max")
+    ranges = [(r.labels.max(initial=-np.inf), -r.labels.min(initial=np.inf)) for r in rows.runs()]
+    highest, lowest = comm.allreduce(np.max(ranges, axis=0), "max")
     if settings.classifies:
         if not settings.num_classes and highest >= MAX_CLASSES:
             raise InvalidDataError(

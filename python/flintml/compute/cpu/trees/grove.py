@@ -39,6 +39,9 @@ class HostGrove(WholeGrove):
         self._columns: np.ndarray | None = None
         self._words = np.empty(0, np.int64)
 
+    def restart(self) -> None:
+        self._boosted = False
+
     def aim(self, tally: Tally) -> None:
         self._tally, own, weights = tally, self._own, self._own["weights"]
         classes = self._targets() if tally.classes else np.zeros(self._rows, np.uint16)

@@ -24,6 +24,10 @@ class PartedGrove(Grove):
             for table in tables
         ]
 
+    def restart(self) -> None:
+        for part in self._parts:
+            part.restart()
+
     def aim(self, tally: Tally) -> None:
         self._channels = tally.channels
         for part in self._each():

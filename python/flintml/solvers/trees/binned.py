@@ -1,0 +1,91 @@
+"""All ranks' rows as bins, on which any settings with the same ``binning_key`` can grow trees."""
+
+import numpy as np
+
+from flintml.comm.base import Communicator
+from flintml.compute.cpu.trees.binning import Edges
+from flintml.errors import InvalidDataError
+from flintml.solvers.trees.candidates import find_edges
+from flintml.solvers.trees.identity import make_ids
+from flintml.solvers.trees.load import RawRows, Run
+from flintml.solvers.trees.planting import plant
+from flintml.solvers.trees.recipe import CANDIDATE_SALT, Recipe, salts
+from flintml.solvers.trees.settings import TreeSettings
+from flintml.solvers.trees.units import caveat, first_tally
+
+# Bins are stored densely if that takes at most this many for each stored value. Each of those
+# takes five bytes in CSR, and several times as long to read.
+_DENSE_BINS_PER_VALUE = 8
+_ROW_SCALAR_BYTES = 24
+# Trees grow side by side, to share their collectives, as far as these allow.
+_MAX_GROUP, _MAX_ENTRIES = 10, 1 << 22
+
+
+def binning_key(settings: TreeSettings) -> tuple:
+    labels = settings.classifies, settings.num_classes, settings.signs_labels
+    return settings.max_bins, settings.seed, settings.arities, *labels
+
+
+class BinnedRows:
+    """It uses up the raw rows. Of the trees that could grow ``side_by_side``, a ``group`` may.
+
+    ``edges`` are a checkpoint's.
+    """
+
+    def __init__(
+        self,
+        rows: RawRows,
+        comm: Communicator,
+        settings: TreeSettings,
+        side_by_side: int,
+        edges: Edges | None = None,
+    ) -> None:
+        self.comm, self.device, self._arities = comm, rows.device, rows.arities
+        self.width = rows.width
+        own = np.sum([_weigh(run) for run in rows.runs()], axis=0)
+        sums = comm.allreduce(np.array([rows.count, sum(rows.stored), *own]))
+        everyone, stored, count, self.weight, self.held_out_weight = sums.tolist()
+        self._bins = _bin_limit(int(count), rows.arities, settings)
+        affordable = max(1, _MAX_ENTRIES * comm.size // int(everyone))
+        self.group = min(side_by_side, affordable, _MAX_GROUP)
+        self.tally = first_tally(rows, comm, self.weight + self.held_out_weight, settings)
+        self.caveat = caveat(rows, self.tally, comm)
+        self._work = int(comm.allreduce(np.array(rows.device.memory.work), "min"))
+
+        make_ids(rows.ids, comm, rows.device.memory)
+        if edges is None:
+            salt = salts(settings.seed, [CANDIDATE_SALT])[0]
+            edges = find_edges(rows, int(count), salt, comm, self._bins, self.tally.weight_unit)
+        self.edges = edges
+        sparse = everyone * rows.width > _DENSE_BINS_PER_VALUE * stored
+        self.grove = plant(rows, edges, sparse, self.group)
+
+        size = edges.dtype.itemsize
+        bin_bytes = (4 + size) * stored / everyone if sparse else size * rows.width
+        self._row_bytes = int(_ROW_SCALAR_BYTES + bin_bytes)
+        self._zero_bins = edges.zeros if sparse else None
+
+    def recipe(self, settings: TreeSettings) -> Recipe:
+        return Recipe(
+            *(settings, self.edges, self._arities, self._bins, self.weight),
+            *(self._row_bytes, self._zero_bins, self._work),
+        )
+
+
+def _weigh(run: Run) -> tuple[float, float, float]:
+    """How many rows train, their weight, and that of the others."""
+    training = run.training
+    return float(np.count_nonzero(training)), training.sum(), float(run.weights @ run.held_out)
+
+
+def _bin_limit(count: int, arities: np.ndarray, settings: TreeSettings) -> int:
+    if count == 0:
+        raise InvalidDataError(
+            "validationIndicatorCol is true in every row, which leaves none to train on."
+        )
+    if (arity := int(arities.max())) > settings.max_bins:
+        raise InvalidDataError(
+            f"Feature {arities.argmax()} has {arity} categories, which is more than "
+            f"maxBins={settings.max_bins}. Raise maxBins, or leave that feature out."
+        )
+    return min(settings.max_bins, count)
