@@ -33,7 +33,7 @@ class Ingest:
             if block.w is not None:
                 _refuse_extremes(block.w, f"Weight column {self._spec.weight!r}")
                 self._check_weights(block.w)
-                block = block if block.w.all() else block[block.w > 0]
+                block = block if self._spec.extras or block.w.all() else block[block.w > 0]
             if len(block):
                 self.rows += len(block)
                 yield block

@@ -19,6 +19,7 @@ from pyspark.sql.types import StructType
 from flintml.spark.handover import result_limit
 from flintml.spark.packed import read_stream, write_stream
 from flintml.spark.task import Outcome
+from flintml.spark.version import checked
 
 Task = Callable[[Iterable[bytes]], Iterable[bytes]]
 
@@ -48,6 +49,7 @@ class Output:
 
     def stage(self, blocks: RDD, task: Task, barrier: bool) -> JavaObject:
         """The JavaRDD of the tasks' records."""
+        task = checked(task)
         stage = blocks.barrier().mapPartitions(task) if barrier else blocks.mapPartitions(task)
         stage._bypass_serializer = True  # type: ignore[attr-defined]
         return self.sift(stage._jrdd)
@@ -102,7 +104,7 @@ class Stored:
                 for record in chunk.column(0):
                     yield pa.record_batch(read_stream(record.as_buffer()).columns, names=names)
 
-        return self._table().mapInArrow(unpack, schema)
+        return self._table().mapInArrow(checked(unpack), schema)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """On the driver, in rank order."""

@@ -3,7 +3,7 @@
 A block is a 32-byte header, then little-endian arrays:
 
     header    int32: 0 dense or 1 sparse, rows, width, stored values, bytes per value, scalars
-    scalars   float64 × rows, for each of the label, weight and validation flag that there is
+    scalars   float64 × rows, for each label, weight, validation flag and extra that there is
     values    float32 or float64 × stored values
     indices   int32 × stored values, if sparse
     starts    int32 × (rows + 1), if sparse
@@ -48,12 +48,14 @@ class RowSpec:
     arities: tuple[tuple[int, int], ...] = ()  # (feature, its number of categories)
     id: str | None = None
     id_type: IdType | None = None
+    extras: int = 0  # more doubles, for the job's own load. Rows of weight 0 are then kept.
 
     @property
     def scalars(self) -> list[str]:
         """The roles of the doubles after the features."""
         roles = "label", "weight", "validation"
-        return [role for role in roles if getattr(self, role) is not None]
+        named = [role for role in roles if getattr(self, role) is not None]
+        return named + [f"extra{number}" for number in range(self.extras)]
 
     @property
     def fields(self) -> list[str]:
@@ -93,7 +95,8 @@ def unpack(data: bytes, spec: RowSpec) -> Block | Null:
     elif spec.id_type == "binary":
         ends = take("<i8", rows)
         ids = text_array(ends, data[offset:])
-    return Block(x, scalars.get("label"), scalars.get("weight"), held_out, ids)
+    extras = np.column_stack(list(scalars.values())[-spec.extras :]) if spec.extras else None
+    return Block(x, scalars.get("label"), scalars.get("weight"), held_out, ids, extras)
 
 
 def pack(x: Matrix, scalars: list[np.ndarray], ids: pa.Array | None = None) -> bytes:
