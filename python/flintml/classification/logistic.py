@@ -16,18 +16,20 @@ from pyspark.ml.linalg import (
 )
 from pyspark.sql import DataFrame
 from pyspark.sql.types import BooleanType, IntegerType, StructType
-from scipy.sparse import csc_array, csr_array
+from scipy.sparse import csr_array
 from scipy.special import expit, softmax
 
 from flintml.compute import block
-from flintml.compute.matrices import count_nonzero, stored_as
+from flintml.compute.matrices import stored_as
 from flintml.errors import FlintError
 from flintml.estimator import rules
 from flintml.estimator.base import FlintEstimator
-from flintml.estimator.formats import only_row
 from flintml.estimator.linear import LinearModel, linear_settings
 from flintml.estimator.params import HasFeaturesCols
 from flintml.estimator.summaries.classification import logistic_summary
+from flintml.local.files.models import read_logistic
+from flintml.local.files.tables import Fetch
+from flintml.local.predictors import matrix_is_sparse
 from flintml.solvers.linear.bounds import Bounds
 from flintml.solvers.linear.logistic import LogisticFit, LogisticSettings, fit_logistic
 from flintml.spark.packed import RowSpec
@@ -92,7 +94,7 @@ class LogisticRegressionModel(
         As in MLlib, it is sparse if that takes fewer bytes.
         """
         outputs, width = self._coefficients.shape
-        if 12 * count_nonzero(self._coefficients) + 4 * outputs + 28 < 8 * outputs * width:
+        if matrix_is_sparse(self._coefficients):
             rows = csr_array(self._coefficients, copy=True)
             rows.eliminate_zeros()
             return SparseMatrix(outputs, width, rows.indptr, rows.indices, rows.data, True)
@@ -171,16 +173,8 @@ class LogisticRegressionModel(
         return [(*sizes, self.interceptVector, self.coefficientMatrix, self._multinomial)]
 
     @classmethod
-    def _from_data_rows(cls, rows: list[Any]) -> "LogisticRegressionModel":
-        row = only_row(rows)
-        saved, intercepts = row.coefficientMatrix, row.interceptVector.toArray()
-        if isinstance(saved, SparseMatrix) and row.isMultinomial:
-            form = csr_array if saved.isTransposed else csc_array
-            parts = saved.values, saved.rowIndices, saved.colPtrs
-            coefficients = csr_array(form(parts, shape=(saved.numRows, saved.numCols)))
-        else:
-            coefficients = saved.toArray()
-        return cls(coefficients, intercepts, row.numClasses, row.isMultinomial)
+    def _read_data(cls, fetch: Fetch, metadata: dict[str, Any]) -> "LogisticRegressionModel":
+        return cls(*read_logistic(fetch, metadata))
 
 
 class LogisticRegression(

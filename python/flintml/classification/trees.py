@@ -2,17 +2,14 @@
 
 from typing import Any
 
-import numpy as np
 from pyspark.ml import classification as stock
 from pyspark.sql import DataFrame
 
-from flintml.compute.tree import Tree
 from flintml.estimator.summaries.classification import forest_summary
 from flintml.estimator.trees.ensemble import EnsembleModel
 from flintml.estimator.trees.estimator import BoostingEstimator, ForestEstimator, TreeEstimator
 from flintml.estimator.trees.model import Classifies
 from flintml.estimator.trees.single import SingleTreeModel
-from flintml.spark.scoring.trees import shares
 
 __all__ = [
     "DecisionTreeClassificationModel",
@@ -34,9 +31,6 @@ class DecisionTreeClassificationModel(
 
     _stock_class = stock.DecisionTreeClassificationModel
 
-    def _values(self, tree: Tree, weight: float) -> np.ndarray:
-        return tree.stats
-
 
 class RandomForestClassificationModel(  # type: ignore[misc]
     EnsembleModel,
@@ -53,9 +47,6 @@ class RandomForestClassificationModel(  # type: ignore[misc]
     def evaluate(self, dataset: DataFrame) -> Any:
         """A summary of how well this model predicts ``dataset``."""
         return self._evaluate(dataset)
-
-    def _values(self, tree: Tree, weight: float) -> np.ndarray:
-        return shares(tree.stats)
 
 
 class GBTClassificationModel(

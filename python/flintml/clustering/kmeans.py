@@ -18,6 +18,9 @@ from flintml.estimator.base import FlintEstimator
 from flintml.estimator.model import FlintModel
 from flintml.estimator.params import HasFeaturesCols
 from flintml.estimator.summaries.clustering import kmeans_summary
+from flintml.local.files.models import read_kmeans
+from flintml.local.files.tables import Fetch
+from flintml.local.predictors import unit_centres
 from flintml.solvers.kmeans import KMeansFit, KMeansSettings, directions_of, fit_kmeans, load_kmeans
 from flintml.spark.ingest import describe_features
 from flintml.spark.packed import RowSpec
@@ -78,11 +81,7 @@ class KMeansModel(FlintModel, _KMeansParams):
         return self.getDistanceMeasure() == "cosine"
 
     def _used_centres(self) -> Matrix:
-        """MLlib leaves a cosine centre that never moved at its row's length, and ranks a loaded
-        model's by Euclidean distance. At length 1, that gives the right answer too."""
-        if self._cosine and np.abs(matrices.row_squares(self._centres) - 1).max() > 1e-12:
-            return matrices.unit_rows(self._centres)[0]
-        return self._centres
+        return unit_centres(self._centres) if self._cosine else self._centres
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         if is_dense(self._centres) or not rows_can_reach_python():
@@ -109,24 +108,14 @@ class KMeansModel(FlintModel, _KMeansParams):
         return list(enumerate(_vectors(self._used_centres())))
 
     @classmethod
-    def _from_data_rows(cls, rows: list[Any]) -> "KMeansModel":
-        rows = sorted(rows, key=lambda row: row.clusterIdx)
-        if [row.clusterIdx for row in rows] != list(range(len(rows))):
-            raise ValueError("it lacks a centre, or has one twice")
-        return cls(matrices.stack([_as_row(row.clusterCenter) for row in rows]))
+    def _read_data(cls, fetch: Fetch, metadata: dict[str, Any]) -> "KMeansModel":
+        return cls(read_kmeans(fetch, metadata))
 
 
 def _vectors(centres: Matrix) -> Iterator[Vector]:
     if is_dense(centres):
         return map(DenseVector, centres)
     return (SparseVector(centres.shape[1], *row) for row in matrices.sparse_rows(centres))
-
-
-def _as_row(vector: Vector) -> Matrix:
-    if isinstance(vector, SparseVector):
-        starts = np.array([0, len(vector.values)], np.int32)
-        return csr_array((vector.values, vector.indices, starts), (1, vector.size))
-    return vector.toArray()[None]
 
 
 class KMeans(FlintEstimator[KMeansModel], _KMeansParams):

@@ -16,15 +16,10 @@ from pyspark.sql.types import StructType
 from flintml import __version__
 from flintml.errors import InvalidParamError, ModelFileError
 from flintml.estimator import formats
-from flintml.estimator.metadata import (
-    SIDE_FILE,
-    BadFileError,
-    Header,
-    blaming,
-    fetch_header,
-    loading,
-)
+from flintml.estimator.metadata import fetch_header, loading
 from flintml.estimator.params import FlintParams
+from flintml.local.files.header import SIDE_FILE, BadFileError, Header, blaming
+from flintml.local.files.tables import LARGE_ARRAYS
 from flintml.spark import swap
 from flintml.spark.filesystem import RemoteFolder
 
@@ -69,7 +64,7 @@ class Saveable(FlintParams, MLReadable, MLWritable):
     def _write_folder(self, folder: Path, spark_version: str) -> None:
         self._write_data(folder, spark_version)
         metadata = self._metadata(spark_version)
-        if large := (folder / formats.LARGE_ARRAYS).exists():  # MLlib must refuse these files.
+        if large := (folder / LARGE_ARRAYS).exists():  # MLlib must refuse these files.
             metadata |= {"class": self._own_name(), "largeArrays": True}
         side = {
             "formatVersion": 2 if large else 1,
@@ -109,11 +104,7 @@ class Saveable(FlintParams, MLReadable, MLWritable):
     @classmethod
     def _read_data(cls: type[S], fetch: Callable[[str], Path], metadata: dict[str, Any]) -> S:
         """``fetch`` gives one of the saved folders on the local disk, only to be read."""
-        if cls._data_schema is None:
-            return cls._from_data_rows([])
-        with blaming(folder := fetch("data")):
-            large = fetch if metadata.get("largeArrays") else None
-            return cls._from_data_rows(formats.read_table(folder, cls._data_schema, large))
+        return cls()
 
     def _write_frames(self, folder: RemoteFolder) -> None:
         for child, attribute in self._frames.items():
@@ -127,10 +118,6 @@ class Saveable(FlintParams, MLReadable, MLWritable):
 
     def _data_rows(self) -> list[tuple]:
         return []
-
-    @classmethod
-    def _from_data_rows(cls: type[S], rows: list[Any]) -> S:
-        return cls()
 
     def _extras(self) -> dict[str, Any]:
         return {}

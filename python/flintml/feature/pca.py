@@ -10,9 +10,10 @@ from pyspark.sql.types import StructType
 from flintml.errors import InvalidParamError, warn
 from flintml.estimator import rules
 from flintml.estimator.base import FlintEstimator
-from flintml.estimator.formats import only_row
 from flintml.estimator.model import FlintModel
 from flintml.estimator.params import HasInputCols
+from flintml.local.files.models import read_pca
+from flintml.local.files.tables import Fetch
 from flintml.solvers.pca import PCAFit, PCASettings, fit_pca, load_pca
 from flintml.spark.packed import RowSpec
 from flintml.spark.scoring.tasks import Products
@@ -58,9 +59,8 @@ class PCAModel(FlintModel, HasInputCols, stock._PCAParams):
         return [(self.pc, self.explainedVariance)]
 
     @classmethod
-    def _from_data_rows(cls, rows: list[Any]) -> "PCAModel":
-        row = only_row(rows)
-        return cls(row.pc.toArray(), row.explainedVariance.toArray())
+    def _read_data(cls, fetch: Fetch, metadata: dict[str, Any]) -> "PCAModel":
+        return cls(*read_pca(fetch, metadata))
 
 
 class PCA(FlintEstimator[PCAModel], HasInputCols, stock._PCAParams):

@@ -10,10 +10,12 @@ from pyspark.sql.types import DoubleType, StructType
 from flintml.errors import warn
 from flintml.estimator import rules
 from flintml.estimator.base import FlintEstimator
-from flintml.estimator.formats import only_row
 from flintml.estimator.linear import LinearModel, linear_settings
 from flintml.estimator.params import HasFeaturesCols
 from flintml.estimator.summaries.regression import linear_summary
+from flintml.local.files.models import read_linear
+from flintml.local.files.tables import Fetch
+from flintml.local.predictors import vector_is_sparse
 from flintml.solvers.linear.huber import HuberSettings, fit_huber
 from flintml.solvers.linear.least_squares import (
     LeastSquaresFit,
@@ -60,8 +62,8 @@ class LinearRegressionModel(
     @property
     def coefficients(self) -> Vector:
         """As in MLlib, they are sparse if that takes fewer bytes."""
-        stored = np.flatnonzero(self._coefficients)
-        if 1.5 * (len(stored) + 1) < self.numFeatures:
+        if vector_is_sparse(self._coefficients):
+            stored = np.flatnonzero(self._coefficients)
             return SparseVector(self.numFeatures, stored, self._coefficients[stored])
         return DenseVector(self._coefficients.copy())
 
@@ -84,9 +86,8 @@ class LinearRegressionModel(
         return [(self.intercept, self.coefficients, self.scale)]
 
     @classmethod
-    def _from_data_rows(cls, rows: list[Any]) -> "LinearRegressionModel":
-        row = only_row(rows)
-        return cls(row.coefficients.toArray(), row.intercept, row.scale)
+    def _read_data(cls, fetch: Fetch, metadata: dict[str, Any]) -> "LinearRegressionModel":
+        return cls(*read_linear(fetch, metadata))
 
 
 class LinearRegression(

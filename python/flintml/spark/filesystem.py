@@ -15,7 +15,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
 from flintml.errors import ModelFileError
-from flintml.spark.swap import HIDDEN
+from flintml.local.files.header import HIDDEN
 
 _SIZES = "_sizes.json"
 

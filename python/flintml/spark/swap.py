@@ -16,24 +16,21 @@ import contextlib
 import time
 import uuid
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from flintml.errors import ModelFileError, warn
+from flintml.local.files.header import BACKUP, warn_of_backup
 
 if TYPE_CHECKING:  # Local metadata is read without pyspark.
     from flintml.spark.filesystem import RemoteFolder
 
-HIDDEN = ".", "_"  # Spark does not read a file whose name starts so.
-
-_BACKUP = ".{}.flintml-old"
 _MARK = "_being_replaced"
 _NEW = r"\.flintml-\d+-[0-9a-f]{32}\.new"
 _ABANDONED_SECONDS = 7 * 24 * 3600
 
 
 def replace(target: RemoteFolder, write: Callable[[RemoteFolder], None]) -> None:
-    backup = target.beside(_BACKUP.format(target.name))
+    backup = target.beside(BACKUP.format(target.name))
     new = target.beside(f".flintml-{int(time.time())}-{uuid.uuid4().hex}.new")
     try:
         write(new)
@@ -98,32 +95,18 @@ def _discard(backup: RemoteFolder, spare: RemoteFolder) -> None:
 
 
 def is_taken(target: RemoteFolder) -> bool:
-    return target.exists() or _interrupted(target, target.beside(_BACKUP.format(target.name)))
+    return target.exists() or _interrupted(target, target.beside(BACKUP.format(target.name)))
 
 
 def last_saved(target: RemoteFolder) -> RemoteFolder:
     """The target, or its backup if the last save did not end."""
-    if target.name and _interrupted(target, backup := target.beside(_BACKUP.format(target.name))):
-        _warn_of(target, backup)
+    if target.name and _interrupted(target, backup := target.beside(BACKUP.format(target.name))):
+        warn_of_backup(target, backup)
         return backup
     if not target.exists():
         raise FileNotFoundError(f"{target} does not exist.")
     return target
 
 
-def last_saved_locally(target: Path) -> Path:
-    if target.exists():
-        return target
-    backup = target.with_name(_BACKUP.format(target.name))
-    if not (backup / "metadata").exists():
-        raise FileNotFoundError(f"{target} does not exist.")
-    _warn_of(target, backup)
-    return backup
-
-
 def _interrupted(target: RemoteFolder, backup: RemoteFolder) -> bool:
     return backup.has("metadata") and (backup.has(_MARK) or not target.exists())
-
-
-def _warn_of(target: object, backup: object) -> None:
-    warn(f"The last save to {target} has not ended. Reading the model before it, from {backup}.")

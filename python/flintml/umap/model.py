@@ -11,8 +11,9 @@ from scipy.sparse import csr_matrix
 
 from flintml.compute.block import Matrix, is_dense
 from flintml.errors import InvalidParamError
-from flintml.estimator import formats, rules
+from flintml.estimator import rules
 from flintml.estimator.model import BaseModel
+from flintml.local.files.tables import read_parts
 from flintml.solvers.umap.atlas import Atlas
 from flintml.spark.runtime import require_classic
 from flintml.umap.params import RULES, UMAPParams
@@ -99,7 +100,7 @@ class UMAPModel(BaseModel, UMAPParams):
 
     @classmethod
     def _read_data(cls, fetch: Callable[[str], Path], metadata: dict[str, Any]) -> "UMAPModel":
-        tables = formats.read_parts(fetch("data"))
+        tables = read_parts(fetch("data"))
         return cls(Atlas.of([batch for table in tables for batch in table.to_batches()]))
 
 

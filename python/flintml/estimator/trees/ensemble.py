@@ -1,8 +1,7 @@
 """Models of many trees."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 from pyspark.ml.linalg import DenseVector, Vector
@@ -10,11 +9,9 @@ from pyspark.sql import Column, SparkSession
 
 from flintml.compute.tree import Tree
 from flintml.estimator.trees import files, jvm
-from flintml.estimator.trees.model import TreeModel, saved_count
+from flintml.estimator.trees.model import TreeModel
 from flintml.estimator.trees.single import DecisionTreeRegressionModel, SingleTreeModel
 from flintml.spark.scoring.jvm import to_vector
-
-S = TypeVar("S", bound="EnsembleModel")
 
 
 class EnsembleModel(TreeModel):
@@ -86,9 +83,3 @@ class EnsembleModel(TreeModel):
         shared = self._copyValues(member)._metadata(spark_version)
         metadata = [shared | {"uid": uid} for uid in self._member_uids()]
         files.write_members(folder / "treesMetadata", metadata, self._weights)
-
-    @classmethod
-    def _read_data(cls: type[S], fetch: Callable[[str], Path], metadata: dict[str, Any]) -> S:
-        count, (width, stats) = saved_count(metadata, "numTrees"), cls._saved_sizes(metadata)
-        trees = files.read_trees(fetch("data"), count, width, stats)
-        return cls(trees, files.read_weights(fetch("treesMetadata"), count), width)

@@ -13,8 +13,8 @@ from py4j.java_gateway import JavaObject
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
-from flintml.estimator.trees.nodes import to_nodes
-from flintml.spark.scoring.trees import Ensemble
+from flintml.local.ensemble import Ensemble
+from flintml.local.files.nodes import to_nodes
 
 _LOADER = "org.apache.spark.ml.tree.DecisionTreeModelReadWrite"
 _NODES_PER_CALL = 1 << 15

@@ -3,7 +3,7 @@
 import math
 import uuid
 from abc import abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from py4j.java_gateway import JavaObject
@@ -16,12 +16,17 @@ from flintml.estimator import rules
 from flintml.estimator.model import FlintModel
 from flintml.estimator.params import HasFeaturesCols
 from flintml.estimator.trees.pipeline import stand_in
+from flintml.local.ensemble import Ensemble, Link
+from flintml.local.files.tables import Fetch
+from flintml.local.files.trees import read_model
 from flintml.spark import jar
 from flintml.spark.runtime import require_classic
 from flintml.spark.scoring.jvm import score_in_jvm, to_vector
 from flintml.spark.scoring.tape import leaves_in_jvm, outputs_in_jvm
-from flintml.spark.scoring.trees import Ensemble, Link, TreeScores
+from flintml.spark.scoring.trees import TreeScores
 from flintml.spark.scoring.udf import score_in_python
+
+S = TypeVar("S", bound="TreeModel")
 
 # By param: an output column, and its "ml_attr" metadata.
 Outputs = dict[str, tuple[Column, dict[str, Any]]]
@@ -38,12 +43,12 @@ class TreeModel(FlintModel, TreeParams):
 
     _link: ClassVar[Link] = "sum"
     _boosted: ClassVar[bool] = False
+    _single: ClassVar[bool] = False
 
     def __init__(self, trees: list[Tree], weights: np.ndarray, width: int) -> None:
         super().__init__()
         self._weights = weights
-        values = [self._values(tree, weight) for tree, weight in zip(trees, weights, strict=True)]
-        self._ensemble = Ensemble(trees, values, width)
+        self._ensemble = Ensemble.of(trees, weights, width, self._link, self._single)
 
     @property
     def numFeatures(self) -> int:
@@ -84,10 +89,6 @@ class TreeModel(FlintModel, TreeParams):
     def _outline(self) -> dict[str, int]:
         return {"numFeatures": self.numFeatures}
 
-    def _values(self, tree: Tree, weight: float) -> np.ndarray:
-        """What each node adds to a row's sums."""
-        return (weight if self._boosted else 1) * tree.prediction[:, None]
-
     def _sizes(self) -> dict[str, int]:
         """As MLlib names them, in a saved model's metadata and in its constructor's order."""
         classes = {"numClasses": self._ensemble.sums} if self._link == "votes" else {}
@@ -97,10 +98,8 @@ class TreeModel(FlintModel, TreeParams):
         return super()._metadata(spark_version) | self._sizes()
 
     @classmethod
-    def _saved_sizes(cls, metadata: dict[str, Any]) -> tuple[int, int]:
-        """How many features a saved model has, and how many statistics in each node."""
-        stats = saved_count(metadata, "numClasses") if cls._link == "votes" else 3
-        return saved_count(metadata, "numFeatures"), stats
+    def _read_data(cls: type[S], fetch: Fetch, metadata: dict[str, Any]) -> S:
+        return cls(*read_model(fetch, metadata, votes=cls._link == "votes", single=cls._single))
 
     def _to_java(self) -> JavaObject:
         return stand_in(self) or super()._to_java()
@@ -184,10 +183,3 @@ class Classifies(TreeModel):
 def element(array: Column, index: int) -> Column:
     """Marked as never null, as MLlib's outputs are."""
     return functions.coalesce(array[index], functions.lit(math.nan))
-
-
-def saved_count(metadata: dict[str, Any], name: str) -> int:
-    count = metadata[name]
-    if not (isinstance(count, int) and 0 < count < 1 << 31):
-        raise ValueError(f"its metadata is damaged ({name} is {count!r}).")
-    return count

@@ -1,8 +1,7 @@
 """Models of one tree."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from pyspark.ml import regression as stock
@@ -13,10 +12,10 @@ from flintml.compute.tree import Tree
 from flintml.estimator.trees import files, jvm
 from flintml.estimator.trees.model import Outputs, TreeModel, element
 
-S = TypeVar("S", bound="SingleTreeModel")
-
 
 class SingleTreeModel(TreeModel):
+    _single = True
+
     @property
     def numNodes(self) -> int:
         return len(self._tree)
@@ -49,11 +48,6 @@ class SingleTreeModel(TreeModel):
     def _write_data(self, folder: Path, spark_version: str) -> None:
         files.write_tree(folder / "data", self._tree)
 
-    @classmethod
-    def _read_data(cls: type[S], fetch: Callable[[str], Path], metadata: dict[str, Any]) -> S:
-        width, stats = cls._saved_sizes(metadata)
-        return cls([files.read_tree(fetch("data"), width, stats)], np.ones(1), width)
-
 
 class DecisionTreeRegressionModel(
     SingleTreeModel, stock._DecisionTreeRegressorParams, stock.RegressionModel
@@ -64,12 +58,6 @@ class DecisionTreeRegressionModel(
         "flintml.regression.trees"  # It is defined here, since GBT classifiers hold it too.
     )
     _stock_class = stock.DecisionTreeRegressionModel
-
-    def _values(self, tree: Tree, weight: float) -> np.ndarray:
-        # Not the node's impurity, which MLlib sets to -1 where it found no valid split.
-        weights, sums, squares = tree.stats.T
-        weights = np.where(weights == 0, 1, weights)
-        return np.column_stack([tree.prediction, (squares - sums * sums / weights) / weights])
 
     def _outputs(self, scores: Column) -> Outputs:
         return super()._outputs(scores) | {"varianceCol": (element(scores, 1), {})}

@@ -21,12 +21,13 @@ from pyspark import SparkContext
 from pyspark.sql import Column, DataFrame, SparkSession
 
 from flintml.compute.tree import Tree
+from flintml.local.ensemble import Ensemble
 from flintml.spark import jar
 from flintml.spark.columns import feature_column
 from flintml.spark.ingest import describe_features
 from flintml.spark.packed import RowSpec
 from flintml.spark.scoring.jvm import as_vectors
-from flintml.spark.scoring.trees import Ensemble, TreeScores
+from flintml.spark.scoring.trees import TreeScores
 
 _WORDS_PER_CALL = 1 << 20
 
