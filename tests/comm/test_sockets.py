@@ -56,7 +56,7 @@ def test_no_rank_is_the_centre_of_a_star(monkeypatch, size, call):
     run_ranks(size, lambda comm: getattr(comm, call)(array))
     logarithm = math.ceil(math.log2(size))
     assert max(map(len, used.values())) <= logarithm
-    assert max(sent.values()) < array.nbytes * (3 if call == "allreduce" else logarithm + 0.1)
+    assert max(sent.values()) < 3 * array.nbytes
 
 
 @pytest.mark.parametrize("differs", ["secrets", "ids"])
@@ -191,3 +191,14 @@ def test_a_group_works_over_ipv6():
         pytest.skip("no IPv6 loopback")
     results = run_ranks(3, count_ranks, make_group=lambda *args: socket_group(*args, host="::1"))
     assert results == [3, 3, 3]
+
+
+@pytest.mark.parametrize("size", [8, 11])
+def test_a_broadcast_in_halves_comes_whole_from_every_root(size):
+    arrays = np.random.default_rng(0).random((size, 5001))
+
+    def work(comm):
+        return [comm.broadcast(arrays[comm.rank], root) for root in range(size)]
+
+    for results in run_ranks(size, work):
+        np.testing.assert_array_equal(results, arrays)

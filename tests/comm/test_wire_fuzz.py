@@ -14,7 +14,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
-from flintml.comm import auth, sockets, wire
+from flintml.comm import auth, frames, wire
 from flintml.comm.base import AbortedError, MismatchError
 from flintml.comm.recorder import Call
 from flintml.compute.block import Block
@@ -185,7 +185,7 @@ def test_the_size_in_a_collectives_header_is_not_trusted(collective, call):
 
         def lie():
             [sock] = liar._mesh.links([1], deadline())
-            wire.send_bytes(sock, bytes(sockets._pack(call, size)) + bytes(25), deadline())
+            wire.send_bytes(sock, frames.pack_header(call, size) + bytes(25), deadline())
             with contextlib.suppress(OSError):
                 sock.shutdown(socket.SHUT_WR)
 

@@ -15,7 +15,10 @@ class Deadline:
     """
 
     def __init__(
-        self, seconds: float, doing: str, interrupt: Callable[[], None] = lambda: None
+        self,
+        seconds: float,
+        doing: str | Callable[[], str],
+        interrupt: Callable[[], None] = lambda: None,
     ) -> None:
         self._seconds = seconds
         self._doing = doing
@@ -30,5 +33,6 @@ class Deadline:
         self._waited += min(now - self._last_tick, 2 * TICK_SECONDS)
         self._last_tick = now
         if self._waited >= self._seconds:
-            raise CollectiveTimeoutError(f"Waited {self._waited:.1f} s {self._doing}.")
+            doing = self._doing() if callable(self._doing) else self._doing
+            raise CollectiveTimeoutError(f"Waited {self._waited:.1f} s {doing}.")
         return min(TICK_SECONDS, self._seconds - self._waited)

@@ -34,7 +34,7 @@ class Mesh:
 
     def links(self, peers: Sequence[int], deadline: Deadline) -> list[socket.socket]:
         # Dialling never waits for the peer's own turn, so dial first and wait afterwards.
-        for peer in sorted(set(peers) - self._links.keys()):
+        for peer in sorted({peer for peer in peers if peer not in self._links}):
             if peer < self._rank:
                 self._dial(peer, deadline)
             else:

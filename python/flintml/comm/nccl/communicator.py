@@ -84,6 +84,17 @@ class NcclCommunicator(SocketCommunicator):
         self._run(call, Operation("ncclAllReduce", [source, result], numbers))
         return self._gpu.download(result).view(array.dtype)
 
+    def _carry_parts(self, call: Call, array: np.ndarray) -> list[np.ndarray]:
+        """NCCL gathers only equal lengths, so this reduces bytes that are 0 but on their owner."""
+        lengths = np.zeros(self.size, np.int64)
+        lengths[self.rank] = len(array)
+        self._reduce(call, lengths, np.add)
+        whole = np.zeros((lengths.sum(), *array.shape[1:]), array.dtype)
+        ends = lengths.cumsum()[:-1]
+        np.split(whole, ends)[self.rank][...] = array
+        merged = self._carry_reduction(call, as_bytes(whole), "max")
+        return np.split(merged.view(whole.dtype).reshape(whole.shape), ends)
+
     def _carry_broadcast(self, call: Call, copy: np.ndarray, root: int) -> np.ndarray:
         self._agree(call)
         if copy.size == 0:
@@ -95,7 +106,7 @@ class NcclCommunicator(SocketCommunicator):
 
     def _carry_rows(self, call: Call, rows: np.ndarray, dest: int, source: int) -> np.ndarray:
         going = np.array([rows.nbytes], np.int64)
-        coming = self._move(call, send=(dest, going), source=source, like=going).item()
+        coming = self._move(call, send=(dest, going), source=source, into=going.copy()).item()
         operations = []
         if rows.nbytes:
             outbox = self._gpu.upload(as_bytes(rows))
