@@ -16,3 +16,21 @@ def read_metadata(path: str | os.PathLike) -> dict[str, Any]:
     """
     # Every layer imports this module, so it imports none of them until it is asked to.
     return importlib.import_module("flintml.estimator.metadata").read_metadata(path)
+
+
+def load_local(path: str | os.PathLike) -> Any:
+    """A saved model or PipelineModel that scores NumPy, SciPy or pandas rows, without Spark."""
+    return importlib.import_module("flintml.local.loading").load_local(path)
+
+
+def install() -> None:
+    """Make later imports from ``pyspark.ml`` give flintml's classes, where it has them.
+
+    From then on, each fit logs who ran it, and one that flintml refuses is handed to MLlib.
+    """
+    importlib.import_module("flintml.redirect").install()
+
+
+def uninstall() -> None:
+    """Undo ``install``. Classes that have been imported stay what they are."""
+    importlib.import_module("flintml.redirect").uninstall()

@@ -26,6 +26,7 @@ from flintml.comm.watchdog import RankState, Verdict, judge
 from flintml.errors import CollectiveTimeoutError, RankFailedError
 
 _log = logging.getLogger("flintml")
+_ACK = wire.encode({"type": "ack"})
 
 
 class MissingRanksError(RankFailedError):
@@ -120,8 +121,9 @@ class Coordinator:
             spare = task in self.ranks
             first = not spare and not self.stopping.is_set()
             if first:
-                self.ranks[task], self._socks[task] = RankState(task, host), sock
-                self._tell(task, {"type": "ack"})
+                self.ranks[task] = RankState(task, host, arrived=time.monotonic())
+                self._socks[task] = sock
+                self._tell(task, _ACK)
         if first:
             self._watch(self.ranks[task], sock)
         else:
@@ -174,12 +176,13 @@ class Coordinator:
             case "done":
                 rank.seconds, rank.steps = message["seconds"], message["steps"]
                 rank.spilled = message.get("spilled", 0)
+                rank.waited, rank.curve = message.get("waited", 0.0), message.get("curve", ())
                 return False
             case "failed":
                 failure = Failure(**message["failure"])
                 self._fail(failure.rebuild(str(rank)), failure.echo)
                 return False
-        self._tell(rank.task, {"type": "ack"})
+        self._tell(rank.task, _ACK)
         return True
 
     def _examine(self, rank: RankState, vitals: wire.Message) -> None:
@@ -188,8 +191,9 @@ class Coordinator:
                 return
             rank.still, rank.awaited = vitals["still"], vitals["awaited"]
             rank.calls, rank.stack = [Entry(**call) for call in vitals["calls"]], vitals["stack"]
+            rank.reached = vitals.get("reached") or ()
             self.check_arrivals()
-            verdict = judge(rank, self.ranks.values(), self._terms.timeout)
+            verdict = judge(rank, self.ranks, self._terms.timeout)
             if verdict is not None and not self.stopping.is_set():
                 self._fail(verdict)
 
@@ -198,7 +202,8 @@ class Coordinator:
         with self._changed:
             rank.rows, self._roster[rank.task] = facts["rows"], facts
             if len(self._roster) == self.size:
-                roster = [self._roster[task] for task in range(self.size)]
+                # Every rank gets every entry, so the keys are left out.
+                roster = [list(self._roster[task].values()) for task in range(self.size)]
                 self._tell_all({"type": "roster", "ranks": roster})
 
     def _fail(self, error: Exception | Verdict, echo: bool = False) -> None:
@@ -210,14 +215,15 @@ class Coordinator:
             self.abort()
 
     def _tell_all(self, message: wire.Message) -> None:
+        data = wire.encode(message)
         with self._changed:
             for task in self._socks:
-                self._tell(task, message)
+                self._tell(task, data)
 
-    def _tell(self, task: int, message: wire.Message) -> None:
+    def _tell(self, task: int, data: bytes) -> None:
         # A rank that cannot be told is found out by its own reader.
         with self._changed, contextlib.suppress(OSError, CollectiveTimeoutError):
-            wire.send_message(self._socks[task], message, self._deadline())
+            wire.send_bulk(self._socks[task], data, self._deadline())
 
     def _deadline(self) -> Deadline:
         return Deadline(self._terms.heartbeat, "for a rank")

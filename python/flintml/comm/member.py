@@ -16,8 +16,8 @@ from flintml.comm.invitation import Invitation
 from flintml.comm.line import Line
 from flintml.comm.locks import WatchedLock, stack_of
 from flintml.comm.memory import DeviceMemory
-from flintml.comm.recorder import FlightRecorder
 from flintml.comm.sockets import SocketCommunicator, make_unique_id
+from flintml.comm.tally import Curve, TimingRecorder
 from flintml.errors import FlintError
 
 # How long an aborted rank may take to leave by itself.
@@ -58,7 +58,8 @@ class Member:
         self._thread = threading.current_thread()
         self._phase, self._phase_start = "load", time.perf_counter()
         self._seconds: dict[str, float] = {}
-        self._recorder = FlightRecorder()
+        self._recorder = TimingRecorder()
+        self._curve = Curve()
         self._listener: auth.Listener | None = None
         self._gpu: DeviceMemory | None = None
         self._comm: Communicator | None = None
@@ -83,7 +84,7 @@ class Member:
                 facts = dataclasses.replace(facts, nccl_problem=str(error))
         self._send("loaded", facts=vars(facts))
         roster = self._receive("roster")["ranks"]
-        return [RankFacts(**{**rank, "address": tuple(rank["address"])}) for rank in roster]
+        return [RankFacts(n, width, mark, tuple(at), *rest) for n, width, mark, at, *rest in roster]
 
     def join(self, roster: list[RankFacts]) -> Communicator:
         """Enter the group of non-empty ranks, whose first makes the unique id."""
@@ -113,13 +114,17 @@ class Member:
         )
         self.line.raise_if_aborted()
         self._comm.connect()  # Only now, when an abort from the coordinator can reach it.
+        self._recorder.waited = 0.0
         self._enter("solve")
         return self._comm
 
     def progress(self, iteration: int, objective: float) -> None:
         self.line.raise_if_aborted()
         self.pulse.steps += 1
-        if self._invitation.terms.report_progress and self._comm and self._comm.rank == 0:
+        if not (self._comm and self._comm.rank == 0):
+            return
+        self._curve.add(iteration, objective)  # The next heartbeat takes the latest along.
+        if self._invitation.terms.report_progress:
             report = self._message("progress", iteration=iteration, objective=float(objective))
             self.line.offer(report)
 
@@ -148,8 +153,15 @@ class Member:
             if error is None:
                 self._enter("leave")
                 seconds = {**self._seconds, "watchdog": self.line.cpu_seconds}
-                counts = {"steps": self.pulse.steps, "spilled": self.spilled}
-                last = self._message("done", seconds=seconds, vitals=self._vitals(), **counts)
+                last = self._message(
+                    "done",
+                    seconds=seconds,
+                    vitals=self._vitals(),
+                    steps=self.pulse.steps,
+                    spilled=self.spilled,
+                    waited=self._recorder.waited,
+                    curve=self._curve.points(),
+                )
             else:
                 failure = dataclasses.asdict(Failure.of(error))
                 last = self._message("failed", failure=failure, vitals=self._vitals())
@@ -180,8 +192,13 @@ class Member:
         self.line.send(self._message(kind, **fields))
 
     def _vitals(self, stack: str = "") -> wire.Message:
-        calls = list(map(vars, self._recorder.entries()))
-        return {"still": 0.0, "awaited": self.pulse.awaited, "calls": calls, "stack": stack}
+        return {
+            "still": 0.0,
+            "awaited": self.pulse.awaited,
+            "calls": list(map(vars, self._recorder.entries())),
+            "stack": stack,
+            "reached": self._curve.latest,
+        }
 
     def _beat(self) -> None:
         vitals = self._vitals()

@@ -1,6 +1,6 @@
 """Judges ranks by what their heartbeats say, and words the verdict."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from flintml.comm.base import MismatchError
@@ -18,7 +18,7 @@ class RankState:
     host: str
     phase: str = "load"
     rows: int = 0
-    present: bool = True
+    present: bool = True  # One that has left is waited for by nobody.
     still: float = 0.0  # seconds without progress
     awaited: str | None = None
     calls: list[Entry] = field(default_factory=list)
@@ -26,6 +26,11 @@ class RankState:
     seconds: dict[str, float] = field(default_factory=dict)
     steps: int = 0
     spilled: int = 0  # bytes
+    arrived: float = 0.0  # by the coordinator's clock
+    waited: float = 0.0  # seconds in collectives, during phase solve
+    # From the group's first rank: its latest iteration and objective, and a sample of them all.
+    reached: Sequence = ()
+    curve: Sequence[Sequence[float]] = ()
 
     @property
     def in_collective(self) -> bool:
@@ -64,7 +69,7 @@ class Verdict:
         return self.kind("\n".join(lines))
 
 
-def judge(rank: RankState, ranks: Collection[RankState], timeout: float) -> Verdict | None:
+def judge(rank: RankState, ranks: Mapping[int, RankState], timeout: float) -> Verdict | None:
     """Look for a fault, now that ``rank`` has reported. Waiting for a slow rank is none."""
     if rank.awaited is not None or rank.still == 0:
         return None
@@ -75,13 +80,17 @@ def judge(rank: RankState, ranks: Collection[RankState], timeout: float) -> Verd
         headline = f"No progress {limit} from {rank}. It is stuck, though its heartbeats arrive."
         return Verdict(CollectiveTimeoutError, headline, rank)
 
-    ours, present = rank.calls[-1], [other for other in ranks if other.present]
-    for other in present if ours.sequence is not None else ():
+    # If a mismatch holds the group up, some rank waits for a peer that made another call.
+    ours = rank.calls[-1]
+    peers = [ranks[task] for task in ours.peers if task in ranks and ranks[task].present]
+    for other in peers if ours.sequence is not None else ():
         for theirs in other.calls:
             if theirs.sequence == ours.sequence and theirs.call != ours.call:
                 sides = f"Rank {rank.task} is in {ours.call}, rank {other.task} in {theirs.call}."
                 return Verdict(MismatchError, sides)
-    solving = [other for other in present if other.rows and other.phase != "leave"]
+    if rank.still < timeout:
+        return None
+    solving = [r for r in ranks.values() if r.present and r.rows and r.phase != "leave"]
     if all(other.in_collective and other.still >= timeout for other in solving):
         return Verdict(
             CollectiveTimeoutError,

@@ -1,7 +1,6 @@
 """One attempt at a job, planned anew from the user's DataFrame."""
 
 import contextlib
-import sys
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from flintml.spark.claim import GpuClaim
 from flintml.spark.cluster import Cluster
 from flintml.spark.columns import Inputs
 from flintml.spark.conf import Conf
+from flintml.spark.display import watch
 from flintml.spark.hosted import launch_hosted
 from flintml.spark.ingest import no_rows
 from flintml.spark.launch import launch
@@ -52,6 +52,7 @@ class Attempt:
     origin: DataFrame | None = None  # the user's frame, whose cache can tell the rows' size
 
     def run(self, starts: resume.Checkpoints, hosted: bool, max_ranks: int | None) -> Success:
+        watch.planning()
         cluster = Cluster(self.spark.sparkContext, self.conf.timeout, self.seating)
         output = (RowOutput if isinstance(self.job, RowJob) else Output)(self.spark)
         try:
@@ -62,8 +63,7 @@ class Attempt:
             raise
 
     def log(self, line: str) -> None:
-        if self.conf.verbose:
-            print(f"flintml: {line}", file=sys.stderr)
+        watch.log(self.conf, line)
 
     def _run(
         self,
@@ -94,7 +94,9 @@ class Attempt:
                     slots = plan.slots_to_ask_for(size, cluster.slots(), slots)
             ranks, memory = self._plan(cluster, slots, source.partitions, size, max_ranks)
 
-            planned, blocks = time.perf_counter(), sources.blocks(ranks, slots)
+            planned = time.perf_counter()
+            # Cached rows have no work upstream that needs the other slots.
+            blocks = sources.blocks(ranks, slots if size is None else ranks)
             if seating:
                 spread = seating.enforced
             else:
@@ -114,6 +116,7 @@ class Attempt:
                 self.job, specs, sealed, kept, cluster.local, not cluster.dynamic, gpu, memory
             )
             if hosted:
+                watch.out_of_sight(ranks)
                 ended = launch_hosted(output, blocks, task, cluster, terms, folder)
             else:
                 ended = launch(output, blocks, task, cluster, terms, self.log, self.store.keep)

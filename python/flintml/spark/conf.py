@@ -30,6 +30,7 @@ class Conf:
     port_range: range | None = None
     managed_memory: bool = False
     memory_per_rank: int | None = None
+    progress: str = "auto"
     # An estimator's params of the same names override these.
     device: str = "auto"
     num_workers: int | None = None
@@ -77,6 +78,9 @@ _SETTINGS: dict[str, tuple[Callable[[str], Any], str]] = {
     "portRange": (_ports, "two ports, such as 40000-40100"),
     "managedMemory": _SWITCH,
     "memoryPerRank": (lambda text: parse_size(text) or None, "a positive size, such as 512m or 4g"),
+    "progress": _choice(
+        {name: name for name in ("auto", "bar", "log", "off")} | {"true": "auto", "false": "off"}
+    ),
     "device": _choice({name: name for name in DEVICES}),
     "numWorkers": _COUNT,
     "float32Inputs": _SWITCH,

@@ -17,6 +17,7 @@ from flintml.errors import CollectiveTimeoutError, InvalidDataError, RankFailedE
 from flintml.spark import handover
 from flintml.spark.causes import explain_spark_error
 from flintml.spark.cluster import Cluster, TooFewSlotsError
+from flintml.spark.display import watch
 from flintml.spark.output import Output, records_of
 from flintml.spark.scribe import Scribe
 from flintml.spark.supervise import KILL_SECONDS, Supervisor
@@ -46,6 +47,7 @@ def launch(
         contextlib.closing(Scribe(keep_checkpoint)) as scribe,
         contextlib.closing(Coordinator(_driver_host(sc), size, terms, log, receive)) as coordinator,
     ):
+        watch.follow(coordinator)
         run = functools.partial(_run, task, coordinator.invitation, handover.piece_bytes(sc))
         records = output.stage(blocks, run, not cluster.dynamic)
         notes, spark_error = _collect(output, records, coordinator, cluster, inbox)

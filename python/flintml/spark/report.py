@@ -1,6 +1,6 @@
 """What a fit did."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,17 @@ class FitReport:
     communicator: str = "sockets"  # or "nccl"
     fallback: str | None = None  # why ranks on GPUs could not use NCCL
     spilled_bytes: int = 0  # of local disk that all ranks took, past spark.flintml.memoryPerRank
+    # [iteration, objective], at up to 128 of the last solve's iterations
+    curve: list[list[float]] = field(default_factory=list, repr=False)
+    # Seconds for each rank: its "start" after the first rank's, the phases "load", "meet", "join"
+    # and "solve", and "waited", the part of solve that it spent in collectives
+    timeline: dict[str, list[float]] = field(default_factory=dict, repr=False)
+    busiest_host: str = field(default="", repr=False)  # of the rank that worked longest
+
+    def _repr_html_(self) -> str:
+        from flintml.spark.display.charts import draw_report
+
+        return draw_report(self)
 
     def __str__(self) -> str:
         lines = [

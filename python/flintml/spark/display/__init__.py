@@ -1,0 +1,1 @@
+"""Shows a fit: its progress while it runs, and its report afterwards."""

@@ -1,0 +1,71 @@
+"""Puts a job's progress into words."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from flintml.spark.display.watch import Stage
+from flintml.spark.task import RowJob
+
+# By the class of a job's settings, where that is not the name that its user knows.
+_NAMES = {
+    "Boosting": "Boosted trees",
+    "Dbscan": "DBSCAN",
+    "Graph": "UMAP",
+    "Huber": "LinearRegression",
+    "Layout": "UMAP",
+    "LeastSquares": "LinearRegression",
+    "Logistic": "LogisticRegression",
+    "Tree": "Trees",
+}
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    limit: int | None = None  # the most iterations that it can take
+    reports_share: bool = False  # whether its objective is the share of its work that is done
+
+    @classmethod
+    def of(cls, job: Any) -> "Subject":
+        settings = job.settings
+        kind = type(settings).__name__
+        name = kind.removesuffix("Settings") if kind.endswith("Settings") else "Job"
+        limit = getattr(settings, "max_iter", None) or getattr(settings, "trees", None)
+        return cls(_NAMES.get(name, name), limit, isinstance(job, RowJob))
+
+    def share(self, stage: Stage) -> float | None:
+        """How much of the present phase is done, if that is known."""
+        if stage.phase == "load" and stage.loaded:
+            return stage.loaded / stage.ranks
+        if stage.iteration is None:
+            return None
+        if self.reports_share:
+            return stage.objective
+        return min(1.0, stage.iteration / self.limit) if self.limit else None
+
+    def line(self, stage: Stage, seconds: float) -> str:
+        if stage.phase == "load":
+            detail = f", {stage.loaded}/{stage.ranks} ranks done"
+        elif stage.phase == "run":
+            detail = f" on {stage.ranks} rank(s), which cannot report iterations"
+        elif self.reports_share and stage.objective is not None:
+            detail = f", {stage.objective:.0%}"
+        else:
+            detail = self._reached(stage, f"/{self.limit}" if self.limit else "")
+        return f"{self.name} {_clock(seconds)} {stage.phase}{detail}"
+
+    def ending(self, stage: Stage, seconds: float, succeeded: bool) -> str:
+        verb = "finished in" if succeeded else "stopped after"
+        return f"{self.name} {verb} {_clock(seconds)}{self._reached(stage, '')}"
+
+    def _reached(self, stage: Stage, of: str) -> str:
+        if stage.iteration is None or self.reports_share:
+            return ""
+        return f", iteration {stage.iteration}{of}, loss {stage.objective:.6g}"
+
+
+def _clock(seconds: float) -> str:
+    minutes, rest = divmod(int(seconds), 60)
+    if minutes < 60:
+        return f"{minutes}:{rest:02}"
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
