@@ -33,7 +33,7 @@ class Cluster:
 
     def __init__(self, sc: SparkContext, patience: float, seating: Seating | None = None) -> None:
         self._sc = sc
-        self._conf = sc.getConf()
+        self._conf = sc._conf  # getConf would copy it, with a call to the JVM for each setting.
         self._context = sc._jsc.sc()
         self._profiles = self._context.resourceProfileManager()
         self._profile = self._profiles.defaultResourceProfile()

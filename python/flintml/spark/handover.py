@@ -4,21 +4,26 @@ The pieces hold only the raw bytes of its arrays. They go straight to the coordi
 is out of reach, through executors' disks. The rest is a pickle, and so comes through Spark alone.
 """
 
+from __future__ import annotations
+
 import contextlib
 import hashlib
 import pickle
 import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pyspark import SparkContext, cloudpickle
+from pyspark import cloudpickle
 
 from flintml.comm import auth, wire
 from flintml.comm.deadline import Deadline
 from flintml.comm.invitation import Invitation
 from flintml.errors import CollectiveTimeoutError, RankFailedError
+
+if TYPE_CHECKING:  # A Connect client may have none.
+    from pyspark import SparkContext
 
 PIECE = b"R"  # how one begins, and no checkpoint
 _HEADER = struct.Struct("<cqq")  # then where it starts, and the bytes in all pieces

@@ -30,6 +30,7 @@ from flintml.spark.claim import GpuClaim
 from flintml.spark.ingest import no_rows, unequal_widths
 from flintml.spark.intake import Intake, Specs, from_spark, hold_all
 from flintml.spark.memory import RankMemory
+from flintml.spark.worker import freeze_imports
 
 
 @runtime_checkable
@@ -131,6 +132,7 @@ class RankTask:
         self, member: Member, place: Place, packed: Iterable[bytes], afterwards: ExitStack
     ) -> list[Outcome]:
         """``afterwards`` must outlast ``member``."""
+        freeze_imports()
         intake = Intake(self.specs)
         pieces = intake.read(from_spark(packed, member, self.sealed))
         if (first := next(pieces, None)) is None:

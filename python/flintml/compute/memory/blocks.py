@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 
 from flintml.compute.block import Block, is_dense
 from flintml.compute.memory import Memory
+from flintml.compute.memory.arrays import aligned
 from flintml.compute.memory.files import SpillFile
 
 _ALIGNMENT = 64
@@ -82,7 +83,7 @@ class BlockStore:
         size = _padded(array)
         if size > len(self._slab):
             wanted = min(8 * self.held, _MAX_SLAB_BYTES, self._memory.free)
-            self._slab = np.empty(max(size, wanted), np.uint8)
+            self._slab = aligned(max(size, wanted), np.dtype(np.uint8))
         copy = self._slab[: array.nbytes].view(array.dtype).reshape(array.shape)
         copy[...] = array
         self._slab = self._slab[size:]
