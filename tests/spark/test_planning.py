@@ -102,3 +102,11 @@ def test_a_param_overrides_the_sessions_setting(spark, set_conf, capsys):
     assert "go to 3 rank(s)" in capsys.readouterr().err
     assert LinearRegression(num_workers=2, verbose=False).fit(df).fit_report.ranks == 2
     assert "flintml" not in capsys.readouterr().err
+
+
+def test_cached_rows_reach_fewer_ranks_without_a_stored_copy(spark, monkeypatch):
+    df = frame(spark, *sample()).repartition(9).cache()
+    rows = df.count()
+    monkeypatch.setattr(Source, "_keep", lambda *_: pytest.fail("the rows were stored"))
+    assert run(df, count_rows)[1].rows_per_rank == [rows]
+    df.unpersist()

@@ -125,6 +125,7 @@ class RankTask:
         return Place(context.partitionId(), host, self.memory.threads or context.cpus())
 
     def enrol(self, invitation: Invitation, place: Place) -> Member:
+        freeze_imports()  # before the task has made anything that could hold its rows
         # sys.exit would end only the heartbeat's thread.
         return Member(invitation, place.task, place.host, end_process=lambda: os._exit(1))
 
@@ -132,7 +133,6 @@ class RankTask:
         self, member: Member, place: Place, packed: Iterable[bytes], afterwards: ExitStack
     ) -> list[Outcome]:
         """``afterwards`` must outlast ``member``."""
-        freeze_imports()
         intake = Intake(self.specs)
         pieces = intake.read(from_spark(packed, member, self.sealed))
         if (first := next(pieces, None)) is None:
