@@ -13,7 +13,7 @@ from flintml.compute.matrices import stored_as
 from flintml.compute.memory import Limit, Memory
 from flintml.errors import InvalidDataError
 from flintml.solvers.linear import grid as grids
-from flintml.solvers.linear.grid import LinearGrid, margins
+from flintml.solvers.linear.grid import LinearGrid
 from flintml.solvers.linear.huber import HuberSettings, fit_huber
 from flintml.solvers.linear.least_squares import (
     LeastSquaresSettings,
@@ -85,9 +85,9 @@ def assert_like_lone_fits(layout, y, grid, x=X, w=W, fold=FOLD, splits=SPLITS, m
 
 
 @every_case
-@pytest.mark.parametrize("layout", ["threads", "mixed-ranks", "float32", "cuda"])
+@pytest.mark.parametrize("layout", ["mixed-ranks", "float32", "cuda"])
 def test_each_model_is_a_lone_fits(layout, y, grid):
-    assert_like_lone_fits(LAYOUTS[layout], y, grid, w=None if layout == "threads" else W)
+    assert_like_lone_fits(LAYOUTS[layout], y, grid, w=None if layout == "float32" else W)
 
 
 @every_case
@@ -116,24 +116,6 @@ def test_wide_sparse_rows(name):
     x = sparse.hstack([X, sparse.csr_array((ROWS, 5000))], format="csr")
     y, grid = CASES[name]
     assert_like_lone_fits(SPARSE, y, grid[2:4], sparse.csr_array(x), splits=SPLITS[:1])
-
-
-@every_case
-@pytest.mark.parametrize("width", [0, 5000], ids=["narrow", "wide"])
-def test_margins_are_those_of_the_held_out_rows(y, grid, width):
-    x = np.pad(X, [(0, 0), (0, width)])
-
-    def work(blocks, comm, device):
-        folds = hold(blocks, device)
-        fits = LinearGrid(folds, comm).fit([0, 1], grid[2:4])
-        return fits, list(margins(folds, [2], fits))
-
-    ranks = MIXED.run(work, x, y, W, FOLD)
-    blocks, found = zip(*(pair for _, pairs in ranks for pair in pairs), strict=True)
-    assert np.array_equal(np.concatenate([block.w for block in blocks]), W[FOLD == 2])
-    for fit, parts in zip(ranks[0][0], zip(*found, strict=True), strict=True):
-        expected = np.c_[x, np.ones(ROWS)][FOLD == 2] @ numbers(fit).T
-        assert_allclose(np.concatenate(parts), expected, atol=1e-12)
 
 
 def test_training_folds_without_rows_are_refused():

@@ -1,5 +1,8 @@
 """The sums from which means, variances and covariances follow."""
 
+import copy
+from collections.abc import Iterable
+
 import numpy as np
 
 from flintml.compute.block import Block
@@ -23,3 +26,18 @@ class ColumnSums:
     def of_nothing(cls, width: int, covariance: bool) -> "ColumnSums":
         """For a rank that has none of the rows."""
         return cls(Block(np.zeros((1, width))), covariance)
+
+    def blank(self) -> "ColumnSums":
+        """About the same origin, with nothing added yet."""
+        other = copy.copy(self)
+        other.scalars, other.sums = np.zeros(4), np.zeros(self.sums.shape)
+        other.products = np.zeros(self.products.shape)
+        return other
+
+    def absorb(self, others: Iterable["ColumnSums"]) -> "ColumnSums":
+        """Add sums about the same origin."""
+        for other in others:
+            self.scalars += other.scalars
+            self.sums += other.sums
+            self.products += other.products
+        return self

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from flintml.comm import pulse
-from flintml.compute.block import Block, is_dense
+from flintml.compute.block import Block
 from flintml.compute.columns import ColumnSums
 from flintml.compute.cpu.shard import LentShard
 from flintml.compute.device import Device
-from flintml.compute.matrices import stack
+from flintml.compute.matrices import form_of, join_blocks
 from flintml.compute.memory.blocks import BlockStore
 from flintml.compute.shard import Shard
 
@@ -31,7 +31,7 @@ class Folds:
             self.width = block.width
             for fold, pieces in enumerate(waiting):
                 if len(rows := np.flatnonzero(folds == fold)):
-                    if pieces and _form(pieces[0]) != _form(block):
+                    if pieces and form_of(pieces[0]) != form_of(block):
                         self._keep(fold, pieces)
                     pieces.append(block[rows])
                     if sum(map(len, pieces)) + len(rows) // 2 >= len(block):
@@ -42,11 +42,11 @@ class Folds:
 
     def blocks(self, folds: Iterable[int]) -> Iterator[Block]:
         """On the host, in the same order every time."""
-        return pulse.current.get().stepping(self._select(folds))
+        return pulse.current.get().stepping(self.select(folds))
 
     def shard(self, folds: Iterable[int]) -> Shard:
         """It copies nothing on the CPU. A GPU gets the rows anew, so drop one before the next."""
-        blocks = self._select(folds)
+        blocks = self.select(folds)
         return self.device.borrow(blocks) if len(blocks) else LentShard(blocks, self.width)
 
     def sum_columns(self, folds: Sequence[int], covariance: bool) -> ColumnSums:
@@ -54,14 +54,13 @@ class Folds:
             return ColumnSums.of_nothing(self.width, covariance)
         return self.device.sum_columns(self.blocks(folds), covariance)
 
-    def _select(self, folds: Iterable[int]) -> "_Selection":
+    def select(self, folds: Iterable[int]) -> "_Selection":
+        """Those folds' blocks, with each fold's rows in the order in which they came."""
         return _Selection(self._store, sorted(n for fold in folds for n in self._numbers[fold]))
 
     def _keep(self, fold: int, pieces: list[Block]) -> None:
         """It empties ``pieces``."""
-        columns = zip(*(piece.scalars for piece in pieces), strict=True)
-        scalars = (None if parts[0] is None else np.concatenate(parts) for parts in columns)
-        block = Block(stack([piece.x for piece in pieces]), *scalars)
+        block = join_blocks(pieces)
         pieces.clear()
         self._numbers[fold].append(len(self._store))
         self._store.append(block)
@@ -78,7 +77,3 @@ class _Selection(Sequence[Block]):
 
     def __getitem__(self, place: Any) -> Any:
         return self._store[self._numbers[place]]
-
-
-def _form(block: Block) -> tuple:
-    return is_dense(block.x), block.x.dtype, [column is None for column in block.scalars]

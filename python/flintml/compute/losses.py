@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from scipy.special import expit, softmax
 
 # (a, b) such that a row's second derivative is diag(a) - b·bᵀ.
 Curvature = tuple[np.ndarray, np.ndarray | None]
@@ -95,7 +94,8 @@ class BinomialLoss:
         return np.maximum(wrongness, 0) + np.log1p(small), slopes[:, None]
 
     def curvature(self, margins: np.ndarray, labels: np.ndarray) -> Curvature:
-        return expit(margins) * expit(-margins), None
+        small = np.exp(-np.abs(margins))
+        return small / np.square(1 + small), None
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,8 @@ class MultinomialLoss:
         return np.log(totals) - margins[true_class], slopes
 
     def curvature(self, margins: np.ndarray, labels: np.ndarray) -> Curvature:
-        probabilities = softmax(margins, axis=1)
+        probabilities = np.exp(margins - margins.max(axis=1, keepdims=True))
+        probabilities /= probabilities.sum(axis=1, keepdims=True)
         return probabilities, probabilities
 
 

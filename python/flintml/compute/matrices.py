@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import sparse
 
-from flintml.compute.block import Matrix, is_dense, small_slices
+from flintml.compute.block import Block, Matrix, is_dense, small_slices
 
 # Up to this many features, a dense model costs little however sparse the rows are.
 NARROW = 4096
@@ -37,6 +37,18 @@ def stack(parts: Sequence[Matrix]) -> Matrix:
     if all(map(is_dense, parts)):
         return np.concatenate(parts)
     return sparse.csr_array(sparse.vstack([stored_as(x, dense=False) for x in parts], "csr"))
+
+
+def form_of(block: Block) -> tuple:
+    """Blocks of one form can be joined."""
+    return is_dense(block.x), block.x.dtype, [column is None for column in block.scalars]
+
+
+def join_blocks(pieces: Sequence[Block]) -> Block:
+    """A copy, of the features and scalars."""
+    columns = zip(*(piece.scalars for piece in pieces), strict=True)
+    y, w, held_out = (None if parts[0] is None else np.concatenate(parts) for parts in columns)
+    return Block(stack([piece.x for piece in pieces]), y, w, held_out)
 
 
 def sparse_rows(x: Matrix) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -34,8 +34,11 @@ class LinearPasses(Protocol):
         A ``HuberLoss`` adds its derivative by the scale.
         """
 
-    def hessian(self, coefficients: np.ndarray, intercepts: np.ndarray) -> Sums:
-        """A (width + 1)² lower triangle for each pair in ``np.tril_indices(outputs)``."""
+    def hessian(self, coefficients: np.ndarray, intercepts: np.ndarray, stride: int = 1) -> Sums:
+        """A (width + 1)² lower triangle for each pair in ``np.tril_indices(outputs)``.
+
+        A device may estimate it from one row in ``stride``.
+        """
 
 
 # Takes centres. Gives the rows' cost, each centre's weight, and each centre's pull (the weighted

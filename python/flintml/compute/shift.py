@@ -41,9 +41,10 @@ class Shifter:
         self.origin = origin
         self._columns = np.flatnonzero(origin).astype(np.int32)
 
-    def __call__(self, x: Matrix) -> Matrix:
+    def __call__(self, x: Matrix, widen: bool = True) -> Matrix:
+        """Unless it must ``widen`` them, float32 rows stay so if the origin is zero."""
         if not len(self._columns):
-            return x.astype(np.float64, copy=False)
+            return x.astype(np.float64, copy=False) if widen else x
         if is_dense(x):
             return x - self.origin
         rows, columns = x.shape[0], self._columns

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import LinAlgError, cholesky, solve_triangular
 
 from flintml.comm.base import Communicator
 from flintml.comm.pulse import long_running
@@ -46,6 +45,8 @@ def unit_variances(
 
 @long_running
 def _inverse_diagonal(moments: Moments, settings: Ridge) -> np.ndarray | None:
+    from scipy.linalg import LinAlgError, cholesky, solve_triangular
+
     assert moments.covariance is not None
     varying = np.flatnonzero(moments.variance[:-1] > 0)
     variance, mean = moments.variance[varying], moments.mean[varying]

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import qr
 
 from flintml.comm.base import Communicator
 from flintml.comm.pulse import long_running
@@ -113,5 +112,7 @@ class _Search:
 
 
 def _orthonormal(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    from scipy.linalg import qr
+
     q, r = qr(rows.T, mode="economic", check_finite=False)
     return q.T, r

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse.linalg import eigsh
 
 from flintml.comm.base import Communicator
 from flintml.comm.pulse import long_running
@@ -110,6 +109,8 @@ def _finish(values: np.ndarray, vectors: np.ndarray, moments: Moments) -> PCAFit
 def _top_eigenpairs(matrix: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     width = len(matrix)
     if width > 1000 and k <= width // 20 and np.count_nonzero(np.diagonal(matrix)) > 2 * k:
+        from scipy.sparse.linalg import eigsh
+
         start = np.random.default_rng(0).normal(size=width)
         # ARPACK's test of convergence is absolute for small eigenvalues, so make them large.
         unit = np.diagonal(matrix).max()

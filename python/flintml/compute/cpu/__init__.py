@@ -29,7 +29,7 @@ class Cpu(Device):
         return LentShard(blocks, blocks[0].width, self.threads, self.memory)
 
     def sum_columns(self, blocks: Iterable[Block], covariance: bool) -> ColumnSums:
-        return sum_columns(blocks, covariance)
+        return sum_columns(blocks, covariance, self.threads)
 
     def plant(self, table: Table) -> HostGrove:
         return HostGrove(table, self.threads)

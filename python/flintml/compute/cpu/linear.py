@@ -6,8 +6,10 @@ import numpy as np
 from scipy import sparse
 
 from flintml.compute.block import Block, Matrix, is_dense, small_slices
+from flintml.compute.cpu.dense_logistic import DenseLogisticSums
 from flintml.compute.cpu.products import add_gram, add_transposed_product, multiply
 from flintml.compute.cpu.rows import HostRows
+from flintml.compute.cpu.sampling import thin_out
 from flintml.compute.cpu.sparse_logistic import SparseLogisticSums
 from flintml.compute.losses import BinomialLoss, Loss, has_scale
 from flintml.compute.shift import Shifter
@@ -27,27 +29,45 @@ class HostLinearPasses:
         self._width, self._narrow = len(columns), _Narrower(columns, self._rows.width)
 
     def gradient(self, coefficients: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
+        if isinstance(self.loss, BinomialLoss):
+            model, intercept = coefficients[0], intercepts[0]
+            return self._rows.sum(lambda blocks: self._binomial(blocks, model, intercept))
         matrix = np.ascontiguousarray(coefficients.T)
         return self._rows.sum(lambda blocks: self._gradient(self._read(blocks), matrix, intercepts))
 
-    def hessian(self, coefficients: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
+    def hessian(
+        self, coefficients: np.ndarray, intercepts: np.ndarray, stride: int = 1
+    ) -> np.ndarray:
         matrix = np.ascontiguousarray(coefficients.T)
-        return self._rows.sum(lambda blocks: self._hessian(self._read(blocks), matrix, intercepts))
 
-    def _read(self, blocks: Iterator[Block]) -> Parts:
+        def work(pairs: Iterator[tuple[int, Block]]) -> np.ndarray:
+            blocks = thin_out(pairs, stride) if stride > 1 else (block for _, block in pairs)
+            return self._hessian(self._read(blocks), matrix, intercepts)
+
+        return stride * np.sum(self._rows.map_numbered(work), axis=0)
+
+    def _read(self, blocks: Iterator[Block], widen_dense: bool = True) -> Parts:
         for whole in blocks:
             for block in whole.pieces(self.loss.outputs):
-                yield block, self._narrow(self._shift(block.x))
+                x = self._shift(block.x, widen_dense or not is_dense(block.x))
+                yield block, self._narrow(x)
+
+    def _binomial(self, blocks: Iterator[Block], model: np.ndarray, intercept: float) -> np.ndarray:
+        totals = np.zeros(self._width + 2)
+        sums: dict[bool, DenseLogisticSums | SparseLogisticSums] = {}
+        for block, x in self._read(blocks, widen_dense=False):
+            if (dense := is_dense(x)) not in sums:
+                sums[dense] = (DenseLogisticSums if dense else SparseLogisticSums)(model, intercept)
+            totals[0] += sums[dense].add(x, block)
+        for part in sums.values():
+            totals[1:] += part.gradient
+        return totals
 
     def _gradient(self, parts: Parts, matrix: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
         size, scaled = (self._width + 1) * self.loss.outputs, has_scale(self.loss)
-        totals, fused = np.zeros(1 + size + scaled), None
+        totals = np.zeros(1 + size + scaled)
         gradient = totals[1 : 1 + size].reshape(self._width + 1, -1)
         for block, x in parts:
-            if isinstance(self.loss, BinomialLoss) and not is_dense(x):
-                fused = fused or SparseLogisticSums(matrix[:, 0], intercepts[0])
-                totals[0] += fused.add(x, block)
-                continue
             losses, slopes = self.loss.evaluate(multiply(x, matrix) + intercepts, block.labels)
             if scaled:
                 totals[-1] += block.weights @ (1 - slopes[:, 0] ** 2) / 2
@@ -56,8 +76,6 @@ class HostLinearPasses:
             totals[0] += losses.sum()
             add_transposed_product(gradient[:-1], x, slopes)
             gradient[-1] += slopes.sum(axis=0)
-        if fused:
-            gradient[:, 0] += fused.gradient
         return totals
 
     def _hessian(self, parts: Parts, matrix: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
@@ -66,6 +84,9 @@ class HostLinearPasses:
         across = np.zeros((outputs * size, outputs * size))
         for block, x in parts:
             own, shared = self.loss.curvature(multiply(x, matrix) + intercepts, block.labels)
+            if shared is None and is_dense(x):
+                add_gram(within[0], _scaled_with_ones(x, block.weights * own[:, 0]), None)
+                continue
             weights, x = block.weights, _with_ones(x)
             for output in range(outputs):
                 add_gram(within[output], x, weights * own[:, output])
@@ -73,9 +94,9 @@ class HostLinearPasses:
                 for rows in small_slices(len(block), outputs * size):
                     add_gram(across, _rowwise_kronecker(shared[rows], x[rows]), weights[rows])
         first, second = np.tril_indices(outputs)
-        pairs = -np.tril(across.reshape(outputs, size, outputs, size)[first, :, second])
+        pairs = -across.reshape(outputs, size, outputs, size)[first, :, second]
         pairs[first == second] += within
-        return pairs
+        return np.tril(pairs)
 
 
 class _Narrower:
@@ -99,6 +120,14 @@ class _Narrower:
 def _with_ones(x: Matrix) -> Matrix:
     ones = np.ones((x.shape[0], 1))
     return np.hstack([x, ones]) if is_dense(x) else _join([x, sparse.csr_array(ones)])
+
+
+def _scaled_with_ones(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Its Gram matrix is the weighted one."""
+    scaled, roots = np.empty((len(x), x.shape[1] + 1)), np.sqrt(weights)
+    np.multiply(x, roots[:, None], out=scaled[:, :-1])
+    scaled[:, -1] = roots
+    return scaled
 
 
 def _rowwise_kronecker(factors: np.ndarray, x: Matrix) -> Matrix:

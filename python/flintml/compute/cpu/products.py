@@ -1,11 +1,14 @@
 """Matrix products that add one block, dense or sparse, to a float64 total."""
 
 import numpy as np
-from scipy.linalg.blas import dsyrk
 
 from flintml.comm.pulse import long_running
 from flintml.compute.block import Matrix, is_dense
 from flintml.compute.cpu.jit import kernel
+
+# Up to this width NumPy's product is about as fast as SciPy's, which is in place. It needs no
+# import, and lets other threads run.
+SMALL_GRAM = 512
 
 
 def multiply(x: Matrix, matrix: np.ndarray) -> np.ndarray:
@@ -30,12 +33,17 @@ def add_transposed_product(total: np.ndarray, x: Matrix, factors: np.ndarray) ->
 
 @long_running
 def add_gram(total: np.ndarray, x: Matrix, weights: np.ndarray | None) -> None:
-    """Add xᵀ·diag(weights)·x to the lower triangle of ``total``. Weights are not negative."""
+    """Add xᵀ·diag(weights)·x to at least the lower triangle. Weights are not negative."""
     if not is_dense(x) and x.nnz > 0.2 * x.shape[0] * x.shape[1]:
         x = x.toarray()
     if is_dense(x):
         if weights is not None:
             x = x * np.sqrt(weights)[:, None]
+        if len(total) <= SMALL_GRAM:
+            total += x.T @ x
+            return
+        from scipy.linalg.blas import dsyrk
+
         # The transposes give BLAS its column-major order, so it works in place.
         dsyrk(1.0, x.T, beta=1.0, c=total.T, overwrite_c=True)
     else:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.linalg.blas import dgemm
 
 from flintml.compute.block import Block, is_dense
 from flintml.compute.cpu.products import add_transposed_product
@@ -11,6 +10,8 @@ from flintml.compute.shift import Shifter
 
 
 def scatter_times(blocks: Iterator[Block], origin: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    from scipy.linalg.blas import dgemm
+
     shift, total = Shifter(origin), np.zeros(vectors.shape)
     for whole in blocks:
         for block in whole.pieces(vectors.shape[1]):

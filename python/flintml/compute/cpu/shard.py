@@ -8,7 +8,7 @@ import numpy as np
 from flintml.compute.block import Block
 from flintml.compute.columns import ColumnSums
 from flintml.compute.cpu import racing
-from flintml.compute.cpu.columns import sum_columns
+from flintml.compute.cpu.columns import add_blocks
 from flintml.compute.cpu.hashing import RowHasher
 from flintml.compute.cpu.linear import HostLinearPasses
 from flintml.compute.cpu.lloyd import HostLloydPass
@@ -36,7 +36,8 @@ class HostShard(HostRows, Shard):
     def sum_columns(self) -> ColumnSums:
         if not self.rows:
             return ColumnSums.of_nothing(self.width, covariance=False)
-        return sum_columns(self.blocks(), covariance=False)
+        total = ColumnSums(next(self.blocks()), covariance=False)
+        return total.absorb(self.map(lambda blocks: add_blocks(total.blank(), blocks)))
 
     def linear_passes(self, loss: Loss, origin: np.ndarray) -> HostLinearPasses:
         return HostLinearPasses(self, loss, origin)

@@ -59,7 +59,10 @@ class DeviceLinearPasses:
         self._move("pick", sums, self._places[: totals.size], totals)
         return totals
 
-    def hessian(self, coefficients: np.ndarray, intercepts: np.ndarray) -> DeviceArray:
+    def hessian(
+        self, coefficients: np.ndarray, intercepts: np.ndarray, stride: int = 1
+    ) -> DeviceArray:
+        """Always from all rows."""
         model = self._gpu.upload(np.vstack([coefficients.T, intercepts]))
         pairs = self._outputs * (self._outputs + 1) // 2
         grams = self._gpu.zeros((pairs, self._width + 1, self._width + 1))

@@ -1,24 +1,24 @@
 """Many settings of a linear model, fitted to any of the folds that the ranks hold."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from flintml.comm.base import Communicator
-from flintml.compute.block import Block, is_dense
 from flintml.compute.folds import Folds
-from flintml.compute.matrices import stack
 from flintml.compute.shard import Shard
 from flintml.errors import InvalidDataError
 from flintml.solvers.linear.huber import HuberSettings, fit_huber
+from flintml.solvers.linear.iterative import Trail, will_settle
 from flintml.solvers.linear.least_squares import (
     LeastSquaresSettings,
     Passes,
     fit_moments,
     takes_covariance,
 )
-from flintml.solvers.linear.logistic import LogisticFit, LogisticSettings, fit_logistic
+from flintml.solvers.linear.logistic import LogisticSettings, fit_logistic
 from flintml.solvers.linear.scaling import LinearSettings
 from flintml.solvers.linear.sharing import Fit, share_fits
 from flintml.solvers.moments import Moments, merge_moments, pool_moments
@@ -60,20 +60,28 @@ class LinearGrid:
         fits: dict[int, Fit | None] = {}
         if direct:
             moments = self._moments(training, covariance=True)
-            for place in list(direct)[comm.rank :: comm.size]:  # These need no other rank.
+            # These need no other rank. An L1 term costs the most, so those are dealt out evenly.
+            for place in sorted(direct, key=lambda p: grid[p].elastic_net)[comm.rank :: comm.size]:
                 fits[place] = fit_moments(moments, direct[place], report)
         if others := [place for place in range(len(grid)) if place not in direct]:
             moments, shard = self._moments(training, covariance=False), self._folds.shard(training)
-            for place in others:
-                fit = self._fit_by_passes(shard, moments, grid[place], report)
+            trails: dict[Hashable, Trail] = defaultdict(Trail)
+            for place in sorted(others, key=lambda place: _place_on_path(grid[place])):
+                trail = trails[_kind_of_path(grid[place]) or place]
+                fit = self._fit_by_passes(shard, moments, grid[place], report, trail)
                 fits[place] = fit if comm.rank == 0 else None
         return share_fits({place: fit for place, fit in fits.items() if fit}, comm)
 
     def _fit_by_passes(
-        self, shard: Shard, moments: Moments, settings: LinearSettings, progress: Progress
+        self,
+        shard: Shard,
+        moments: Moments,
+        settings: LinearSettings,
+        progress: Progress,
+        trail: Trail,
     ) -> Fit | None:
         if isinstance(settings, LogisticSettings):
-            return fit_logistic(shard, self._comm, settings, progress, None, moments)
+            return fit_logistic(shard, self._comm, settings, progress, None, moments, trail)
         if isinstance(settings, HuberSettings):
             return fit_huber(shard, self._comm, settings, progress, None, moments)
         assert isinstance(settings, LeastSquaresSettings)
@@ -93,20 +101,18 @@ class LinearGrid:
         return merge_moments(self._folds.sum_columns(folds, covariance), self._comm, root)
 
 
-def margins(
-    folds: Folds, held_out: Sequence[int], fits: Sequence[Fit]
-) -> Iterator[tuple[Block, list[np.ndarray]]]:
-    """This rank's blocks of those folds, each with every model's margins as rows × outputs."""
-    coefficients, intercepts = [], []
-    for fit in fits:
-        logistic = isinstance(fit, LogisticFit)
-        coefficients.append(fit.coefficients if logistic else fit.coefficients[None])
-        intercepts.append(fit.intercepts if isinstance(fit, LogisticFit) else [fit.intercept])
-    matrix, offsets = stack(coefficients).T, np.concatenate(intercepts)
-    matrix = np.ascontiguousarray(matrix) if is_dense(matrix) else matrix.tocsr()
-    ends = np.cumsum([len(part) for part in intercepts])[:-1]
-    for whole in folds.blocks(held_out):
-        for block in whole.pieces(len(offsets)):
-            products = block.x.astype(np.float64, copy=False) @ matrix
-            products = products if is_dense(products) else products.toarray()
-            yield block, np.split(products + offsets, ends, axis=1)
+def _place_on_path(settings: LinearSettings) -> tuple[float, ...]:
+    """From the strongest penalty to the weakest, since each model is then near the last."""
+    return settings.standardization, -settings.reg_param, -settings.elastic_net
+
+
+def _kind_of_path(settings: LinearSettings) -> Hashable:
+    """Fits of one kind may start from each other. None if that could change where this one ends.
+
+    It could where the fit stops early, or where many models are equally good.
+    """
+    if not isinstance(settings, LogisticSettings) or settings.bounds:
+        return None
+    if not (will_settle(settings, iterations=50) and settings.reg_param > 0):
+        return None
+    return settings.fit_intercept, settings.family, settings.num_classes

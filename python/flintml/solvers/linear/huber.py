@@ -117,10 +117,10 @@ class _SharedHuberLoss(SharedLoss):
         hessian[-1] = hessian[:, -1] = np.append(self._pull_back(sums[1:]), sums[0])
         return hessian
 
-    def _add_up(self, request: int, x: np.ndarray) -> Sums:
+    def _add_up(self, request: int, x: np.ndarray, stride: int) -> Sums:
         kind, loss = HuberCoupling if request == _COUPLING else HuberLoss, self._loss
         self._passes.loss = kind(loss.centre, loss.unit, loss.epsilon, float(x[-1]))
-        return super()._add_up(request, x[:-1])
+        return super()._add_up(request, x[:-1], stride)
 
 
 def _median(

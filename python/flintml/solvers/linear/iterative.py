@@ -1,11 +1,14 @@
 """Fits a linear model by passes over the rows, with whichever method costs less."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from flintml.comm.base import Communicator
 from flintml.compute.shard import Shard
 from flintml.solvers.linear.objective import SharedLoss
 from flintml.solvers.linear.scaling import LinearSettings
+from flintml.solvers.optimize.curvature import Curvature
 from flintml.solvers.optimize.lbfgs import minimise_lbfgs
 from flintml.solvers.optimize.newton import minimise_newton
 from flintml.solvers.progress import Checkpoint, Convergence, Progress
@@ -17,6 +20,21 @@ _MAX_PASSES_PER_HESSIAN = 25
 # An L-BFGS step gains far less than Newton's, so an iteration takes as many as cost a moment.
 _CHEAP_ITERATION = 5e7
 _MAX_STEPS_PER_ITERATION = 10
+_MIN_SAMPLED_VALUES = 1 << 21  # Fewer take a moment anyway.
+_SAMPLE_PER_UNKNOWN = 32  # rows, in the first and smallest sample
+
+
+@dataclass
+class Trail:
+    """What a fit leaves on rank 0 for the next, which has the same rows and unknowns."""
+
+    x: np.ndarray | None = None
+    hessian: np.ndarray | None = None
+
+
+def will_settle(settings: LinearSettings, iterations: int = 20) -> bool:
+    """Whether Newton's method may run to the optimum, so that its way there cannot show."""
+    return settings.max_iter >= iterations and settings.tol <= 1e-5
 
 
 def minimise_over_rows(
@@ -26,8 +44,11 @@ def minimise_over_rows(
     start: Checkpoint,
     settings: LinearSettings,
     progress: Progress,
+    telling_rows: float = 0.0,
+    trail: Trail | None = None,
 ) -> tuple[np.ndarray, Convergence] | None:
-    # The method depends on the data's shape alone, so that every layout takes the same steps.
+    """Hessians may come from samples, if about ``telling_rows`` rows shape them."""
+    # The method depends on the data's shape alone, so that every layout ends at the same model.
     rows = int(comm.allreduce(np.array(shard.rows)))
     lifetime = _hessian_lifetime(rows, shard.width, shared.outputs)
     if lifetime is None:
@@ -41,9 +62,26 @@ def minimise_over_rows(
         steps = min(max(cheap_steps, 1), _MAX_STEPS_PER_ITERATION)
         solution = minimise_lbfgs(problem, start.state, progress, shared.means(), steps)
     else:
-        solution = minimise_newton(problem, start.state, progress, lifetime)
+        telling_rows = telling_rows if will_settle(settings) else 0.0
+        stride = _first_stride(rows, telling_rows, shard.width, shared.outputs)
+        curvature = Curvature(shared.hessian, lifetime, shared.sampled_hessian, stride)
+        trail = trail or Trail()
+        if trail.hessian is not None:
+            curvature.inherit(trail.hessian)
+        x = start.state if trail.x is None else trail.x
+        solution = minimise_newton(problem, x, progress, curvature)
+        trail.x, trail.hessian = solution[0].copy(), curvature.matrix
     shared.dismiss()
     return solution
+
+
+def _first_stride(rows: int, telling_rows: float, width: int, outputs: int) -> int:
+    """Of a sample that has enough rows for each unknown, and costs at least half a pass."""
+    if rows * width < _MIN_SAMPLED_VALUES:
+        return 1
+    unknowns = outputs * (width + 1)
+    passes = 6 + unknowns**2 // (14 * (width + 8 * outputs))
+    return min(int(telling_rows / (_SAMPLE_PER_UNKNOWN * unknowns)), 2 * passes)
 
 
 def _hessian_lifetime(rows: int, width: int, outputs: int) -> int | None:

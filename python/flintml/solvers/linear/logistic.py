@@ -10,7 +10,7 @@ from flintml.compute.losses import BinomialLoss, Loss, MultinomialLoss
 from flintml.compute.shard import Shard
 from flintml.errors import InvalidDataError
 from flintml.solvers.linear.bounds import Bounds
-from flintml.solvers.linear.iterative import minimise_over_rows
+from flintml.solvers.linear.iterative import Trail, minimise_over_rows
 from flintml.solvers.linear.objective import SharedLoss
 from flintml.solvers.linear.scaling import LinearSettings, Scaling
 from flintml.solvers.moments import Moments, merge_moments
@@ -42,6 +42,7 @@ def fit_logistic(
     progress: Progress = no_progress,
     start: Checkpoint | None = None,
     moments: Moments | None = None,
+    trail: Trail | None = None,
 ) -> LogisticFit | None:
     shares = _class_shares(shard, comm, settings.num_classes)
     classes = len(shares)
@@ -64,7 +65,13 @@ def fit_logistic(
     guess = scaling.start(np.clip(_logs(shares, multinomial), -_CERTAIN, _CERTAIN))
     start = start or Checkpoint(0, np.inf, guess)
     shared = SharedLoss(shard, comm, loss, scaling, moments.weight)
-    solution = minimise_over_rows(shard, comm, shared, start, settings, progress)
+    if not shares.all() or (multinomial and settings.elastic_net == 1):
+        trail = None  # Many models may be equally good, and then the start would choose.
+    # A rare class, or a few heavy weights, leave the curvature to fewer rows.
+    telling_rows = moments.weight**2 / moments.weight_squares * classes * shares.min()
+    solution = minimise_over_rows(
+        shard, comm, shared, start, settings, progress, telling_rows, trail
+    )
     if solution is None:
         return None
 

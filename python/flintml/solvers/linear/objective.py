@@ -11,6 +11,9 @@ from flintml.solvers.optimize.problem import Problem
 
 STOP, EVALUATE, HESSIAN = range(3)
 
+# A sample misleads if some unknown's curvature in it is this many times another's, for its size.
+_UNEVEN = 4
+
 
 class SharedLoss:
     """Rank 0 minimises, and the others ``follow``: they only add up their rows when asked.
@@ -50,36 +53,45 @@ class SharedLoss:
         return float(sums[0]) + self._scaling.fixed_penalty, gradient.ravel()
 
     def hessian(self, x: np.ndarray) -> np.ndarray:
-        pairs = self._ask(HESSIAN, x)
+        return self._arrange(self._ask(HESSIAN, x))
+
+    def sampled_hessian(self, x: np.ndarray, stride: int) -> np.ndarray | None:
+        """None if it looks as though a few rows, in the sample or not, decide some column."""
+        hessian = self._arrange(self._ask(HESSIAN, x, stride))
+        sizes = np.diagonal(hessian).reshape(self._scaling.shape) / (1 + self._scaling.means() ** 2)
+        return hessian if (sizes.max(axis=1) < _UNEVEN * sizes.min(axis=1)).all() else None
+
+    def dismiss(self) -> None:
+        self._comm.broadcast(np.append(np.zeros(self._unknowns + 1), STOP))
+
+    def follow(self) -> None:
+        blank = np.zeros(self._unknowns + 2)
+        while (order := self._comm.broadcast(blank))[-1] != STOP:
+            self._comm.allreduce(self._add_up(int(order[-1]), order[:-2], int(order[-2])))
+
+    def _ask(self, request: int, x: np.ndarray, stride: int = 1) -> np.ndarray:
+        self._comm.broadcast(np.append(x, [stride, request]))
+        sums = self._comm.allreduce(self._add_up(request, x, stride))
+        sums /= self._total_weight
+        return sums
+
+    def _add_up(self, request: int, x: np.ndarray, stride: int) -> Sums:
+        coefficients, intercepts = self._scaling.for_passes(x)
+        if len(self._places) < self.width:
+            varying, coefficients = coefficients, np.zeros((self.outputs, self.width))
+            for row, values in zip(coefficients, varying, strict=True):
+                row[self._places] = values
+        if request == HESSIAN:
+            return self._passes.hessian(coefficients, intercepts, stride)
+        return self._passes.gradient(coefficients, intercepts)
+
+    def _arrange(self, pairs: np.ndarray) -> np.ndarray:
         first, second = np.tril_indices(self.outputs)
         hessian = np.empty(2 * (self.outputs, pairs.shape[-1]))
         hessian[first, :, second] = hessian[second, :, first] = mirror_lower(pairs)
         for _ in range(2):
             hessian = self._pull_back(hessian).transpose(2, 3, 0, 1)
         return hessian.reshape(self._scaling.size, self._scaling.size)
-
-    def dismiss(self) -> None:
-        self._comm.broadcast(np.append(np.zeros(self._unknowns), STOP))
-
-    def follow(self) -> None:
-        blank = np.zeros(self._unknowns + 1)
-        while (order := self._comm.broadcast(blank))[-1] != STOP:
-            self._comm.allreduce(self._add_up(int(order[-1]), order[:-1]))
-
-    def _ask(self, request: int, x: np.ndarray) -> np.ndarray:
-        self._comm.broadcast(np.append(x, request))
-        sums = self._comm.allreduce(self._add_up(request, x))
-        sums /= self._total_weight
-        return sums
-
-    def _add_up(self, request: int, x: np.ndarray) -> Sums:
-        coefficients, intercepts = self._scaling.for_passes(x)
-        if len(self._places) < self.width:
-            varying, coefficients = coefficients, np.zeros((self.outputs, self.width))
-            for row, values in zip(coefficients, varying, strict=True):
-                row[self._places] = values
-        work = self._passes.hessian if request == HESSIAN else self._passes.gradient
-        return work(coefficients, intercepts)
 
     def _pull_back(self, derivatives: np.ndarray) -> np.ndarray:
         """The last axis is a pass's: its columns, then the intercept."""

@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg.blas import daxpy
 
 from flintml.comm.pulse import long_running
 from flintml.solvers.optimize.problem import Point, Problem, largest
@@ -55,6 +54,13 @@ def minimise_lbfgs(
         history.append(point.objective)
         progress(iteration + 1, point.objective, point.x)
     return point.x, Convergence(problem.max_iter, False, point.objective, history)
+
+
+def _add_multiple(total: np.ndarray, factor: float, vector: np.ndarray) -> np.ndarray:
+    """In place."""
+    from scipy.linalg.blas import daxpy
+
+    return daxpy(vector, total, a=factor)
 
 
 def _gains_little(history: list[float], tol: float) -> bool:
@@ -121,7 +127,7 @@ def _two_loops(
     factors = []
     for step, change, curvature in reversed(pairs):
         factors.append(step @ vector / curvature)
-        vector = daxpy(change, vector, a=-factors[-1])
+        vector = _add_multiple(vector, -factors[-1], change)
     multiple = _loss_multiple(*pairs[-1][:2], l2, runs) if pairs else 1.0
     if runs:
         vector = runs.solve(vector, l2 / multiple) / multiple
@@ -130,7 +136,7 @@ def _two_loops(
     if not pairs:
         vector /= max(1.0, float(np.linalg.norm(vector)))
     for (step, change, curvature), factor in zip(pairs, reversed(factors), strict=True):
-        vector = daxpy(step, vector, a=factor - change @ vector / curvature)
+        vector = _add_multiple(vector, factor - change @ vector / curvature, step)
     return vector
 
 
@@ -160,7 +166,7 @@ def _plan(
     x, piece = point.x, problem.smooth_around(point)
     if piece is None:
         direction = memory.descend(point.steepest)
-        return lambda length: daxpy(direction, x.copy(), a=length), largest(direction)
+        return lambda length: _add_multiple(x.copy(), length, direction), largest(direction)
     free = (point.steepest != 0) | ((piece.lower < x) & (x < piece.upper))
     direction = memory.descend(point.steepest, free)
     # If that counts on moving entries that cannot leave an edge, plan again without them.

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from flintml.solvers.optimize.problem import Problem, largest
+from flintml.solvers.optimize.curvature import Curvature
+from flintml.solvers.optimize.problem import Point, Problem, largest
 from flintml.solvers.optimize.quadratic import minimise_model
 from flintml.solvers.progress import Convergence, Progress
 
@@ -11,34 +12,41 @@ _FLAT_GRADIENT = 1e-10
 
 
 def minimise_newton(
-    problem: Problem, start: np.ndarray, progress: Progress, hessian_lifetime: int = 1
+    problem: Problem, start: np.ndarray, progress: Progress, curvature: Curvature | None = None
 ) -> tuple[np.ndarray, Convergence]:
-    """Stop once a step moves no entry by more than ``tol`` times the largest.
-
-    A Hessian serves ``hessian_lifetime`` iterations, corrected by BFGS in between.
-    """
+    """Stop once a step moves no entry by more than ``tol`` times the largest."""
+    curvature = curvature or Curvature(problem.loss.hessian)
     point = problem.at(start)
     history = [point.objective]
     for iteration in range(problem.iterations_done, problem.max_iter):
-        if largest(point.steepest) <= _FLAT_GRADIENT:
-            return point.x, Convergence(iteration, True, point.objective, history)
-        if (iteration - problem.iterations_done) % hessian_lifetime == 0:
-            hessian = problem.loss.hessian(point.x)
-        damped = _damped(hessian, problem.l2)
-        target = minimise_model(damped, point.gradient, problem.l1, point.x, problem.box)
-        step = target - point.x
-        if problem.negligible(largest(step), target):
-            return target, Convergence(iteration, True, point.objective, history)
-        reached = problem.backtrack(point, lambda length: target - (1 - length) * step)  # noqa: B023
-        if reached is None:
-            return point.x, Convergence(iteration, True, point.objective, history)
-        if hessian_lifetime > 1:
-            step = reached.x - point.x
-            _correct(hessian, step, reached.gradient - point.gradient - problem.l2 * step)
+        flat = largest(point.steepest) <= _FLAT_GRADIENT
+        reached = point.x if flat else _advance(problem, point, curvature)
+        if not isinstance(reached, Point):
+            return reached, Convergence(iteration, True, point.objective, history)
+        step = reached.x - point.x
+        curvature.learn(step, reached.gradient - point.gradient - problem.l2 * step)
         point = reached
         history.append(point.objective)
         progress(iteration + 1, point.objective, point.x)
     return point.x, Convergence(problem.max_iter, False, point.objective, history)
+
+
+def _advance(problem: Problem, point: Point, curvature: Curvature) -> Point | np.ndarray:
+    """The next point, or the optimum."""
+    damped = _damped(curvature.at(point.x), problem.l2)
+    target = minimise_model(damped, point.gradient, problem.l1, point.x, problem.box)
+    step = target - point.x
+    if problem.negligible(largest(step), target):
+        return target
+    if curvature.gives_up_on(step):
+        return _advance(problem, point, curvature)
+    # A sample can be far out, and then a new Hessian costs less than a long search.
+    tries = 2 if curvature.is_rough else None
+    reached = problem.backtrack(point, lambda length: target - (1 - length) * step, tries)
+    if reached is None and curvature.is_rough and not problem.is_noise(point, target):
+        curvature.distrust()
+        return _advance(problem, point, curvature)
+    return reached or point.x
 
 
 def _damped(hessian: np.ndarray, l2: np.ndarray) -> np.ndarray:
@@ -46,14 +54,3 @@ def _damped(hessian: np.ndarray, l2: np.ndarray) -> np.ndarray:
     damped = hessian.copy()
     np.fill_diagonal(damped, np.maximum(np.diagonal(hessian), 0) * (1 + 1e-10) + l2 + 1e-14)
     return damped
-
-
-def _correct(hessian: np.ndarray, step: np.ndarray, gradient_change: np.ndarray) -> None:
-    """A self-scaling BFGS update, in place."""
-    predicted = hessian @ step
-    expected, seen = step @ predicted, step @ gradient_change
-    if expected > 0 and seen > 1e-6 * expected:
-        hessian -= np.outer(predicted, predicted / expected)
-        # Curvature falls in all directions as the fit grows sure, and BFGS is slow to learn that.
-        hessian *= min(1.0, seen / expected) ** 0.5
-        hessian += np.outer(gradient_change, gradient_change / seen)

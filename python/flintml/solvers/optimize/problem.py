@@ -7,6 +7,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+_NOISE = 4 * np.finfo(float).eps
+
 
 class Smooth(Protocol):
     def evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
@@ -88,19 +90,25 @@ class Problem:
             return orthant(np.where(point.x == 0, -point.steepest, point.x), self.l1)
         return self.box
 
-    def backtrack(self, start: Point, path: Callable[[float], np.ndarray]) -> Point | None:
+    def is_noise(self, start: Point, x: np.ndarray) -> bool:
+        """Whether a step to ``x`` could gain no more than rounding."""
+        return abs(self._promise(start, x)) <= _NOISE * abs(start.objective)
+
+    def backtrack(
+        self, start: Point, path: Callable[[float], np.ndarray], tries: int | None = None
+    ) -> Point | None:
         """Shorten a step until it descends enough. None if only rounding is left to gain."""
-        noise = 4 * np.finfo(float).eps * abs(start.objective)
-        length = 1.0
-        for _ in range(40):
+        noise, length = _NOISE * abs(start.objective), 1.0
+        for _ in range(tries or 40):
             x = path(length)
-            promised = start.gradient @ (x - start.x)
-            if self.has_l1:
-                promised += self.l1 @ (np.abs(x) - np.abs(start.x))
-            if abs(promised) <= noise:
+            if abs(promised := self._promise(start, x)) <= noise:
                 return None
             trial = self.at(x)
             if promised < 0 and trial.objective <= start.objective + 1e-4 * promised + noise:
                 return trial
             length *= 0.5 if trial.objective < 2 * start.objective else 0.1
         return None
+
+    def _promise(self, start: Point, x: np.ndarray) -> float:
+        promised = start.gradient @ (x - start.x)
+        return promised + self.l1 @ (np.abs(x) - np.abs(start.x)) if self.has_l1 else promised

@@ -1,7 +1,6 @@
 """Exact minimisers of a convex quadratic, alone, with an L1 term, or within bounds."""
 
 import numpy as np
-from scipy.linalg import cho_solve
 
 from flintml.comm.pulse import long_running
 from flintml.compute.cpu.jit import kernel
@@ -9,6 +8,8 @@ from flintml.solvers.optimize.problem import Box, orthant
 
 _MAX_SWEEPS = 20_000
 _SOLVED_PER_SWEEP = 50  # A linear solve costs about one sweep for every so many unknowns.
+_SOLVE_OVERHEAD = 8_000_000  # multiplications
+_PANEL = 64
 
 
 @long_running
@@ -21,12 +22,25 @@ def solve_semidefinite(matrix: np.ndarray, target: np.ndarray) -> np.ndarray:
     try:
         lower = np.linalg.cholesky(matrix)
         if np.all(np.diagonal(lower) > 1e-6):
-            return scale * cho_solve((lower.T, False), target, check_finite=False)
+            return scale * _solve_factored(lower, target)
     except np.linalg.LinAlgError:
         pass
     values, vectors = np.linalg.eigh(matrix)
     kept = values > 1e-14 * np.sqrt(len(values)) * values[-1]
     return scale * (vectors[:, kept] @ (target @ vectors[:, kept] / values[kept]))
+
+
+def _solve_factored(lower: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Solve lower·lowerᵀ·x = target. SciPy's routine would cost a new worker a slow import."""
+    x = target.copy()
+    parts = [slice(start, start + _PANEL) for start in range(0, len(x), _PANEL)]
+    for part in parts:
+        known = slice(part.start)
+        x[part] = np.linalg.solve(lower[part, part], x[part] - lower[part, known] @ x[known])
+    for part in reversed(parts):
+        known = slice(part.stop, None)
+        x[part] = np.linalg.solve(lower[part, part].T, x[part] - x[known] @ lower[known, part])
+    return x
 
 
 @long_running
@@ -48,8 +62,10 @@ def minimise_model(
             return unbounded
     limits = box or Box(np.full(len(start), -np.inf), np.full(len(start), np.inf))
     x, slope = start.copy(), gradient.copy()
-    sweeps, spent = 10, 0
-    while spent <= _MAX_SWEEPS:
+    # On a small matrix, Python's share of a solve is worth this many sweeps.
+    overhead = _SOLVE_OVERHEAD // (len(x) + 100) ** 2
+    sweeps, spent = 10 + overhead, 0
+    while spent <= _MAX_SWEEPS * (1 + overhead // 10):
         _descend(hessian, l1, *limits, x, slope, sweeps)
         if box:
             pull, piece, free = gradient, box, ~box.blocks(x, -slope)
@@ -59,7 +75,7 @@ def minimise_model(
             pull, piece = gradient + l1 * signs, orthant(signs, l1)
             free = (x != 0) | (np.abs(slope) >= l1 * (1 - 1e-9))
         inside = (piece.lower < x) & (x < piece.upper)
-        solves = 1 + sweeps * _SOLVED_PER_SWEEP // (1 + int(np.count_nonzero(inside)))
+        solves = 1 + int(sweeps / (overhead + (1 + np.count_nonzero(inside)) / _SOLVED_PER_SWEEP))
         x, arrived = _walk(hessian, pull, start, x, piece, free, solves)
         slope = gradient + hessian @ (x - start)
         if box:

@@ -1,0 +1,135 @@
+"""Hessians from samples of the rows save work on large data, and never change the optimum."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from flintml.compute.block import Block
+from flintml.compute.cpu.columns import sum_columns
+from flintml.compute.cpu.linear import HostLinearPasses
+from flintml.compute.cpu.sampling import thin_out
+from flintml.compute.cpu.shard import HostShard
+from flintml.compute.folds import Folds
+from flintml.compute.losses import BinomialLoss
+from flintml.solvers.linear import iterative
+from flintml.solvers.linear.grid import LinearGrid
+from flintml.solvers.linear.logistic import LogisticSettings
+from tests.solvers.layouts import LAYOUTS, MIXED, PLAIN, random_rows, random_weights
+from tests.solvers.test_logistic import fit, labelled
+
+ROWS = 12_000
+
+
+@pytest.fixture(autouse=True)
+def strides(monkeypatch):
+    """Treats small data as large, and lists the stride of each Hessian that a rank sums."""
+    monkeypatch.setattr(iterative, "_MIN_SAMPLED_VALUES", 0)
+    monkeypatch.setattr(iterative, "_CHEAP_HESSIAN", 0)
+    seen, hessian = [], HostLinearPasses.hessian
+
+    def noting(self, coefficients, intercepts, stride=1):
+        seen.append(stride)
+        return hessian(self, coefficients, intercepts, stride)
+
+    monkeypatch.setattr(HostLinearPasses, "hessian", noting)
+    return seen
+
+
+def assert_as_with_exact_hessians(x, y, w=None, layout=PLAIN, **options):
+    model = fit(x, y, w, layout, **options)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(iterative, "_first_stride", lambda *shape: 1)
+        patch.setattr(iterative, "_hessian_lifetime", lambda *shape: 1)
+        expected = fit(x, y, w, **options | {"tol": 1e-10})
+    assert model.convergence.converged and model.convergence.iterations < 30
+    assert_allclose(model.coefficients, expected.coefficients, rtol=1e-4, atol=1e-5)
+    assert_allclose(model.intercepts, expected.intercepts, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("layout", ["threads", "mixed-ranks", "float32", "cuda"])
+@pytest.mark.parametrize(("classes", "elastic_net"), [(2, 0.0), (3, 0.5)])
+def test_any_layout(layout, classes, elastic_net):
+    x, y = labelled(classes, ROWS)
+    options = {"reg_param": 0.001, "elastic_net": elastic_net}
+    assert_as_with_exact_hessians(x, y, random_weights(ROWS), LAYOUTS[layout], **options)
+
+
+def _rare_columns(x, y):
+    return np.c_[x, np.arange(ROWS)[:, None] % 2000 == np.arange(1, 6)], y
+
+
+def _rare_difference(x, y):
+    return np.c_[x, x[:, 0] + (np.arange(ROWS) % 1000 == 3)], y
+
+
+AWKWARD = {
+    "rare-columns": _rare_columns,
+    "rare-difference": _rare_difference,
+    "heavy-tails": lambda x, y: (np.c_[x, np.random.default_rng(0).standard_cauchy(ROWS)], y),
+    "sorted": lambda x, y: (x[np.argsort(y)], np.sort(y)),
+    "almost-separable": lambda x, y: (x, x[:, 0] + y / 20 > 1),
+    "twins": lambda x, y: (np.c_[x, x[:, 0]], y),
+}
+
+
+@pytest.mark.parametrize("change", AWKWARD.values(), ids=AWKWARD)
+def test_rows_that_a_sample_misjudges(change):
+    assert_as_with_exact_hessians(*change(*labelled(2, ROWS)), reg_param=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("limit", "sampled"), [({}, True), ({"max_iter": 5}, False), ({"tol": 0.01}, False)]
+)
+def test_only_a_fit_that_will_settle_samples(strides, limit, sampled):
+    fit(*labelled(2, ROWS), **limit)
+    assert strides and all((stride > 1) == sampled for stride in strides)
+
+
+def test_a_grid_keeps_its_hessians(strides):
+    def work(blocks, comm, device):
+        folds = Folds(((block, np.zeros(len(block))) for block in blocks), 1, device)
+        return LinearGrid(folds, comm).fit([0], [LogisticSettings(r) for r in reg_params])
+
+    (x, y), reg_params = labelled(2, ROWS), np.linspace(0.001, 0.01, 10)
+    models = PLAIN.run(work, x, y.astype(float))[0]
+    assert len(strides) < len(reg_params)
+    for model, reg_param in zip(models, reg_params, strict=True):
+        assert_allclose(model.coefficients, fit(x, y, reg_param=reg_param).coefficients, atol=1e-5)
+
+
+def test_the_same_layout_gives_the_same_bits():
+    first, second = (fit(*labelled(2, ROWS), layout=MIXED) for _ in range(2))
+    assert np.array_equal(first.coefficients, second.coefficients)
+
+
+def test_a_sample_takes_every_phase_of_periodic_rows():
+    blocks = enumerate([Block(np.c_[np.arange(64.0) % 8])] * 80)
+    taken = np.concatenate([block.x[:, 0] for block in thin_out(blocks, 8)])
+    assert len(taken) == 640
+    assert_allclose(np.bincount(taken.astype(int)), 80, rtol=0.2)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 5, 7, 3000])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_fused_pass_counts_each_row_once(rows, weighted):
+    x, y, w = random_rows(rows, 9), np.arange(rows) % 2.0, random_weights(rows, weighted)
+    block, model = Block(x.astype(np.float32), y, w), np.linspace(-0.1, 0.1, 9)[None]
+    sums = HostShard([block]).linear_passes(BinomialLoss(), np.zeros(9)).gradient(model, [0.2])
+    losses, slopes = BinomialLoss().evaluate(x @ model.T + 0.2, y)
+    assert_allclose(sums, block.weights @ np.c_[losses, slopes * x, slopes], rtol=1e-11)
+
+
+def test_threads_sum_the_gram_matrix_of_blocks_whose_buffer_is_used_again():
+    x, y, w = random_rows(400, 64) + 100, np.arange(400.0), random_weights(400)
+
+    def blocks():
+        buffers = np.empty((20, 64)), np.empty(20), np.empty(20)
+        for rows in np.split(np.arange(400), 20):
+            for buffer, column in zip(buffers, (x, y, w), strict=True):
+                buffer[:] = column[rows]
+            yield Block(*buffers)
+
+    alone, shared, again = (sum_columns(blocks(), True, threads) for threads in (1, 3, 3))
+    for name in "scalars", "sums", "products":
+        assert_allclose(getattr(shared, name), getattr(alone, name), rtol=1e-9)
+        assert np.array_equal(getattr(shared, name), getattr(again, name))
