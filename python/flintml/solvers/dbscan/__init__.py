@@ -23,9 +23,9 @@ from flintml.compute.matrices import stored_as, unit_rows
 from flintml.compute.neighbours.rows import MAX_SPARSE_DENSITY, join_blocks
 from flintml.errors import InvalidDataError, InvalidParamError
 from flintml.solvers.dbscan import passes
-from flintml.solvers.dbscan.post import Post
 from flintml.solvers.dbscan.spread import choose_ranks
 from flintml.solvers.neighbours.ids import require_unique
+from flintml.solvers.post import Post
 from flintml.solvers.progress import Progress
 
 _MAX_TREE_WIDTH = 10

@@ -11,7 +11,8 @@ from flintml.comm.base import Communicator
 from flintml.comm.pulse import long_running
 from flintml.compute.block import Matrix, is_dense, small_slices
 from flintml.compute.dbscan.index import RadiusIndex
-from flintml.solvers.dbscan.post import pack, unpack
+from flintml.solvers.exchange import peers_at
+from flintml.solvers.post import pack, sizes_by_rank, unpack
 
 _BATCH_BYTES = 32 << 20
 _COPIES = 4  # A batch leaves and one arrives, and each has buffers and numbers beside it.
@@ -27,7 +28,7 @@ class Halo:
     def __init__(self, comm: Communicator, index: RadiusIndex, budget: int) -> None:
         self._comm, self._limit = comm, index.limit * _MARGIN
         self._bytes = min(_BATCH_BYTES, budget // _COPIES)
-        self._sizes = np.concatenate(comm.allgather(np.array([len(index)])))
+        self._sizes = sizes_by_rank(comm, len(index))
         self._boxes = comm.allgather(_box(index.x)) if is_dense(index.x) else None
 
     def visit(
@@ -36,7 +37,7 @@ class Halo:
         """Yield each batch's rows with their answers. A row stays if its ``pending`` is zero."""
         comm, own_box = self._comm, _box(x) if is_dense(x) and self._comm.size > 1 else None
         for shift in range(1, comm.size):
-            dest, source = (comm.rank + shift) % comm.size, (comm.rank - shift) % comm.size
+            dest, source = peers_at(comm, shift)
             rows = np.arange(x.shape[0]) if pending is None else np.flatnonzero(pending)
             batches = self._split(x, self._near(x, own_box, rows, dest))
             for turn in range(comm.allreduce(np.array([len(batches)]), "max")[0]):

@@ -5,7 +5,7 @@ import numpy as np
 from flintml.comm.base import Communicator
 from flintml.compute.cpu.hashing import mix
 from flintml.compute.dbscan.forest import roots_of, unite_pairs
-from flintml.solvers.dbscan.post import Post
+from flintml.solvers.post import Post, sizes_by_rank
 
 
 class Pieces:
@@ -13,7 +13,7 @@ class Pieces:
 
     def __init__(self, comm: Communicator, count: int) -> None:
         self._comm = comm
-        self._ends = np.concatenate(comm.allgather(np.array([count]))).cumsum()
+        self._ends = sizes_by_rank(comm, count).cumsum()
         self._first = self._ends[comm.rank] - count
         self.own = self._first + np.arange(count)
         self._parents = self.own.copy()
@@ -48,7 +48,7 @@ class Pieces:
         keys = mix(lowest[is_root])  # Minima are small, and would all go to the first rank.
         post = Post(comm, (keys >> np.uint64(40)).astype(np.int64) * comm.size >> 24)
         (keys,) = post.send(keys)
-        counts = np.concatenate(comm.allgather(np.array([len(keys)])))
+        counts = sizes_by_rank(comm, len(keys))
         numbers = np.empty(len(self.own), np.int64)
         numbers[is_root] = post.reply(counts[: comm.rank].sum() + keys.argsort().argsort())
         return self._look_up(numbers, self._parents), int(counts.sum())

@@ -4,13 +4,14 @@ import numpy as np
 
 from flintml.comm.base import Communicator
 from flintml.compute.block import Matrix, is_dense
+from flintml.solvers.post import sizes_by_rank
 
 _SAMPLE_PER_RANK = 1024
 _AXES = 16
 
 
 def choose_ranks(comm: Communicator, x: Matrix) -> np.ndarray:
-    sizes = np.concatenate(comm.allgather(np.array([x.shape[0]])))
+    sizes = sizes_by_rank(comm, x.shape[0])
     places = sizes[: comm.rank].sum() + np.arange(x.shape[0])
     if not is_dense(x):
         return places * comm.size // max(sizes.sum(), 1)

@@ -9,6 +9,7 @@ from flintml.comm.base import Communicator
 from flintml.compute.neighbours.ids import id_arrays, keys_of, text_array
 from flintml.errors import InvalidDataError
 from flintml.solvers.exchange import exchange
+from flintml.solvers.post import Post, sizes_by_rank
 
 
 def require_unique(comm: Communicator, ids: pa.Array, column: str, rows: str = "rows") -> None:
@@ -27,11 +28,10 @@ def require_unique(comm: Communicator, ids: pa.Array, column: str, rows: str = "
 
 def look_up(comm: Communicator, ids: pa.Array, positions: np.ndarray) -> pa.Array:
     """The ids at these positions among all ranks' ids."""
-    starts = np.append(0, np.concatenate(comm.allgather(np.array([len(ids)]))).cumsum())
+    ends = sizes_by_rank(comm, len(ids)).cumsum()
     wanted, places = np.unique(positions, return_inverse=True)
-    asks = np.split(wanted, wanted.searchsorted(starts[1:-1]))
-    asked, sizes = exchange(comm, lambda rank: [asks[rank], np.array([len(asks[rank])])])
-    answers = np.split(asked - starts[comm.rank], sizes.cumsum()[:-1])
+    post = Post(comm, ends.searchsorted(wanted, "right"))
+    answers = post.by_sender(post.send(wanted)[0] - (ends[comm.rank] - len(ids)))
     return _exchange_ids(comm, lambda rank: ids.take(answers[rank])).take(places)
 
 

@@ -14,6 +14,7 @@ from flintml.comm.base import Communicator
 from flintml.compute.block import Matrix, is_dense
 from flintml.compute.neighbours.index import Found, Index, best_of, nothing_found
 from flintml.solvers.exchange import exchange
+from flintml.solvers.post import pack, unpack
 from flintml.solvers.progress import Progress
 
 _ROUND_BYTES = 32 << 20
@@ -48,14 +49,9 @@ def search(
 
 
 def _gather(comm: Communicator, queries: Matrix) -> Matrix:
-    def from_all(array: np.ndarray, dtype: type) -> np.ndarray:
-        return np.concatenate(comm.allgather(array.astype(dtype, copy=False)))
-
-    if is_dense(queries):
-        return from_all(queries, float)
-    starts = np.append(0, from_all(np.diff(queries.indptr), np.int64).cumsum())
-    parts = from_all(queries.data, float), from_all(queries.indices, np.int32), starts
-    return csr_array(parts, shape=(len(starts) - 1, queries.shape[1]))
+    values, *structure = pack(queries)
+    parts = values.astype(float, copy=False), *structure
+    return unpack([np.concatenate(comm.allgather(part)) for part in parts], queries)
 
 
 def _search_here(indexes: list[Index], first: int, queries: Matrix, k: int) -> list[np.ndarray]:

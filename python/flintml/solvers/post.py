@@ -9,7 +9,7 @@ from flintml.solvers.exchange import exchange
 
 
 class Post:
-    """Entry i goes to the rank ``addresses[i]``. All its methods are collective."""
+    """Entry i goes to the rank ``addresses[i]``. All but ``by_sender`` is collective."""
 
     def __init__(self, comm: Communicator, addresses: np.ndarray) -> None:
         self._comm = comm
@@ -24,12 +24,20 @@ class Post:
     def send_rows(self, x: Matrix) -> Matrix:
         return unpack(exchange(self._comm, lambda rank: pack(x[self._shares[rank]])), x)
 
+    def by_sender(self, entries: np.ndarray) -> list[np.ndarray]:
+        """Split what came here, or the answers to it, by the rank that sent it."""
+        return np.split(entries, self._ends)
+
     def reply(self, answers: np.ndarray) -> np.ndarray:
         """Takes an answer for each entry that came here, and gives one for each that left."""
-        shares = np.split(answers, self._ends)
+        shares = self.by_sender(answers)
         replies = np.empty(len(self._order), answers.dtype)
         (replies[self._order],) = exchange(self._comm, lambda rank: [shares[rank]])
         return replies
+
+
+def sizes_by_rank(comm: Communicator, own: int) -> np.ndarray:
+    return np.concatenate(comm.allgather(np.array([own])))
 
 
 def pack(x: Matrix) -> list[np.ndarray]:
