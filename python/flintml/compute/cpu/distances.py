@@ -1,13 +1,17 @@
-"""The one definition of a squared distance: float64 terms, added in the order of the columns.
+"""Squared distances whose bits matter: float64 terms, added in the order of the columns.
 
 So a pair gets the same bits on every route, rank and device, whether it is dense or sparse.
 """
+
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
 from flintml.compute.block import Matrix, is_dense
 from flintml.compute.cpu.jit import inline, strict_kernel
 
+T = TypeVar("T")
 CsrParts = tuple[np.ndarray, np.ndarray, np.ndarray]  # values, columns and starts
 
 
@@ -22,17 +26,29 @@ def square_between(a: np.ndarray, i: int, b: np.ndarray, j: int) -> float:
 
 
 @inline
-def sparse_square_between(a: CsrParts, i: int, b: CsrParts, j: int) -> float:
+def fold_columns(a: CsrParts, i: int, b: CsrParts, j: int, add: Callable, total: T) -> T:
+    """Take each column that either row stores into ``total``, by the inline function ``add``.
+
+    The loop is here, and not a step of it, since Numba counts references to arrays in every call.
+    """
     (a_values, a_columns, a_starts), (b_values, b_columns, b_starts) = a, b
     p, p_end, q, q_end = a_starts[i], a_starts[i + 1], b_starts[j], b_starts[j + 1]
-    square = 0.0
     while p < p_end or q < q_end:
         in_a = p < p_end and (q == q_end or a_columns[p] <= b_columns[q])
         in_b = q < q_end and (p == p_end or b_columns[q] <= a_columns[p])
-        gap = (a_values[p] if in_a else 0.0) - (b_values[q] if in_b else 0.0)
-        square += gap * gap
+        total = add(total, a_values[p] if in_a else 0.0, b_values[q] if in_b else 0.0)
         p, q = p + in_a, q + in_b
-    return square
+    return total
+
+
+@inline
+def sparse_square_between(a: CsrParts, i: int, b: CsrParts, j: int) -> float:
+    return fold_columns(a, i, b, j, _add_square, 0.0)
+
+
+@inline
+def _add_square(square: float, a: float, b: float) -> float:
+    return square + (a - b) * (a - b)
 
 
 def squares_between(a: Matrix, i: np.ndarray, b: Matrix, j: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from flintml.compute.block import Matrix, is_dense
+from flintml.compute.cpu.distances import CsrParts, fold_columns
 from flintml.compute.cpu.jit import inline, kernel
 from flintml.compute.cpu.threads import on_threads
 from flintml.compute.neighbours.heaps import offer
@@ -36,16 +37,16 @@ class PairwiseIndex:
     def search(self, queries: Matrix, k: int) -> Found:
         count = queries.shape[0]
         heaps = nothing_found(count, k)
-        given = *_arrays(queries), *self._items, self.keys, self._measure, self._p
+        given = _arrays(queries), self._items, self.keys, self._measure, self._p
         ends = np.arange(self._threads + 1) * count // self._threads
         on_threads(lambda i: self._scan(*given, ends[i], ends[i + 1], *heaps), self._threads)
         return in_order(k, heaps, self.keys)
 
 
-def _arrays(x: Matrix) -> tuple[np.ndarray, ...]:
+def _arrays(x: Matrix) -> np.ndarray | tuple[np.ndarray, ...]:
     """In few sets of types, since each is compiled anew."""
     if is_dense(x):
-        return (np.require(x, requirements=["C", "W"]),)
+        return np.require(x, requirements=["C", "W"])
     parts = (x.data, np.float64), (x.indices, np.int32), (x.indptr, np.int64)
     return tuple(np.require(array, dtype, ["C", "W"]) for array, dtype in parts)
 
@@ -70,6 +71,13 @@ def _add(measure: int, p: float, one: float, other: float, a: float, b: float) -
     if measure == Measure.JACCARD.value:
         return one + ((a != 0) != (b != 0)), other + ((a != 0) | (b != 0))
     return one + gap * gap, other + (a - b)
+
+
+@inline
+def _step(state: tuple, a: float, b: float) -> tuple:
+    measure, p, one, other = state
+    one, other = _add(measure, p, one, other, a, b)
+    return measure, p, one, other
 
 
 @inline
@@ -105,12 +113,8 @@ def _scan_dense(
 
 @kernel
 def _scan_sparse(
-    query_values: np.ndarray,
-    query_columns: np.ndarray,
-    query_starts: np.ndarray,
-    values: np.ndarray,
-    columns: np.ndarray,
-    starts: np.ndarray,
+    queries: CsrParts,
+    items: CsrParts,
     keys: np.ndarray,
     measure: int,
     p: float,
@@ -121,15 +125,8 @@ def _scan_sparse(
 ) -> None:
     for query in range(first, last):
         for item in range(len(keys)):
-            one = other = 0.0
-            i, i_end = query_starts[query], query_starts[query + 1]
-            j, j_end = starts[item], starts[item + 1]
-            while i < i_end or j < j_end:
-                in_query = j == j_end or (i < i_end and query_columns[i] <= columns[j])
-                in_item = i == i_end or (j < j_end and columns[j] <= query_columns[i])
-                a, b = query_values[i] if in_query else 0.0, values[j] if in_item else 0.0
-                one, other = _add(measure, p, one, other, a, b)
-                i, j = i + in_query, j + in_item
+            state = fold_columns(queries, query, items, item, _step, (measure, p, 0.0, 0.0))
+            _, _, one, other = state
             score = _score(measure, p, one, other)
             if score <= scores[query, 0]:
                 offer(scores[query], rows[query], keys, score, item)

@@ -24,10 +24,8 @@ class DenseScan:
         self._rounding = Rounding.of(items)
 
     def __call__(self, queries: Matrix, heaps: Found) -> None:
-        queries, rounding = (
-            np.ascontiguousarray(stored_as(queries, dense=True), float),
-            self._rounding,
-        )
+        queries = np.ascontiguousarray(stored_as(queries, dense=True), float)
+        rounding = self._rounding
         # With a last column each, the product is (1 - slack)·|item|²/2 - query·item.
         left, query_norms = rounding.apply(queries, extra=1)
         left *= -1
@@ -48,6 +46,7 @@ class DenseScan:
 
 @inline
 def squared_distance(query: np.ndarray, item: np.ndarray) -> float:
+    """Added in SIMD lanes, so its last bits can differ from those of ``square_between``."""
     total = 0.0
     for column in range(len(query)):
         difference = query[column] - np.float64(item[column])
