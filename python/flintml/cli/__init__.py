@@ -9,8 +9,19 @@ from flintml.errors import FlintError
 
 
 def main(arguments: list[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    # What follows a script, or "submit", is not ours to read: argparse would take -h and --.
+    ours = {"run": 2, "submit": 1}.get(arguments[0]) if arguments else None
+    options = _parser().parse_args(arguments[:ours])
+    if options.command == "run":
+        from flintml.cli.run import run_script
+
+        return run_script(options.script, arguments[ours:])  # Its errors keep their tracebacks.
     try:
+        if options.command == "submit":
+            from flintml.cli.submit import submit
+
+            return submit(arguments[ours:])
         if importlib.util.find_spec("pyspark") is None:
             raise FlintError('pyspark is not installed. Run: pip install pyspark "pandas<3"')
         return options.run(options)
@@ -23,6 +34,13 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="flintml", description="Fast estimators for Spark.")
     parser.add_argument("--version", action="version", version=f"flintml {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
+    run = commands.add_parser(
+        "run",
+        help="run a pyspark.ml script, unedited, with flintml's estimators",
+        usage="flintml run script.py [its arguments]",
+    )
+    run.add_argument("script", help="a Python file, or a folder or zip file with a __main__.py")
+    commands.add_parser("submit", help="the same through spark-submit, whose arguments it takes")
     demo = commands.add_parser("demo", help="fit each estimator on real data, beside MLlib")
     demo.set_defaults(run=_demo)
     doctor = commands.add_parser(

@@ -76,7 +76,7 @@ def _run(
 
 def _driver_host(sc: SparkContext) -> str:
     local = sc._jsc.isLocal()
-    return "127.0.0.1" if local else (sc.getConf().get("spark.driver.host") or "").strip("[]")
+    return "127.0.0.1" if local else (sc._conf.get("spark.driver.host") or "").strip("[]")
 
 
 class _Overdue(Exception):

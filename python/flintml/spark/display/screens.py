@@ -133,5 +133,5 @@ def _in_notebook() -> bool:
 
 def _spark_has_a_bar(spark: SparkSession) -> bool:
     with contextlib.suppress(Exception):  # Connect has no context, and a session may have stopped.
-        return spark.sparkContext.getConf().get("spark.ui.showConsoleProgress") == "true"
+        return spark.sparkContext._conf.get("spark.ui.showConsoleProgress") == "true"
     return False

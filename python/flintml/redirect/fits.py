@@ -1,0 +1,106 @@
+"""Logs who ran each fit, and hands MLlib those that flintml refuses.
+
+It wraps ``_fit`` and not ``fit``, which MLflow's autologging patches and puts back at will.
+"""
+
+import functools
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from pyspark.ml import Estimator, Pipeline
+
+from flintml.errors import InvalidDataError, InvalidParamError
+from flintml.redirect.names import REPLACED
+
+_originals: dict[Any, Callable] = {}
+_lock = threading.Lock()
+_fitting: ContextVar[Any] = ContextVar("fitting", default=None)  # the estimator that will log
+
+
+def wrap_all() -> None:
+    """Wrap those of pyspark's and flintml's estimators that have been imported since last time."""
+    with _lock:
+        for cls in set(_descendants(Estimator)) - _originals.keys() - {Pipeline}:
+            package = cls.__module__.partition(".")[0]
+            if "_fit" in vars(cls) and package in ("pyspark", "flintml"):
+                _originals[cls] = vars(cls)["_fit"]
+                cls._fit = _logging(_originals[cls], ours=package == "flintml")
+
+
+def unwrap_all() -> None:
+    with _lock:
+        while _originals:
+            cls, cls._fit = _originals.popitem()
+
+
+def _descendants(cls: Any) -> Iterator[Any]:
+    for child in cls.__subclasses__():
+        yield child
+        yield from _descendants(child)
+
+
+def _logging(fit: Callable, ours: bool) -> Callable:
+    @functools.wraps(fit)
+    def _fit(self: Any, dataset: Any) -> Any:
+        if _fitting.get() is self:  # It has called its base class's, or been handed over.
+            return fit(self, dataset)
+        token, started, outcome = _fitting.set(self), time.perf_counter(), "failed in"
+        try:
+            model = fit(self, dataset)
+            outcome = "was fitted by"
+            return model
+        except (InvalidDataError, InvalidParamError) as refusal:
+            if not (ours and _may_suit_mllib(self, dataset)):
+                raise
+            outcome = ""
+            return _hand_over(self, dataset, refusal)
+        finally:
+            _fitting.reset(token)
+            if outcome:
+                who, why = ("flintml", "") if ours else ("stock MLlib", _why_stock(self))
+                _log(self, f"{outcome} {who} ({time.perf_counter() - started:.2f} s){why}")
+
+    return _fit
+
+
+def _why_stock(estimator: Any) -> str:
+    if any(type(estimator).__name__ in names for names in REPLACED.values()):
+        return ", as it was loaded by pyspark, or imported before flintml.install()"
+    return ""
+
+
+def _may_suit_mllib(estimator: Any, dataset: Any) -> bool:
+    """Not if MLlib lacks the estimator, or if the fault may lie in something meant for flintml."""
+    stock = getattr(estimator, "_stock_class", None)
+    if stock is None or any(estimator._is_ours(param.name) for param in estimator._paramMap):
+        return False
+    try:
+        estimator._conf(dataset.sparkSession)
+    except InvalidParamError:
+        return False
+    return True
+
+
+def _hand_over(estimator: Any, dataset: Any, refusal: Exception) -> Any:
+    """MLlib is the judge of what it supports. If it fails too, our error is the clearer."""
+    reason = " ".join(str(refusal).split())
+    _log(estimator, f"goes to stock MLlib, as flintml refused it: {reason}")
+    stock = estimator._stock_class()._resetUid(estimator.uid)
+    # Under the same uid, so that the estimator's params still address the model's.
+    stock._java_obj = stock._new_java_obj(estimator._jvm_name(), estimator.uid)
+    settings = {param.name: value for param, value in estimator._paramMap.items()}
+    stock._set(**{name: value for name, value in settings.items() if stock.hasParam(name)})
+    _fitting.set(stock)
+    try:
+        return stock._fit(dataset)
+    except Exception as error:
+        raise refusal from error
+
+
+def _log(estimator: Any, text: str) -> None:
+    # In one write, or concurrent fits would mix their lines.
+    print(f"flintml: {type(estimator).__name__} {text}\n", end="", file=sys.stderr, flush=True)

@@ -1,0 +1,82 @@
+"""Makes a name in ``pyspark.ml`` mean our class to a user, and the stock one to pyspark.
+
+The modules' contents stay as they are. Only an attribute lookup, which is what every kind of import
+comes down to, is answered differently.
+"""
+
+import importlib
+import sys
+from abc import ABCMeta
+from types import FrameType, ModuleType
+from typing import Any
+
+_ESTIMATORS = {
+    "classification": (
+        "LogisticRegression",
+        "DecisionTreeClassifier",
+        "RandomForestClassifier",
+        "GBTClassifier",
+    ),
+    "clustering": ("KMeans",),
+    "feature": ("PCA",),
+    "regression": (
+        "LinearRegression",
+        "DecisionTreeRegressor",
+        "RandomForestRegressor",
+        "GBTRegressor",
+    ),
+    "tuning": ("CrossValidator", "TrainValidationSplit"),
+}
+
+
+def _model_of(name: str) -> str:
+    return name.replace("Classifier", "Classification").replace("Regressor", "Regression") + "Model"
+
+
+REPLACED = {module: {*names, *map(_model_of, names)} for module, names in _ESTIMATORS.items()}
+
+# These look stock classes up by name, to load or pickle them, or tell them from ours.
+_WANT_STOCK = {"pyspark", "flintml", "mlflow", "cloudpickle", "pickle"}
+
+_twins: dict[type, type] = {}  # our classes that have been handed out, and the stock ones
+
+
+def redirect() -> None:
+    for name in REPLACED:
+        importlib.import_module(f"pyspark.ml.{name}").__class__ = _Redirecting
+
+
+def restore() -> None:
+    for name in REPLACED:
+        importlib.import_module(f"pyspark.ml.{name}").__class__ = ModuleType
+    _twins.clear()
+
+
+def _is_user(caller: FrameType) -> bool:
+    return str(caller.f_globals.get("__name__")).partition(".")[0] not in _WANT_STOCK
+
+
+class _Redirecting(ModuleType):
+    def __getattribute__(self, name: str) -> Any:
+        found, module = super().__getattribute__(name), super().__getattribute__("__name__")
+        short = module.rpartition(".")[2]
+        if name not in REPLACED[short] or not _is_user(sys._getframe(1)):
+            return found
+        if getattr(found, "__module__", None) != module:  # The user has put something else there.
+            return found
+        ours = getattr(importlib.import_module(f"flintml.{short}"), name)
+        if ours is not found and ours not in _twins:
+            ours.__class__, _twins[ours] = _Twin, found
+        return ours
+
+
+class _Twin(ABCMeta):
+    """A loaded pipeline holds stock stages, which must still pass a script's ``isinstance``.
+
+    ``ABCMeta.register`` would make them instances of our base classes, for our own code too.
+    """
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        if super().__instancecheck__(instance):
+            return True
+        return cls in _twins and _is_user(sys._getframe(1)) and isinstance(instance, _twins[cls])
