@@ -11,7 +11,6 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 import pyarrow as pa
 from pyspark import BarrierTaskContext, TaskContext
-from threadpoolctl import threadpool_limits
 
 from flintml.comm.base import Communicator
 from flintml.comm.failure import RankTraceback
@@ -19,6 +18,7 @@ from flintml.comm.invitation import Invitation
 from flintml.comm.member import Member, RankFacts
 from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
+from flintml.compute.cpu.threads import blas_threads
 from flintml.compute.cuda import Cuda
 from flintml.compute.device import Device
 from flintml.compute.shard import Shard
@@ -142,7 +142,7 @@ class RankTask:
             device: Device = now.enter_context(self.gpu.open() if self.gpu else Cpu(place.threads))
             device.memory = self.memory.open()
             if self.memory.threads:  # Spark sized BLAS's pool for one slot.
-                now.enter_context(threadpool_limits(place.threads))
+                now.enter_context(blas_threads(place.threads))
             try:
                 outcomes = self._work(member, device, intake, itertools.chain([first], pieces))
                 member.spilled = device.memory.spilled

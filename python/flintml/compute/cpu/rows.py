@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from flintml.comm import pulse
 from flintml.compute.block import Block
-from flintml.compute.cpu.threads import on_threads
+from flintml.compute.cpu.threads import blas_threads, on_threads
 from flintml.compute.memory import Memory
 from flintml.compute.memory.blocks import BlockStore
 
@@ -48,7 +47,7 @@ class HostRows:
 
         if threads == 1:
             return [share(0)]
-        with threadpool_limits(1):
+        with blas_threads(1):
             return on_threads(share, threads)
 
     def sum(self, work: Callable[[Iterator[Block]], np.ndarray]) -> np.ndarray:

@@ -1,8 +1,13 @@
 """A rank's own threads."""
 
+import functools
+import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from typing import TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 from flintml.comm import pulse
 
@@ -17,3 +22,14 @@ def on_threads(work: Callable[[int], T], threads: int) -> list[T]:
         threads, initializer=pulse.current.set, initargs=(pulse.current.get(),)
     ) as pool:
         return list(pool.map(work, range(threads)))
+
+
+def blas_threads(count: int) -> AbstractContextManager:
+    """Holds BLAS and OpenMP to that many."""
+    return _pools(len(sys.modules)).limit(limits=count)
+
+
+@functools.lru_cache(maxsize=1)
+def _pools(modules: int) -> ThreadpoolController:
+    """Looking for libraries takes milliseconds, and only an import brings new ones."""
+    return ThreadpoolController()
