@@ -1,10 +1,12 @@
 """Finds the user's columns, checks their types, and selects them for packing."""
 
 import difflib
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pyspark.errors import AnalysisException
+from pyspark.errors import AnalysisException, IllegalArgumentException
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame, functions
 from pyspark.sql.types import (
@@ -22,9 +24,16 @@ from flintml.spark.ingest import describe_features
 from flintml.spark.packed import IdType, Kind, RowSpec
 
 
+class MissingColumnError(InvalidDataError, IllegalArgumentException):
+    """Also what MLlib raises. MLflow finds a model's inputs by that, and by "does not exist"."""
+
+    def __init__(self, message: str) -> None:
+        IllegalArgumentException.__init__(self, message)
+
+
 @dataclass(frozen=True)
 class Inputs:
-    """A frame of (features, [label], [weight], [validation], [id]), and what its columns were.
+    """A frame of (features, [label], [weight], [validation], [extras], [id]), and what they were.
 
     The columns are known by position. Renaming them would make Spark copy every row once more.
     """
@@ -45,14 +54,17 @@ def select_inputs(
     binary_labels: bool = False,
     categories: bool = False,
     float32: bool = False,
+    extras: Sequence[Column] = (),
 ) -> Inputs:
+    """``extras`` are numbers for the job's own use. A null in them arrives as NaN."""
     column, kind = feature_column(df, features)
     selected = [column]
     for role, name in (("label", label), ("weight", weight)):
         if name is not None:
-            selected.append(_numeric(df, name, role)[0].cast("double"))
+            selected.append(numeric(df, name, role)[0].cast("double"))
     if validation is not None:
         selected.append(_flags(df, validation).cast("double"))
+    selected += [functions.coalesce(c.cast("double"), functions.lit(math.nan)) for c in extras]
     id_type = None
     if ids is not None:
         column, id_type = id_column(df, ids)
@@ -70,6 +82,7 @@ def select_inputs(
         arities=_declared_arities(df, features) if categories else (),
         id=ids,
         id_type=id_type,
+        extras=len(extras),
     )
     return Inputs(df.select(*selected), spec)
 
@@ -77,7 +90,7 @@ def select_inputs(
 def feature_column(df: DataFrame, features: str | list[str]) -> tuple[Column, Kind]:
     """The features as one column: of Vectors, or an array of float or of double."""
     if isinstance(features, list):
-        columns, fields = zip(*(_numeric(df, name, "feature") for name in features), strict=True)
+        columns, fields = zip(*(numeric(df, name, "feature") for name in features), strict=True)
         kind = _element_kind([field.dataType for field in fields])
         return functions.array(*(column.cast(kind) for column in columns)), kind
     column, field = resolve(df, features, "features")
@@ -127,8 +140,8 @@ def resolve(df: DataFrame, name: str, role: str) -> tuple[Column, StructField]:
             return df[quoted(name)], schema[name]
         reason = " (it is ambiguous)" if "AMBIGUOUS" in str(error) else ""
     nearest = difflib.get_close_matches(name, names, n=10, cutoff=0)
-    raise InvalidDataError(
-        f"Cannot find the {role} column {name!r}{reason}. "
+    raise MissingColumnError(
+        f"Cannot find the {role} column {name!r}{reason or ': it does not exist'}. "
         f"Name one of the DataFrame's columns, such as {', '.join(map(repr, nearest))}."
     )
 
@@ -141,7 +154,7 @@ def _element_kind(types: list) -> Kind:
     return "float" if all(isinstance(found, FloatType) for found in types) else "double"
 
 
-def _numeric(df: DataFrame, name: str, role: str) -> tuple[Column, StructField]:
+def numeric(df: DataFrame, name: str, role: str) -> tuple[Column, StructField]:
     column, field = resolve(df, name, role)
     if not isinstance(field.dataType, NumericType):
         raise InvalidDataError(

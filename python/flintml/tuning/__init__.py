@@ -1,4 +1,7 @@
-"""``pyspark.ml.tuning`` as it is. Its validators take flintml's estimators."""
+"""``pyspark.ml.tuning``, with flintml's classes in place of the stock ones."""
 
 from pyspark.ml.tuning import *  # noqa: F403
 from pyspark.ml.tuning import __all__ as __all__
+
+from flintml.tuning.models import *  # type: ignore[assignment]  # noqa: F403
+from flintml.tuning.validators import *  # type: ignore[assignment]  # noqa: F403

@@ -1,0 +1,53 @@
+"""Many linear models' margins, from one reading of the rows."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from flintml.compute.block import Block, Matrix, is_dense
+from flintml.compute.cpu.jit import kernel
+from flintml.compute.matrices import stack, stored_as
+from flintml.solvers.linear.logistic import LogisticFit
+
+
+class Margins:
+    """With ``keep_ties``, equal rows get equal bits. BLAS rounds by a row's place in its block."""
+
+    def __init__(self, fits: Sequence[Any], keep_ties: bool) -> None:
+        coefficients, intercepts = zip(*map(_terms, fits), strict=True)
+        self._rows, self._intercepts = stack(coefficients), np.concatenate(intercepts)
+        dense = is_dense(self._rows)
+        self._columns = np.ascontiguousarray(self._rows.T) if dense else self._rows.T.tocsr()
+        self._by_kernel = keep_ties and dense
+        ends = np.cumsum(list(map(len, intercepts))).tolist()
+        self.places = [slice(*pair) for pair in zip([0, *ends], ends, strict=False)]
+
+    def of(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        """The blocks, with rows × all models' outputs for features."""
+        for whole in blocks:
+            for block in whole.pieces(len(self._intercepts)):
+                yield Block(self._products(block.x) + self._intercepts, block.y, block.w)
+
+    def _products(self, x: Matrix) -> np.ndarray:
+        if self._by_kernel and is_dense(x):
+            return _dots(x, self._rows)
+        return stored_as(x @ self._columns, dense=True)
+
+
+def _terms(fit: Any) -> tuple[Matrix, np.ndarray]:
+    if isinstance(fit, LogisticFit):
+        return fit.coefficients, fit.intercepts
+    return fit.coefficients[None], np.array([fit.intercept])
+
+
+@kernel
+def _dots(x: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    products = np.empty((len(x), len(coefficients)))
+    for row in range(len(x)):
+        for output in range(len(coefficients)):
+            total = 0.0
+            for column in range(x.shape[1]):
+                total += x[row, column] * coefficients[output, column]
+            products[row, output] = total
+    return products

@@ -1,0 +1,157 @@
+"""The stock evaluators' metrics that come from a few sums. Each follows MLlib's formula."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from flintml.comm.base import Communicator
+from flintml.compute.memory import Memory
+from flintml.errors import InvalidDataError, InvalidParamError
+
+
+class Tally(Protocol):
+    """What one rank has seen of one model's outputs."""
+
+    def add(self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None: ...
+
+    def result(self, comm: Communicator) -> float:
+        """The metric over all ranks' rows. It is a collective."""
+
+
+@dataclass(frozen=True)
+class Regression:
+    name: str = "rmse"
+    through_origin: bool = False
+
+    NAMES = "rmse", "mse", "r2", "mae", "var"
+
+    def tally(self, memory: Memory) -> Tally:
+        return _Errors(self)
+
+
+@dataclass(frozen=True)
+class Multiclass:
+    name: str = "f1"
+    label: float = 0.0
+    beta: float = 1.0
+    eps: float = 1e-15
+
+    NAMES = (
+        *("f1", "accuracy", "hammingLoss", "logLoss"),
+        *("weightedPrecision", "weightedRecall", "weightedFMeasure"),
+        *("weightedTruePositiveRate", "weightedFalsePositiveRate"),
+        *("precisionByLabel", "recallByLabel", "fMeasureByLabel"),
+        *("truePositiveRateByLabel", "falsePositiveRateByLabel"),
+    )
+
+    def tally(self, memory: Memory) -> Tally:
+        return _LogLoss(self.eps) if self.name == "logLoss" else _Confusion(self)
+
+
+class _Errors:
+    def __init__(self, metric: Regression) -> None:
+        self._metric = metric
+        self._sums = np.zeros(4)
+        # Each run's weight, and the mean and scatter of its labels and of its predictions.
+        self._runs: list[list[float]] = []
+
+    def add(self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+        if not (weight := weights.sum()):
+            return
+        errors = np.abs(labels - outputs)
+        self._sums += weight, weights @ weights, weights @ errors, (weights * errors) @ errors
+        if self._metric.name in ("r2", "var"):
+            run = [weight]
+            for values in (labels, outputs):
+                mean = values[0] + weights @ (values - values[0]) / weight
+                run += [mean, weights @ (values - mean) ** 2]
+            self._runs.append(run)
+
+    def result(self, comm: Communicator) -> float:
+        weight, weight_squares, absolute, squared = comm.allreduce(self._sums)
+        name = self._metric.name
+        if name not in ("r2", "var"):
+            mean = (absolute if name == "mae" else squared) / weight
+            return float(np.sqrt(mean) if name == "rmse" else mean)
+        runs = np.concatenate(comm.allgather(np.reshape(self._runs, (-1, 5))))
+        weights, means, scatters = runs[:, 0], runs[:, 1::2], runs[:, 2::2]
+        centre = means[0, 0] + weights @ (means[:, 0] - means[0, 0]) / weight
+        labels, predictions = scatters.sum(axis=0) + weights @ (means - centre) ** 2
+        if name == "var":
+            return float(predictions / weight)
+        if self._metric.through_origin:
+            total = labels + weight * centre**2
+        else:  # MLlib multiplies an unbiased variance back up as if weights were counts.
+            freedom = weight - weight_squares / weight
+            total = labels / freedom * (weight - 1) if freedom > 0 else np.float64(0)
+        with np.errstate(all="ignore"):
+            return float(1 - squared / total)
+
+
+class _LogLoss:
+    def __init__(self, eps: float) -> None:
+        self._eps, self._sums = eps, np.zeros(2)
+
+    def add(self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+        if labels.max() >= outputs.shape[1]:
+            raise InvalidDataError(
+                f"A fold's validation rows have the class {labels.max():g}, which its training "
+                "rows lack, so logLoss is undefined. Use foldCol to spread rare classes."
+            )
+        chances, eps = outputs[np.arange(len(labels)), labels.astype(np.intp)], self._eps
+        logs = np.where(chances > 1 - eps, np.log1p(-eps), np.log(np.maximum(chances, eps)))
+        self._sums += -(weights @ logs), weights.sum()
+
+    def result(self, comm: Communicator) -> float:
+        loss, weight = comm.allreduce(self._sums)
+        return float(loss / weight)
+
+
+class _Confusion:
+    """Per class: its rows, their weight, and the weight rightly and wrongly put in it."""
+
+    def __init__(self, metric: Multiclass) -> None:
+        self._metric, self._sums = metric, np.zeros((4, 0))
+
+    def add(self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+        guesses, truths = outputs.astype(np.intp), labels.astype(np.intp)
+        self._widen(int(max(guesses.max(), truths.max())) + 1)
+        right = weights * (guesses == truths)
+        parts = (truths, None), (truths, weights), (truths, right), (guesses, weights - right)
+        for sums, (classes, amounts) in zip(self._sums, parts, strict=True):
+            sums += np.bincount(classes, amounts, len(sums))
+
+    def result(self, comm: Communicator) -> float:
+        self._widen(int(comm.allreduce(np.array(self._sums.shape[1]), "max")))
+        sums, metric = comm.allreduce(self._sums), self._metric
+        present = np.flatnonzero(sums[0])
+        _, weights, right, wrong = sums[:, present]
+        total = weights.sum()
+        if metric.name in ("accuracy", "hammingLoss"):
+            return float((right if metric.name == "accuracy" else sums[3]).sum() / total)
+        name = "weightedFMeasure" if metric.name == "f1" else metric.name
+        square = 1.0 if metric.name == "f1" else metric.beta**2
+        with np.errstate(all="ignore"):
+            precision = np.where(right + wrong == 0, 0, right / (right + wrong))
+            recall = right / weights
+            harmonic = (1 + square) * precision * recall / (square * precision + recall)
+            values = {
+                "precision": precision,
+                "recall": recall,
+                "truepositiverate": recall,
+                "falsepositiverate": wrong / (total - weights),
+                "fmeasure": np.where(precision + recall == 0, 0, harmonic),
+            }[name.removeprefix("weighted").removesuffix("ByLabel").lower()]
+            if name.startswith("weighted"):
+                return float((values * weights).sum() / total)
+        if metric.label not in present:
+            raise InvalidParamError(
+                f"metricLabel is {metric.label:g}, but a fold has no validation row of that class. "
+                "Name another, or use foldCol to spread rare classes."
+            )
+        return float(values[present == metric.label][0])
+
+    def _widen(self, classes: int) -> None:
+        if (more := classes - self._sums.shape[1]) > 0:
+            self._sums = np.pad(self._sums, ((0, 0), (0, more)))

@@ -1,0 +1,67 @@
+"""What a search takes, and what it gives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from flintml.compute.block import Matrix
+from flintml.solvers.tuning.curves import Binary
+from flintml.solvers.tuning.metrics import Multiclass, Regression
+from flintml.solvers.tuning.silhouette import Silhouette
+
+Metric: TypeAlias = Regression | Multiclass | Binary | Silhouette
+
+# The fold number of a row that every fold trains on. Any number that is not whole means the same.
+TRAIN_ONLY = 0.5
+
+# From a fit, makes the function that gives the column which the evaluator reads. That function
+# takes rows, or a linear model's margins, since those are made for many models at once.
+Readout: TypeAlias = Callable[[Any], Callable[[Matrix], np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Point:
+    """One of the grid. Points that differ only in thresholds share their settings, and a fit."""
+
+    settings: int  # a place in the search's
+    readout: Readout
+
+
+@dataclass(frozen=True)
+class TuningSettings:
+    """A row's first extra is its fold. The second is the evaluator's weight, if it has its own."""
+
+    settings: tuple[Any, ...]  # of one solver: linear models', trees' or KMeans'
+    points: tuple[Point, ...]
+    metric: Metric
+    folds: int = 1
+    larger_is_better: bool = False
+    refit: bool = False  # whether to fit the best point to all rows
+    keep_fits: bool = False
+    weighted: bool = False  # whether the metric is
+    float32: bool = False  # whether KMeans rounds the directions of rows
+    # For errors:
+    first_fold: int = 0
+    features: str = "The features"
+    fold_column: str = ""
+    weight_column: str = ""
+
+    @property
+    def max_iter(self) -> int:
+        """Where the progress bar ends."""
+        return self.folds * len(self.points)
+
+
+@dataclass(frozen=True)
+class Findings:
+    metrics: np.ndarray  # folds × points
+    fits: list[list[Any]]  # by fold, then by settings. None, unless they were to be kept.
+    best: Any  # None without a refit
+
+
+def best_point(metrics: np.ndarray, larger_is_better: bool) -> int:
+    """As pyspark chooses: the first of the best means, where NaN beats everything."""
+    means = np.mean(metrics, axis=0)
+    return int(means.argmax() if larger_is_better else means.argmin())

@@ -1,0 +1,165 @@
+"""Reads the grid: what each point changes in each stage, and which route it can take."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pyspark.ml import Estimator, Pipeline, Transformer
+from pyspark.ml.feature import IndexToString
+from pyspark.ml.param import Param
+from pyspark.ml.wrapper import JavaParams
+
+from flintml.errors import InvalidParamError, warn
+from flintml.estimator.base import BaseEstimator, FlintEstimator
+from flintml.estimator.params import RUN_PARAMS, FlintParams
+from flintml.local.readout import Readout
+from flintml.spark.packed import RowSpec
+from flintml.tuning.evaluators import UnsharedError, metric_of, readout_of
+
+T = TypeVar("T")
+
+_INPUT_PARAMS = "labelCol", "weightCol", "validationIndicatorCol", *RUN_PARAMS
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    stage: Any
+    params: dict[Param, Any]
+
+    def __eq__(self, other: Any) -> bool:
+        if self.stage is not other.stage or self.params.keys() != other.params.keys():
+            return False
+        return all(_same(value, other.params[param]) for param, value in self.params.items())
+
+    def prepared(self) -> Any:
+        return self.stage.copy(self.params)
+
+
+@dataclass(frozen=True)
+class Shared:
+    """A point's last estimator, which the ranks can fit and measure."""
+
+    depth: int
+    estimator: FlintEstimator
+    readout: Readout
+
+    @property
+    def job_key(self) -> tuple:
+        """Points that agree on this read the same rows in the same way, with the same solver."""
+        estimator = self.estimator
+        return type(estimator), estimator._features(), *map(estimator._get, _INPUT_PARAMS)
+
+
+@dataclass(frozen=True)
+class GridPoint:
+    number: int
+    steps: list[Step]
+    shared: Shared | None
+    reason: str = ""  # why it is not
+
+
+def read_grid(estimator: Estimator, grid: list[dict], evaluator: Any) -> list[GridPoint]:
+    """It checks the params of flintml's estimators at every point, and reads no row."""
+    points = []
+    for number, params in enumerate(grid):
+        steps = _steps(estimator, params)
+        try:
+            checked = [_checked(step) for step in steps]
+            points.append(GridPoint(number, steps, _share(steps, checked, evaluator)))
+        except UnsharedError as error:
+            points.append(GridPoint(number, steps, None, str(error)))
+        except (ValueError, TypeError) as error:
+            values = ", ".join(f"{param.name}={value!r}" for param, value in params.items())
+            raise InvalidParamError(f"At point {number} of the grid ({values}): {error}") from error
+    return points
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
+    """By equality, since a param's value need not be hashable."""
+    keys: list[Any] = []
+    groups: list[list[T]] = []
+    for item in items:
+        if (own := key(item)) in keys:
+            groups[keys.index(own)].append(item)
+        else:
+            keys.append(own)
+            groups.append([item])
+    return groups
+
+
+def is_pipeline(estimator: Estimator) -> bool:
+    return type(estimator) is Pipeline
+
+
+def _steps(estimator: Any, params: dict[Param, Any]) -> list[Step]:
+    if wrong := [key for key in params if not isinstance(key, Param)]:
+        raise TypeError(f"The grid's keys must be Params, as in lr.regParam. Got {wrong[0]!r}.")
+    stages = [estimator]
+    if is_pipeline(estimator):
+        own = estimator.stages
+        stages = params[own] if own in params else estimator.getStages()
+    for stage in stages:
+        if not isinstance(stage, Estimator | Transformer):
+            raise TypeError(f"A {type(stage).__name__} is neither an Estimator nor a Transformer.")
+    uids = {estimator.uid, *(stage.uid for stage in stages)}
+    # Any stage but a plain one may hold others, and hand these on to them.
+    loose = [param for param in params if param.parent not in uids]
+    plain = [isinstance(stage, JavaParams | FlintParams) for stage in stages]
+    if (
+        loose
+        and all(plain)
+        and not any(param.parent == estimator.uid for param in params if param.name == "stages")
+    ):
+        warn(
+            f"The grid's {loose[0].name} changes nothing, since it belongs to {loose[0].parent}, "
+            "which is not being tuned. Take the param from the estimator or one of its stages."
+        )
+    return [
+        Step(
+            stage,
+            {
+                p: v
+                for p, v in params.items()
+                if p.parent == stage.uid or (p in loose and not alone)
+            },
+        )
+        for stage, alone in zip(stages, plain, strict=True)
+    ]
+
+
+def _checked(step: Step) -> BaseEstimator | None:
+    if not isinstance(step.stage, BaseEstimator):
+        return None
+    estimator = step.prepared()
+    estimator._check_params()
+    if isinstance(estimator, FlintEstimator):
+        estimator._job(RowSpec(estimator._features()))  # It checks params against each other.
+    return estimator
+
+
+def _share(steps: list[Step], checked: list[BaseEstimator | None], evaluator: Any) -> Shared:
+    depths = [depth for depth, step in enumerate(steps) if isinstance(step.stage, Estimator)]
+    if not depths:
+        raise UnsharedError("The pipeline has no estimator.")
+    depth = depths[-1]
+    estimator, kind = checked[depth], type(steps[depth].stage)
+    # A subclass may fit in its own way.
+    ours = kind.__module__.startswith("flintml.") and isinstance(estimator, FlintEstimator)
+    if not (ours and estimator.hasParam("predictionCol")):
+        raise UnsharedError(
+            f"{kind.__module__}.{kind.__name__} is none of flintml's linear, logistic, tree and "
+            "KMeans estimators."
+        )
+    for step in steps[depth + 1 :]:
+        if type(step.stage) is not IndexToString:
+            name = type(step.stage).__name__
+            raise UnsharedError(f"A {name} follows the last estimator, and may change its outputs.")
+    assert isinstance(estimator, FlintEstimator)
+    return Shared(depth, estimator, readout_of(estimator, evaluator, metric_of(evaluator)))
+
+
+def _same(one: Any, other: Any) -> bool:
+    try:
+        return one is other or (type(one) is type(other) and bool(one == other))
+    except ValueError:  # Arrays have no single answer.
+        return False

@@ -1,0 +1,80 @@
+"""One job, in which the ranks fit and measure some points of the grid on some folds."""
+
+import functools
+import pickle
+from dataclasses import dataclass
+from typing import Any
+
+from pyspark.ml import Model
+from pyspark.sql import DataFrame
+
+from flintml.solvers.tuning.plan import Findings, Point, TuningSettings
+from flintml.solvers.tuning.rows import FoldRows
+from flintml.solvers.tuning.search import search_grid
+from flintml.spark.columns import Inputs, numeric
+from flintml.spark.ingest import describe_features
+from flintml.spark.packed import RowSpec
+from flintml.spark.report import FitReport
+from flintml.spark.runtime import run_job
+from flintml.spark.task import Job
+from flintml.tuning.evaluators import metric_of, weight_column
+from flintml.tuning.grid import Shared
+from flintml.tuning.views import View
+
+
+@dataclass(frozen=True)
+class Searched:
+    points: list[Shared]
+    search: TuningSettings
+    findings: Findings
+    report: FitReport
+    spec: RowSpec
+
+    def sub_model(self, fold: int, point: int, training: DataFrame) -> Model:
+        fit = self.findings.fits[fold][self.search.points[point].settings]
+        return self.points[point].estimator._finish(fit, self.report, training, self.spec)
+
+    def best_model(self, point: int, dataset: DataFrame) -> Model:
+        estimator = self.points[point].estimator
+        return estimator._finish(self.findings.best, self.report, dataset, self.spec)
+
+
+def search_on_ranks(
+    points: list[Shared], view: View, evaluator: Any, refit: bool, keep_fits: bool
+) -> Searched:
+    """The points agree on their ``job_key``."""
+    first, split = points[0].estimator, view.split
+    conf, weight = first._conf(split.dataset.sparkSession), weight_column(evaluator)
+    own_weight = weight not in ("", first._get("weightCol"))
+    parts = []
+    for frame, numbers in view.numbered():
+        for point in points:
+            point.estimator._check_outputs(frame.columns)
+        extras = [numbers, numeric(frame, weight, "weight")[0]] if own_weight else [numbers]
+        parts.append(first._inputs(frame, conf, extras))
+    spec = parts[0].spec
+    inputs = Inputs(functools.reduce(lambda a, b: a.union(b), (p.frame for p in parts)), spec)
+
+    settings = [point.estimator._job(spec).settings for point in points]
+    keys = [pickle.dumps(own) for own in settings]  # Bounds are arrays, so == would not do.
+    distinct = dict(zip(keys, settings, strict=True))
+    places = {key: place for place, key in enumerate(distinct)}
+    search = TuningSettings(
+        settings=tuple(distinct.values()),
+        points=tuple(Point(places[k], p.readout) for k, p in zip(keys, points, strict=True)),
+        metric=metric_of(evaluator),
+        folds=len(view.folds),
+        larger_is_better=evaluator.isLargerBetter(),
+        refit=refit,
+        keep_fits=keep_fits,
+        weighted=bool(weight),
+        float32=conf.float32_inputs,
+        first_fold=view.folds[0],
+        features=describe_features(spec),
+        fold_column=split.fold_column,
+        weight_column=weight,
+    )
+    # The user's own frame may be cached, and so tell how large the rows are.
+    origin = inputs.frame if view.stages else split.dataset
+    findings, report = run_job(origin, inputs, Job(search, search_grid, FoldRows), conf)
+    return Searched(points, search, findings, report, spec)

@@ -1,0 +1,172 @@
+"""Walks a grid as a tree, so that points which agree on a pipeline's first stages share them."""
+
+import functools
+import time
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyspark
+from pyspark.ml import Estimator, Model, PipelineModel, Transformer
+from pyspark.sql import SparkSession
+
+from flintml.solvers.tuning.plan import best_point
+from flintml.spark.backend import is_connect
+from flintml.spark.report import FitReport
+from flintml.tuning.grid import GridPoint, grouped, is_pipeline
+from flintml.tuning.job import search_on_ranks
+from flintml.tuning.report import TuningReport
+from flintml.tuning.splits import Split
+from flintml.tuning.views import View, is_rowwise
+
+# Some work, which gives the work that follows from it.
+Task: TypeAlias = Callable[[], list["Task"]]
+
+
+@dataclass(frozen=True)
+class Tuned:
+    best: Model
+    metrics: np.ndarray  # folds × points
+    sub_models: list[list[Any]] | None
+    report: TuningReport
+    fit_report: FitReport | None  # of the last shared job
+
+
+class Tuner:
+    def __init__(self, validator: Any, points: list[GridPoint], split: Split) -> None:
+        self._validator, self._points, self._split = validator, points, split
+        self._evaluator, self._collect = validator.getEvaluator(), validator.getCollectSubModels()
+        self._in_pipeline = is_pipeline(validator.getEstimator())
+        self._one_job = _takes_one_job(points)
+        self._metrics = np.full((split.folds, len(points)), np.nan)
+        self._sub_models: list[list[Any]] = [[None] * len(points) for _ in range(split.folds)]
+        self._best: Model | None = None
+        # Threads append to these.
+        self._reports: list[FitReport] = []
+        self._stage_fits: list[str] = []
+
+    def run(self) -> Tuned:
+        started, validator, split = time.perf_counter(), self._validator, self._split
+        with split.fixed(read_once=self._one_job):
+            if not self._one_job:
+                split.check()
+            threads = 1 if self._one_job else validator.getParallelism()
+            tasks = self._branches(self._points, View(split, split.frame))
+            _run_all(tasks, threads, split.dataset.sparkSession)
+        if self._best is None:
+            params = validator.getEstimatorParamMaps()[self._best_point()]
+            self._best = validator.getEstimator().fit(split.dataset, params)
+        seconds, counts = time.perf_counter() - started, (len(self._reports), len(self._stage_fits))
+        report = TuningReport(*self._route(), seconds, *counts, self._metrics.tolist())
+        sub_models = self._sub_models if self._collect else None
+        return Tuned(self._best, self._metrics, sub_models, report, (self._reports or [None])[-1])
+
+    def _branches(self, points: list[GridPoint], view: View) -> list[Task]:
+        """The points agree on the stages that made the view."""
+        depth = len(view.stages)
+        shared = [p for p in points if p.shared and p.shared.depth == depth]
+        ended = [p for p in points if len(p.steps) == depth]
+        others = [
+            p for p in points if len(p.steps) > depth and not (p.shared and p.shared.depth == depth)
+        ]
+        each_fold = [view.only(fold) for fold in view.folds]
+        tasks: list[Task] = []
+        for alike in grouped(shared, lambda point: point.shared and point.shared.job_key):
+            tasks.append(functools.partial(self._search, alike, view))
+        if ended:
+            tasks += [functools.partial(self._evaluate, ended, own) for own in each_fold]
+        for alike in grouped(others, lambda point: point.steps[depth]):
+            views = [view] if is_rowwise(alike[0].steps[depth].stage) else each_fold
+            tasks += [functools.partial(self._advance, alike, own) for own in views]
+        return tasks
+
+    def _advance(self, points: list[GridPoint], view: View) -> list[Task]:
+        steps, depth = points[0].steps, len(view.stages)
+        stage = steps[depth].prepared()
+        if not isinstance(stage, Transformer):
+            if any(isinstance(step.stage, Estimator) for step in steps[depth + 1 :]):
+                self._stage_fits.append(stage.uid)
+            stage = stage.fit(view.training())
+        return self._branches(points, view.through(stage))
+
+    def _evaluate(self, points: list[GridPoint], view: View) -> list[Task]:
+        assert view.fold is not None
+        # A copy, since evaluating writes the params to a Java object that threads would share.
+        metric = self._evaluator.copy().evaluate(view.validation())
+        for point in points:
+            self._metrics[view.fold, point.number] = metric
+            if self._collect:
+                self._sub_models[view.fold][point.number] = self._assemble(point, view.stages)
+        return []
+
+    def _search(self, points: list[GridPoint], view: View) -> list[Task]:
+        shared = [point.shared for point in points if point.shared]
+        searched = search_on_ranks(
+            shared, view, self._evaluator.copy(), self._one_job, self._collect
+        )
+        self._reports.append(searched.report)
+        numbers = [point.number for point in points]
+        self._metrics[np.ix_(view.folds, numbers)] = searched.findings.metrics
+        for place, fold in enumerate(view.folds if self._collect else ()):
+            training = view.only(fold).training()
+            for own, point in enumerate(points):
+                stages = *view.stages, searched.sub_model(place, own, training)
+                self._sub_models[fold][point.number] = self._assemble(point, stages)
+        if self._one_job:
+            best, dataset = self._best_point(), self._split.dataset
+            for stage in view.stages:
+                dataset = stage.transform(dataset)
+            stages = *view.stages, searched.best_model(best, dataset)
+            self._best = self._assemble(points[best], stages)
+        return []
+
+    def _assemble(self, point: GridPoint, fitted: tuple[Transformer, ...]) -> Any:
+        if not self._in_pipeline:
+            return fitted[0]
+        return PipelineModel([*fitted, *(step.prepared() for step in point.steps[len(fitted) :])])
+
+    def _best_point(self) -> int:
+        return best_point(self._metrics, self._evaluator.isLargerBetter())
+
+    def _route(self) -> tuple[str, str]:
+        reasons = [point.reason for point in self._points if not point.shared]
+        if reasons:
+            route = "ordinary" if len(reasons) == len(self._points) else "mixed"
+            return route, " ".join(dict.fromkeys(reasons))
+        if self._one_job:
+            return "shared", "One job fitted the grid, in all folds, and the best model."
+        if self._in_pipeline:
+            return "shared", "The rows differ with the stages before the last estimator."
+        return "shared", "The grid changes which columns are read, or how."
+
+
+def _takes_one_job(points: list[GridPoint]) -> bool:
+    """Whether every point and fold sees the same rows."""
+    shared = [(p.steps[: p.shared.depth], p.shared.job_key) for p in points if p.shared]
+    if len(shared) < len(points) or any(own != shared[0] for own in shared):
+        return False
+    return all(is_rowwise(step.stage) for step in shared[0][0])
+
+
+def _run_all(tasks: list[Task], threads: int, spark: SparkSession) -> None:
+    """Depth first, so that few fitted stages are kept at a time."""
+    waiting = tasks[::-1]
+    while waiting and threads == 1:
+        waiting += reversed(waiting.pop()())
+    running: set[Future] = set()
+    with ThreadPoolExecutor(threads) as pool:
+        while waiting or running:
+            while waiting and len(running) < threads:
+                running.add(pool.submit(_inheriting(waiting.pop(), spark)))
+            ended, running = wait(running, return_when=FIRST_COMPLETED)
+            for future in ended:
+                waiting += reversed(future.result())
+
+
+def _inheriting(task: Task, spark: SparkSession) -> Task:
+    """So that the caller's job group and tags cover it."""
+    inherit: Any = pyspark.inheritable_thread_target
+    takes_session = is_connect(spark) or not pyspark.__version__.startswith("3.")
+    return inherit(spark)(task) if takes_session else inherit(task)

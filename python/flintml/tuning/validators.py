@@ -1,0 +1,99 @@
+"""The validators. They have pyspark's params, and draw its folds."""
+
+import logging
+import time
+from typing import Any, ClassVar
+
+from pyspark.ml import tuning as stock
+from pyspark.sql import DataFrame
+from pyspark.sql.types import NumericType
+
+from flintml.errors import InvalidParamError
+from flintml.estimator import rules
+from flintml.estimator.tracking import allow_autologging
+from flintml.spark.columns import resolve
+from flintml.spark.runtime import require_batch
+from flintml.tuning.evaluators import UnsharedError
+from flintml.tuning.files import Persistent
+from flintml.tuning.grid import is_pipeline, read_grid
+from flintml.tuning.models import CrossValidatorModel, TrainValidationSplitModel
+from flintml.tuning.report import TuningReport
+from flintml.tuning.splits import Split
+from flintml.tuning.tuner import Tuner
+
+__all__ = ["CrossValidator", "TrainValidationSplit"]
+
+_RULES = {
+    "numFolds": rules.at_least(2),
+    "trainRatio": rules.Rule(lambda value: 0 < value < 1, "must be above 0, and below 1"),
+    "parallelism": rules.at_least(1),
+    "estimatorParamMaps": rules.Rule(len, "must have a point. Build it with ParamGridBuilder"),
+}
+
+_log = logging.getLogger("flintml")
+
+
+class _Validator(Persistent):
+    _model_class: ClassVar[Any]
+
+    def _split(self, dataset: DataFrame) -> Split:
+        raise NotImplementedError
+
+    def _fit(self: Any, dataset: DataFrame) -> Any:
+        started = time.perf_counter()
+        self._check_params()
+        allow_autologging()
+        estimator = self.getEstimator()
+        points = read_grid(estimator, self.getEstimatorParamMaps(), self.getEvaluator())
+        try:
+            if not (is_pipeline(estimator) or any(point.shared for point in points)):
+                raise UnsharedError(points[0].reason)
+            require_batch(dataset)
+            split = self._split(dataset)
+        except UnsharedError as error:
+            split, reason = None, str(error)
+        if split is None:
+            model = self._model_class._adopt(self._stock_class._fit(self, dataset))
+            model.tuning_report = TuningReport("ordinary", reason, time.perf_counter() - started)
+        else:
+            tuned = Tuner(self, points, split).run()
+            model = self._model_class._of(tuned.best, tuned.metrics, tuned.sub_models)
+            model.tuning_report, model.fit_report = tuned.report, tuned.fit_report
+        _log.info("%s: %s", type(self).__name__, model.tuning_report)
+        return self._copyValues(model)
+
+    def _check_params(self: Any) -> None:
+        for name in ("estimator", "estimatorParamMaps", "evaluator"):
+            if not self.isDefined(name) or self.getOrDefault(name) is None:
+                raise InvalidParamError(f"{type(self).__name__}: set {name}.")
+        rules.enforce(self, _RULES)
+
+
+class CrossValidator(_Validator, stock.CrossValidator):  # type: ignore[misc]
+    """``pyspark.ml.tuning.CrossValidator``, which reads the rows once for all of its fits.
+
+    The model's ``tuning_report`` says whether it could, and why.
+    """
+
+    _stock_class = stock.CrossValidator
+    _model_class = CrossValidatorModel
+
+    def _split(self, dataset: DataFrame) -> Split:
+        if not (name := self.getFoldCol()):
+            return Split.at_random(dataset, self.uid, self.getSeed(), self.getNumFolds())
+        if not isinstance(resolve(dataset, name, "fold")[1].dataType, NumericType):
+            raise UnsharedError(f"The fold column {name!r} is not numeric.")
+        return Split.by_column(dataset, name, self.getNumFolds())
+
+
+class TrainValidationSplit(_Validator, stock.TrainValidationSplit):  # type: ignore[misc]
+    """``pyspark.ml.tuning.TrainValidationSplit``, which reads the rows once for all of its fits.
+
+    The model's ``tuning_report`` says whether it could, and why.
+    """
+
+    _stock_class = stock.TrainValidationSplit
+    _model_class = TrainValidationSplitModel
+
+    def _split(self, dataset: DataFrame) -> Split:
+        return Split.by_ratio(dataset, self.uid, self.getSeed(), self.getTrainRatio())

@@ -1,0 +1,67 @@
+"""The folds' rows, after some of a pipeline's stages."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pyspark.ml import Transformer
+from pyspark.ml.feature import SQLTransformer
+from pyspark.sql import Column, DataFrame, functions
+
+from flintml.estimator.model import FlintModel
+from flintml.solvers.tuning.plan import TRAIN_ONLY
+from flintml.tuning.splits import Split
+
+
+def is_rowwise(stage: object) -> bool:
+    """Whether it is known to keep all columns, and to treat a row alike whatever the others are."""
+    stock = type(stage).__module__ == "pyspark.ml.feature" and not isinstance(stage, SQLTransformer)
+    return isinstance(stage, Transformer) and (stock or isinstance(stage, FlintModel))
+
+
+@dataclass(frozen=True)
+class View:
+    """Training and validation rows stay in one frame for as long as the stages are rowwise."""
+
+    split: Split
+    whole: DataFrame | None
+    fold: int | None = None  # None while it stands for every fold
+    stages: tuple[Transformer, ...] = ()
+    apart: tuple[Callable[[], DataFrame], ...] = ()  # training and validation, made on demand
+
+    @property
+    def folds(self) -> range:
+        return range(self.split.folds) if self.fold is None else range(self.fold, self.fold + 1)
+
+    def only(self, fold: int) -> "View":
+        return View(self.split, self.whole, fold, self.stages, self.apart)
+
+    def training(self) -> DataFrame:
+        if self.whole is None:
+            return self.apart[0]()
+        return self.whole.filter(self.split.numbers != self.fold)
+
+    def validation(self) -> DataFrame:
+        if self.whole is None:
+            return self.apart[1]()
+        return self.whole.filter(self.split.numbers == self.fold)
+
+    def through(self, stage: Transformer) -> "View":
+        stages = *self.stages, stage
+        if self.whole is not None and is_rowwise(stage):
+            return View(self.split, stage.transform(self.whole), self.fold, stages)
+        training = functools.cache(lambda: stage.transform(self.training()))
+        validation = functools.cache(lambda: stage.transform(self.validation()))
+        return View(self.split, None, self.fold, stages, (training, validation))
+
+    def numbered(self) -> list[tuple[DataFrame, Column]]:
+        """Frames that together hold all the rows, each with its rows' places in ``folds``."""
+        if self.whole is None:
+            return [
+                (self.training(), functions.lit(TRAIN_ONLY)),
+                (self.validation(), functions.lit(0)),
+            ]
+        numbers = self.split.numbers
+        if self.fold is not None:
+            numbers = functions.when(numbers == self.fold, 0.0).otherwise(TRAIN_ONLY)
+        return [(self.whole, numbers)]
