@@ -13,6 +13,7 @@ from flintml.errors import ModelFileError, warn
 # Version 2 adds arrays too large for one value. Any other model is still saved as version 1.
 FORMAT_VERSION = 2
 SIDE_FILE = "flintml.json"
+SIDE_KEY = "flintml"  # Spark Connect cannot write a lone file, so it puts that in the metadata.
 BACKUP = ".{}.flintml-old"  # where an overwrite keeps the old model until the new one is whole
 HIDDEN = ".", "_"  # Spark does not read a file whose name starts so.
 
@@ -88,23 +89,31 @@ def cause_of(error: Exception) -> str:
 def read_header(folder: Path) -> Header:
     side, side_file = {}, folder / SIDE_FILE
     if side_file.exists():  # First, since a newer format may differ in everything else.
-        side = _read_json(side_file, {"formatVersion": int})
-        if side["formatVersion"] > FORMAT_VERSION:
-            raise BadFileError(
-                f"{side_file} has format version {side['formatVersion']}, from flintml "
-                f"{side.get('flintmlVersion')}. This one reads up to {FORMAT_VERSION}. "
-                "Upgrade flintml."
-            )
-        with blaming(side_file):
-            _require_keys(side, _SIDE_KEYS)
+        side = _checked_side(_read_json(side_file, {}), side_file)
     # Spark may write empty parts beside the one line.
     found = sorted((folder / "metadata").glob("part-*"), key=lambda part: part.stat().st_size)
     if not found:
         raise BadFileError(f"{folder / 'metadata' / 'part-00000'} is missing. No model is there.")
-    metadata = _read_json(found[-1], _STOCK_KEYS)
-    if not side and metadata["class"].startswith("flintml."):
+    metadata = _read_json(file := found[-1], _STOCK_KEYS)
+    if not side and SIDE_KEY in metadata:
+        side, side_file = _checked_side(metadata[SIDE_KEY], file), file
+    name = metadata["class"]  # Stock code writes the tuning classes.
+    if not side and name.startswith("flintml.") and not name.startswith("flintml.tuning."):
         raise BadFileError(f"{side_file} is missing, and some of the params with it.")
-    return Header(found[-1], metadata, side_file, side)
+    return Header(file, metadata, side_file, side)
+
+
+def _checked_side(side: Any, file: Path) -> dict[str, Any]:
+    with blaming(file):
+        _require_keys(side, {"formatVersion": int})
+        if side["formatVersion"] > FORMAT_VERSION:
+            raise BadFileError(
+                f"{file} has format version {side['formatVersion']}, from flintml "
+                f"{side.get('flintmlVersion')}. This one reads up to {FORMAT_VERSION}. "
+                "Upgrade flintml."
+            )
+        _require_keys(side, _SIDE_KEYS)
+        return side
 
 
 def parts(folder: Path) -> list[Path]:

@@ -1,0 +1,69 @@
+"""Has MLflow's autologging treat our models as it treats MLlib's. MLflow is never imported here.
+
+MLflow patches ``Estimator.fit``, which ours inherit, but logs a model only if its class is on a
+list. That list and the fits under way are private names, and without them nothing here acts.
+"""
+
+import math
+import sys
+from collections.abc import Iterator
+
+from pyspark.ml import Estimator, Model, Pipeline
+
+from flintml.errors import warn
+from flintml.spark.report import FitReport
+
+_AUTOLOG = "mlflow.pyspark.ml"
+# MLflow's own list lacks PCA, so ours is logged where another model of features would be.
+_STANDS_FOR = {"pyspark.ml.feature.PCAModel": "pyspark.ml.feature.StandardScalerModel"}
+
+
+def allow_autologging() -> None:
+    """List each of our model classes whose stock class is listed. ``autolog()`` starts anew."""
+    allowed = getattr(sys.modules.get(_AUTOLOG), "_log_model_allowlist", None)
+    if not isinstance(allowed, set):
+        return
+    prefixes = tuple(name[:-1] for name in allowed.copy() if name.endswith("*"))
+    for cls in set(_subclasses(Model)):
+        if cls.__module__.startswith("flintml."):
+            stock = _name(getattr(cls, "_stock_class", None) or _stock_base(cls))
+            if {stock, _STANDS_FOR.get(stock)} & allowed or stock.startswith(prefixes):
+                allowed.add(_name(cls))
+
+
+def autolog_report(estimator: Estimator, report: FitReport) -> None:
+    """Add a fit's figures to the run, if it is being autologged alone or as a pipeline's stage."""
+    sessions = getattr(sys.modules.get(_AUTOLOG), "_SparkTrainingSession", None)
+    callers = [session.estimator for session in getattr(sessions, "_session_stack", [])]
+    if not callers or not all(isinstance(c, Pipeline) or c.uid == estimator.uid for c in callers):
+        return
+    # As in the params' names, which tell apart two stages of one class.
+    metadata = getattr(callers[0], "_autologging_metadata", None)
+    stage = getattr(metadata, "uid_to_indexed_name_map", {}).get(estimator.uid)
+    prefix = "" if callers[0].uid == estimator.uid else f"{stage or type(estimator).__name__}."
+    figures = {
+        "training_objective": report.objective,
+        "training_iterations": report.iterations,
+        "training_rows": sum(report.rows_per_rank),
+        "training_seconds": report.seconds.get("total"),
+    }
+    metrics = {prefix + k: v for k, v in figures.items() if v is not None and math.isfinite(v)}
+    try:
+        if (mlflow := sys.modules["mlflow"]).active_run() is not None:
+            mlflow.log_metrics(metrics)
+    except Exception as error:  # A tracking server that is down must not cost the model.
+        warn(f"MLflow did not record the fit's metrics: {error}")
+
+
+def _subclasses(cls: type) -> Iterator[type]:
+    for child in cls.__subclasses__():
+        yield child
+        yield from _subclasses(child)
+
+
+def _stock_base(cls: type) -> type:
+    return next(b for b in cls.__mro__ if issubclass(b, Model) and _name(b).startswith("pyspark."))
+
+
+def _name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__name__}"

@@ -1,0 +1,142 @@
+"""What ``load_local`` gives."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from flintml.compute.block import is_dense
+from flintml.compute.matrices import stored_as
+from flintml.errors import FlintError, InvalidDataError
+from flintml.local.rows import Rows, as_column, is_frame, objects
+from flintml.local.stages.base import Stage
+from flintml.local.stages.categories import StringIndexer
+from flintml.local.stages.models import ModelStage
+
+
+class LocalModel:
+    """A saved model or pipeline that scores rows in this process. Threads may share it.
+
+    Rows are a pandas DataFrame, a dict of columns, or a list of dicts. A 2-D array, dense or
+    sparse, stands for ``input_columns``: the only one, or each in turn.
+    """
+
+    def __init__(self, stages: list[Stage]) -> None:
+        self._stages = stages
+        self._inputs = _needs(stages)
+
+    @property
+    def input_columns(self) -> list[str]:
+        """What the rows must have. That leaves out a label, even if a stage would index it."""
+        return list(self._inputs)
+
+    def transform(self, rows: Any) -> Any:
+        """The rows with each column that Spark would add, less those that a stage skips.
+
+        A DataFrame gives one, with its index and an array in each cell of a vector column.
+        Anything else gives a dict of arrays, with a matrix for a vector column.
+        """
+        found = self._read(rows)
+        with np.errstate(all="ignore"):
+            for stage in self._stages:
+                stage.apply(found)
+        if not is_frame(rows):
+            return {
+                name: found.remaining(given) for name, given in found.given.items()
+            } | found.added
+        scored = found.remaining(rows).copy(deep=False)
+        for name, column in found.added.items():
+            scored[name] = column if column.ndim == 1 else _cells(column)
+        return scored
+
+    def predict(self, rows: Any) -> np.ndarray:
+        """The last model's prediction for each row, or NaN where a stage skips the row."""
+        return self._score(rows, "predictionCol", "predictions")
+
+    def predict_proba(self, rows: Any) -> np.ndarray:
+        """Rows × classes: the last classifier's probabilities, or NaN where a stage skips."""
+        return self._score(rows, "probabilityCol", "probabilities")
+
+    def __repr__(self) -> str:
+        return f"LocalModel({', '.join(stage.name for stage in self._stages)})"
+
+    def _score(self, rows: Any, param: str, what: str) -> np.ndarray:
+        able = [s for s in self._stages if isinstance(s, ModelStage) and param in s.makes]
+        if not able:
+            raise FlintError(f"{self!r} gives no {what}. Use transform.")
+        found = self._read(rows)
+        count, before = len(found), self._stages[: self._stages.index(able[-1])]
+        # Not the other columns, so that a label that is unseen or missing costs no prediction.
+        found = Rows({name: found.column(name) for name in _needs([*before, able[-1]])}, count)
+        with np.errstate(all="ignore"):
+            for stage in before:
+                stage.apply(found)
+        scores = able[-1].scores(found)[param]
+        if len(found) == count:
+            return scores
+        aligned = np.full((count, *scores.shape[1:]), np.nan)
+        aligned[found.kept] = scores
+        return aligned
+
+    def _read(self, rows: Any) -> Rows:
+        if is_frame(rows):
+            if len(twice := rows.columns[rows.columns.duplicated()]):
+                raise InvalidDataError(f"The rows have two columns {twice[0]!r}. Drop one.")
+            found = Rows(rows, len(rows))
+        else:
+            columns = {name: as_column(values) for name, values in self._named(rows).items()}
+            shapes = {name: column.shape for name, column in columns.items()}
+            counts = {shape[0] if len(shape) in (1, 2) else -1 for shape in shapes.values()}
+            if len(counts) > 1 or -1 in counts:
+                raise InvalidDataError(
+                    f"Each column needs a value or a vector for each row, but the shapes are "
+                    f"{shapes}. Put a single row in a list."
+                )
+            found = Rows(columns, max(counts, default=0))
+        for name in self._inputs:
+            found.column(name)
+        return found
+
+    def _named(self, rows: Any) -> Mapping[str, Any]:
+        if isinstance(rows, Mapping):
+            return rows
+        listed = isinstance(rows, list | tuple)
+        if listed and all(isinstance(row, Mapping) for row in rows):
+            names = dict.fromkeys([name for row in rows for name in row] if rows else self._inputs)
+            return {name: [row.get(name) for row in rows] for name in names}
+        if listed and len(self._inputs) == 1 and not np.isscalar(rows[0]):
+            return {self._inputs[0]: rows}
+        x = np.array(rows, object) if listed else as_column(rows)
+        if x.ndim != 2:
+            raise InvalidDataError(
+                f"Got {type(rows).__name__} of the shape {x.shape}. Give a pandas DataFrame, a "
+                "dict of columns, a list of dicts or a 2-D array, even for a single row."
+            )
+        if len(self._inputs) == 1:
+            return {self._inputs[0]: x}
+        if x.shape[1] != len(self._inputs):
+            raise InvalidDataError(
+                f"The model reads the {len(self._inputs)} columns {self._inputs}, but the array "
+                f"has {x.shape[1]}. Give one for each, or name them in a DataFrame or a dict."
+            )
+        return dict(zip(self._inputs, stored_as(x, dense=True).T, strict=True))
+
+
+def _needs(stages: list[Stage]) -> list[str]:
+    """The columns that stages read and none makes, in the order in which they are first read."""
+    needed: dict[str, None] = {}
+    made: set[str] = set()
+    for place, stage in enumerate(stages):
+        inputs = stage.inputs
+        later = stages[place + 1 :]
+        if isinstance(stage, StringIndexer) and any(isinstance(s, ModelStage) for s in later):
+            read = {name.lower() for other in later for name in other.inputs}
+            pairs = zip(inputs, stage.outputs, strict=True)
+            inputs = [name for name, output in pairs if output.lower() in read]
+        needed |= {name: None for name in inputs if name.strip("`").lower() not in made}
+        made.update(name.lower() for name in stage.outputs)
+    return list(needed)
+
+
+def _cells(x: Any) -> np.ndarray:
+    return objects(x if is_dense(x) else [x[row : row + 1] for row in range(x.shape[0])])

@@ -1,0 +1,1 @@
+"""Saved models and MLlib's usual feature stages, in NumPy."""
