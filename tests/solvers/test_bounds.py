@@ -17,12 +17,12 @@ from tests.solvers.test_logistic import (  # noqa: F401
     both_families,
     fit,
     labelled,
+    method,
     probabilities,
     real,
-    route,
 )
 
-each_route = pytest.mark.usefixtures("route")
+each_method = pytest.mark.usefixtures("method")
 
 
 def around(model, intercepts=True):
@@ -59,7 +59,7 @@ def assert_optimal(x, y, w=None, layout=PLAIN, **options):
     return model
 
 
-@each_route
+@each_method
 @pytest.mark.parametrize("name", ["breast_cancer", "wine"])
 @pytest.mark.parametrize("standardization", [True, False])
 @pytest.mark.parametrize("intercept", ["bounded", "free", "none"])
@@ -76,7 +76,7 @@ def test_any_layout(layout, classes):
     assert_optimal(x, y, random_weights(200), layout, bounds=around(fit(x, y)))
 
 
-@each_route
+@each_method
 @pytest.mark.parametrize(("classes", "side"), [(2, 0), (2, 1), (2, 2), (2, 3), (3, 0), (3, 1)])
 def test_each_side_alone(classes, side):
     """Softmax would shift all intercepts past a lone side, so that one binds only two classes."""
@@ -109,7 +109,7 @@ def test_constant_columns_keep_to_their_bounds(classes, width, intercept):
     assert np.array_equal(model.coefficients[:, 6:], lower[:, 6:])
 
 
-@each_route
+@each_method
 @pytest.mark.parametrize("label", [0, 1])
 def test_a_single_label_keeps_to_its_bounds(label):
     bounds = Bounds(None, None, np.array([-2.0]), np.array([2.0]))
@@ -117,7 +117,7 @@ def test_a_single_label_keeps_to_its_bounds(label):
     assert model.intercepts == 4 * label - 2
 
 
-@each_route
+@each_method
 def test_a_fit_goes_on_from_its_checkpoint_on_other_ranks():
     (x, y), reports = real("wine"), []
     options = {"reg_param": 0.01, "tol": 1e-9, "bounds": around(fit(x, y, reg_param=0.01))}

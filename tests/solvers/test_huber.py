@@ -18,9 +18,9 @@ from tests.solvers.layouts import (
     widen,
 )
 from tests.solvers.reference import huber_objective, huber_optimum, relative_error
-from tests.solvers.test_logistic import route  # noqa: F401
+from tests.solvers.test_logistic import method  # noqa: F401
 
-each_route = pytest.mark.usefixtures("route")
+each_method = pytest.mark.usefixtures("method")
 
 X, W = random_rows(200, 6), random_weights(200)
 TRUTH = np.array([2, -1, 0.5, 0.1, 0, 0])
@@ -50,7 +50,7 @@ def assert_optimal(x=X, y=Y, w=None, layout=PLAIN, **options):
     )
 
 
-@each_route
+@each_method
 @pytest.mark.parametrize("standardization", [True, False])
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize(("reg_param", "epsilon"), [(0, 1.35), (0.01, 1.1), (0.001, 4)])
@@ -78,19 +78,19 @@ def test_newtons_steps_are_few():
     assert fit(w=W, reg_param=0.05).convergence.iterations <= 10
 
 
-@each_route
+@each_method
 def test_how_far_an_outlier_lies_changes_nothing():
     near, far = (fit(y=Y + size * (np.arange(200) % 10 == 0)) for size in (1e2, 1e7))
     assert_allclose(numbers(far), numbers(near), atol=1e-3)
 
 
-@each_route
+@each_method
 def test_little_noise_gives_a_scale_as_little():
     clean = X @ TRUTH + 3
     assert fit(y=clean + 1e-6 * NOISE).scale == pytest.approx(1e-6 * fit().scale, rel=1e-3)
 
 
-@each_route
+@each_method
 @pytest.mark.parametrize("noisy", [0, 0.3])
 def test_where_most_rows_fit_exactly_the_scale_vanishes(noisy):
     y = X @ TRUTH + 3 + NOISE * (np.arange(200) < 200 * noisy)
@@ -113,7 +113,7 @@ def test_wide_rows_that_can_all_be_fitted_get_the_smallest_such_model(monkeypatc
     assert model.convergence.objective == pytest.approx(1e-4 * smallest @ smallest / 2, rel=0.01)
 
 
-@each_route
+@each_method
 def test_one_huge_mean_without_an_intercept_acts_as_one():
     model, expected = fit(np.c_[X, 1e9 + np.arange(200) % 2], fit_intercept=False), fit()
     assert_allclose(numbers(model)[[0, 1, -1]], numbers(expected)[[0, 1, -1]], rtol=1e-3)
@@ -139,7 +139,7 @@ def test_constant_label():
     )
 
 
-@each_route
+@each_method
 def test_a_fit_goes_on_from_its_checkpoint_on_other_ranks():
     reports, rest = [], []
     undisturbed = fit(w=W, progress=lambda *report: reports.append(Checkpoint(*report)), tol=1e-9)

@@ -29,7 +29,7 @@ both_families = pytest.mark.parametrize("classes", [2, 3], ids=["binomial", "mul
 
 
 @pytest.fixture(params=["newton", "reused-hessian", "l-bfgs"])
-def route(request, monkeypatch):
+def method(request, monkeypatch):
     """Solve small data by each of the methods, which the data's shape would otherwise choose."""
     lifetime = {"newton": 1, "reused-hessian": 8, "l-bfgs": None}[request.param]
     monkeypatch.setattr(iterative, "_hessian_lifetime", lambda *shape: lifetime)
@@ -70,7 +70,7 @@ def probabilities(model, x):
 
 @every_penalty
 @pytest.mark.parametrize("name", ["breast_cancer", "wine"])
-def test_defaults_reach_the_optimum_of_real_data(route, name, penalty):
+def test_defaults_reach_the_optimum_of_real_data(method, name, penalty):
     assert_optimal(*real(name), reg_param=0.01, **penalty)
 
 
@@ -83,25 +83,25 @@ def test_defaults_reach_the_optimum_of_real_data(route, name, penalty):
     ],
     ids=["ridge", "raw-ridge", "lasso"],
 )
-def test_defaults_reach_the_optimum_of_digits(route, penalty):
+def test_defaults_reach_the_optimum_of_digits(method, penalty):
     assert_optimal(*real("digits"), **penalty)
 
 
 @both_families
 @pytest.mark.parametrize("fit_intercept", [True, False])
-def test_unpenalised(route, classes, fit_intercept):
+def test_unpenalised(method, classes, fit_intercept):
     assert_optimal(*labelled(classes), fit_intercept=fit_intercept)
 
 
 @every_layout
 @both_families
 @weighted_or_not
-def test_any_layout(route, layout, classes, weighted):
+def test_any_layout(method, layout, classes, weighted):
     w = random_weights(200, weighted)
     assert_optimal(*labelled(classes), w, layout, reg_param=0.03, elastic_net=0.5)
 
 
-def test_two_classes_as_multinomial(route):
+def test_two_classes_as_multinomial(method):
     x, y = labelled(2)
     assert fit(x, y, family="multinomial").coefficients.shape == (2, 6)
     assert_optimal(x, y, family="multinomial", reg_param=0.05)
@@ -120,7 +120,7 @@ def test_wide_sparse_rows_match_scikit_learn(classes):
 
 
 @both_families
-def test_weights_equal_repeated_rows(route, classes):
+def test_weights_equal_repeated_rows(method, classes):
     x, y = labelled(classes)
     copies = np.arange(200) % 3 + 1
     # Not standardised, because MLlib's sample std tells weights from repeats.
@@ -131,7 +131,7 @@ def test_weights_equal_repeated_rows(route, classes):
 
 
 @both_families
-def test_separable_classes_end_with_a_finite_model(route, classes):
+def test_separable_classes_end_with_a_finite_model(method, classes):
     x = random_rows(100, 4, density=1)
     y = np.digitize(x[:, 0], np.quantile(x[:, 0], np.arange(1, classes) / classes))
     model = fit(x, y)
@@ -141,7 +141,7 @@ def test_separable_classes_end_with_a_finite_model(route, classes):
 
 @pytest.mark.parametrize("reg_param", [0, 0.05])
 @pytest.mark.parametrize(("present", "num_classes"), [([0, 2, 3], None), ([0, 1, 2], 5)])
-def test_absent_classes_get_no_probability(route, reg_param, present, num_classes):
+def test_absent_classes_get_no_probability(method, reg_param, present, num_classes):
     x, y = labelled(3)
     model = fit(x, np.take(present, y), layout=MIXED, reg_param=reg_param, num_classes=num_classes)
     assert model.num_classes == len(model.coefficients) == (num_classes or 4)
@@ -149,7 +149,7 @@ def test_absent_classes_get_no_probability(route, reg_param, present, num_classe
     assert_allclose(probabilities(model, x)[:, present], expected, atol=1e-5)
 
 
-def test_ranks_that_each_lack_classes(route):
+def test_ranks_that_each_lack_classes(method):
     x, y = labelled(3)
     order = np.argsort(y)
     assert_optimal(x[order], y[order], layout=Layout(cuts=(0.1, 0.9)), reg_param=0.01)
@@ -166,12 +166,12 @@ def test_a_single_label_is_certain(label, num_classes, intercepts):
     assert np.array_equal(model.coefficients, np.zeros((len(intercepts), 3)))
 
 
-def test_a_single_label_without_an_intercept_is_fitted(route):
+def test_a_single_label_without_an_intercept_is_fitted(method):
     assert_optimal(random_rows(50, 3), np.ones(50), fit_intercept=False, reg_param=0.1)
 
 
 @both_families
-def test_constant_and_duplicate_columns(route, classes):
+def test_constant_and_duplicate_columns(method, classes):
     x, y = labelled(classes)
     alone = fit(x, y).coefficients
     expected = np.c_[alone[:, :1] / 2, alone[:, 1:], alone[:, :1] / 2, np.zeros(len(alone))]
@@ -180,7 +180,7 @@ def test_constant_and_duplicate_columns(route, classes):
 
 
 @pytest.mark.parametrize(("fit_intercept", "expected"), [(True, 0.75), (False, 0.5)])
-def test_only_constant_columns(route, fit_intercept, expected):
+def test_only_constant_columns(method, fit_intercept, expected):
     x = np.ones((4, 2))
     model = fit(x, np.array([0, 1, 1, 1]), fit_intercept=fit_intercept)
     assert_allclose(probabilities(model, x)[:, 1], expected)
@@ -188,7 +188,7 @@ def test_only_constant_columns(route, fit_intercept, expected):
 
 @dense_and_sparse
 @both_families
-def test_huge_means_and_wild_scales(route, layout, classes):
+def test_huge_means_and_wild_scales(method, layout, classes):
     x, y = labelled(classes)
     scales = 2.0 ** np.array([-40, -20, 0, 0, 20, 40])
     moved = x + np.array([0, 0, 1e9, -1e9, 1e9, 0])
@@ -199,7 +199,7 @@ def test_huge_means_and_wild_scales(route, layout, classes):
 
 
 @both_families
-def test_one_huge_mean_without_an_intercept_acts_as_one(route, classes):
+def test_one_huge_mean_without_an_intercept_acts_as_one(method, classes):
     x, y = labelled(classes)
     stamped = np.c_[x, 1e9 + np.arange(200) % 2]
     model = fit(stamped, y, fit_intercept=False)
@@ -207,7 +207,7 @@ def test_one_huge_mean_without_an_intercept_acts_as_one(route, classes):
 
 
 @both_families
-def test_no_iterations_give_the_class_shares(route, classes):
+def test_no_iterations_give_the_class_shares(method, classes):
     x, y = labelled(classes)
     model = fit(x, y, layout=MIXED, max_iter=0)
     assert not model.coefficients.any() and not model.convergence.converged
@@ -215,7 +215,7 @@ def test_no_iterations_give_the_class_shares(route, classes):
 
 
 @pytest.mark.parametrize(("max_iter", "converged"), [(2, False), (100, True)])
-def test_progress_reports_each_iteration(route, max_iter, converged):
+def test_progress_reports_each_iteration(method, max_iter, converged):
     (x, y), reports = real("breast_cancer"), []
     model = fit(x, y, progress=lambda *r: reports.append(r[:2]), reg_param=0.01, max_iter=max_iter)
     iterations, objectives = zip(*reports, strict=True)

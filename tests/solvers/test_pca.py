@@ -3,12 +3,14 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
 
+from flintml.compute.memory import Limit, Memory
 from flintml.errors import InvalidDataError
 from flintml.solvers.pca import MAX_WIDTH, PCASettings, fit_pca, load_pca
 from tests.solvers.layouts import (
     MIXED,
     PLAIN,
     SPARSE,
+    Layout,
     dense_and_sparse,
     every_layout,
     random_rows,
@@ -58,6 +60,42 @@ def test_more_components_than_the_rows_span(width):
     assert_matches_svd(model, x, 3)
     assert_allclose(model.components.T @ model.components, np.eye(10), atol=1e-9)
     assert np.all((model.explained_variance[3:] >= 0) & (model.explained_variance[3:] < 1e-12))
+
+
+@pytest.mark.parametrize("layout", [Layout(cuts=(0.3,), dtype=np.float32, threads=2), MIXED])
+@pytest.mark.parametrize("k", [2, 3])
+def test_a_few_components_of_wide_rows_in_any_storage(layout, k):
+    x = _few_factors()
+    model = fit(x, k, layout)
+    assert_matches_svd(model, x, k, atol=1e-7)
+    assert bool(model.convergence.iterations) == (layout is not MIXED and not layout.cuda)
+
+
+def test_components_that_passes_find_slowly_come_from_the_covariance():
+    rng = np.random.default_rng(0)
+    axes = np.linalg.qr(rng.normal(size=(1100, 300)))[0].T * np.linspace(1, 0.99, 300)[:, None] ** 9
+    x = np.r_[axes, -axes]
+    model = fit(x, 4, Layout(cuts=(0.5,)))
+    assert_matches_svd(model, x, 4)
+    assert model.convergence.converged and not model.convergence.iterations
+
+
+def test_wide_rows_are_summed_rather_than_spilled():
+    x, settings = _few_factors(), PCASettings(2)
+
+    def work(blocks, comm, device):
+        device.memory = Memory(Limit(400_000))  # Only the first rank's rows fit.
+        return fit_pca(load_pca(blocks, device, settings), comm, settings), device.memory.spilled
+
+    models, spilled = zip(*Layout(cuts=(0.2,)).run(work, x), strict=True)
+    assert_matches_svd(models[0], x, 2)
+    assert not any(spilled)
+
+
+def _few_factors():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(103, 5)) @ rng.normal(size=(5, 1100)) + rng.normal(size=(103, 1100))
+    return (x + np.arange(1100) % 2 * 1e4).astype(np.float32).astype(float)
 
 
 def test_repeated_eigenvalues_are_all_found():

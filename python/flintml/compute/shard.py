@@ -91,8 +91,7 @@ class Shard(ABC):
         """Runs of labels and their weights, on the host."""
 
     @abstractmethod
-    def sum_columns(self) -> ColumnSums:
-        """Without the covariance."""
+    def sum_columns(self, covariance: bool = False) -> ColumnSums: ...
 
     @abstractmethod
     def linear_passes(self, loss: Loss, origin: np.ndarray) -> LinearPasses:

@@ -30,6 +30,7 @@ def top_eigenpairs(
     k: int,
     comm: Communicator,
     progress: Progress,
+    max_passes: int | None = None,
 ) -> Eigenpairs | None:
     """``times`` is a collective: a positive semi-definite matrix of trace 1 or 0, times columns.
 
@@ -40,7 +41,7 @@ def top_eigenpairs(
     if size <= 2 * capacity:
         return _from_whole_matrix(times, size, k, comm)
     search = _Search(size, k, block, capacity) if comm.rank == 0 else None
-    for passes in range(1, MAX_PASSES + 1):
+    for passes in range(1, (max_passes or MAX_PASSES) + 1):
         products = times(comm.broadcast(search.next if search else np.empty((size, block))))
         report = search.extend(products) if search else np.empty(2)
         converged, left_out = comm.broadcast(report)

@@ -9,19 +9,23 @@ import numpy as np
 
 from flintml.comm.base import Communicator
 from flintml.comm.pulse import long_running
-from flintml.compute.block import Block
+from flintml.compute.block import Block, is_dense
 from flintml.compute.columns import ColumnSums
 from flintml.compute.device import Device
+from flintml.compute.memory.blocks import BlockStore, size_of
 from flintml.compute.shard import Shard
 from flintml.errors import InvalidDataError
 from flintml.solvers.lanczos import top_eigenpairs
 from flintml.solvers.moments import Moments, merge_moments
 from flintml.solvers.progress import Convergence, Progress, no_progress
 
-# The covariance is formed for up to this many features, whatever k is.
+# The covariance is formed for up to this many features, whatever k is, unless a trial ends first.
 NARROW_WIDTH = 4096
 # It is formed for up to this many if k is a large share of them, and beyond that never.
 MAX_WIDTH = 16_384
+# Between this width and the first, a few passes may find the components before it is worth forming.
+_TRIAL_WIDTH = 1024
+_MIN_TRIAL_PASSES = 24
 
 
 @dataclass(frozen=True)
@@ -43,9 +47,29 @@ def load_pca(blocks: Iterator[Block], device: Device, settings: PCASettings) -> 
         raise InvalidDataError(
             f"k={settings.k} is more than the {width} feature(s) in each row. Lower k."
         )
+    if _trial_passes(width, settings.k) and device.name == "cpu" and is_dense(first.x):
+        return _hold_if_they_fit(blocks, device)
     if width <= NARROW_WIDTH or (width <= MAX_WIDTH and settings.k > width // 64):
         return device.sum_columns(blocks, covariance=True)
     return device.hold(blocks)
+
+
+def _trial_passes(width: int, k: int) -> int:
+    """As many as cost what the covariance would. 0 if so few would rarely do."""
+    passes = width // (8 * (k + 1))
+    return passes if _TRIAL_WIDTH < width <= NARROW_WIDTH and passes >= _MIN_TRIAL_PASSES else 0
+
+
+def _hold_if_they_fit(blocks: Iterator[Block], device: Device) -> ColumnSums | Shard:
+    """Rather than spill, form the covariance after all."""
+    store = BlockStore(device.memory)
+    for block in blocks:
+        if size_of(block) > device.memory.free:
+            sums = device.sum_columns(itertools.chain(store, [block], blocks), covariance=True)
+            store.close()
+            return sums
+        store.append(block)
+    return device.borrow(store)
 
 
 def fit_pca(
@@ -55,11 +79,16 @@ def fit_pca(
     progress: Progress = no_progress,
     start: None = None,
 ) -> PCAFit | None:
-    moments = merge_moments(rows.sum_columns() if isinstance(rows, Shard) else rows, comm)
-    if moments.weight < 2:
-        raise InvalidDataError("PCA needs at least 2 rows to have a covariance, but there is 1.")
-    if isinstance(rows, Shard):
-        return _fit_by_passes(rows, comm, moments, settings.k, progress)
+    trial = _trial_passes(rows.width, settings.k)
+    held = isinstance(rows, Shard)
+    if trial:
+        held = bool(comm.allreduce(np.array(int(held)), "min"))
+    if held and isinstance(rows, Shard):
+        moments = _moments(rows.sum_columns(), comm)
+        fit = _fit_by_passes(rows, comm, moments, settings.k, progress, trial)
+        if not trial or comm.broadcast(np.array(int(bool(fit and fit.convergence.converged)))):
+            return fit
+    moments = _moments(rows.sum_columns(True) if isinstance(rows, Shard) else rows, comm)
     if comm.rank != 0:
         return None
     assert moments.covariance is not None
@@ -67,8 +96,15 @@ def fit_pca(
     return _finish(values, vectors, moments)
 
 
+def _moments(sums: ColumnSums, comm: Communicator) -> Moments:
+    moments = merge_moments(sums, comm)
+    if moments.weight < 2:
+        raise InvalidDataError("PCA needs at least 2 rows to have a covariance, but there is 1.")
+    return moments
+
+
 def _fit_by_passes(
-    shard: Shard, comm: Communicator, moments: Moments, k: int, progress: Progress
+    shard: Shard, comm: Communicator, moments: Moments, k: int, progress: Progress, max_passes: int
 ) -> PCAFit | None:
     """Each pass multiplies a few vectors by the covariance. Rank 0 chooses them."""
     mean, variance = moments.mean[:-1], moments.variance[:-1]
@@ -87,7 +123,7 @@ def _fit_by_passes(
         products = comm.allreduce(sums[columns]) if on_host else comm.allreduce(sums)[columns]
         return (products / moments.weight - np.outer(offset, offset @ vectors)) / total
 
-    found = top_eigenpairs(times_covariance, len(columns), k, comm, progress)
+    found = top_eigenpairs(times_covariance, len(columns), k, comm, progress, max_passes)
     if found is None:
         return None
     vectors = np.zeros((shard.width, k))

@@ -35,7 +35,7 @@ def sum_columns(blocks: Iterable[Block], covariance: bool, threads: int = 1) -> 
 
 
 def add_blocks(total: ColumnSums, blocks: Iterable[Block]) -> ColumnSums:
-    adder = _Adder(total)
+    adder = _Adder(total, in_place=total.width >= _MIN_SHARED_WIDTH)
     for block in blocks:
         adder.add(block)
     return total
@@ -43,7 +43,7 @@ def add_blocks(total: ColumnSums, blocks: Iterable[Block]) -> ColumnSums:
 
 def _add_on_threads(total: ColumnSums, blocks: Iterator[Block], threads: int) -> None:
     """This thread reads and copies. The others take turns, so every run adds in the same order."""
-    adders = [_Adder(total.blank()) for _ in range(threads)]
+    adders = [_Adder(total.blank(), in_place=False) for _ in range(threads)]
     pending: deque[Future] = deque()
     with threadpool_limits(1), ExitStack() as stack:
         pools = [stack.enter_context(ThreadPoolExecutor(1)) for _ in adders]
@@ -58,8 +58,8 @@ def _add_on_threads(total: ColumnSums, blocks: Iterator[Block], threads: int) ->
 
 
 class _Adder:
-    def __init__(self, total: ColumnSums) -> None:
-        self.total = total
+    def __init__(self, total: ColumnSums, in_place: bool) -> None:
+        self.total, self._in_place = total, in_place
         self._shift = Shifter(total.origin)
         self._ones = np.ones(0)
 
@@ -87,7 +87,7 @@ class _Adder:
             _add_sparse(total.sums, total.products, x.indptr, x.indices, x.data, w, wy)
 
     def _add_products(self, x: Matrix, w: np.ndarray | None, factors: list[np.ndarray]) -> None:
-        add_gram(self.total.products, x, w)
+        add_gram(self.total.products, x, w, self._in_place)
         for column, factor in enumerate(factors):
             add_transposed_product(self.total.sums[:, column : column + 1], x, factor[:, None])
 

@@ -6,7 +6,7 @@ from flintml.comm.pulse import long_running
 from flintml.compute.block import Matrix, is_dense
 from flintml.compute.cpu.jit import kernel
 
-# Up to this width NumPy's product is about as fast as SciPy's, which is in place. It needs no
+# Up to this width NumPy's product is nearly as fast as SciPy's, which is in place. It needs no
 # import, and lets other threads run.
 SMALL_GRAM = 512
 
@@ -32,14 +32,16 @@ def add_transposed_product(total: np.ndarray, x: Matrix, factors: np.ndarray) ->
 
 
 @long_running
-def add_gram(total: np.ndarray, x: Matrix, weights: np.ndarray | None) -> None:
+def add_gram(
+    total: np.ndarray, x: Matrix, weights: np.ndarray | None, in_place: bool = False
+) -> None:
     """Add xᵀ·diag(weights)·x to at least the lower triangle. Weights are not negative."""
     if not is_dense(x) and x.nnz > 0.2 * x.shape[0] * x.shape[1]:
         x = x.toarray()
     if is_dense(x):
         if weights is not None:
             x = x * np.sqrt(weights)[:, None]
-        if len(total) <= SMALL_GRAM:
+        if len(total) <= SMALL_GRAM and not in_place:
             total += x.T @ x
             return
         from scipy.linalg.blas import dsyrk

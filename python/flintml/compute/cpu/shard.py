@@ -8,7 +8,7 @@ import numpy as np
 from flintml.compute.block import Block
 from flintml.compute.columns import ColumnSums
 from flintml.compute.cpu import racing
-from flintml.compute.cpu.columns import add_blocks
+from flintml.compute.cpu.columns import add_blocks, sum_columns
 from flintml.compute.cpu.hashing import RowHasher
 from flintml.compute.cpu.linear import HostLinearPasses
 from flintml.compute.cpu.lloyd import HostLloydPass
@@ -33,9 +33,11 @@ class HostShard(HostRows, Shard):
     def labels(self) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
         return ((block.labels, block.w) for block in self.blocks())
 
-    def sum_columns(self) -> ColumnSums:
+    def sum_columns(self, covariance: bool = False) -> ColumnSums:
         if not self.rows:
-            return ColumnSums.of_nothing(self.width, covariance=False)
+            return ColumnSums.of_nothing(self.width, covariance)
+        if covariance:
+            return sum_columns(self.blocks(), covariance, self._threads)
         total = ColumnSums(next(self.blocks()), covariance=False)
         return total.absorb(self.map(lambda blocks: add_blocks(total.blank(), blocks)))
 

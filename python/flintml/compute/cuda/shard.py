@@ -38,8 +38,8 @@ class DeviceShard(Shard):
     def labels(self) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
         return iter(self._labels)
 
-    def sum_columns(self) -> ColumnSums:
-        return sum_columns(self._kernels, self.blocks, covariance=False)
+    def sum_columns(self, covariance: bool = False) -> ColumnSums:
+        return sum_columns(self._kernels, self.blocks, covariance)
 
     def linear_passes(self, loss: Loss, origin: np.ndarray) -> DeviceLinearPasses:
         return DeviceLinearPasses(self._kernels, self.blocks, loss, origin)
