@@ -33,6 +33,7 @@ FIRST = [
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that CI leaves out")
+    parser.addoption("--connect", action="store_true", help="use a local Spark Connect server")
 
 
 def pytest_configure(config):
@@ -44,16 +45,23 @@ def _turn(item):
     return [*starts, True].index(True)
 
 
+def _is_left_out(item, config):
+    if item.get_closest_marker("slow") and not config.getoption("--slow"):
+        return True
+    if config.getoption("--connect"):  # One process cannot have both kinds of session.
+        return item.get_closest_marker("classic") is not None
+    return item.nodeid.startswith("tests/connect/")
+
+
 def pytest_collection_modifyitems(config, items):
     items.sort(key=_turn)
-    if not config.getoption("--slow"):
-        slow = {item for item in items if item.get_closest_marker("slow")}
-        config.hook.pytest_deselected(items=list(slow))
-        items[:] = [item for item in items if item not in slow]
+    left_out = {item for item in items if _is_left_out(item, config)}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(scope="session")
-def spark(tmp_path_factory):
+def spark(request, tmp_path_factory):
     """The one session that all tests in this process share. It has four slots."""
     from pyspark.sql import SparkSession
 
@@ -62,11 +70,18 @@ def spark(tmp_path_factory):
         "spark.driver.memory": "2g",
         # Our jar is compiled against stubs, so here its classes are verified.
         "spark.driver.extraJavaOptions": "-XX:+BytecodeVerificationRemote",
+        "spark.flintml.progress": "off",
         "spark.sql.codegen.cache.maxEntries": "2000",
         "spark.sql.shuffle.partitions": "3",
         "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
         "spark.executorEnv.PYTHONPATH": WORKER_PATH,
     }
+    if request.config.getoption("--connect"):
+        from tests.connect.server import connected
+
+        with connected(settings) as session:
+            yield session
+        return
     session = SparkSession.builder.master("local[4]").config(map=settings).getOrCreate()
     session.sparkContext.setLogLevel("OFF")
     yield session
@@ -96,8 +111,11 @@ def without_jar(spark, monkeypatch):
 
 @pytest.fixture(
     params=[
-        "jar",
-        pytest.param("dataframe", marks=pytest.mark.filterwarnings("ignore:Reading rows")),
+        pytest.param("jar", marks=pytest.mark.classic),
+        pytest.param(
+            "dataframe",
+            marks=[pytest.mark.classic, pytest.mark.filterwarnings("ignore:Reading rows")],
+        ),
     ]
 )
 def route(request):
