@@ -4,7 +4,10 @@ import itertools
 
 import numpy as np
 from pyspark.ml.linalg import Vectors, VectorUDT
-from pyspark.sql.types import DoubleType, StructType
+from pyspark.sql.types import DoubleType, LongType, StructField, StructType
+
+from flintml.spark.backend import is_connect
+from flintml.spark.connect.tables import deal
 
 SCHEMA = StructType().add("features", VectorUDT()).add("label", DoubleType()).add("w", DoubleType())
 
@@ -29,8 +32,18 @@ def as_rows(x, y=None, w=None, vectors=(Vectors.dense,)):
 
 
 def from_partitions(spark, partitions, schema=SCHEMA):
+    if is_connect(spark):
+        return _through_connect(spark, partitions, schema)
     rdd = spark.sparkContext.parallelize(partitions, len(partitions))
     return spark.createDataFrame(rdd.flatMap(list), schema)
+
+
+def _through_connect(spark, partitions, schema):
+    schema = spark.createDataFrame([], schema).schema if isinstance(schema, str) else schema
+    numbered = StructType([*schema, StructField("part", LongType()), StructField("n", LongType())])
+    rows = [(*row, part, n) for part, some in enumerate(partitions) for n, row in enumerate(some)]
+    df = spark.createDataFrame(rows, numbered)
+    return deal(df, df["part"], len(partitions)).sortWithinPartitions("n").drop("part", "n")
 
 
 def frame(spark, x, y=None, w=None, sizes=None, vectors=(Vectors.dense,)):

@@ -23,6 +23,7 @@ from flintml.regression import (
     LinearRegression,
     RandomForestRegressor,
 )
+from flintml.spark.backend import is_connect
 from flintml.umap import UMAP
 from tests.frames import frame, sample
 
@@ -62,7 +63,9 @@ class Entry:
 
     def assert_same_outputs(self, model, expected, df):
         found, wanted = self.outputs(model, df), self.outputs(expected, df)
-        np.testing.assert_allclose(found, wanted, rtol=0, atol=self.rounding)
+        # Under Connect, NumPy adds up our products, and the JVM adds up MLlib's.
+        rounding = BLAS if is_connect(df) else self.rounding
+        np.testing.assert_allclose(found, wanted, rtol=0, atol=rounding)
 
 
 class Deferring(Entry):

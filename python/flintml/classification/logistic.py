@@ -14,7 +14,7 @@ from pyspark.ml.linalg import (
     Vector,
     VectorUDT,
 )
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql.types import BooleanType, IntegerType, StructType
 from scipy.sparse import csr_array
 from scipy.special import expit, softmax
@@ -25,15 +25,16 @@ from flintml.errors import FlintError
 from flintml.estimator import rules
 from flintml.estimator.base import FlintEstimator
 from flintml.estimator.linear import LinearModel, linear_settings
+from flintml.estimator.outputs import Outputs, class_outputs
 from flintml.estimator.params import HasFeaturesCols
 from flintml.estimator.summaries.classification import logistic_summary
 from flintml.local.files.models import read_logistic
 from flintml.local.files.tables import Fetch
-from flintml.local.predictors import matrix_is_sparse
+from flintml.local.predictors import Logistic, matrix_is_sparse
 from flintml.solvers.linear.bounds import Bounds
 from flintml.solvers.linear.logistic import LogisticFit, LogisticSettings, fit_logistic
 from flintml.spark.packed import RowSpec
-from flintml.spark.scoring.tasks import Products
+from flintml.spark.scoring.tasks import LinearScores, Products
 from flintml.spark.task import Job
 
 _THRESHOLD_RULES = {"threshold": rules.FRACTION, "thresholds": rules.THRESHOLDS}
@@ -167,6 +168,15 @@ class LogisticRegressionModel(
 
     def _scorer(self) -> Products:
         return Products(self._coefficients)
+
+    def _whole_scorer(self) -> LinearScores:
+        limits = self._get("threshold"), self._get("thresholds")
+        return LinearScores(
+            Logistic(self._coefficients, self._intercepts, self._multinomial, *limits)
+        )
+
+    def _outputs(self, scores: Column) -> Outputs:
+        return class_outputs(scores, self.numClasses if self._multinomial else 2)
 
     def _data_rows(self) -> list[tuple]:
         sizes = self.numClasses, self.numFeatures

@@ -60,7 +60,7 @@ class GBTClassificationModel(
 
     def evaluateEachIteration(self, dataset: DataFrame) -> list[float]:
         """The mean loss on ``dataset`` after each tree."""
-        return list(self._ask_stock("evaluateEachIteration", dataset))
+        return self._losses_by_tree(dataset)
 
 
 class DecisionTreeClassifier(

@@ -15,9 +15,9 @@ from flintml.estimator.model import BaseModel
 from flintml.estimator.params import HasFeaturesCols, new_param
 from flintml.solvers.dbscan import DbscanSettings, solve_dbscan
 from flintml.spark.arrow import require_pandas
+from flintml.spark.backend import Stored
 from flintml.spark.columns import Inputs, id_column, select_inputs
 from flintml.spark.conf import Conf
-from flintml.spark.output import Stored
 from flintml.spark.report import FitReport
 from flintml.spark.runtime import require_batch, run_row_job
 from flintml.spark.task import RowJob

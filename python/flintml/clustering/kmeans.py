@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from pyspark.ml import clustering as stock
 from pyspark.ml.linalg import DenseVector, SparseVector, Vector, VectorUDT
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql.types import IntegerType, StructType
 from scipy.sparse import csr_array
 
@@ -16,6 +16,7 @@ from flintml.compute.block import Matrix, is_dense, small_slices
 from flintml.estimator import rules
 from flintml.estimator.base import FlintEstimator
 from flintml.estimator.model import FlintModel
+from flintml.estimator.outputs import Outputs
 from flintml.estimator.params import HasFeaturesCols
 from flintml.estimator.summaries.clustering import kmeans_summary
 from flintml.local.files.models import read_kmeans
@@ -24,10 +25,9 @@ from flintml.local.predictors import unit_centres
 from flintml.solvers.kmeans import KMeansFit, KMeansSettings, directions_of, fit_kmeans, load_kmeans
 from flintml.spark.ingest import describe_features
 from flintml.spark.packed import RowSpec
-from flintml.spark.runtime import require_classic
-from flintml.spark.scoring.centres import NearestOnCpus, centres_in_jvm, rows_can_reach_python
-from flintml.spark.scoring.tasks import NearestCentres, NearestDirections
-from flintml.spark.scoring.udf import score_in_python
+from flintml.spark.scoring.centres import centres_in_jvm
+from flintml.spark.scoring.choice import rows_can_reach_python
+from flintml.spark.scoring.tasks import NearestCentres, NearestDirections, Scorer
 from flintml.spark.task import Job
 
 _MEASURES = rules.one_of("euclidean", "cosine")
@@ -83,20 +83,21 @@ class KMeansModel(FlintModel, _KMeansParams):
     def _used_centres(self) -> Matrix:
         return unit_centres(self._centres) if self._cosine else self._centres
 
-    def _transform(self, dataset: DataFrame) -> DataFrame:
+    def _transform_by_jvm(self, dataset: DataFrame) -> DataFrame:
         if is_dense(self._centres) or not rows_can_reach_python():
-            return super()._transform(dataset)
-        require_classic(dataset)
-        self._check_outputs(dataset.columns)
-        scorer, name = self._scorer(), self.getPredictionCol()
-        # A GPU needs the centres dense, so it gets them only if it is asked for by name.
-        if self._conf(dataset.sparkSession).device == "auto" or not self._wants_gpus(
-            dataset, scorer
-        ):
-            scorer = NearestOnCpus(scorer.matrix, self._cosine)
-        attribute = {"type": "nominal", "num_vals": self._centres.shape[0]}
-        index = score_in_python(dataset, self._features(), scorer)
-        return dataset.withColumn(name, index.alias(name, metadata={"ml_attr": attribute}))
+            return super()._transform_by_jvm(dataset)
+        # MLlib would walk along each sparse centre for every row, where we read only the row's
+        # own columns. That is worth the trip to Python.
+        return self._transform_in_python(dataset)
+
+    def _wants_gpus(self, dataset: DataFrame, scorer: Scorer) -> bool:
+        # A GPU needs the centres dense, so it gets sparse ones only if it is asked for by name.
+        if not is_dense(self._centres) and self._conf(dataset.sparkSession).device == "auto":
+            return False
+        return super()._wants_gpus(dataset, scorer)
+
+    def _outputs(self, scores: Column) -> Outputs:
+        return {"predictionCol": (scores, {"type": "nominal", "num_vals": self._centres.shape[0]})}
 
     def _jvm_arguments(self) -> list[Any]:
         return [centres_in_jvm(self._used_centres(), self.getDistanceMeasure())]

@@ -3,10 +3,11 @@
 import dataclasses
 import inspect
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar, TypeVar
 
 from pyspark.ml import Estimator
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 
 from flintml.estimator import rules
 from flintml.estimator.keywords import translate
@@ -14,9 +15,13 @@ from flintml.estimator.model import BaseModel, FlintModel
 from flintml.estimator.params import add_accessors, param_names
 from flintml.estimator.persistence import Saveable
 from flintml.estimator.rules import Rule
-from flintml.spark.columns import select_inputs
+from flintml.estimator.tracking import autolog_report
+from flintml.spark.backend import backend_for
+from flintml.spark.columns import Inputs, select_inputs
+from flintml.spark.conf import Conf
 from flintml.spark.packed import RowSpec
-from flintml.spark.runtime import require_classic, run_job
+from flintml.spark.report import FitReport
+from flintml.spark.runtime import run_job
 from flintml.spark.task import Job
 
 B = TypeVar("B", bound=BaseModel)
@@ -77,11 +82,18 @@ class FlintEstimator(BaseEstimator[M]):
     def _model(self, result: Any) -> M: ...
 
     def _fit(self, dataset: DataFrame) -> M:
-        require_classic(dataset)
+        backend_for(dataset)
         self._check_params()
         self._check_outputs(dataset.columns)  # Now, as MLlib does, and not after a long fit.
         conf = self._conf(dataset.sparkSession)
-        inputs = select_inputs(
+        inputs = self._inputs(dataset, conf)
+        result, report = run_job(dataset, inputs, self._job(inputs.spec), conf)
+        model = self._finish(result, report, dataset, inputs.spec)
+        autolog_report(self, model.fit_report or report)
+        return model
+
+    def _inputs(self, dataset: DataFrame, conf: Conf, extras: Sequence[Column] = ()) -> Inputs:
+        return select_inputs(
             dataset,
             self._features(),
             label=self._get("labelCol"),
@@ -91,15 +103,16 @@ class FlintEstimator(BaseEstimator[M]):
             binary_labels=self._binary_labels,
             categories=self._reads_categories,
             float32=conf.float32_inputs,
+            extras=extras,
         )
-        result, report = run_job(dataset, inputs, self._job(inputs.spec), conf)
 
+    def _finish(self, result: Any, report: FitReport, dataset: DataFrame, spec: RowSpec) -> M:
         model = self._model(result)._resetUid(self.uid)
         self._copyValues(model)
         end = result.convergence
         model.fit_report = dataclasses.replace(
             report, iterations=end.iterations, converged=end.converged, objective=end.objective
         )
-        model._fitted_on_vectors = inputs.spec.kind == "vector"
+        model._fitted_on_vectors = spec.kind == "vector"
         model._training_summary = model._summarise(dataset, end)
         return model

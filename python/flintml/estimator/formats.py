@@ -20,12 +20,11 @@ from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import StructType
 
 from flintml.local.files.tables import LARGE_ARRAYS, large_array_file
+from flintml.spark.folder import SPARK_SCHEMA_KEY
 
 _MAX_VALUE_BYTES = 1 << 30
 _GROUP_BYTES = 32 << 20
 
-# Without this footer key, Spark reads vectors and matrices as plain structs.
-_SPARK_SCHEMA_KEY = "org.apache.spark.sql.parquet.row.metadata"
 _FIELDS = {
     DenseVector: (1, ["values"]),
     SparseVector: (0, ["size", "indices", "values"]),
@@ -45,7 +44,7 @@ def open_writer(file: Path, layout: pa.Schema, **options: Any) -> pq.ParquetWrit
 
 
 def write_table(folder: Path, schema: StructType, rows: Iterable[tuple]) -> None:
-    layout = to_arrow_schema(schema).with_metadata({_SPARK_SCHEMA_KEY: schema.json()})
+    layout = to_arrow_schema(schema).with_metadata({SPARK_SCHEMA_KEY: schema.json()})
     with open_writer(folder / "part-00000.parquet", layout, use_dictionary=False) as writer:
         for group in _groups(folder, schema, rows):
             columns = zip(zip(*group, strict=True), layout, strict=True)

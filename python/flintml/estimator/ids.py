@@ -1,7 +1,8 @@
 """Ids for rows that have none."""
 
-from pyspark import StorageLevel
 from pyspark.sql import DataFrame, functions
+
+from flintml.spark.backend import backend_of
 
 
 def with_new_ids(df: DataFrame, name: str, lasting: bool = False) -> DataFrame:
@@ -9,10 +10,5 @@ def with_new_ids(df: DataFrame, name: str, lasting: bool = False) -> DataFrame:
 
     A ``lasting`` one goes to the checkpoint folder, where Spark leaves it, if there is one.
     """
-    sc = df.sparkSession.sparkContext
     numbered = df.select(functions.monotonically_increasing_id().alias(name), "*")
-    if lasting and sc.getCheckpointDir():
-        return numbered.checkpoint()
-    if sc._jsc.isLocal() or sc.version.startswith("3."):
-        return numbered.localCheckpoint()
-    return numbered.localCheckpoint(storageLevel=StorageLevel.MEMORY_AND_DISK_2)
+    return backend_of(df.sparkSession).freeze(numbered, lasting)

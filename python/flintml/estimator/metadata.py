@@ -22,7 +22,7 @@ from flintml.local.files.header import (
 from flintml.spark import swap
 
 if TYPE_CHECKING:
-    from flintml.spark.filesystem import RemoteFolder
+    from flintml.spark.folder import Folder
 
 
 def read_metadata(path: str | os.PathLike) -> dict[str, Any]:
@@ -33,9 +33,10 @@ def read_metadata(path: str | os.PathLike) -> dict[str, Any]:
         else:
             from pyspark.sql import SparkSession
 
-            from flintml.spark.filesystem import RemoteFolder
+            from flintml.spark.backend import backend_of
 
-            source = swap.last_saved(RemoteFolder(SparkSession.builder.getOrCreate(), path))
+            spark = SparkSession.active() if _session_runs() else SparkSession.builder.getOrCreate()
+            source = swap.last_saved(backend_of(spark).folder(path))
             header = fetch_header(source, staging)
     metadata, side = header.metadata, header.side
     return {
@@ -51,9 +52,18 @@ def read_metadata(path: str | os.PathLike) -> dict[str, Any]:
 
 def _without_spark(path: str) -> Path | None:
     """Where a session runs, a bare path is on its default file system, as it is for ``load``."""
-    session = getattr(sys.modules.get("pyspark.sql"), "SparkSession", None)
-    running = session is not None and session._instantiatedSession is not None
-    return None if running and not path.startswith("file:") else local_folder(path)
+    return None if _session_runs() and not path.startswith("file:") else local_folder(path)
+
+
+def _session_runs() -> bool:
+    holders = {
+        "pyspark.sql": "_instantiatedSession",
+        "pyspark.sql.connect.session": "_default_session",
+    }
+    classes = (getattr(sys.modules.get(module), "SparkSession", None) for module in holders)
+    return any(
+        getattr(cls, name, None) for cls, name in zip(classes, holders.values(), strict=True)
+    )
 
 
 @dataclass
@@ -77,7 +87,7 @@ def loading(path: str, as_what: str) -> Iterator[Staging]:
             raise ModelFileError(f"Cannot load {path}{as_what}: {cause}") from error
 
 
-def fetch_header(source: "RemoteFolder", staging: Staging) -> Header:
+def fetch_header(source: "Folder", staging: Staging) -> Header:
     staging.stands_for = str(source)
     source.fetch(SIDE_FILE, staging.folder)
     return read_header(source.fetch("metadata", staging.folder).parent)

@@ -6,7 +6,6 @@ from abc import abstractmethod
 from typing import Any, ClassVar
 
 import numpy as np
-from py4j.java_gateway import JavaObject
 from pyspark.ml import Model
 from pyspark.ml.linalg import Vector
 from pyspark.ml.util import JavaMLWritable
@@ -17,12 +16,14 @@ from pyspark.sql.types import StructType
 from flintml.errors import InvalidDataError, NoSummaryError
 from flintml.estimator import rules
 from flintml.estimator.formats import finite
+from flintml.estimator.outputs import Outputs, element, with_outputs
 from flintml.estimator.params import add_accessors, param_names
 from flintml.estimator.persistence import Saveable
+from flintml.estimator.tracking import allow_autologging
 from flintml.solvers.progress import Convergence
+from flintml.spark.backend import backend_for, backend_of
 from flintml.spark.conf import DEVICES
 from flintml.spark.report import FitReport
-from flintml.spark.runtime import require_classic
 from flintml.spark.scoring.choice import wants_gpus
 from flintml.spark.scoring.jvm import score_in_jvm, with_vectors
 from flintml.spark.scoring.tasks import Scorer
@@ -34,10 +35,18 @@ class BaseModel(Saveable, Model):
 
     fit_report: FitReport | None = None  # None for a model that MLlib fitted
 
+    def __init__(self) -> None:
+        super().__init__()
+        allow_autologging()
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         columns = [name for name in param_names(cls) if name.endswith(("Col", "Cols"))]
         add_accessors(cls, settable={*columns, *cls._settable} - {"labelCol", "weightCol"})
+
+    def transform(self, dataset: DataFrame, params: Any = None) -> DataFrame:
+        allow_autologging()  # This model may be older than the call of autolog().
+        return super().transform(dataset, params)
 
     def _extras(self) -> dict[str, Any]:
         return {"fitReport": self.fit_report and dataclasses.asdict(self.fit_report)}
@@ -77,10 +86,11 @@ class FlintModel(BaseModel):
 
     def cpu(self) -> JavaModel:
         """The same model as a stock pyspark.ml one, which reads a Vector column."""
+        remedy = f"Save this model, and load it as a pyspark.ml {self._stock_class.__name__}."
+        backend_of(SparkSession.active()).require_jvm("Making a stock model", remedy)
         return self._stock(self._jvm_arguments())
 
     def _stock(self, arguments: list[Any]) -> JavaModel:
-        SparkSession.active()
         java_model = JavaWrapper._new_java_obj(self._jvm_name(), self.uid, *arguments)
         stock = self._copyValues(self._stock_class(java_model))
         stock._paramMap = {param: finite(value) for param, value in stock._paramMap.items()}
@@ -94,14 +104,32 @@ class FlintModel(BaseModel):
     def _scorer(self) -> Scorer:
         """The part of ``transform`` that a GPU can do."""
 
+    def _whole_scorer(self) -> Scorer:
+        """All of ``transform``, for ``_outputs`` to read."""
+        return self._scorer()
+
+    def _outputs(self, scores: Column) -> Outputs:
+        return {"predictionCol": (element(scores, 0), {})}
+
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        require_classic(dataset)
+        if backend_for(dataset).has_jvm:
+            return self._transform_by_jvm(dataset)
+        return self._transform_in_python(dataset)
+
+    def _transform_in_python(self, dataset: DataFrame) -> DataFrame:
+        self._check_outputs(dataset.columns)
+        on_gpu = self._wants_gpus(dataset, self._scorer())
+        scores = score_in_python(dataset, self._features(), self._whole_scorer(), on_gpu)
+        return with_outputs(dataset, self, scores, self._outputs)
+
+    def _transform_by_jvm(self, dataset: DataFrame) -> DataFrame:
         features, scorer = self._features(), self._scorer()
         # Planned on either route, for MLlib's checks and its columns' metadata.
         in_jvm = score_in_jvm(dataset, self.cpu(), self._features_param, features)
         if not self._wants_gpus(dataset, scorer):
             return in_jvm
-        return self._with_scores(dataset, score_in_python(dataset, features, scorer), in_jvm.schema)
+        scores = score_in_python(dataset, features, scorer, on_gpu=True)
+        return self._with_scores(dataset, scores, in_jvm.schema)
 
     def _wants_gpus(self, dataset: DataFrame, scorer: Scorer) -> bool:
         rules.enforce(self, {"device": rules.one_of(*DEVICES)})
@@ -112,14 +140,13 @@ class FlintModel(BaseModel):
         return None
 
     def _evaluate(self, dataset: DataFrame) -> Any:
-        require_classic(dataset)
+        backend_for(dataset)
         summary = self._summarise(dataset, None)
         summary._plan()  # So that a wrong column is an error now, as in MLlib.
         return summary
 
     def _ask_stock(self, method: str, dataset: DataFrame, *arguments: Any) -> Any:
         """Call a method of the stock model that reads a DataFrame."""
-        require_classic(dataset)
         stock = self.cpu()
         prepared, _ = with_vectors(dataset, stock, self._features_param, self._features())
         stock._transfer_params_to_java()
@@ -159,7 +186,7 @@ class FlintModel(BaseModel):
         ready = "_paramMap" in self.__dict__  # Python asks during construction too.
         return _java_writable(type(self)) if ready and self._saves_as_stock() else type(self)
 
-    def _to_java(self) -> JavaObject:
+    def _to_java(self) -> Any:
         stock = self.cpu()
         java_model = stock._to_java()
         stock._java_obj = None  # Or collecting the wrapper would detach what we return.

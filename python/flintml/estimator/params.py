@@ -1,14 +1,16 @@
 """The params that flintml adds to MLlib's, and how all of them are set."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, TypeVar
 
+import numpy as np
 from pyspark.ml.param import Param, Params, TypeConverters
 from pyspark.sql import SparkSession
 
 from flintml.errors import InvalidDataError, InvalidParamError
-from flintml.spark.conf import Conf, read_conf
+from flintml.spark.backend import backend_of
+from flintml.spark.conf import Conf
 
 P = TypeVar("P", bound="FlintParams")
 
@@ -18,6 +20,19 @@ _OUTPUTS = "output", "rawPrediction", "probability", "prediction", "variance", "
 
 def new_param(name: str, doc: str, convert: Callable[[Any], Any]) -> Param:
     return Param(Params._dummy(), name, doc, convert)
+
+
+def to_plain_dict(value: Any) -> dict[str, Any]:
+    """One that JSON can hold."""
+    if not isinstance(value, Mapping):
+        raise TypeError(f"Could not convert {value!r} to a dict")
+
+    def plain(entry: Any) -> Any:
+        if isinstance(entry, type | np.dtype):
+            return np.dtype(entry).name
+        return entry.item() if isinstance(entry, np.generic) else entry
+
+    return {name: plain(entry) for name, entry in value.items()}
 
 
 def _to_verbose(value: Any) -> bool:
@@ -85,7 +100,7 @@ class FlintParams(Params):
     def _conf(self, spark: SparkSession) -> Conf:
         """The session's settings, under those that are set here."""
         overrides = {name: self._get(name) for name in RUN_PARAMS if self.isSet(name)}
-        return dataclasses.replace(read_conf(spark), **overrides)
+        return dataclasses.replace(backend_of(spark).conf(), **overrides)
 
     def _features(self) -> str | list[str]:
         several, one = self._get(self._features_param + "s"), self._get(self._features_param)

@@ -1,5 +1,6 @@
 """Saving and loading, in MLlib's folder layout plus a side file for what MLlib lacks."""
 
+import contextlib
 import functools
 import json
 import os
@@ -10,7 +11,6 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from pyspark.ml.util import GeneralJavaMLWritable, MLReadable, MLReader, MLWritable, MLWriter
-from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from flintml import __version__
@@ -21,7 +21,8 @@ from flintml.estimator.params import FlintParams
 from flintml.local.files.header import SIDE_FILE, BadFileError, Header, blaming
 from flintml.local.files.tables import LARGE_ARRAYS
 from flintml.spark import swap
-from flintml.spark.filesystem import RemoteFolder
+from flintml.spark.backend import backend_of
+from flintml.spark.folder import Folder
 
 S = TypeVar("S", bound="Saveable")
 
@@ -106,12 +107,7 @@ class Saveable(FlintParams, MLReadable, MLWritable):
         """``fetch`` gives one of the saved folders on the local disk, only to be read."""
         return cls()
 
-    def _write_frames(self, folder: RemoteFolder) -> None:
-        for child, attribute in self._frames.items():
-            frame: DataFrame = getattr(self, attribute)
-            folder.write_frame(child, frame)
-
-    def _read_frames(self, folder: RemoteFolder) -> None:
+    def _read_frames(self, folder: Folder) -> None:
         for child, attribute in self._frames.items():
             setattr(self, attribute, folder.read_frame(child))
         self._frames_folder = str(folder)
@@ -148,17 +144,17 @@ class _Writer(MLWriter):
             return
         if self.optionMap:
             raise InvalidParamError(f"Saving takes no options, but got {list(self.optionMap)}.")
-        instance, target = self._instance, RemoteFolder(self.sparkSession, os.fspath(path))
+        instance, target = self._instance, backend_of(self.sparkSession).folder(os.fspath(path))
         if not self.shouldOverwrite and swap.is_taken(target):
             raise ModelFileError(
                 f"{path} already exists. To replace it, use write().overwrite().save(path)."
             )
 
-        def write(new: RemoteFolder) -> None:
+        frames = {child: getattr(instance, name) for child, name in instance._frames.items()}
+        with contextlib.ExitStack() as cleanup:
             try:
-                with tempfile.TemporaryDirectory(prefix="flintml-") as staging:
-                    instance._write_folder(Path(staging), self.sparkSession.version)
-                    new.upload(Path(staging))
+                staging = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="flintml-"))
+                instance._write_folder(Path(staging), self.sparkSession.version)
             except ModelFileError:
                 raise
             except OSError as error:
@@ -166,9 +162,7 @@ class _Writer(MLWriter):
                     f"Cannot write {path}: {error}. It is first written to the driver's "
                     f"{tempfile.gettempdir()}, which TMPDIR changes."
                 ) from error
-            instance._write_frames(new)
-
-        swap.replace(target, write)
+            swap.replace(target, lambda new: new.write_model(Path(staging), frames))
         if instance._frames_folder == str(target):  # The files that it read are gone.
             instance._read_frames(target)
 
@@ -187,7 +181,7 @@ class _Reader(MLReader[S]):
         self._cls = cls
 
     def load(self, path: str | os.PathLike) -> S:
-        target = RemoteFolder(self.sparkSession, os.fspath(path))
+        target = backend_of(self.sparkSession).folder(os.fspath(path))
         with loading(os.fspath(path), f" as a {self._cls.__name__}") as staging:
             source = swap.last_saved(target)
             header = fetch_header(source, staging)

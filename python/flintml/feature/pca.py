@@ -5,12 +5,14 @@ from typing import Any, ClassVar
 import numpy as np
 from pyspark.ml import feature as stock
 from pyspark.ml.linalg import DenseMatrix, DenseVector, MatrixUDT, VectorUDT
+from pyspark.sql import Column
 from pyspark.sql.types import StructType
 
 from flintml.errors import InvalidParamError, warn
 from flintml.estimator import rules
 from flintml.estimator.base import FlintEstimator
 from flintml.estimator.model import FlintModel
+from flintml.estimator.outputs import Outputs
 from flintml.estimator.params import HasInputCols
 from flintml.local.files.models import read_pca
 from flintml.local.files.tables import Fetch
@@ -54,6 +56,9 @@ class PCAModel(FlintModel, HasInputCols, stock._PCAParams):
 
     def _scorer(self) -> Products:
         return Products(self._components.T)
+
+    def _outputs(self, scores: Column) -> Outputs:
+        return {"outputCol": (scores, {"num_attrs": self._components.shape[1]})}
 
     def _data_rows(self) -> list[tuple]:
         return [(self.pc, self.explainedVariance)]

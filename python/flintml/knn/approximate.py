@@ -1,40 +1,25 @@
 """ApproximateNearestNeighbors."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
-import numpy as np
 from pyspark.ml.param import TypeConverters
 from pyspark.sql import DataFrame
 
 from flintml.compute.neighbours.recipe import ALGORITHMS, GPU_ONLY, METRICS, Recipe
 from flintml.errors import warn
 from flintml.estimator import rules
-from flintml.estimator.params import new_param
+from flintml.estimator.params import new_param, to_plain_dict
 from flintml.knn.base import RULES, SearchEstimator, SearchModel, SearchParams
 from flintml.solvers.neighbours.jobs import build_indexes, search_indexes
+from flintml.spark.backend import Stored
 from flintml.spark.columns import Inputs
 from flintml.spark.conf import Conf
-from flintml.spark.output import Stored
 from flintml.spark.packed import RowSpec
 from flintml.spark.runtime import run_row_job
 from flintml.spark.task import RowJob
 
 _RULES = {**RULES, "algorithm": rules.one_of(*ALGORITHMS), "metric": rules.one_of(*METRICS)}
-
-
-def _to_plain_dict(value: Any) -> dict[str, Any]:
-    """One that JSON can hold."""
-    if not isinstance(value, Mapping):
-        raise TypeError(f"Could not convert {value!r} to a dict")
-
-    def plain(entry: Any) -> Any:
-        if isinstance(entry, type | np.dtype):
-            return np.dtype(entry).name
-        return entry.item() if isinstance(entry, np.generic) else entry
-
-    return {name: plain(entry) for name, entry in value.items()}
 
 
 class _ApproximateParams(SearchParams):
@@ -43,7 +28,7 @@ class _ApproximateParams(SearchParams):
     algoParams = new_param(
         "algoParams",
         "the index's params, such as nlist and nprobe; those left out are tuned on the items",
-        _to_plain_dict,
+        to_plain_dict,
     )
 
     def __init__(self) -> None:

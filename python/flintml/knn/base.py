@@ -25,9 +25,9 @@ from flintml.estimator.model import BaseModel
 from flintml.estimator.params import HasInputCols, new_param
 from flintml.solvers.neighbours.jobs import SearchSettings
 from flintml.spark.arrow import require_pandas
+from flintml.spark.backend import Stored
 from flintml.spark.columns import Inputs, feature_column, quoted, resolve, select_inputs
 from flintml.spark.conf import Conf
-from flintml.spark.output import Stored
 from flintml.spark.runtime import require_batch
 
 M = TypeVar("M", bound="SearchModel")

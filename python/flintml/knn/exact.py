@@ -4,9 +4,9 @@ from pyspark.sql import DataFrame
 
 from flintml.knn.base import SearchEstimator, SearchModel
 from flintml.solvers.neighbours.jobs import search_exactly
+from flintml.spark.backend import Stored
 from flintml.spark.columns import Inputs
 from flintml.spark.conf import Conf
-from flintml.spark.output import Stored
 from flintml.spark.runtime import run_row_job
 from flintml.spark.task import RowJob
 

@@ -15,7 +15,7 @@ from flintml.estimator.params import HasFeaturesCols
 from flintml.estimator.summaries.regression import linear_summary
 from flintml.local.files.models import read_linear
 from flintml.local.files.tables import Fetch
-from flintml.local.predictors import vector_is_sparse
+from flintml.local.predictors import Linear, vector_is_sparse
 from flintml.solvers.linear.huber import HuberSettings, fit_huber
 from flintml.solvers.linear.least_squares import (
     LeastSquaresFit,
@@ -24,7 +24,7 @@ from flintml.solvers.linear.least_squares import (
     load_least_squares,
 )
 from flintml.spark.packed import RowSpec
-from flintml.spark.scoring.tasks import Products
+from flintml.spark.scoring.tasks import LinearScores, Products
 from flintml.spark.task import Job
 
 _HUBER_RULES = {
@@ -81,6 +81,9 @@ class LinearRegressionModel(
 
     def _scorer(self) -> Products:
         return Products(self._coefficients[None])
+
+    def _whole_scorer(self) -> LinearScores:
+        return LinearScores(Linear(self._coefficients, self.intercept))
 
     def _data_rows(self) -> list[tuple]:
         return [(self.intercept, self.coefficients, self.scale)]

@@ -37,7 +37,7 @@ class GBTRegressionModel(EnsembleModel, stock._GBTRegressorParams, stock.Regress
         """The mean loss on ``dataset`` after each tree."""
         if loss not in self.supportedLossTypes:
             raise InvalidParamError(f"loss must be 'squared' or 'absolute'. Got {loss!r}.")
-        return list(self._ask_stock("evaluateEachIteration", dataset, loss))
+        return self._losses_by_tree(dataset, loss)
 
 
 class DecisionTreeRegressor(

@@ -3,10 +3,10 @@
 import functools
 from collections.abc import Iterable, Iterator
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from py4j.java_gateway import JavaObject
 from pyspark.serializers import NoOpSerializer
 from pyspark.sql import Column, DataFrame, functions
 from pyspark.sql.pandas.utils import require_minimum_pandas_version
@@ -15,6 +15,7 @@ from scipy.sparse import csr_array
 from flintml.compute.block import Matrix
 from flintml.errors import FlintError
 from flintml.spark.packed import Null, RowSpec, pack, pack_null
+from flintml.spark.version import checked
 
 _BLOCK_VALUES = 1 << 17
 _MIN_ROWS = 256
@@ -38,12 +39,18 @@ def require_pandas(purpose: str) -> None:
         ) from error
 
 
-def pack_frame(frame: DataFrame, spec: RowSpec) -> JavaObject:
-    """A JavaRDD of packed blocks, from a frame of ``spec.fields``."""
+def for_packing(frame: DataFrame, spec: RowSpec) -> DataFrame:
+    """A frame of ``spec.fields``, as ``pack_batch`` reads it."""
     require_pandas("to send rows to Python without flintml's jar")
     if spec.kind == "vector":
-        frame = frame.withColumn("features", as_struct(frame["features"]))
-    blocks = frame.mapInArrow(functools.partial(_pack_batches, spec=spec), "block binary")
+        return frame.withColumn("features", as_struct(frame["features"]))
+    return frame
+
+
+def pack_frame(frame: DataFrame, spec: RowSpec) -> Any:
+    """A JavaRDD of packed blocks, from a frame of ``spec.fields``."""
+    pack = checked(functools.partial(_pack_batches, spec=spec))
+    blocks = for_packing(frame, spec).mapInArrow(pack, "block binary")
     return blocks.rdd.map(itemgetter(0)).map(bytes)._reserialize(NoOpSerializer())._jrdd
 
 

@@ -5,14 +5,13 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from py4j.java_gateway import JavaObject
 from pyspark.sql import DataFrame, SparkSession
 
 from flintml.comm.invitation import Terms
 from flintml.comm.locks import WatchedLock
-from flintml.comm.watchdog import RankState
 from flintml.errors import FlintError, warn
 from flintml.spark import plan, resume
+from flintml.spark.backend import Success
 from flintml.spark.checkpoints import CheckpointStore
 from flintml.spark.claim import GpuClaim
 from flintml.spark.cluster import Cluster
@@ -26,19 +25,10 @@ from flintml.spark.memory import RankMemory
 from flintml.spark.output import Output, RowOutput, Stored
 from flintml.spark.seating import Seating
 from flintml.spark.sources import Sources
-from flintml.spark.task import Job, Outcome, RankTask, RowJob
+from flintml.spark.task import Job, RankTask, RowJob
 
 # Without a barrier, two fits could each take half the slots and wait for the rest.
 _turn = WatchedLock("its turn to fit under dynamic allocation")
-
-
-@dataclass(frozen=True)
-class Success:
-    outcome: Outcome
-    ranks: list[RankState]
-    route: str
-    seconds: dict[str, float]
-    rows: JavaObject | None  # what a RowJob put out
 
 
 @dataclass(frozen=True)

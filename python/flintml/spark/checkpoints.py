@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import re
+from typing import TYPE_CHECKING
 
 from pyspark.sql import SparkSession
 
@@ -11,8 +12,10 @@ from flintml.comm.locks import WatchedLock
 from flintml.errors import ModelFileError
 from flintml.solvers.progress import Checkpoint
 from flintml.spark import resume
-from flintml.spark.filesystem import RemoteFolder
 from flintml.spark.task import Job, RowJob
+
+if TYPE_CHECKING:
+    from flintml.spark.filesystem import RemoteFolder
 
 # The rows' fingerprint is known only once they are loaded, so the ranks get the newest few.
 _MAX_FILES = 16
@@ -30,14 +33,16 @@ class CheckpointStore:
         self._read: set[str] = set()
         self._furthest = 0
         self.folder: RemoteFolder | None = None
-        if directory:
+        if directory:  # Only a classic session's settings have one.
+            from flintml.spark import filesystem
+
             solver = f"{job.solve.__module__}.{job.solve.__qualname__}"
             key = hashlib.sha256(repr((solver, job.settings, __version__)).encode()).hexdigest()
             try:
-                RemoteFolder(spark, directory).create()
+                filesystem.RemoteFolder(spark, directory).create()
             except ModelFileError as error:
                 raise ModelFileError(f"{error} Change spark.flintml.checkpointDir.") from error
-            self.folder = RemoteFolder(spark, f"{directory.rstrip('/')}/{key[:32]}")
+            self.folder = filesystem.RemoteFolder(spark, f"{directory.rstrip('/')}/{key[:32]}")
 
     def candidates(self) -> resume.Checkpoints:
         with self._lock:

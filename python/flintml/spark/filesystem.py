@@ -16,11 +16,12 @@ from pyspark.sql import DataFrame, SparkSession
 
 from flintml.errors import ModelFileError
 from flintml.local.files.header import HIDDEN
+from flintml.spark.folder import Folder, literal
 
 _SIZES = "_sizes.json"
 
 
-class RemoteFolder:
+class RemoteFolder(Folder):
     """A path as Hadoop reads it. A relative one starts at the driver's working folder."""
 
     def __init__(self, spark: SparkSession, path: str) -> None:
@@ -81,6 +82,9 @@ class RemoteFolder:
             Path(file.name).write_bytes(data)
             self._fs.copyFromLocalFile(self._local(Path(file.name)), self._Path(self._path, child))
 
+    def mark(self, child: str) -> None:
+        self.write(child, b"")
+
     def delete(self, child: str, whole: bool = False) -> None:
         with self._naming_errors("delete in"):
             self._fs.delete(self._Path(self._path, child), whole)
@@ -121,6 +125,11 @@ class RemoteFolder:
             self.download(name, into)
         return into / child
 
+    def write_model(self, folder: Path, frames: dict[str, DataFrame]) -> None:
+        self.upload(folder)
+        for child, frame in frames.items():
+            self.write_frame(child, frame)
+
     def upload(self, folder: Path) -> None:
         """Make this folder, as a copy of a local one."""
         with self._naming_errors("write"):
@@ -157,9 +166,8 @@ class RemoteFolder:
                     raise ModelFileError(
                         f"Cannot load {self._name}: {self}/{child}/{name} is {fault}."
                     )
-        literal = re.sub(r"[][{}*?\\]", r"\\\g<0>", f"{self}/{child}")  # Spark reads a pattern.
         with self._naming_errors("read"):
-            return self._spark.read.parquet(literal)
+            return self._spark.read.parquet(literal(f"{self}/{child}"))
 
     def move_to(self, target: "RemoteFolder") -> None:
         with self._naming_errors("write"):

@@ -5,17 +5,15 @@ import math
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
 from flintml.compute.cuda import Cuda, count_gpus
 from flintml.compute.extras import import_extra
 from flintml.errors import FlintError
+from flintml.spark.backend import Backend, backend_of
 from flintml.spark.claim import assigned_index
-from flintml.spark.cluster import Cluster
-from flintml.spark.conf import read_conf
 from flintml.spark.seating import Layout, Seating, choose_seating
 
 T = TypeVar("T")
@@ -30,31 +28,35 @@ class DeviceChoice:
     seating: Seating | None = None  # on GPUs
 
 
-_found: weakref.WeakKeyDictionary[SparkContext, DeviceChoice] = weakref.WeakKeyDictionary()
-_usable: weakref.WeakKeyDictionary[SparkContext, set[str]] = weakref.WeakKeyDictionary()
+# Per application: its GPUs, and for each library that was tried what keeps executors from it.
+_found: weakref.WeakKeyDictionary[Any, DeviceChoice] = weakref.WeakKeyDictionary()
+_problems: weakref.WeakKeyDictionary[Any, dict[str, str | None]] = weakref.WeakKeyDictionary()
 
 
 def choose_device(spark: SparkSession, requested: str, library: str | None = None) -> DeviceChoice:
     """``library`` is one that the work needs on GPUs."""
-    choice = _choose(spark, requested)
-    if choice.name == "cpu" or library is None or library in _usable.get(spark.sparkContext, ()):
+    backend, insist = backend_of(spark), requested == "cuda"
+    choice = _choose(backend, requested)
+    if choice.name == "cpu" or library is None:
         return choice
-    if (problem := _on_an_executor(spark, lambda: import_extra(library) and None)) is None:
-        _usable.setdefault(spark.sparkContext, set()).add(library)
+    problems = _problems.setdefault(backend.application, {})
+    if library not in problems or (insist and problems[library]):  # It may be installed by now.
+        problems[library] = _on_an_executor(backend, lambda: import_extra(library) and None)
+    if (problem := problems[library]) is None:
         return choice
-    if requested == "cuda":
+    if insist:
         raise FlintError(problem)
     return DeviceChoice("cpu", problem)
 
 
-def _choose(spark: SparkSession, requested: str) -> DeviceChoice:
+def _choose(backend: Backend, requested: str) -> DeviceChoice:
     asked = f'device="{requested}" was asked for.'
     if requested == "cpu":
         return DeviceChoice("cpu", asked)
-    sc, insist = spark.sparkContext, requested == "cuda"
-    found = _found.get(sc)
+    application, insist = backend.application, requested == "cuda"
+    found = _found.get(application)
     if found is None or (insist and found.name == "cpu"):  # The remedy may have been applied.
-        found = _found[sc] = _look(spark, insist)
+        found = _found[application] = _look(backend, insist)
     if not insist:
         return found
     if found.name == "cpu":
@@ -67,10 +69,9 @@ def task_gpu(managed: bool = False) -> Cuda:
     return Cuda(assigned_index(), managed)
 
 
-def _look(spark: SparkSession, insist: bool) -> DeviceChoice:
+def _look(backend: Backend, insist: bool) -> DeviceChoice:
     """Spends a job only where there is some sign of a GPU."""
-    sc = spark.sparkContext
-    setting, local = sc._conf.get, sc._jsc.isLocal()
+    setting, local = backend.setting, backend.local
     declared = int(setting(_EXECUTOR_GPUS) or 0)
     if not (local or declared):
         return DeviceChoice(
@@ -83,7 +84,7 @@ def _look(spark: SparkSession, insist: bool) -> DeviceChoice:
             "cpu", "CuPy is not installed. To use GPUs, install flintml[cuda12] or flintml[cuda13]."
         )
 
-    visible = _on_an_executor(spark, count_gpus)
+    visible = _on_an_executor(backend, count_gpus)
     if isinstance(visible, str):
         return DeviceChoice("cpu", visible if local else f"On an executor: {visible}")
     if local:
@@ -95,8 +96,8 @@ def _look(spark: SparkSession, insist: bool) -> DeviceChoice:
         task_gpus=float(setting("spark.task.resource.gpu.amount") or 0),
         task_cpus=math.ceil(float(setting("spark.task.cpus") or 1)),
         cores=int(setting("spark.executor.cores") or 0) or None,
-        profiles=Cluster(sc, read_conf(spark).timeout).allows_profiles(),
-        major_version=int(sc.version.partition(".")[0]),
+        profiles=backend.allows_profiles(),
+        major_version=int(backend.spark.version.partition(".")[0]),
     )
     try:
         return DeviceChoice("cuda", f"Each executor has {declared} GPU(s).", choose_seating(layout))
@@ -104,14 +105,13 @@ def _look(spark: SparkSession, insist: bool) -> DeviceChoice:
         return DeviceChoice("cpu", str(error))
 
 
-def _on_an_executor(spark: SparkSession, probe: Callable[[], T]) -> T | str:
+def _on_an_executor(backend: Backend, probe: Callable[[], T]) -> T | str:
     """What the probe returns, or its error's text."""
 
-    def run(_: None) -> T | str:
+    def run() -> T | str:
         try:
             return probe()
         except FlintError as error:
             return str(error)
 
-    with Cluster(spark.sparkContext, read_conf(spark).timeout).running():
-        return spark.sparkContext.parallelize([None], 1).map(run).collect()[0]
+    return backend.on_an_executor(run)

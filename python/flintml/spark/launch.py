@@ -18,7 +18,8 @@ from flintml.spark import handover
 from flintml.spark.causes import explain_spark_error
 from flintml.spark.cluster import Cluster, TooFewSlotsError
 from flintml.spark.display import watch
-from flintml.spark.output import Output, records_of
+from flintml.spark.output import Output
+from flintml.spark.records import records_of
 from flintml.spark.scribe import Scribe
 from flintml.spark.supervise import KILL_SECONDS, Supervisor
 from flintml.spark.task import Outcome, RankTask

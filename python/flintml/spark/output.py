@@ -1,10 +1,6 @@
-"""What a stage of ranks puts out: notes for the driver, and rows that stay on the executors.
-
-A note is a pickled (name, value), as Spark's own results are. Rows are Arrow streams.
-"""
+"""The records of a classic stage of ranks: notes for the driver, and rows that are stored."""
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -13,28 +9,17 @@ from py4j.java_gateway import JavaObject
 from py4j.protocol import Py4JError
 from pyspark import RDD
 from pyspark.serializers import CPickleSerializer
-from pyspark.sql import Column, DataFrame, SparkSession, functions
+from pyspark.sql import DataFrame, SparkSession, functions
 from pyspark.sql.types import StructType
 
 from flintml.spark.handover import result_limit
-from flintml.spark.packed import read_stream, write_stream
-from flintml.spark.task import Outcome
+from flintml.spark.packed import read_stream
+from flintml.spark.records import is_note, read_notes, unpack_batches
 from flintml.spark.version import checked
 
 Task = Callable[[Iterable[bytes]], Iterable[bytes]]
 
-_NOTE = b"\x80"  # how every pickle begins, and no Arrow stream
 _FETCH_BYTES = 128 << 20
-
-
-def note(name: str, value: Any) -> bytes:
-    return CPickleSerializer().dumps((name, value))
-
-
-def records_of(outcomes: list[Outcome]) -> Iterator[bytes]:
-    for outcome in outcomes:
-        yield from map(write_stream, outcome.batches)
-        yield note("outcome", dataclasses.replace(outcome, batches=()))
 
 
 class Output:
@@ -77,8 +62,8 @@ class RowOutput(Output):
         return rdd.barrier().mapPartitions(identity, False, self.rows.classTag()).toJavaRDD()
 
     def collect(self, records: JavaObject) -> dict[str, Any]:
-        notes = as_frame(self.spark, records).where(_is_note()).collect()
-        return dict(CPickleSerializer().loads(bytes(row[0])) for row in notes)
+        notes = as_frame(self.spark, records).where(is_note()).collect()
+        return read_notes(row[0] for row in notes)
 
     def discard(self) -> None:
         if self.rows is not None:
@@ -97,14 +82,7 @@ class Stored:
 
     def frame(self, schema: StructType) -> DataFrame:
         """The batches' columns must have the schema's order and types."""
-        names = schema.names
-
-        def unpack(chunks: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            for chunk in chunks:
-                for record in chunk.column(0):
-                    yield pa.record_batch(read_stream(record.as_buffer()).columns, names=names)
-
-        return self._table().mapInArrow(checked(unpack), schema)
+        return self._table().mapInArrow(checked(unpack_batches(schema.names)), schema)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """On the driver, in rank order."""
@@ -142,7 +120,7 @@ def fetch_batches(spark: SparkSession, records: JavaObject) -> Iterator[pa.Recor
 
 
 def _batch_table(spark: SparkSession, records: JavaObject) -> DataFrame:
-    return as_frame(spark, records).where(~_is_note())
+    return as_frame(spark, records).where(~is_note())
 
 
 def as_frame(spark: SparkSession, records: JavaObject) -> DataFrame:
@@ -156,7 +134,3 @@ def release(spark: SparkSession, rdd_id: int) -> None:
     # RDD.unpersist would log a warning about the cut lineage.
     with contextlib.suppress(Py4JError, AttributeError):  # The application may have stopped.
         spark.sparkContext._jsc.sc().unpersistRDD(rdd_id, False)
-
-
-def _is_note() -> Column:
-    return functions.substring("value", 1, 1) == functions.lit(bytearray(_NOTE))

@@ -4,11 +4,12 @@ import time
 from typing import TYPE_CHECKING
 
 from flintml.comm.watchdog import RankState
+from flintml.spark.display.wording import Subject
 from flintml.spark.report import FitReport
 from flintml.spark.task import Job, RowJob
 
 if TYPE_CHECKING:
-    from flintml.spark.attempt import Success
+    from flintml.spark.backend import Success
 
 _PHASES = "load", "meet", "join", "solve"
 
@@ -26,8 +27,7 @@ def build_report(
     ranks, outcome, seconds = success.ranks, success.outcome, dict(success.seconds)
     for phase in (*_PHASES, "checkpoints"):
         seconds[phase] = max(rank.seconds.get(phase, 0.0) for rank in ranks)
-    # What a RowJob reports in the objective's place is the share of its work that is done.
-    curve = next((rank.curve for rank in ranks if rank.curve), []) if isinstance(job, Job) else []
+    curve = next((rank.curve for rank in ranks if rank.curve), [])
     return FitReport(
         device=device,
         route=success.route,
@@ -42,7 +42,7 @@ def build_report(
         communicator=outcome.communicator,
         fallback=outcome.fallback,
         spilled_bytes=sum(rank.spilled for rank in ranks),
-        curve=[list(point) for point in curve],
+        curve=[list(point) for point in curve] if Subject.of(job).measure == "loss" else [],
         timeline=_timeline(ranks),
         busiest_host=max(ranks, key=_work).host,
     )

@@ -7,7 +7,8 @@
 
 Between 2 and 3, readers take the backup. They change nothing, since the writer may still be alive.
 An object store renames file by file, and one that stopped halfway would leave neither folder whole.
-So there 2 is a copy, and from its end until the end of 3 the backup holds a mark.
+So there, and under Spark Connect, which cannot rename at all,
+2 is a copy, and from its end until the end of 3 the backup holds a mark.
 """
 
 from __future__ import annotations
@@ -22,15 +23,18 @@ from flintml.errors import ModelFileError, warn
 from flintml.local.files.header import BACKUP, warn_of_backup
 
 if TYPE_CHECKING:  # Local metadata is read without pyspark.
-    from flintml.spark.filesystem import RemoteFolder
+    from flintml.spark.folder import Folder
 
 _MARK = "_being_replaced"
 _NEW = r"\.flintml-\d+-[0-9a-f]{32}\.new"
 _ABANDONED_SECONDS = 7 * 24 * 3600
 
 
-def replace(target: RemoteFolder, write: Callable[[RemoteFolder], None]) -> None:
+def replace(target: Folder, write: Callable[[Folder], None]) -> None:
     backup = target.beside(BACKUP.format(target.name))
+    if target.rewrites_to_move and not is_taken(target):
+        _create(target, write)
+        return
     new = target.beside(f".flintml-{int(time.time())}-{uuid.uuid4().hex}.new")
     try:
         write(new)
@@ -49,7 +53,16 @@ def replace(target: RemoteFolder, write: Callable[[RemoteFolder], None]) -> None
                 target.beside(name).remove()
 
 
-def _swap(new: RemoteFolder, target: RemoteFolder, backup: RemoteFolder) -> None:
+def _create(target: Folder, write: Callable[[Folder], None]) -> None:
+    try:
+        write(target)
+    except BaseException:
+        with contextlib.suppress(ModelFileError):
+            target.remove()
+        raise
+
+
+def _swap(new: Folder, target: Folder, backup: Folder) -> None:
     restorable = False
     if _interrupted(target, backup):
         target.remove()
@@ -60,29 +73,29 @@ def _swap(new: RemoteFolder, target: RemoteFolder, backup: RemoteFolder) -> None
         if restorable:
             _set_aside(target, backup)
         if not target.renames_at_once and backup.has("metadata"):
-            backup.write(_MARK, b"")
+            backup.mark(_MARK)
         if restorable:
             target.remove()
         new.move_to(target)
-        backup.delete(_MARK)
+        backup.delete(_MARK, whole=True)
     except BaseException:
         # If this fails too, readers still find the backup.
         with contextlib.suppress(ModelFileError):
             if restorable and (backup.has(_MARK) or not target.exists()):
                 target.remove()
                 _set_aside(backup, target)
-                target.delete(_MARK)
-                backup.delete(_MARK)
+                target.delete(_MARK, whole=True)
+                backup.delete(_MARK, whole=True)
             if restorable:
                 backup.remove()
         raise
 
 
-def _set_aside(source: RemoteFolder, target: RemoteFolder) -> None:
+def _set_aside(source: Folder, target: Folder) -> None:
     (source.move_to if source.renames_at_once else source.copy_to)(target)
 
 
-def _discard(backup: RemoteFolder, spare: RemoteFolder) -> None:
+def _discard(backup: Folder, spare: Folder) -> None:
     """In such a way that no half of a model is ever read."""
     if not backup.exists():
         return
@@ -94,11 +107,11 @@ def _discard(backup: RemoteFolder, spare: RemoteFolder) -> None:
         backup.remove()
 
 
-def is_taken(target: RemoteFolder) -> bool:
+def is_taken(target: Folder) -> bool:
     return target.exists() or _interrupted(target, target.beside(BACKUP.format(target.name)))
 
 
-def last_saved(target: RemoteFolder) -> RemoteFolder:
+def last_saved(target: Folder) -> Folder:
     """The target, or its backup if the last save did not end."""
     if target.name and _interrupted(target, backup := target.beside(BACKUP.format(target.name))):
         warn_of_backup(target, backup)
@@ -108,5 +121,5 @@ def last_saved(target: RemoteFolder) -> RemoteFolder:
     return target
 
 
-def _interrupted(target: RemoteFolder, backup: RemoteFolder) -> bool:
+def _interrupted(target: Folder, backup: Folder) -> bool:
     return backup.has("metadata") and (backup.has(_MARK) or not target.exists())

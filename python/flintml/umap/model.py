@@ -15,7 +15,7 @@ from flintml.estimator import rules
 from flintml.estimator.model import BaseModel
 from flintml.local.files.tables import read_parts
 from flintml.solvers.umap.atlas import Atlas
-from flintml.spark.runtime import require_classic
+from flintml.spark.backend import backend_for
 from flintml.umap.params import RULES, UMAPParams
 from flintml.umap.scoring import embed
 
@@ -62,7 +62,7 @@ class UMAPModel(BaseModel, UMAPParams):
         return f"UMAPModel: uid={self.uid}, rows={count}, n_components={components}"
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        require_classic(dataset)
+        backend_for(dataset)
         rules.enforce(self, RULES)
         self._refuse_changes()
         self._check_outputs(dataset.columns)

@@ -9,19 +9,13 @@ from pyspark.ml.param.shared import HasFeaturesCol, HasLabelCol, HasOutputCol
 
 from flintml.errors import InvalidParamError, warn
 from flintml.estimator import rules
-from flintml.estimator.params import HasFeaturesCols, new_param
+from flintml.estimator.params import HasFeaturesCols, new_param, to_plain_dict
 from flintml.estimator.rules import Rule
 from flintml.solvers.umap.metric import EUCLIDEAN, NAMES, Metric
 from flintml.solvers.umap.settings import LayoutSettings
 
 _int, _float, _string = TypeConverters.toInt, TypeConverters.toFloat, TypeConverters.toString
 _as_given = TypeConverters.identity
-
-
-def _dict(value: Any) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise TypeError(f"Could not convert {value!r} to a dict")
-    return {key: v.item() if hasattr(v, "item") else v for key, v in value.items()}  # for JSON
 
 
 def _refused(reason: str) -> Rule:
@@ -66,7 +60,7 @@ class UMAPParams(HasFeaturesCols, HasFeaturesCol, HasLabelCol, HasOutputCol):
     n_neighbors = new_param("n_neighbors", "how many rows make a row's neighbourhood", _int)
     n_components = new_param("n_components", "the embedding's dimensions", _int)
     metric = new_param("metric", "the distance between rows: " + ", ".join(NAMES), _string)
-    metric_kwds = new_param("metric_kwds", 'the power of "minkowski", as {"p": 3}', _dict)
+    metric_kwds = new_param("metric_kwds", 'the power of "minkowski", as {"p": 3}', to_plain_dict)
     n_epochs = new_param("n_epochs", "the layout's passes; unset, 500, or 200 for many rows", _int)
     learning_rate = new_param("learning_rate", "the size of the layout's first steps", _float)
     init = new_param("init", 'where the layout starts: "spectral" or "random"', _string)
@@ -94,7 +88,7 @@ class UMAPParams(HasFeaturesCols, HasFeaturesCol, HasLabelCol, HasOutputCol):
         "that for over 50,000 dense rows, if there is no seed and its library is installed",
         _string,
     )
-    build_kwds = new_param("build_kwds", "not supported", _dict)
+    build_kwds = new_param("build_kwds", "not supported", to_plain_dict)
     sample_fraction = new_param("sample_fraction", "the share of the rows to fit on", _float)
     enable_sparse_data_optim = new_param(
         "enable_sparse_data_optim",

@@ -1,14 +1,12 @@
 """``transform``: a UDF that sees only the features, and gets the model by broadcast."""
 
 import dataclasses
-import itertools
 import weakref
-from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from pyspark import Broadcast, SparkContext, TaskContext
+from pyspark import TaskContext
 from pyspark.sql import Column, DataFrame, SparkSession
 
 from flintml.compute.block import Matrix, is_dense
@@ -19,7 +17,7 @@ from flintml.solvers.umap.atlas import Atlas, Placer
 from flintml.solvers.umap.metric import EUCLIDEAN, Metric
 from flintml.solvers.umap.settings import LayoutSettings
 from flintml.solvers.umap.tables import with_type
-from flintml.spark.conf import read_conf
+from flintml.spark.backend import backend_of
 from flintml.spark.gpus import choose_device
 from flintml.spark.ingest import Ingest, describe_features
 from flintml.spark.packed import RowSpec, pack
@@ -28,9 +26,7 @@ from flintml.spark.scoring.tasks import Kernel, Scorer
 from flintml.spark.scoring.udf import score_in_python
 
 # So that all transforms by a model and its copies send it once.
-_sent: weakref.WeakKeyDictionary[Atlas, tuple[SparkContext, list[Broadcast]]] = (
-    weakref.WeakKeyDictionary()
-)
+_sent: weakref.WeakKeyDictionary[Atlas, tuple[Any, list[Any]]] = weakref.WeakKeyDictionary()
 
 
 def embed(
@@ -41,44 +37,36 @@ def embed(
     settings: LayoutSettings,
     device: str | None,
 ) -> Column:
-    sc = df.sparkSession.sparkContext
-    context, pieces = _sent.get(atlas, (None, []))
-    if context is not sc:
-        pieces = [sc.broadcast(piece) for piece in atlas.pieces()]
-        _sent[atlas] = sc, pieces
+    backend = backend_of(df.sparkSession)
+    application, pieces = _sent.get(atlas, (None, []))
+    if application is not backend.application:
+        pieces = list(map(backend.broadcast, atlas.pieces()))
+        _sent[atlas] = backend.application, pieces
     places = Places(pieces, atlas.rows.shape[1], atlas.rows.dtype, metric, settings)
-    device = device or read_conf(df.sparkSession).device
+    device = device or backend.conf().device
     if device == "auto" and not (is_dense(atlas.rows) and metric.name in EUCLIDEAN):
         device = "cpu"  # The search would be on the host anyway.
-    places = dataclasses.replace(places, on_gpu=_on_gpus(df.sparkSession, device, places))
-    return score_in_python(df, features, places).cast(places.sql_type)
+    on_gpu = _on_gpus(df.sparkSession, device, places)
+    return score_in_python(df, features, places, on_gpu).cast(places.sql_type)
 
 
 @dataclass(frozen=True, eq=False)
 class Places(Scorer):
-    """Unlike other scorers, it runs on CPUs too."""
-
     sql_type = "array<float>"
 
-    pieces: list[Broadcast]
+    pieces: list[Any]  # broadcasts
     features: int
     dtype: np.dtype
     metric: Metric
     settings: LayoutSettings
-    on_gpu: bool = False
 
     @property
     def width(self) -> int:
         return self.features
 
-    def score(self, spec: RowSpec, batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
-        if self.on_gpu:
-            yield from super().score(spec, batches)
-        elif (first := next(batches, None)) is not None:
-            task = TaskContext.get()
-            kernel = self._kernel(Cpu(task.cpus() if task else 1))
-            for batch in itertools.chain([first], batches):
-                yield self._score_batch(kernel, spec, batch)
+    def _cpu_kernel(self) -> Kernel:
+        task = TaskContext.get()
+        return self._kernel(Cpu(task.cpus() if task else 1))
 
     def _kernel(self, device: Device) -> Kernel:
         atlas = Atlas.of([piece.value for piece in self.pieces])

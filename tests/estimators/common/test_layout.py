@@ -5,6 +5,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from flintml.errors import InvalidDataError
+from flintml.spark.backend import is_connect
 from tests.estimators.catalogue import NEIGHBOURS
 from tests.frames import SCHEMA, frame, from_partitions, sample
 
@@ -29,7 +30,7 @@ def test_no_rows_is_one_clear_error(spark, entry, df):
     for empty in empties:
         with pytest.raises(InvalidDataError, match="no rows"):
             entry.fit(empty)
-    assert not list(spark.sparkContext.statusTracker().getActiveStageIds())
+    assert is_connect(spark) or not list(spark.sparkContext.statusTracker().getActiveStageIds())
 
 
 def test_rows_sorted_by_label(spark, entry, model):
@@ -72,6 +73,7 @@ def test_any_number_of_ranks(entry, df, model, ranks):
 
 
 @pytest.mark.runtime
+@pytest.mark.classic
 def test_thousands_of_tiny_partitions(spark, entry):
     def numbers(partitions):
         features = F.array(F.sin("id"), F.cos(F.col("id") * 3)).alias("features")

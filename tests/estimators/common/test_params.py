@@ -4,10 +4,12 @@ import gc
 import pickle
 
 import numpy as np
+import pyspark
 import pytest
 
 from flintml.errors import InvalidDataError, InvalidParamError
 from flintml.estimator.params import RUN_PARAMS
+from flintml.spark.backend import is_connect
 from tests.frames import sample
 
 
@@ -53,14 +55,18 @@ def test_fit_takes_param_maps_and_leaves_the_estimator_alone(entry, df):
 
 
 @pytest.mark.mllib
+@pytest.mark.classic
 def test_cpu_is_the_same_model_in_stock_form(entry, df, model):
     stock = model.cpu()
     assert type(stock).__module__.startswith("pyspark.ml.")
     entry.assert_same(stock, model, tolerance=0)
+    if str(entry) == "GBTRegressor" and pyspark.__version__ < "4":
+        pytest.xfail("Spark 3.5 gives this model's prediction the metadata of the features")
     assert stock.transform(df).schema == model.transform(df).schema
 
 
 @pytest.mark.mllib
+@pytest.mark.classic
 def test_the_jvm_model_outlives_its_wrapper(model):
     java_model = model._to_java()
     gc.collect()
@@ -88,9 +94,9 @@ def test_a_model_can_be_captured_by_a_closure(entry, model):
     entry.assert_same(pickle.loads(pickle.dumps(model)), model, tolerance=0)
 
 
-def test_the_fit_report(entry, model):
-    report = model.fit_report
-    assert (report.device, report.route, report.attempts) == ("cpu", "jar", 1)
+def test_the_fit_report(spark, entry, model):
+    report, route = model.fit_report, "connect" if is_connect(spark) else "jar"
+    assert (report.device, report.route, report.attempts) == ("cpu", route, 1)
     assert {"plan", "load", "meet", "join", "solve"} < report.seconds.keys()
     assert max(report.seconds.values()) == report.seconds["total"]
     assert f"{entry.reads * 60} rows on 1 cpu rank" in str(report)

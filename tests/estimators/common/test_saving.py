@@ -53,6 +53,7 @@ def test_an_estimator_comes_back_as_ours(spark, entry, tmp_path):
 
 
 @pytest.mark.mllib
+@pytest.mark.classic
 def test_a_pipeline_model_is_saved_in_the_form_that_scala_reads(entry, df, tmp_path):
     stages = [StandardScaler(inputCol="features", outputCol="scaled"), entry.make("scaled")]
     fitted = Pipeline(stages=stages).fit(df)
@@ -91,6 +92,7 @@ def test_saving_replaces_only_when_told(model, tmp_path):
 
 @pytest.mark.parametrize("failing_rename", [0, 1])
 @pytest.mark.shared_code
+@pytest.mark.classic
 def test_a_failed_save_leaves_the_old_model_whole(
     entry, model, tmp_path, monkeypatch, failing_rename
 ):
@@ -115,7 +117,8 @@ def test_a_damaged_file_is_named(model, tmp_path):
     for checksum in tmp_path.rglob("*.crc"):
         checksum.unlink()
     tables = [*tmp_path.glob("data/*.parquet"), *tmp_path.glob("items/*.parquet")]
-    for file in (tmp_path / "metadata/part-00000", tmp_path / "flintml.json", *tables):
+    # Connect numbers its parts at random, and puts the side file into the metadata.
+    for file in (*tmp_path.glob("metadata/part-*"), *tmp_path.glob("flintml.json"), *tables):
         whole = file.read_bytes()
         file.write_bytes(whole[:40])
         with pytest.raises(ModelFileError, match=f"{file.relative_to(tmp_path)} is damaged"):
@@ -132,6 +135,6 @@ def test_loading_the_wrong_thing_says_so(entry, model, tmp_path):
 
     side = tmp_path / "model" / "flintml.json"
     side.write_text(json.dumps({"formatVersion": 99, "flintmlVersion": "9.0"}))
-    side.with_name(".flintml.json.crc").unlink()
+    side.with_name(".flintml.json.crc").unlink(missing_ok=True)
     with pytest.raises(ModelFileError, match="Upgrade flintml"):
         type(model).load(str(tmp_path / "model"))

@@ -9,11 +9,14 @@ from pyspark.sql import DataFrame, functions
 
 from flintml.errors import InvalidDataError
 from flintml.estimator.summaries.base import LabelledSummary, Summary, Trained
+from flintml.estimator.summaries.metrics import Metrics
 from flintml.solvers.progress import Convergence
+from flintml.spark.backend import backend_of
 from flintml.spark.columns import resolve
 
 # It holds no model, and its curves are lazy, so it serves any classifier.
 _METRICS = "org.apache.spark.ml.classification.BinaryLogisticRegressionSummaryImpl"
+_CURVES = "roc", "pr", "fMeasureByThreshold", "precisionByThreshold", "recallByThreshold"
 
 
 class _Classified(LabelledSummary):
@@ -38,10 +41,12 @@ class _Classified(LabelledSummary):
 
     def _call_java(self, name: str, *args: Any) -> Any:
         """The stock classes ask for every metric through this."""
+        if isinstance(self._metrics, Metrics):
+            return getattr(self._metrics, name)(*args)
         return self._metrics._call_java(name, *args)
 
     @cached_property
-    def _metrics(self) -> JavaWrapper:
+    def _metrics(self) -> JavaWrapper | Metrics:
         columns = "score", "prediction", "label", "features", "weight"
         rows = self._plan()
         complaint = functions.raise_error(
@@ -49,12 +54,20 @@ class _Classified(LabelledSummary):
         )
         fine = rows["label"].isNotNull() & (rows["weight"] >= 0)
         rows = rows.where(functions.when(fine, True).otherwise(complaint))
+        if not backend_of(rows.sparkSession).has_jvm:
+            return Metrics(rows)
         return JavaWrapper._create_from_java_class(_METRICS, rows, *columns)
+
+
+def _curve(kind: type, name: str) -> property:
+    return property(lambda self: self._call_java(name), doc=getattr(kind, name).__doc__)
 
 
 def _ours(kind: type) -> type[Summary]:
     trained = [Trained] if issubclass(kind, stock._TrainingSummary) else []
-    return type(kind.__name__, (*trained, _Classified, kind), {"__module__": __name__})
+    # Under Connect, the stock classes would ask the server for these.
+    curves = {name: _curve(kind, name) for name in _CURVES if hasattr(kind, name)}
+    return type(kind.__name__, (*trained, _Classified, kind), {"__module__": __name__, **curves})
 
 
 def _kinds(family: str) -> dict[tuple[bool, bool], type[Summary]]:

@@ -13,8 +13,9 @@ from flintml.estimator.summaries.base import LabelledSummary, Summary, Trained
 from flintml.solvers.inference import Ridge, load_moments, unit_variances
 from flintml.solvers.linear.least_squares import MAX_NORMAL_WIDTH
 from flintml.solvers.progress import Convergence
+from flintml.spark.backend import backend_for
 from flintml.spark.columns import select_inputs
-from flintml.spark.runtime import require_classic, run_job
+from flintml.spark.runtime import run_job
 from flintml.spark.task import Job
 
 _RESIDUAL = "(label - prediction)"
@@ -139,7 +140,7 @@ class LinearRegressionTrainingSummary(  # type: ignore[misc]
             raise _no_errors(
                 f'unless solver is "auto" or "normal", on up to {MAX_NORMAL_WIDTH} features.'
             )
-        require_classic(dataset)
+        backend_for(dataset)
         conf = model._conf(dataset.sparkSession)
         columns = model._features(), self.labelCol, self._weight_name()
         inputs = select_inputs(dataset, *columns, float32=conf.float32_inputs)

@@ -5,13 +5,25 @@ from typing import Any, ClassVar
 
 import numpy as np
 from pyspark.ml.linalg import DenseVector, Vector
-from pyspark.sql import Column, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession, functions
 
 from flintml.compute.tree import Tree
 from flintml.estimator.trees import files, jvm
 from flintml.estimator.trees.model import TreeModel
 from flintml.estimator.trees.single import DecisionTreeRegressionModel, SingleTreeModel
+from flintml.estimator.trees.text import describe_tree, java_text
+from flintml.spark.backend import backend_for
+from flintml.spark.columns import resolve, select_inputs
 from flintml.spark.scoring.jvm import to_vector
+from flintml.spark.scoring.trees import RunningSums
+from flintml.spark.scoring.udf import score_in_python
+
+# Of a row's label and its sum so far. The first is log(1 + eˣ) in a form that cannot overflow.
+_LOSSES = {
+    "logistic": "2 * (greatest({0}, 0) + log1p(exp(-abs({0}))))".format("(2 - 4 * label) * sum"),
+    "squared": "pow(label - sum, 2)",
+    "absolute": "abs(label - sum)",
+}
 
 
 class EnsembleModel(TreeModel):
@@ -45,6 +57,34 @@ class EnsembleModel(TreeModel):
     def predictLeaf(self, value: Vector) -> Vector:
         """In each tree, the row's leaf, counted from the left."""
         return DenseVector(self._ensemble.leaves(self._row(value)))
+
+    def _losses_by_tree(self, dataset: DataFrame, *loss: str) -> list[float]:
+        """A boosted model's mean loss after each tree. A classifier names no loss."""
+        if backend_for(dataset).has_jvm:
+            return list(self._ask_stock("evaluateEachIteration", dataset, *loss))
+        features, label, weight = self._features(), self._get("labelCol"), self._get("weightCol")
+        select_inputs(dataset, features, label, weight or None)  # for its checks
+        sums = score_in_python(dataset, features, RunningSums(self._ensemble), on_gpu=False)
+        rows = dataset.select(
+            resolve(dataset, label, "label")[0].cast("double"),
+            resolve(dataset, weight, "weight")[0].cast("double") if weight else functions.lit(1.0),
+            sums,
+        ).toDF("label", "weight", "sums")
+        complaint = functions.raise_error(
+            f"A row has a null in {label!r}, or a null or negative weight. Filter it out."
+        )
+        fine = rows["label"].isNotNull() & (rows["weight"] >= 0)
+        rows = rows.where(functions.when(fine, True).otherwise(complaint))
+        rows = rows.selectExpr("label", "weight", "posexplode(sums) as (tree, sum)")
+        mean = f"try_divide(sum(weight * {_LOSSES[loss[0] if loss else 'logistic']}), sum(weight))"
+        return [row[1] for row in sorted(rows.groupBy("tree").agg(functions.expr(mean)).collect())]
+
+    def _describe_trees(self) -> str:
+        pairs = enumerate(zip(self._ensemble.trees, self._weights, strict=True))
+        return "".join(
+            f"  Tree {number} (weight {java_text(weight)}):\n{describe_tree(tree, indent=4)}"
+            for number, (tree, weight) in pairs
+        )
 
     def _make_members(self) -> list[SingleTreeModel]:
         trees, width = self._ensemble.trees, self.numFeatures

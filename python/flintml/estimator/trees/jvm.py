@@ -3,18 +3,22 @@
 Nodes cross as JSON, since py4j would take a call for each, and MLlib's loader joins them up.
 """
 
+from __future__ import annotations
+
 import weakref
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from py4j.java_gateway import JavaObject
-from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
 from flintml.local.ensemble import Ensemble
 from flintml.local.files.nodes import to_nodes
+
+if TYPE_CHECKING:  # pyspark-client has neither.
+    from py4j.java_gateway import JavaObject
+    from pyspark import SparkContext
 
 _LOADER = "org.apache.spark.ml.tree.DecisionTreeModelReadWrite"
 _NODES_PER_CALL = 1 << 15

@@ -1,35 +1,28 @@
 """What every model of trees shares: its arrays, its predictions and its ``transform``."""
 
-import math
-import uuid
 from abc import abstractmethod
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
-from py4j.java_gateway import JavaObject
 from pyspark.ml.linalg import DenseVector, SparseVector, Vector
 from pyspark.ml.wrapper import JavaModel
-from pyspark.sql import Column, DataFrame, functions
+from pyspark.sql import Column, DataFrame, SparkSession
 
 from flintml.compute.tree import Tree
 from flintml.estimator import rules
 from flintml.estimator.model import FlintModel
+from flintml.estimator.outputs import Outputs, class_outputs, with_outputs
 from flintml.estimator.params import HasFeaturesCols
-from flintml.estimator.trees.pipeline import stand_in
+from flintml.estimator.trees.text import describe_tree
 from flintml.local.ensemble import Ensemble, Link
 from flintml.local.files.tables import Fetch
 from flintml.local.files.trees import read_model
-from flintml.spark import jar
-from flintml.spark.runtime import require_classic
-from flintml.spark.scoring.jvm import score_in_jvm, to_vector
-from flintml.spark.scoring.tape import leaves_in_jvm, outputs_in_jvm
-from flintml.spark.scoring.trees import TreeScores
+from flintml.spark.backend import backend_of
+from flintml.spark.scoring.jvm import score_in_jvm
+from flintml.spark.scoring.trees import Leaves, TreeScores
 from flintml.spark.scoring.udf import score_in_python
 
 S = TypeVar("S", bound="TreeModel")
-
-# By param: an output column, and its "ml_attr" metadata.
-Outputs = dict[str, tuple[Column, dict[str, Any]]]
 
 
 class TreeParams(HasFeaturesCols):
@@ -71,8 +64,13 @@ class TreeModel(FlintModel, TreeParams):
     @property
     def toDebugString(self) -> str:
         """Every split and leaf, in MLlib's words and with Java's spelling of numbers."""
+        if not backend_of(SparkSession.active()).has_jvm:
+            return f"{self!r}\n{self._describe_trees()}"
         stock: Any = self.cpu()
         return stock.toDebugString
+
+    def _describe_trees(self) -> str:
+        return describe_tree(self._ensemble.trees[0], indent=2)
 
     def cpu(self) -> JavaModel:
         stock = super().cpu()
@@ -101,7 +99,9 @@ class TreeModel(FlintModel, TreeParams):
     def _read_data(cls: type[S], fetch: Fetch, metadata: dict[str, Any]) -> S:
         return cls(*read_model(fetch, metadata, votes=cls._link == "votes", single=cls._single))
 
-    def _to_java(self) -> JavaObject:
+    def _to_java(self) -> Any:
+        from flintml.estimator.trees.pipeline import stand_in  # It needs py4j.
+
         return stand_in(self) or super()._to_java()
 
     def _impurity(self) -> str:
@@ -110,40 +110,39 @@ class TreeModel(FlintModel, TreeParams):
     def _scorer(self) -> TreeScores:
         return TreeScores(self._ensemble, self._link)
 
-    def _transform(self, dataset: DataFrame) -> DataFrame:
-        require_classic(dataset)
+    def _transform_in_python(self, dataset: DataFrame) -> DataFrame:
+        scored = super()._transform_in_python(dataset)
+        if not self._get("leafCol"):
+            return scored
+        leaves = score_in_python(scored, self._features(), Leaves(self._ensemble), on_gpu=False)
+        return self._with_leaves(scored, leaves)
+
+    def _transform_by_jvm(self, dataset: DataFrame) -> DataFrame:
+        from flintml.spark import jar  # These need py4j.
+        from flintml.spark.scoring.tape import leaves_in_jvm, outputs_in_jvm
+
         self._check_outputs(dataset.columns)
         features, scorer = self._features(), self._scorer()
         has_jar = jar.why_unavailable(dataset.sparkSession) is None
         if self._wants_gpus(dataset, scorer):
-            scores = score_in_python(dataset, features, scorer)
+            scores = score_in_python(dataset, features, scorer, on_gpu=True)
         elif has_jar:
             scores = outputs_in_jvm(dataset, features, scorer)
         else:
             return score_in_jvm(dataset, self.cpu(), self._features_param, features)
 
-        # In a column of their own, so that Spark computes them once for all outputs.
-        added = f"flintml_{uuid.uuid4().hex}"
-        outputs = self._outputs(functions.col(added))
-        scored = self._with_outputs(dataset.withColumn(added, scores), outputs).drop(added)
+        scored = with_outputs(dataset, self, scores, self._outputs)
         if not self._get("leafCol"):
             return scored
         if has_jar:
-            leaves = self._leaf_output(leaves_in_jvm(scored, features, self._ensemble))
-            return self._with_outputs(scored, {"leafCol": leaves})
-        only_leaves = self.cpu()._set(**dict.fromkeys(outputs, ""))
+            return self._with_leaves(scored, leaves_in_jvm(scored, features, self._ensemble))
+        only_leaves = self.cpu()._set(**dict.fromkeys(self._outputs(scores), ""))
         return score_in_jvm(scored, only_leaves, self._features_param, features)
 
-    def _with_outputs(self, dataset: DataFrame, outputs: Outputs) -> DataFrame:
-        columns = [
-            column.alias(name, metadata={"ml_attr": attribute})
-            for param, (column, attribute) in outputs.items()
-            if (name := self._get(param))
-        ]
-        return dataset.select("*", *columns)
-
-    def _outputs(self, scores: Column) -> Outputs:
-        return {"predictionCol": (element(scores, 0), {})}
+    def _with_leaves(self, dataset: DataFrame, leaves: Column) -> DataFrame:
+        column, attribute = self._leaf_output(leaves)
+        metadata = {"ml_attr": attribute}
+        return dataset.select("*", column.alias(self._get("leafCol"), metadata=metadata))
 
     @abstractmethod
     def _leaf_output(self, leaves: Column) -> tuple[Column, dict[str, Any]]: ...
@@ -171,15 +170,4 @@ class Classifies(TreeModel):
         return TreeScores(self._ensemble, self._link, self._get("thresholds"))
 
     def _outputs(self, scores: Column) -> Outputs:
-        classes = self.numClasses
-        raw, probability = (functions.slice(scores, 2 + n, classes) for n in (0, classes))
-        return {
-            "rawPredictionCol": (to_vector(raw), {"num_attrs": classes}),
-            "probabilityCol": (to_vector(probability), {"num_attrs": classes}),
-            "predictionCol": (element(scores, 0), {"type": "nominal", "num_vals": classes}),
-        }
-
-
-def element(array: Column, index: int) -> Column:
-    """Marked as never null, as MLlib's outputs are."""
-    return functions.coalesce(array[index], functions.lit(math.nan))
+        return class_outputs(scores, self.numClasses)

@@ -9,8 +9,9 @@ from pyspark.ml.linalg import Vector
 from pyspark.sql import Column
 
 from flintml.compute.tree import Tree
+from flintml.estimator.outputs import Outputs, element
 from flintml.estimator.trees import files, jvm
-from flintml.estimator.trees.model import Outputs, TreeModel, element
+from flintml.estimator.trees.model import TreeModel
 
 
 class SingleTreeModel(TreeModel):

@@ -4,6 +4,7 @@ from pyspark.sql import SparkSession
 from pyspark.sql.pandas import utils
 
 from flintml.errors import FlintError
+from flintml.spark.backend import backend_of
 from flintml.spark.conf import PREFIX, parse_conf
 from flintml.spark.gpus import choose_device
 from flintml.spark.scoring.tasks import MatrixScorer, Products, Scorer
@@ -41,7 +42,7 @@ def wants_gpus(spark: SparkSession, requested: str | None, scorer: Scorer) -> bo
 
 def _require_own_gpu(spark: SparkSession, seating: Seating) -> None:
     """A fit's stage can ask for GPUs of its own, but scoring is a step in the user's stage."""
-    if not (seating.owns_visible or float(spark.sparkContext._conf.get(_TASK_GPUS) or 0)):
+    if not (seating.owns_visible or float(backend_of(spark).setting(_TASK_GPUS) or 0)):
         raise FlintError(
             "Spark assigns tasks no GPU, and executors see GPUs that are not theirs. To score on "
             f"GPUs, set {_TASK_GPUS}, to a fraction if tasks are to share one."
@@ -58,6 +59,14 @@ def require_udfs() -> None:
             f"This Spark cannot send rows to a GPU: {error} Install that on the driver and on "
             "the executors."
         ) from None
+
+
+def rows_can_reach_python() -> bool:
+    try:
+        require_udfs()
+    except FlintError:
+        return False
+    return True
 
 
 def _pays(scorer: Scorer) -> bool:

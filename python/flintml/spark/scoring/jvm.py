@@ -2,10 +2,11 @@
 
 import uuid
 
-from pyspark import SparkContext
+import pyspark
 from pyspark.ml.wrapper import JavaModel
 from pyspark.sql import Column, DataFrame, functions
 
+from flintml.spark.backend import is_connect
 from flintml.spark.columns import feature_column, quoted
 from flintml.spark.packed import Kind
 
@@ -44,8 +45,12 @@ def with_features(
 
 
 def to_vector(array: Column) -> Column:
+    if is_connect(array):
+        from pyspark.ml.connect.functions import array_to_vector
+
+        return array_to_vector(array)  # type: ignore[arg-type]
     # Not through pyspark.ml.functions, which in Spark 3.5 needs pandas.
-    jvm = SparkContext._jvm
+    jvm = pyspark.SparkContext._jvm
     assert jvm is not None
     return Column(jvm.org.apache.spark.ml.functions.array_to_vector(array._jc))
 

@@ -1,5 +1,7 @@
 """What a task does to score its rows: Arrow arrays in, Arrow arrays out."""
 
+import contextlib
+import dataclasses
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -8,11 +10,13 @@ from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
+from scipy.sparse import csr_array, identity
 
 from flintml.compute.block import Matrix, is_dense
 from flintml.compute.cuda import Cuda
 from flintml.compute.matrices import staggered, stored_as
 from flintml.errors import InvalidDataError
+from flintml.local.predictors import Centres, Linear, Logistic, check_width
 from flintml.solvers.kmeans import directions_of
 from flintml.spark.arrow import read_matrices
 from flintml.spark.gpus import task_gpu
@@ -35,11 +39,11 @@ class Scorer(ABC):
     @abstractmethod
     def width(self) -> int: ...
 
-    def score(self, spec: RowSpec, batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
+    def score(self, spec: RowSpec, batches: Iterator[pa.Array], on_gpu: bool) -> Iterator[pa.Array]:
         if (first := next(batches, None)) is None:
             return
-        with task_gpu() as cuda:
-            kernel = self._kernel(cuda)
+        with task_gpu() if on_gpu else contextlib.nullcontext() as cuda:
+            kernel = self._cpu_kernel() if cuda is None else self._kernel(cuda)
             try:
                 for batch in itertools.chain([first], batches):
                     yield self._score_batch(kernel, spec, batch)
@@ -58,11 +62,7 @@ class Scorer(ABC):
 
     def _check(self, x: Matrix, spec: RowSpec) -> None:
         where, width = describe_features(spec), self.width
-        if x.shape[1] != width:
-            raise InvalidDataError(
-                f"{where}: the model takes {width} features, but a row has {x.shape[1]}. "
-                "Prepare the rows as they were prepared for the fit."
-            )
+        check_width(x, width, where)
         if not is_dense(x) and x.nnz and not 0 <= x.indices.min() <= x.indices.max() < width:
             raise InvalidDataError(
                 f"{where} holds a sparse vector with an index outside 0 to {width - 1}. "
@@ -74,6 +74,9 @@ class Scorer(ABC):
 
     @abstractmethod
     def _kernel(self, cuda: Cuda) -> Kernel: ...
+
+    @abstractmethod
+    def _cpu_kernel(self) -> Kernel: ...
 
     @abstractmethod
     def _empty(self, rows: int) -> np.ndarray: ...
@@ -96,8 +99,47 @@ class Products(MatrixScorer):
     def _kernel(self, cuda: Cuda) -> Kernel:
         return cuda.products(stored_as(self.matrix, dense=True).T)
 
+    def _cpu_kernel(self) -> Kernel:
+        return lambda x: stored_as(x @ self.matrix.T, dense=True)
+
     def _empty(self, rows: int) -> np.ndarray:
         return np.empty((rows, self.matrix.shape[0]))
+
+
+@dataclass(frozen=True, eq=False)
+class LinearScores(Scorer):
+    """A row's prediction, and then any raw predictions and probabilities."""
+
+    predictor: Linear | Logistic
+
+    sql_type = "array<double>"
+
+    @property
+    def width(self) -> int:
+        return self.predictor.width
+
+    def _kernel(self, cuda: Cuda) -> Kernel:
+        coefficients = self.predictor.coefficients
+        products = Products(coefficients.reshape(-1, self.width))
+        # A model with the identity for coefficients reads the products.
+        count = products.matrix.shape[0]
+        unit = np.ones(1) if coefficients.ndim == 1 else csr_array(identity(count))
+        link = LinearScores(dataclasses.replace(self.predictor, coefficients=unit))._cpu_kernel()
+        multiply = products._kernel(cuda)
+        return lambda x: link(multiply(x))
+
+    def _cpu_kernel(self) -> Kernel:
+        def scores(x: Matrix) -> np.ndarray:
+            outputs = self.predictor.outputs(x)
+            return np.column_stack([outputs.pop("predictionCol"), *outputs.values()])
+
+        return scores
+
+    def _empty(self, rows: int) -> np.ndarray:
+        if isinstance(self.predictor, Linear):
+            return np.empty((rows, 1))
+        classes = len(self.predictor.intercepts) if self.predictor.multinomial else 2
+        return np.empty((rows, 1 + 2 * classes))
 
 
 class NearestCentres(MatrixScorer):
@@ -106,7 +148,14 @@ class NearestCentres(MatrixScorer):
     sql_type = "int"
 
     def _kernel(self, cuda: Cuda) -> Kernel:
-        return cuda.nearest_centres(stored_as(self.matrix, dense=True))
+        return cuda.nearest_centres(stored_as(self._ranked(), dense=True))
+
+    def _cpu_kernel(self) -> Kernel:
+        centres = Centres(self._ranked(), cosine=False)
+        return lambda x: centres.outputs(x)["predictionCol"]
+
+    def _ranked(self) -> Matrix:
+        return self.matrix
 
     def _empty(self, rows: int) -> np.ndarray:
         return np.empty(rows, np.int32)
@@ -127,8 +176,8 @@ class NearestCentres(MatrixScorer):
 class NearestDirections(NearestCentres):
     """The same by cosine distance, for centres of length 1."""
 
-    def _kernel(self, cuda: Cuda) -> Kernel:
-        return cuda.nearest_centres(stored_as(staggered(self.matrix), dense=True))
+    def _ranked(self) -> Matrix:
+        return staggered(self.matrix)
 
     def _prepare(self, x: Matrix, spec: RowSpec) -> Matrix:
         return directions_of(x, describe_features(spec))

@@ -1,11 +1,14 @@
-"""Scores rows with trees on a GPU."""
+"""Scores rows with trees in a Python worker."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from flintml.compute.block import Matrix
+from flintml.compute.cpu.tree_scores import tree_scores
 from flintml.compute.cuda import Cuda
 from flintml.local.ensemble import Ensemble, Link
+from flintml.local.predictors import Trees
 from flintml.spark.scoring.tasks import Kernel, Scorer
 
 
@@ -37,5 +40,44 @@ class TreeScores(Scorer):
         sums = cuda.tree_scores(self.ensemble.trees, self.ensemble.values)
         return lambda x: self.finish(sums(x))
 
+    def _cpu_kernel(self) -> Kernel:
+        sums = tree_scores(self.ensemble.trees, self.ensemble.values)
+        return lambda x: self.finish(sums(x))
+
     def _empty(self, rows: int) -> np.ndarray:
         return np.empty((rows, self.outputs))
+
+
+@dataclass(frozen=True, eq=False)
+class Leaves(Scorer):
+    """In each tree, the row's leaf, counted from the left."""
+
+    ensemble: Ensemble
+
+    sql_type = "array<double>"
+
+    @property
+    def width(self) -> int:
+        return self.ensemble.width
+
+    def _kernel(self, cuda: Cuda) -> Kernel:
+        return self._cpu_kernel()
+
+    def _cpu_kernel(self) -> Kernel:
+        return Trees(self.ensemble, "sum").leaves
+
+    def _empty(self, rows: int) -> np.ndarray:
+        return np.empty((rows, len(self.ensemble.trees)))
+
+
+class RunningSums(Leaves):
+    """A boosted model's sum after each tree."""
+
+    def _cpu_kernel(self) -> Kernel:
+        pairs = zip(self.ensemble.trees, self.ensemble.values, strict=True)
+        each = [tree_scores([tree], [values]) for tree, values in pairs]
+
+        def sums(x: Matrix) -> np.ndarray:
+            return np.hstack([score(x) for score in each]).cumsum(axis=1)
+
+        return sums

@@ -8,20 +8,25 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, functions
 
 from flintml.spark.arrow import as_struct
+from flintml.spark.backend import backend_of
 from flintml.spark.columns import feature_column
 from flintml.spark.packed import RowSpec
 from flintml.spark.scoring.jvm import to_vector, without_nulls
 from flintml.spark.scoring.tasks import NearestCentres, Products, Scorer
+from flintml.spark.version import checked
 
 Score = Callable[[Iterator[pa.Array]], Iterator[pa.Array]]
 
 
-def score_in_python(df: DataFrame, features: str | list[str], scorer: Scorer) -> Column:
+def score_in_python(
+    df: DataFrame, features: str | list[str], scorer: Scorer, on_gpu: bool
+) -> Column:
     """Products come as Vectors, and labels are never null: what a stock model would give."""
     column, kind = feature_column(df, features)
     column, spec = without_nulls(column, kind, features), RowSpec(features, kind=kind)
     make_udf = _arrow_udf if has_arrow_udfs() else _pandas_udf
-    udf = make_udf(lambda batches: scorer.score(spec, batches), scorer.sql_type)
+    sent = backend_of(df.sparkSession).portable(scorer)
+    udf = make_udf(lambda batches: sent.score(spec, batches, on_gpu), scorer.sql_type)
     scores = udf(as_struct(column) if kind == "vector" else column)
     if isinstance(scorer, NearestCentres):
         return functions.coalesce(scores, functions.lit(-1))  # Only to mark it as never null.
@@ -41,7 +46,7 @@ def _arrow_udf(score: Score, sql_type: str) -> Any:
         return score(batches)
 
     udf: Any = functions.arrow_udf
-    return udf(flintml_score, sql_type)
+    return udf(checked(flintml_score), sql_type)
 
 
 def _pandas_udf(score: Score, sql_type: str) -> Any:
@@ -51,7 +56,7 @@ def _pandas_udf(score: Score, sql_type: str) -> Any:
         return (scores.to_pandas() for scores in score(map(_from_pandas, batches)))
 
     udf: Any = functions.pandas_udf
-    return udf(flintml_score, sql_type)
+    return udf(checked(flintml_score), sql_type)
 
 
 def _from_pandas(batch: Any) -> pa.Array:

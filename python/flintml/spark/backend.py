@@ -1,0 +1,170 @@
+"""All that differs between a classic session and Spark Connect, behind one interface.
+
+``classic.py`` and ``connect/`` implement it. Each is imported only when it is needed, because
+pyspark-client lacks py4j, SparkContext and RDD, and plain pyspark may lack gRPC.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql.types import StructType
+
+from flintml.comm.invitation import Terms
+from flintml.comm.watchdog import RankState
+from flintml.errors import FlintError
+from flintml.spark import resume
+from flintml.spark.conf import Conf
+from flintml.spark.folder import Folder
+from flintml.spark.seating import Seating
+from flintml.spark.task import Job, Outcome, RowJob
+
+if TYPE_CHECKING:
+    from flintml.spark.checkpoints import CheckpointStore
+    from flintml.spark.columns import Inputs
+
+T = TypeVar("T")
+
+
+class Stored(Protocol):
+    """What a ``RowJob`` put out. It stays on the executors until nothing refers to it."""
+
+    spark: SparkSession
+
+    def frame(self, schema: StructType) -> DataFrame:
+        """The batches' columns must have the schema's order and types."""
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """On the driver, in rank order."""
+
+    def mend(self, error: Exception) -> bool:
+        """Run the job again, if the error says that some of these rows went with their executor."""
+
+    def release(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Order:
+    """A job, with all that stays the same from one attempt at it to the next."""
+
+    inputs: Mapping[str, "Inputs | Stored"]
+    job: Job | RowJob
+    conf: Conf
+    store: "CheckpointStore"
+    seating: Seating | None  # None on the CPU
+    origin: DataFrame | None  # the user's frame, whose cache can tell the rows' size
+
+
+@dataclass(frozen=True)
+class Success:
+    outcome: Outcome
+    ranks: list[RankState]
+    route: str
+    seconds: dict[str, float]
+    rows: Any  # what a RowJob put out, for ``Backend.stored``
+
+
+class Backend(ABC):
+    # Whether this process can call the driver's JVM, and so build MLlib's objects there.
+    has_jvm: ClassVar[bool]
+
+    def __init__(self, spark: SparkSession) -> None:
+        self.spark = spark
+
+    @property
+    @abstractmethod
+    def application(self) -> Any:
+        """A weak key for what is known of the cluster."""
+
+    @property
+    @abstractmethod
+    def local(self) -> bool:
+        """Whether the executor is the driver's own process."""
+
+    @abstractmethod
+    def require_running(self) -> None: ...
+
+    @abstractmethod
+    def setting(self, key: str) -> str | None:
+        """One of Spark's own."""
+
+    @abstractmethod
+    def conf(self) -> Conf:
+        """flintml's settings, as a job will use them."""
+
+    @abstractmethod
+    def attempt(self, order: Order, starts: resume.Checkpoints, hosted: bool) -> Success:
+        """Run the ranks once. ``hosted`` puts their coordinator on rank 0."""
+
+    @abstractmethod
+    def stored(self, rows: Any, remake: Callable[[], Any]) -> Stored: ...
+
+    @abstractmethod
+    def on_an_executor(self, probe: Callable[[], T]) -> T: ...
+
+    @abstractmethod
+    def allows_profiles(self) -> bool:
+        """Whether a stage of ranks may ask for GPUs of its own."""
+
+    @abstractmethod
+    def freeze(self, df: DataFrame, lasting: bool) -> DataFrame:
+        """A stored copy with no lineage. A ``lasting`` one outlives executors, where it can."""
+
+    @abstractmethod
+    def folder(self, path: str) -> Folder: ...
+
+    @abstractmethod
+    def broadcast(self, value: Any) -> Any:
+        """An object whose ``value`` is this one, for a UDF that is used many times."""
+
+    @abstractmethod
+    def portable(self, value: T) -> T:
+        """What a UDF can capture in place of a value of any size."""
+
+    def require_jvm(self, what: str, remedy: str) -> None:
+        if not self.has_jvm:
+            raise FlintError(f"{what} needs the driver's JVM, which Spark Connect hides. {remedy}")
+
+
+def backend_of(spark: SparkSession) -> Backend:
+    if is_connect(spark):
+        from flintml.spark.connect.backend import Connect
+
+        return Connect(spark)
+    from flintml.spark.classic import Classic
+
+    return Classic(spark)
+
+
+def backend_for(df: DataFrame) -> Backend:
+    """It also checks that ``df`` is a DataFrame that can be used."""
+    # In Spark 3.5, Connect's is no subclass of the classic one.
+    if not (isinstance(df, DataFrame) or (is_connect(df) and type(df).__name__ == "DataFrame")):
+        raise TypeError(f"Expected a Spark DataFrame, but got {type(df).__name__}.")
+    backend = backend_of(df.sparkSession)
+    backend.require_running()
+    return backend
+
+
+def is_connect(thing: SparkSession | DataFrame | Column) -> bool:
+    return any(base.__module__.startswith("pyspark.sql.connect.") for base in type(thing).__mro__)
+
+
+def terms_of(conf: Conf, hosted: bool, dynamic: bool = False) -> Terms:
+    return Terms(
+        heartbeat=conf.heartbeat_timeout,
+        timeout=conf.timeout,
+        arrival=conf.arrival_timeout if dynamic else conf.timeout,
+        lock_timeout=conf.lock_timeout,
+        sync_after_collective=conf.sync_after_collective,
+        ports=conf.port_range,
+        report_progress=conf.verbose,
+        hosted=hosted,
+    )
+
+
+def stopped() -> FlintError:
+    return FlintError("This DataFrame's Spark session has stopped. Make it again in a new one.")

@@ -1,0 +1,82 @@
+"""The back end for a classic session, which has a SparkContext, RDDs and the driver's JVM."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from pyspark import SparkContext, StorageLevel
+from pyspark.sql import DataFrame
+
+from flintml.spark import resume
+from flintml.spark.attempt import Attempt
+from flintml.spark.backend import Backend, Order, Success, stopped
+from flintml.spark.cluster import Cluster, TooFewSlotsError
+from flintml.spark.conf import Conf, read_conf
+from flintml.spark.filesystem import RemoteFolder
+from flintml.spark.output import Stored
+from flintml.spark.version import checked
+
+T = TypeVar("T")
+
+_MAX_REPLANS = 20  # A cluster that keeps shrinking and growing must not keep a fit for ever.
+
+
+class Classic(Backend):
+    has_jvm = True
+
+    @property
+    def application(self) -> SparkContext:
+        return self.spark.sparkContext
+
+    @property
+    def local(self) -> bool:
+        return self.application._jsc.isLocal()
+
+    def require_running(self) -> None:
+        if self.application._jsc is None:
+            raise stopped()
+
+    def setting(self, key: str) -> str | None:
+        return self.application._conf.get(key)
+
+    def conf(self) -> Conf:
+        return read_conf(self.spark)
+
+    def attempt(self, order: Order, starts: resume.Checkpoints, hosted: bool) -> Success:
+        attempt, max_ranks = Attempt(self.spark, **vars(order)), None
+        for _ in range(_MAX_REPLANS):
+            try:
+                return attempt.run(starts, hosted, max_ranks)
+            except TooFewSlotsError as error:
+                max_ranks = error.slots
+                attempt.log(f"{error} Planning again.")
+        return attempt.run(starts, hosted, max_ranks)
+
+    def stored(self, rows: Any, remake: Callable[[], Any]) -> Stored:
+        return Stored(self.spark, rows, remake)
+
+    def on_an_executor(self, probe: Callable[[], T]) -> T:
+        with self._cluster().running():
+            once = self.application.parallelize([None], 1)
+            return once.map(checked(lambda _: probe())).collect()[0]
+
+    def allows_profiles(self) -> bool:
+        return self._cluster().allows_profiles()
+
+    def freeze(self, df: DataFrame, lasting: bool) -> DataFrame:
+        if lasting and self.application.getCheckpointDir():
+            return df.checkpoint()  # Spark leaves it in that folder.
+        if self.local or self.spark.version.startswith("3."):
+            return df.localCheckpoint()
+        return df.localCheckpoint(storageLevel=StorageLevel.MEMORY_AND_DISK_2)
+
+    def folder(self, path: str) -> RemoteFolder:
+        return RemoteFolder(self.spark, path)
+
+    def broadcast(self, value: Any) -> Any:
+        return self.application.broadcast(value)
+
+    def portable(self, value: T) -> T:
+        return value  # Spark broadcasts a large function by itself.
+
+    def _cluster(self) -> Cluster:
+        return Cluster(self.application, self.conf().timeout)

@@ -1,0 +1,1 @@
+"""The back end for Spark Connect, which has DataFrames and nothing else."""

@@ -1,0 +1,100 @@
+"""The interface, in terms of the rest of this package."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+import pyarrow as pa
+from pyspark import StorageLevel
+from pyspark.sql import DataFrame
+
+from flintml.errors import FlintError, InvalidParamError
+from flintml.spark import records, resume
+from flintml.spark.backend import Backend, Order, Success, stopped
+from flintml.spark.conf import PREFIX, Conf, parse_conf
+from flintml.spark.connect import artifacts, tables
+from flintml.spark.connect.attempt import attempt
+from flintml.spark.connect.folder import ServerFolder
+from flintml.spark.connect.server import Server
+from flintml.spark.connect.stored import StoredTable, can_checkpoint
+
+T = TypeVar("T")
+
+
+class Connect(Backend):
+    has_jvm = False
+
+    @property
+    def application(self) -> Any:
+        return self.spark
+
+    @property
+    def local(self) -> bool:
+        return self._server.local
+
+    def require_running(self) -> None:
+        if self.application.is_stopped:
+            raise stopped()
+
+    def setting(self, key: str) -> str | None:
+        return self._server.settings.get(key)
+
+    def conf(self) -> Conf:
+        settings = self._server.settings
+        conf = parse_conf({key: settings[key] for key in settings if key.startswith(PREFIX)})
+        if conf.rendezvous == "driver":
+            raise InvalidParamError(
+                f"{PREFIX}rendezvous cannot be driver under Spark Connect, where executors do not "
+                "reach this process. Unset it."
+            )
+        if conf.checkpoint_dir:
+            raise InvalidParamError(
+                f"{PREFIX}checkpointDir cannot be used under Spark Connect, where nothing can "
+                "write there while the ranks run. Unset it, or use a classic session."
+            )
+        return dataclasses.replace(conf, rendezvous="allGather")
+
+    def attempt(self, order: Order, starts: resume.Checkpoints, hosted: bool) -> Success:
+        return attempt(self.spark, order)
+
+    def stored(self, rows: Any, remake: Callable[[], Any]) -> StoredTable:
+        return StoredTable(self.spark, rows, remake)
+
+    def on_an_executor(self, probe: Callable[[], T]) -> T:
+        def run(batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
+            list(batches)
+            yield records.note("found", probe())
+
+        with self._server.running(self.conf().timeout):
+            rows = tables.map_to_records(self.spark.range(0, 1, 1, 1), run).collect()
+        return records.read_notes(row.value for row in rows)["found"]
+
+    def allows_profiles(self) -> bool:
+        return False
+
+    def freeze(self, df: DataFrame, lasting: bool) -> DataFrame:
+        if not can_checkpoint(df):
+            raise FlintError(
+                "Before Spark 4.0, Connect cannot store rows so that new ids stay with them. "
+                "Set idCol to a column of unique integers or strings."
+            )
+        with self._server.running(self.conf().timeout):
+            if lasting and self.setting("spark.checkpoint.dir"):
+                return df.checkpoint()
+            level = None if self.local else StorageLevel.MEMORY_AND_DISK_2
+            return df.localCheckpoint(storageLevel=level)
+
+    def folder(self, path: str) -> ServerFolder:
+        return ServerFolder(self.spark, path)
+
+    def broadcast(self, value: Any) -> Any:
+        return SimpleNamespace(value=self.portable(value))
+
+    def portable(self, value: T) -> T:
+        return artifacts.portable(self.spark, value)
+
+    @functools.cached_property
+    def _server(self) -> Server:
+        return Server(self.spark)

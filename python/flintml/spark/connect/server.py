@@ -1,0 +1,182 @@
+"""What a client can learn of the server: its settings, its slots, and whether jobs move."""
+
+import contextlib
+import functools
+import os
+import re
+import socket
+import threading
+import time
+import uuid
+import weakref
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+from flintml.comm.deadline import Deadline
+from flintml.errors import CollectiveTimeoutError, FlintError
+from flintml.spark.causes import explain_spark_error
+from flintml.spark.connect.tables import map_to_records
+from flintml.spark.memory import parse_size
+
+_CHECK_SECONDS = 0.5
+_HOLD_SECONDS = 1.0  # for which a task of the census keeps its slot
+_CENSUS_SECONDS = 300.0  # for which its count is trusted
+
+
+@dataclass(frozen=True)
+class Census:
+    """Slots that were seen to run tasks at the same time. There may be more."""
+
+    slots: int
+    executors: int
+    asked: int = 0  # how many it looked for
+    until: float = 0.0
+
+
+_counted: weakref.WeakKeyDictionary[SparkSession, Census] = weakref.WeakKeyDictionary()
+_held_for = ""  # in a worker: the census for which it has kept its slot
+
+
+class Server:
+    """The settings are read once, so make one for each use."""
+
+    def __init__(self, spark: SparkSession) -> None:
+        self._spark = spark
+
+    @functools.cached_property
+    def settings(self) -> dict[str, str]:
+        if hasattr(self._spark.conf, "getAll"):
+            return dict(self._spark.conf.getAll)
+        return {row[0]: row[1] for row in self._spark.sql("SET").collect()}  # Spark 3.5
+
+    @property
+    def local(self) -> bool:
+        return re.fullmatch(r"local(\[.*])?", self.settings.get("spark.master", "")) is not None
+
+    @property
+    def dynamic(self) -> bool:
+        enabled = self.settings.get("spark.dynamicAllocation.enabled", "")
+        return enabled.strip().lower() == "true" and not self.local
+
+    def result_limit(self, wanted: int) -> int:
+        """At most ``wanted`` bytes, and well within what Spark lets one job return."""
+        text = self.settings.get("spark.driver.maxResultSize", "1g")
+        allowed = int(text) if text.isdecimal() else parse_size(text)
+        return min(wanted, allowed // 2) if allowed else wanted
+
+    def census(self, wanted: int | None, patience: float) -> Census:
+        """Spark would keep a barrier stage that does not fit waiting for ten minutes.
+
+        Connect does not tell the slots, and the default parallelism may be any number. So ordinary
+        tasks show how many can run at once.
+        """
+        cpus = float(self.settings.get("spark.task.cpus", 1))
+        if threads := re.fullmatch(r"local(?:\[(\d+).*])?", self.settings.get("spark.master", "")):
+            return Census(max(int(int(threads[1] or 1) / cpus), 1), 1)
+        known = _counted.get(self._spark)
+        if known and time.monotonic() < known.until and (wanted or 0) <= known.asked:
+            return known
+        with self.running(patience):
+            splits = self._spark.range(1 << 16).selectExpr("spark_partition_id() as part")
+            cores = splits.distinct().count()  # It waits for a first executor.
+            asked = max(int(cores / cpus), wanted or 1)
+            seen = self._count(asked)
+            if seen[0] < asked:  # Workers that had to start first may have missed each other.
+                seen = max(seen, self._count(asked))
+        known = _counted[self._spark] = Census(*seen, asked, time.monotonic() + _CENSUS_SECONDS)
+        return known
+
+    def forget_census(self) -> None:
+        _counted.pop(self._spark, None)
+
+    @contextlib.contextmanager
+    def running(self, patience: float) -> Iterator[None]:
+        """Jobs inside are cancelled if we leave early, or if no task runs for ``patience``.
+
+        They are found by a tag of our own, so the session's other jobs go on.
+        """
+        spark: Any = self._spark
+        watch = _Watch(spark, patience)
+        spark.addTag(watch.tag)
+        if reports := hasattr(spark, "registerProgressHandler"):  # from Spark 4.0
+            spark.registerProgressHandler(watch.hear)
+        watch.start()
+        try:
+            yield
+        except BaseException as error:
+            watch.cancel()
+            if not isinstance(error, PySparkException):
+                raise
+            if watch.starved:
+                raise FlintError(
+                    f"No task could start for {patience:g} s (spark.flintml.timeout). Check that "
+                    "the cluster has workers, and that other jobs leave a slot for every rank."
+                ) from None
+            raise explain_spark_error(error)  # noqa: B904
+        finally:
+            watch.finished.set()
+            watch.join()
+            spark.removeTag(watch.tag)
+            if reports:
+                spark.removeProgressHandler(watch.hear)
+
+    def _count(self, tasks: int) -> tuple[int, int]:
+        """The slots, and the executors that they are on."""
+        hold = functools.partial(_hold_slot, uuid.uuid4().hex)
+        spans = defaultdict(list)
+        for row in map_to_records(self._spark.range(0, tasks, 1, tasks), hold).collect():
+            executor, start, end = bytes(row.value).decode().rsplit(" ", 2)
+            spans[executor].append((float(start), float(end)))
+        return max(sum(map(most_at_once, spans.values())), 1), max(len(spans), 1)
+
+
+def most_at_once(spans: list[tuple[float, float]]) -> int:
+    return max(sum(start <= moment < end for start, end in spans) for moment, _ in spans)
+
+
+def _hold_slot(census: str, batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
+    """Only once in a worker, so that a great many tasks take little longer than a few."""
+    global _held_for
+    list(batches)
+    if _held_for != census:
+        _held_for, start = census, time.monotonic()
+        time.sleep(_HOLD_SECONDS)
+        # An executor's workers have one parent, and share a clock.
+        yield f"{socket.gethostname()}/{os.getppid()} {start} {time.monotonic()}".encode()
+
+
+class _Watch(threading.Thread):
+    def __init__(self, spark: Any, patience: float) -> None:
+        super().__init__(name="flintml-supervisor", daemon=True)
+        self.tag = f"flintml-{uuid.uuid4().hex}"
+        self.finished = threading.Event()
+        self.starved = False
+        self._spark, self._patience = spark, patience
+        self._caller = threading.get_ident()
+        self._drought: Deadline | None = None
+
+    def hear(self, stages: Any, inflight_tasks: int, operation_id: Any, done: bool) -> None:
+        """The client calls it on the thread whose query the report is about."""
+        if threading.get_ident() == self._caller:
+            waiting = not (done or inflight_tasks) and any(not stage.done for stage in stages or ())
+            self._drought = (self._drought or Deadline(self._patience, "")) if waiting else None
+
+    def run(self) -> None:
+        while not self.finished.wait(_CHECK_SECONDS):
+            try:
+                if (drought := self._drought) is not None:
+                    drought.tick()
+            except CollectiveTimeoutError:
+                self.starved = True
+            if self.starved:
+                self.cancel()
+
+    def cancel(self) -> None:
+        with contextlib.suppress(Exception):  # The server may be gone.
+            self._spark.interruptTag(self.tag)

@@ -1,0 +1,70 @@
+"""The rows that a job put out, kept on the executors."""
+
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import StructType
+
+from flintml.spark.connect import tables
+from flintml.spark.connect.server import Server
+from flintml.spark.packed import read_stream
+from flintml.spark.records import unpack_batches
+from flintml.spark.version import checked
+
+FETCH_BYTES = 128 << 20
+
+
+@dataclass(frozen=True)
+class Rows:
+    table: DataFrame
+    ranks: int
+
+
+def keep(records: DataFrame, ranks: int) -> Rows:
+    """Whatever reads a barrier stage's output is one too, until a shuffle comes between."""
+    dealt = tables.deal(records, records["part"], ranks).sortWithinPartitions("place")
+    if can_checkpoint(records):
+        return Rows(dealt.localCheckpoint(), ranks)
+    table, release = tables.cache(dealt)
+    # Every frame that is made from this one refers to its plan.
+    weakref.finalize(table._plan, release).atexit = False
+    table.count()
+    return Rows(table, ranks)
+
+
+def can_checkpoint(df: DataFrame) -> bool:
+    return hasattr(type(df), "localCheckpoint") and not df.sparkSession.version.startswith("3.")
+
+
+class StoredTable:
+    def __init__(
+        self, spark: SparkSession, rows: Rows, remake: Callable[[], "StoredTable"]
+    ) -> None:
+        self.spark = spark
+        self.rows = rows
+        self._remake = remake
+
+    def frame(self, schema: StructType) -> DataFrame:
+        unpack = checked(unpack_batches(schema.names))
+        return tables.spaced(self.rows.table).mapInArrow(unpack, schema)
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        limit = Server(self.spark).result_limit(FETCH_BYTES)
+        return map(read_stream, tables.fetch(self.rows.table, limit))
+
+    def mend(self, error: Exception) -> bool:
+        if "Checkpoint block" not in f"{error} {error.__cause__}":
+            return False
+        try:  # The error names an RDD, whose number Connect does not tell.
+            self.rows.table.count()
+        except Exception:
+            self.rows = self._remake().rows
+            return True
+        return False
+
+    def release(self) -> None:
+        """The server drops them once no frame refers to them."""
+        self.rows = Rows(self.rows.table.sparkSession.createDataFrame([], tables.SCHEMA), 1)

@@ -1,0 +1,93 @@
+"""Records as a DataFrame of (part, place, value): its partition, its place in that, its bytes."""
+
+import contextlib
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+
+import pyarrow as pa
+from pyspark import TaskContext
+from pyspark.sql import Column, DataFrame, functions
+from pyspark.sql.types import BinaryType, IntegerType, LongType, StructType
+
+from flintml.spark.version import checked
+
+SCHEMA = StructType().add("part", IntegerType()).add("place", LongType()).add("value", BinaryType())
+
+_RECORDS_PER_BATCH = 16
+_KEYS_TRIED = 64  # for each partition, so that all of them miss it once in e⁶⁴ times
+
+
+def map_to_records(
+    df: DataFrame,
+    make: Callable[[Iterable[pa.RecordBatch]], Iterable[bytes]],
+    barrier: bool = False,
+) -> DataFrame:
+    def flintml_records(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        context = TaskContext.get()
+        assert context is not None
+        part = pa.array([context.partitionId()], pa.int32())
+        for place, record in enumerate(make(batches)):
+            columns = [part, pa.array([place], pa.int64()), pa.array([record], pa.binary())]
+            yield pa.record_batch(columns, names=["part", "place", "value"])
+
+    return df.mapInArrow(checked(flintml_records), SCHEMA, barrier)
+
+
+def deal(df: DataFrame, number: Column, partitions: int) -> DataFrame:
+    """Shuffle each row to the partition ``number`` modulo ``partitions``.
+
+    Spark only partitions by a hash, so each row gets a key whose hash is its number.
+    """
+    keys = f"sequence(0, {_KEYS_TRIED * partitions})"
+    key = f"filter({keys}, k -> pmod(hash(k), {partitions}) = flintml_to)[0]"
+    keyed = df.withColumn("flintml_to", number % partitions)
+    keyed = keyed.withColumn("flintml_key", functions.expr(key))
+    return keyed.repartition(partitions, "flintml_key").drop("flintml_to", "flintml_key")
+
+
+def spaced(df: DataFrame, *others: str) -> DataFrame:
+    """The column "value" with nulls between its records, and then ``others``.
+
+    Spark fills a batch for Python by rows, and ten thousand records would not fit one.
+    """
+    rows = int(df.sparkSession.conf.get("spark.sql.execution.arrow.maxRecordsPerBatch") or 0)
+    nulls = f"array_repeat(cast(null as binary), {max(rows // _RECORDS_PER_BATCH, 0)})"
+    return df.selectExpr(f"explode(concat(array(value), {nulls})) as value", *others)
+
+
+def fetch(table: DataFrame, limit: int) -> Iterator[bytes]:
+    """The values in order. No query returns more than ``limit`` bytes, unless one value does."""
+    sizes = sorted(table.select("part", "place", functions.length("value")).collect())
+    position = functions.struct("part", "place")
+    first, held = 0, 0
+    for last, (_, _, size) in enumerate(sizes):
+        held += size
+        if last == len(sizes) - 1 or held + sizes[last + 1][2] > limit:
+            wanted = table.where(position.between(_position(sizes[first]), _position(sizes[last])))
+            yield from (row.value for row in sorted(wanted.collect(), key=lambda row: row[:2]))
+            first, held = last + 1, 0
+
+
+def _position(row: tuple) -> Column:
+    part, place = functions.lit(row[0]).cast("int"), functions.lit(row[1]).cast("long")
+    return functions.struct(part.alias("part"), place.alias("place"))
+
+
+def cache(df: DataFrame) -> tuple[DataFrame, Callable[[], None]]:
+    """A frame that is stored when it is first read, and the function that releases it.
+
+    It is a view. A plan that was sent again might not match the cached one, and run again.
+    """
+    spark, name = df.sparkSession, f"flintml_{uuid.uuid4().hex}"
+
+    def release() -> None:
+        with contextlib.suppress(Exception):  # The session may have ended, and the view with it.
+            spark.catalog.dropTempView(name)
+
+    df.createTempView(name)
+    try:
+        spark.catalog.cacheTable(name)
+        return spark.table(name), release
+    except BaseException:
+        release()
+        raise

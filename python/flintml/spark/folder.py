@@ -1,0 +1,68 @@
+"""What saving and loading need of a folder on Spark's file system."""
+
+import re
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+# Without this key in a Parquet footer, Spark reads vectors and matrices as plain structs.
+SPARK_SCHEMA_KEY = "org.apache.spark.sql.parquet.row.metadata"
+
+
+class Folder(ABC):
+    """It need not exist. Its ``str`` is its path, and its errors are ``ModelFileError``."""
+
+    renames_at_once: bool
+    # Whether a move writes every file anew, so that a first save had better go straight there.
+    rewrites_to_move = False
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @abstractmethod
+    def beside(self, name: str) -> Any:
+        """Its errors name this one, which is the one that the user knows."""
+
+    @abstractmethod
+    def names_beside(self, pattern: str) -> list[str]: ...
+
+    @abstractmethod
+    def exists(self) -> bool: ...
+
+    @abstractmethod
+    def has(self, child: str) -> bool: ...
+
+    @abstractmethod
+    def mark(self, child: str) -> None:
+        """Make ``has(child)`` true."""
+
+    @abstractmethod
+    def delete(self, child: str, whole: bool = False) -> None: ...
+
+    @abstractmethod
+    def fetch(self, child: str, into: Path) -> Path:
+        """Where Python can read a file, or a folder's visible files. They may not exist."""
+
+    @abstractmethod
+    def write_model(self, folder: Path, frames: dict[str, DataFrame]) -> None:
+        """Make this folder from a local one, and from frames that the executors write."""
+
+    @abstractmethod
+    def read_frame(self, child: str) -> DataFrame: ...
+
+    @abstractmethod
+    def move_to(self, target: Any) -> None: ...
+
+    @abstractmethod
+    def copy_to(self, target: Any) -> None: ...
+
+    @abstractmethod
+    def remove(self) -> None: ...
+
+
+def literal(path: str) -> str:
+    """Spark's readers take a pattern."""
+    return re.sub(r"[][{}*?\\]", r"\\\g<0>", path)
