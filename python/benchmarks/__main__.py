@@ -2,84 +2,97 @@
 
 import argparse
 import itertools
-import os
 import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pyspark.sql import SparkSession
 
-from benchmarks import report
-from benchmarks.cases import CASES
+from benchmarks import report, suite
+from benchmarks.cases import BY_NAME, STANDARD
+from benchmarks.collectives import suite as collectives
+from benchmarks.comparison import Comparison
 from benchmarks.data import Dataset
-from benchmarks.measure import measure
-from benchmarks.neighbours import suite
-
-_STANDARD_ROWS = 400_000
+from benchmarks.limits.trial import Trial
+from benchmarks.measure import Result, measure
+from benchmarks.session import cached, require_native_blas, start_spark
 
 
 def main() -> int:
-    names = [case.name for case in CASES] + list(suite.COMPARISONS)
-    parser = argparse.ArgumentParser(prog="./build.sh bench", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=names, default=names)
-    parser.add_argument("--rows", type=int, default=_STANDARD_ROWS, help="scales every case")
-    parser.add_argument("--width", type=int, default=256)
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--plot", type=Path, default=Path("artifacts/benchmark.png"))
-    options = parser.parse_args()
+    options = _parse_options()
+    standard = Dataset(options.rows, options.width)
+    trial = Trial(standard, [BY_NAME[name] for name in options.estimators], options.repeats)
+    results: list[Result] = []
+    comparisons: list[Comparison] = []
 
-    spark = _start_spark()
-    try:
-        _require_native_blas(spark)
-        standard = Dataset(options.rows, options.width)
-        title = f"{standard.rows:,} × {standard.width} on 2 cores, Spark {spark.version}"
-        results, comparisons = [], []
-        cases = [case for case in CASES if case.name in options.only]
-        for dataset, group in itertools.groupby(cases, lambda case: case.dataset(standard)):
-            frame = dataset.frame(spark).cache()
-            frame.count()
-            for case in group:
-                results.append(measure(case, dataset, frame, options.repeats))
-                phases = ", ".join(f"{name} {s:.2f}" for name, s in results[-1].phases.items())
-                print(report.table(results).splitlines()[-1], phases, file=sys.stderr, sep="\n")
-            frame.unpersist(blocking=True)
-        for name in filter(suite.COMPARISONS.__contains__, options.only):
-            scale = options.rows / _STANDARD_ROWS
-            comparisons += suite.COMPARISONS[name](spark, scale, options.repeats)
-            print(suite.table(comparisons).splitlines()[-1], file=sys.stderr)
-    finally:
-        spark.stop()
+    for name in filter(suite.ON_THEIR_OWN.__contains__, options.only):
+        comparisons += _shown(suite.ON_THEIR_OWN[name](trial))
+    if set(options.only) & {*BY_NAME, *suite.IN_THE_SESSION}:
+        with start_spark() as spark:
+            require_native_blas(spark)
+            title = f"{standard} on 2 cores, Spark {spark.version}"
+            results += _measure_cases(spark, options.only, trial, options.patience)
+            for name in filter(suite.IN_THE_SESSION.__contains__, options.only):
+                comparisons += _shown(suite.IN_THE_SESSION[name](spark, trial))
 
     if results:
         print(f"\n{title}. Pairs are flintml / MLlib.\n\n{report.table(results)}\n")
         print(report.rivals(results))
         report.plot(results, title, options.plot)
     if comparisons:
-        print(f"\nPairs are flintml / the peer.\n\n{suite.table(comparisons)}\n")
+        print(f"\nPairs are flintml / the peer.\n\n{report.comparison_table(comparisons)}\n")
     missed = [target for result in results for target in report.missed_targets(result)]
     missed += [target for comparison in comparisons for target in comparison.missed_targets()]
+    if "Collectives" in options.only:
+        scaling = collectives.measure()
+        print(scaling.table())
+        missed += scaling.missed_targets()
     print("Missed: " + "; ".join(missed) if missed else "Every target is met.")
     return 1 if missed else 0
 
 
-def _start_spark() -> SparkSession:
-    # Each task has one core, so more BLAS threads would only slow MLlib down.
-    os.environ.update(PYSPARK_PYTHON=sys.executable, OPENBLAS_NUM_THREADS="1")
-    os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-    builder = SparkSession.builder.master("local[2]").config("spark.driver.memory", "8g")
-    builder.config("spark.ui.enabled", "false").config("spark.ui.showConsoleProgress", "false")
-    spark = builder.getOrCreate()
-    spark.sparkContext.setLogLevel("ERROR")
-    return spark
+def _parse_options() -> argparse.Namespace:
+    names = [*BY_NAME, *suite.IN_THE_SESSION, *suite.ON_THEIR_OWN, "Collectives"]
+    parser = argparse.ArgumentParser(prog="./build.sh bench", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument(
+        "--estimators",
+        nargs="+",
+        choices=STANDARD,
+        default=STANDARD,
+        help="those to fit in the parts that fit all six",
+    )
+    parser.add_argument("--rows", type=int, default=suite.STANDARD_ROWS, help="scales every case")
+    parser.add_argument("--width", type=int, default=256)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument(
+        "--patience",
+        type=float,
+        default=float("inf"),
+        metavar="SECONDS",
+        help="in the main table, a side stops repeating once it has taken this long",
+    )
+    parser.add_argument("--plot", type=Path, default=Path("artifacts/benchmark.png"))
+    return parser.parse_args()
 
 
-def _require_native_blas(spark: SparkSession) -> None:
-    assert spark._jvm is not None
-    found = spark._jvm.dev.ludovic.netlib.blas.BLAS.getInstance().getClass().getSimpleName()
-    if found != "JNIBLAS":
-        sys.exit(
-            f"MLlib would run on {found}, which is no fair match. Install native OpenBLAS: "
-            "apt-get install libopenblas0-pthread libgfortran5"
-        )
+def _measure_cases(
+    spark: SparkSession, names: list[str], trial: Trial, patience: float
+) -> Iterator[Result]:
+    cases = [case for name, case in BY_NAME.items() if name in names]
+    for dataset, group in itertools.groupby(cases, lambda case: case.dataset(trial.standard)):
+        with cached(dataset.frame(spark)) as frame:
+            for case in group:
+                result = measure(case, dataset, frame, trial.repeats, patience)
+                phases = ", ".join(f"{name} {s:.2f}" for name, s in result.phases.items())
+                print(report.table([result]).splitlines()[-1], phases, file=sys.stderr, sep="\n")
+                yield result
+
+
+def _shown(comparisons: Iterable[Comparison]) -> Iterator[Comparison]:
+    for comparison in comparisons:
+        print(report.comparison_table([comparison]).splitlines()[-1], file=sys.stderr)
+        yield comparison
 
 
 if __name__ == "__main__":

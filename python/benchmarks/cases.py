@@ -13,7 +13,7 @@ from flintml.clustering import KMeans
 from flintml.feature import PCA
 from flintml.regression import GBTRegressor, LinearRegression
 
-MAX_LOSS_RATIO = 1.01
+MAX_FLOOR_RATIO = 1.2
 MAX_WATCHDOG_SHARE = 0.01
 MAX_CHECKPOINT_SHARE = 0.02
 
@@ -33,11 +33,18 @@ class Case:
     stock_tuning: dict[str, Any] = field(default_factory=dict)  # makes MLlib faster, nothing else
     transform_ratio: float = 1.2  # our time over MLlib's, at most
     rival: Callable[[], Any] | None = None  # another library's estimator, which must be no faster
+    one_pass: bool = False  # whether a time near the floor's will do instead of the speed-up
     variant: str = ""
 
     @property
     def name(self) -> str:
         return self.ours.__name__ + (self.variant and f"-{self.variant}")
+
+    def estimator(self) -> Any:
+        return self.ours(**self.params)
+
+    def stock_estimator(self) -> Any:
+        return self.stock(**self.params, **self.stock_tuning)
 
     def dataset(self, standard: Dataset) -> Dataset:
         if self.variant == "sparse":
@@ -62,7 +69,7 @@ _FOREST = Case(
     RandomForestClassifier,
     classification.RandomForestClassifier,
     {"numTrees": 30, "maxDepth": 10, "seed": 1},
-    speedup=8,
+    speedup=12,
     measure="Brier score",
     loss=losses.held_out_brier_score,
     transform_ratio=1 / 1.5,
@@ -71,7 +78,7 @@ _BOOSTING = Case(
     GBTRegressor,
     regression.GBTRegressor,
     {"labelCol": "target"},
-    speedup=8,
+    speedup=12,
     measure="squared error",
     loss=losses.held_out_squared_error,
     rival=_xgboost,
@@ -82,7 +89,7 @@ CASES = [
         KMeans,
         clustering.KMeans,
         {"k": 100, "initMode": "random", "maxIter": 20, "seed": 1},
-        speedup=8,
+        speedup=12,
         measure="cost per row",
         loss=losses.squared_distance,
         stock_tuning={"solver": "block"},
@@ -91,7 +98,7 @@ CASES = [
         LogisticRegression,
         classification.LogisticRegression,
         {"regParam": 1e-4},
-        speedup=6,
+        speedup=12,
         measure="log loss",
         loss=losses.log_loss,
     ),
@@ -99,7 +106,8 @@ CASES = [
         LinearRegression,
         regression.LinearRegression,
         {"labelCol": "target"},
-        speedup=5,
+        speedup=8,
+        one_pass=True,
         measure="squared error",
         loss=losses.squared_error,
     ),
@@ -107,7 +115,8 @@ CASES = [
         PCA,
         feature.PCA,
         {"k": 3, "inputCol": "features", "outputCol": "projected"},
-        speedup=4,
+        speedup=8,
+        one_pass=True,
         measure="variance left",
         loss=losses.variance_left,
     ),
@@ -117,11 +126,12 @@ CASES = [
     replace(
         _FOREST,
         variant="deep",
+        speedup=8,
         params=_FOREST.params | {"numTrees": 5, "maxDepth": 16},
         stock_tuning={"maxMemoryInMB": 1024},
     ),
-    replace(_FOREST, variant="narrow", params=_FOREST.params | {"numTrees": 10}),
-    replace(_BOOSTING, variant="narrow"),
+    replace(_FOREST, variant="narrow", speedup=8, params=_FOREST.params | {"numTrees": 10}),
+    replace(_BOOSTING, variant="narrow", speedup=8),
     Case(
         LogisticRegression,
         classification.LogisticRegression,
@@ -132,3 +142,5 @@ CASES = [
         variant="sparse",
     ),
 ]
+BY_NAME = {case.name: case for case in CASES}
+STANDARD = [case.name for case in CASES if not case.variant]

@@ -11,7 +11,6 @@ from scipy.sparse import csr_array
 if TYPE_CHECKING:  # The GPU benchmark runs without pyspark.
     from pyspark.sql import DataFrame, SparkSession
 
-_CHUNK_ROWS = 10_000
 _CLUSTERS = 150
 _FACTORS = 32
 _TOPICS = 200
@@ -31,10 +30,17 @@ class Dataset:
     width: int
     partitions: int = 4
     seed: int = 1  # Another gives other rows of the same distribution.
+    chunk_rows: int = 10_000  # A partition holds whole chunks.
+
+    def __str__(self) -> str:
+        return f"{self.rows:,} × {self.width:,}"
 
     @property
     def row_bytes(self) -> int:
         return 8 * self.width
+
+    def for_mllib(self, frame: "DataFrame") -> "DataFrame":
+        return frame
 
     def chunks(self, mapper: Callable[..., Iterator[Chunk]] = map) -> Iterator[Chunk]:
         """The frame's rows, made again without Spark, to score both sides' models alike."""
@@ -48,7 +54,7 @@ class Dataset:
         return frame.select(array_to_vector(frame.x).alias("features"), "target", "label")
 
     def _chunk_count(self) -> int:
-        return -(-self.rows // _CHUNK_ROWS)
+        return -(-self.rows // self.chunk_rows)
 
     def _chunk(self, number: int) -> Chunk:
         shared, own = np.random.default_rng(0), np.random.default_rng([self.seed, number])
@@ -57,7 +63,7 @@ class Dataset:
         scales, means = shared.uniform(0.5, 2, self.width), shared.normal(size=self.width)
         direction = shared.normal(size=self.width) / np.sqrt(self.width)
 
-        rows = min(_CHUNK_ROWS, self.rows - number * _CHUNK_ROWS)
+        rows = min(self.chunk_rows, self.rows - number * self.chunk_rows)
         x = centres[own.integers(_CLUSTERS, size=rows)] + 0.5 * own.normal(size=(rows, self.width))
         x += own.normal(size=(rows, _FACTORS)) @ loadings
         signal = x @ direction
@@ -70,6 +76,32 @@ class Dataset:
                 starts = np.arange(len(chunk.x) + 1, dtype=np.int32) * self.width
                 x = pa.ListArray.from_arrays(starts, chunk.x.ravel())
                 yield pa.record_batch([x, chunk.target, chunk.label], ["x", "target", "label"])
+
+
+@dataclass(frozen=True)
+class Float32Dataset(Dataset):
+    """An ``array<float>`` column, as embeddings come. MLlib must be given it as Vectors."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()} float32"
+
+    @property
+    def row_bytes(self) -> int:
+        return 4 * self.width
+
+    def frame(self, spark: "SparkSession") -> "DataFrame":
+        numbers = spark.range(0, self._chunk_count(), 1, self.partitions)
+        frame = numbers.mapInArrow(self._batches, "x array<float>, target double, label double")
+        return frame.withColumnRenamed("x", "features")
+
+    def for_mllib(self, frame: "DataFrame") -> "DataFrame":
+        from pyspark.ml.functions import array_to_vector
+
+        return frame.withColumn("features", array_to_vector(frame.features))
+
+    def _chunk(self, number: int) -> Chunk:
+        chunk = super()._chunk(number)
+        return Chunk(chunk.x.astype(np.float32), chunk.target, chunk.label)
 
 
 @dataclass(frozen=True)
@@ -96,7 +128,10 @@ class SparseDataset(Dataset):
         topics = shared.integers(self.width, size=_TOPICS)
         effects = shared.normal(size=self.width) * 1.5 / np.sqrt(self.per_row)
 
-        rows, places = min(_CHUNK_ROWS, self.rows - number * _CHUNK_ROWS), np.arange(self.per_row)
+        rows, places = (
+            min(self.chunk_rows, self.rows - number * self.chunk_rows),
+            np.arange(self.per_row),
+        )
         span = 1 + self.width / _FLAT_RANKS
         ranks = (_FLAT_RANKS * (span ** own.random((rows, self.per_row)) - 1)).astype(int)
         ranks[:, ::2] += own.choice(topics, (rows, 1))

@@ -12,7 +12,13 @@ from benchmarks.data import Chunk, Dataset
 
 Loss = Callable[[Any, Dataset], float]
 
-_HELD_OUT_ROWS = 50_000
+_HELD_OUT_ROWS, _HELD_OUT_VALUES = 50_000, 30_000_000
+
+
+def held_out(data: Dataset) -> Dataset:
+    """New rows of the same distribution."""
+    rows = min(_HELD_OUT_ROWS, _HELD_OUT_VALUES // data.width)
+    return dataclasses.replace(data, rows=rows, partitions=2, seed=data.seed + 1)
 
 
 def _on_training_rows(row_losses: Callable[[Any, Chunk], np.ndarray]) -> Loss:
@@ -24,8 +30,8 @@ def _on_new_rows(row_loss: Callable[[], Column]) -> Loss:
     """For trees, which could lower a training loss by overfitting."""
 
     def loss(model: Any, data: Dataset) -> float:
-        new = dataclasses.replace(data, rows=_HELD_OUT_ROWS, seed=data.seed + 1)
-        scored = model.transform(new.frame(SparkSession.active()))
+        new = held_out(data)
+        scored = model.transform(new.for_mllib(new.frame(SparkSession.active())))
         return scored.agg(functions.mean(row_loss())).first()[0]
 
     return loss

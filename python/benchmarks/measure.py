@@ -1,6 +1,7 @@
 """Times one case on both sides, taking turns so that the machine's mood hits them alike."""
 
 import contextlib
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from pyspark.sql import DataFrame
 
 from benchmarks.cases import Case
 from benchmarks.data import Dataset
+from benchmarks.floor import Floor
 from benchmarks.overhead import watch_shares
 
 # A transform can take under half a second, so it needs more runs for a steady median.
@@ -21,7 +23,6 @@ _TRANSFORM_RUNS_PER_FIT = 3
 
 @dataclass(frozen=True)
 class Side:
-    first_fit: float
     fit: float
     transform: float
     loss: float
@@ -38,11 +39,14 @@ class Result:
     watchdog_share: float
     checkpoint_share: float
     rival: tuple[float, float] | None  # its fit's seconds, and its loss
+    floor: float | None
 
 
-def measure(case: Case, dataset: Dataset, frame: DataFrame, repeats: int) -> Result:
-    estimators = [case.ours(**case.params), case.stock(**case.params, **case.stock_tuning)]
-    estimators += [case.rival()] if case.rival else []
+def measure(
+    case: Case, dataset: Dataset, frame: DataFrame, repeats: int, patience: float
+) -> Result:
+    estimators = [case.estimator(), case.stock_estimator()]
+    estimators += [case.rival()] if case.rival else [Floor()] if case.one_pass else []
     peaks = []
 
     def fit(estimator: Any) -> Any:
@@ -54,20 +58,24 @@ def measure(case: Case, dataset: Dataset, frame: DataFrame, repeats: int) -> Res
             peaks.append(largest_worker_peak())
 
     reset_worker_peaks()
-    models, first_fits, fits = take_turns(fit, estimators, repeats, note_peak)
+    models, _, fits = take_turns(fit, estimators, repeats, note_peak, patience)
 
     shares = watch_shares(lambda: fit(estimators[0]))
 
     def score(model: Any) -> None:
         model.transform(frame).write.format("noop").mode("overwrite").save()
 
-    _, _, transforms = take_turns(score, models[:2], repeats * _TRANSFORM_RUNS_PER_FIT)
-    losses = [case.loss(model, dataset) for model in models]
-    rival = (fits[2], losses[2]) if case.rival else None
-    ours, stock = map(Side, first_fits, fits, transforms, losses)
+    runs = repeats * _TRANSFORM_RUNS_PER_FIT
+    _, _, transforms = take_turns(
+        score, models[:2], runs, patience=patience / _TRANSFORM_RUNS_PER_FIT
+    )
+    losses = [case.loss(model, dataset) for model in models[:2]]
+    rival = (fits[2], case.loss(models[2], dataset)) if case.rival else None
+    floor = fits[2] if case.one_pass else None
+    ours, stock = map(Side, fits, transforms, losses)
     report = models[0].fit_report
     data_bytes = max(report.rows_per_rank) * dataset.row_bytes
-    return Result(case, ours, stock, data_bytes, max(peaks), report.seconds, *shares, rival)
+    return Result(case, ours, stock, data_bytes, max(peaks), report.seconds, *shares, rival, floor)
 
 
 def take_turns(
@@ -75,17 +83,24 @@ def take_turns(
     sides: Any,
     repeats: int,
     after: Callable[[Any], None] = lambda _: None,
+    patience: float = math.inf,
 ) -> tuple[list[Any], list[float], list[float]]:
-    """Each side's last outcome, its first time, and the median of its later times."""
+    """Each side's last outcome, its first time, and the median of its later times.
+
+    A side drops out once it has taken ``patience`` seconds. If that was one run, that one counts.
+    """
     outcomes: list[Any] = [None for _ in sides]
     times: list[list[float]] = [[] for _ in sides]
     for _ in range(1 + repeats):
         for index, side in enumerate(sides):
+            if sum(times[index]) > patience:
+                continue
             start = time.perf_counter()
             outcomes[index] = run(side)
             times[index].append(time.perf_counter() - start)
             after(side)
-    return outcomes, [own[0] for own in times], [statistics.median(own[1:]) for own in times]
+    later = [statistics.median(own[1:] or own) for own in times]
+    return outcomes, [own[0] for own in times], later
 
 
 def workers() -> list[Path]:

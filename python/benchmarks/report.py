@@ -6,17 +6,18 @@ from matplotlib.figure import Figure
 
 from benchmarks.cases import (
     MAX_CHECKPOINT_SHARE,
-    MAX_LOSS_RATIO,
+    MAX_FLOOR_RATIO,
     MAX_WATCHDOG_SHARE,
     memory_limit,
 )
+from benchmarks.comparison import MAX_LOSS_RATIO, Comparison
 from benchmarks.measure import Result
 
 _HEADINGS = (
     "Estimator",
     "Fit, s",
     "Speed-up (target)",
-    "First fit, s",
+    "Over the floor",
     "Loss",
     "Transform, s",
     "Rank peak (limit), MB",
@@ -27,6 +28,11 @@ _HEADINGS = (
 def table(results: list[Result]) -> str:
     """Markdown. Each pair of figures is flintml / MLlib."""
     return markdown(_HEADINGS, list(map(_row, results)))
+
+
+def comparison_table(comparisons: list[Comparison]) -> str:
+    headings = "Work", "Peer", "Seconds", "Speed-up (target)", "Quality", "Peak, MB"
+    return markdown(headings, list(map(_comparison_row, comparisons)))
 
 
 def markdown(headings: tuple[str, ...], body: list[tuple[str, ...]]) -> str:
@@ -49,7 +55,7 @@ def _row(result: Result) -> tuple[str, ...]:
         result.case.name,
         f"{ours.fit:.2f} / {stock.fit:.2f}",
         f"{stock.fit / ours.fit:.1f}× ({result.case.speedup:g}×)",
-        f"{ours.first_fit:.2f} / {stock.first_fit:.2f}",
+        f"{ours.fit / result.floor:.2f}× of {result.floor:.2f} s" if result.floor else "",
         f"{result.case.measure} {ours.loss:.6g} / {stock.loss:.6g}",
         f"{ours.transform:.2f} / {stock.transform:.2f}",
         f"{result.rank_peak_bytes / 1e6:.0f} ({memory_limit(result.rank_data_bytes) / 1e6:.0f})",
@@ -57,10 +63,24 @@ def _row(result: Result) -> tuple[str, ...]:
     )
 
 
+def _comparison_row(comparison: Comparison) -> tuple[str, ...]:
+    seconds, quality, peak = comparison.seconds, comparison.quality, comparison.peak_bytes
+    target = f"{comparison.speedup:.2g}×" if comparison.speedup else "none"
+    return (
+        comparison.work,
+        comparison.peer,
+        f"{seconds.ours:.2f} / {seconds.theirs:.2f}",
+        f"{seconds.theirs / seconds.ours:.3g}× ({target})",
+        f"{comparison.measure} {quality.ours:.5g} / {quality.theirs:.5g}",
+        f"{peak.ours / 1e6:.0f} / {peak.theirs / 1e6:.0f}" if peak else "",
+    )
+
+
 def missed_targets(result: Result) -> list[str]:
     ours, stock = result.ours, result.stock
+    near_floor = result.floor is not None and ours.fit <= MAX_FLOOR_RATIO * result.floor
     met = {
-        "fit time": stock.fit >= result.case.speedup * ours.fit,
+        "fit time": near_floor or stock.fit >= result.case.speedup * ours.fit,
         "the rival's fit time": result.rival is None or ours.fit <= result.rival[0],
         "model quality": ours.loss <= MAX_LOSS_RATIO * stock.loss,
         "transform time": ours.transform <= result.case.transform_ratio * stock.transform,

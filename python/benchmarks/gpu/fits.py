@@ -1,14 +1,12 @@
 """Whole fits on one rank, from blocks in the host's memory: on the GPU, and on all the cores."""
 
-import secrets
 import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from flintml.comm.auth import Listener
-from flintml.comm.sockets import SocketCommunicator, make_unique_id
+from benchmarks.lone_rank import lone_rank
 from flintml.compute.block import Block
 from flintml.compute.device import Device
 from flintml.solvers.kmeans import KMeansSettings, fit_kmeans
@@ -47,12 +45,7 @@ class Fit:
         return Timing(*map(statistics.median, zip(*runs, strict=True)))
 
     def _run(self, blocks: list[Block], device: Device) -> Timing:
-        listener = Listener("127.0.0.1")
-        keys: dict[str, Any] = {"secret": secrets.token_bytes(32), "unique_id": make_unique_id()}
-        with (
-            device,
-            SocketCommunicator(0, [listener.address], listener, timeout=60, **keys) as comm,
-        ):
+        with device, lone_rank() as comm:
             started = time.perf_counter()
             rows = self.load(iter(blocks), device, self.settings)
             loaded = time.perf_counter()

@@ -1,0 +1,25 @@
+"""What every part here is given, and what it gives back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from benchmarks.cases import Case
+from benchmarks.comparison import Comparison, Pair
+from benchmarks.data import Dataset
+
+
+@dataclass(frozen=True)
+class Trial:
+    standard: Dataset
+    cases: list[Case]
+    repeats: int
+
+
+def row(
+    case: Case, work: str, peer: str, seconds: Any, speedup: float, losses: Any, **more: Any
+) -> Comparison:
+    """``seconds`` and ``losses`` are ours, then the peer's."""
+    work, quality = f"{case.name}, {work}", Pair(*losses)
+    return Comparison(
+        work, peer, Pair(*seconds), speedup, case.measure, quality, is_loss=True, **more
+    )

@@ -1,0 +1,42 @@
+"""The parts of the benchmark that give comparisons, by the names that ``--only`` takes."""
+
+from collections.abc import Callable, Iterable
+
+from pyspark.sql import SparkSession
+
+from benchmarks import tuning
+from benchmarks.comparison import Comparison
+from benchmarks.limits import applications, shapes, solvers
+from benchmarks.limits.trial import Trial
+from benchmarks.neighbours import dbscan, search, umap
+
+STANDARD_ROWS = 400_000
+
+Part = Callable[[SparkSession, Trial], Iterable[Comparison]]
+
+
+def _scaled(compare: Callable[[SparkSession, float, int], list[Comparison]]) -> Part:
+    """For a part with data of its own, which takes the share of its full size to run at."""
+    return lambda spark, trial: compare(spark, trial.standard.rows / STANDARD_ROWS, trial.repeats)
+
+
+IN_THE_SESSION: dict[str, Part] = {
+    "Small": shapes.small,
+    "Tall": shapes.tall,
+    "Wide": shapes.wide,
+    "Parquet": shapes.parquet,
+    "Partitions": shapes.partitions,
+    "Solvers": solvers.compare,
+    "Tuning": _scaled(tuning.compare),
+    "NearestNeighbors": _scaled(search.compare_exact),
+    "ApproximateNearestNeighbors": _scaled(search.compare_approximate),
+    "DBSCAN": _scaled(dbscan.compare),
+    "UMAP": _scaled(umap.compare),
+}
+
+# These run first, while the session's JVM takes none of the machine's memory.
+ON_THEIR_OWN: dict[str, Callable[[Trial], Iterable[Comparison]]] = {
+    "FirstFit": applications.first_fit,
+    "MoreRows": applications.more_rows,
+    "WiderTasks": applications.wider_tasks,
+}
