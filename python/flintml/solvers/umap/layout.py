@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy.sparse import csgraph, csr_array
+from scipy.sparse import csr_array
 
 from flintml.comm.base import Communicator
 from flintml.comm.pulse import long_running
@@ -20,7 +20,7 @@ from flintml.compute.extras import import_extra
 from flintml.errors import FlintError
 from flintml.solvers.progress import Progress
 from flintml.solvers.umap.settings import LayoutSettings
-from flintml.solvers.umap.spectral import spectral_start
+from flintml.solvers.umap.spectral import count_parts, spectral_start
 from flintml.solvers.umap.tables import read_array, read_rows, to_batches
 
 _BATCH_BYTES = 16 << 20
@@ -75,7 +75,7 @@ def lay_out(graph: Graph, settings: LayoutSettings, library: Library) -> np.ndar
     options = dataclasses.asdict(settings)
     options["n_neighbors"] = k = min(settings.n_neighbors, count - 1)
     too_few_eigenvectors = count <= settings.n_components + 1
-    if too_few_eigenvectors or _count_parts(graph.neighbours) > _MAX_PARTS:
+    if too_few_eigenvectors or count_parts(_edges(graph.neighbours)) > _MAX_PARTS:
         options["init"] = "random"
     graph = dataclasses.replace(
         graph, neighbours=graph.neighbours[:, :k].copy(), distances=graph.distances[:, :k].copy()
@@ -130,10 +130,10 @@ def _order(batches: list[pa.RecordBatch]) -> np.ndarray:
     return read_array(batches, "number").argsort()
 
 
-def _count_parts(neighbours: np.ndarray) -> int:
+def _edges(neighbours: np.ndarray) -> Matrix:
     count, k = neighbours.shape
     edges = np.ones(count * k), neighbours.ravel(), np.arange(count + 1) * k
-    return csgraph.connected_components(csr_array(edges, shape=(count, count)))[0]
+    return csr_array(edges, shape=(count, count))
 
 
 def _rescaled(values: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ normalised adjacency matrix has the same eigenvectors, with eigenvalues near 1.
 """
 
 import numpy as np
-from scipy.sparse import csgraph, csr_array, linalg
+from scipy.sparse import csgraph, csr_array, csr_matrix, linalg
 from threadpoolctl import threadpool_limits
 
 from flintml.compute.block import Matrix
@@ -14,13 +14,19 @@ _TOLERANCE = 1e-5
 _NOISE = 1e-5  # of the range, to part rows that coincide
 
 
+def count_parts(edges: Matrix) -> int:
+    # SciPy 1.11 miscounts with int64 indices, and this constructor narrows them.
+    narrow = csr_matrix((edges.data, edges.indices, edges.indptr), edges.shape)
+    return csgraph.connected_components(narrow)[0]
+
+
 def spectral_start(memberships: Matrix, components: int, epochs: int) -> np.ndarray | None:
     """None if the graph has separate parts, or the solver fails."""
     edges = csr_array(memberships, dtype=np.float64, copy=True)
     edges.data[edges.data < edges.data.max(initial=0) / epochs] = 0  # No epoch would draw these.
     edges.eliminate_zeros()
     count, rng = edges.shape[0], np.random.default_rng(0)
-    if components > count // 4 or csgraph.connected_components(edges)[0] > 1:
+    if components > count // 4 or count_parts(edges) > 1:
         return None
     scales = 1 / np.sqrt(edges.sum(axis=1))
     edges.data *= scales.repeat(np.diff(edges.indptr)) * scales[edges.indices]
