@@ -19,11 +19,12 @@ def table(spark):
         "w": rng.uniform(0.5, 2, 400) * (rng.random(400) < 0.9),
         "v": rng.uniform(0, 3, 400),
         "colour": rng.choice(["red", "green", "blue"], 400, p=[0.6, 0.3, 0.1]),
+        "row": np.arange(400),
         "part": np.arange(400) * 2 // 400,
     }
     vectors = [sparse(row) if n % 100 < 20 else Vectors.dense(row) for n, row in enumerate(x)]
     rows = list(zip(vectors, *(column.tolist() for column in columns.values()), strict=True))
-    frame = spark.createDataFrame(spark.sparkContext.parallelize(rows, 5), ["features", *columns])
+    frame = spark.createDataFrame(rows, ["features", *columns]).repartitionByRange(5, "row")
     frame.cache().count()
     yield frame
     frame.unpersist()

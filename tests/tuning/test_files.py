@@ -13,6 +13,7 @@ from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable
 from flintml import tuning
 from flintml.classification import LogisticRegression, RandomForestClassifier
 from flintml.errors import InvalidParamError, ModelFileError
+from flintml.spark.backend import is_connect
 from tests.tuning.grids import grid_of, tuner
 
 
@@ -51,8 +52,9 @@ def test_a_model_comes_back_as_ours_and_as_stock(spark, table, tuned, tmp_path):
 
     classes = [json.loads(part.read_text())["class"] for part in tmp_path.rglob("metadata/part-*")]
     assert all(name.startswith("org.apache.spark.ml.") for name in classes)
-    in_scala = spark._jvm.org.apache.spark.ml.tuning.CrossValidatorModel.load(str(tmp_path))
-    assert list(in_scala.avgMetrics()) == tuned.avgMetrics
+    if not is_connect(spark):
+        in_scala = spark._jvm.org.apache.spark.ml.tuning.CrossValidatorModel.load(str(tmp_path))
+        assert list(in_scala.avgMetrics()) == tuned.avgMetrics
     in_python = stock.CrossValidatorModel.load(str(tmp_path))
     assert type(in_python.getEstimator().getStages()[-1]) is stock_classification.LogisticRegression
     assert scores(loaded, table) == scores(in_python, table) == scores(tuned, table)

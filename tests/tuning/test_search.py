@@ -77,6 +77,17 @@ def test_metrics_count_rows_that_training_leaves_out():
     np.testing.assert_allclose(findings.best.coefficients, solve(1)[:-1])
 
 
+@pytest.mark.parametrize(
+    "metric", [*map(Regression, ["rmse", "mse", "r2", "var"]), Regression("r2", True)]
+)
+def test_sums_give_what_rows_give(metric):
+    search = dataclasses.replace(PLANS["linear"], metric=metric)
+    table = Block(X + 1e4, Y, WEIGHTS, extras=EXTRAS[:, :1])
+    held, summed = run(search, table), run(dataclasses.replace(search, from_moments=True), table, 3)
+    np.testing.assert_allclose(summed.metrics, held.metrics, rtol=1e-8)
+    np.testing.assert_allclose(summed.best.coefficients, held.best.coefficients)
+
+
 @pytest.mark.parametrize("name", PLANS)
 def test_layout_and_spilling_change_nothing(name):
     spilled = run(PLANS[name], ranks=3, limit=20_000)

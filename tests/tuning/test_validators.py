@@ -52,7 +52,9 @@ def test_one_job_gives_mllibs_metrics_and_model(table):
     np.testing.assert_allclose(ours.stdMetrics, theirs.stdMetrics, rtol=1e-7)
     assert ours.bestModel.getRegParam() == 0.01
     np.testing.assert_allclose(ours.bestModel.coefficients, theirs.bestModel.coefficients)
-    assert ours.bestModel.summary.r2 == pytest.approx(theirs.bestModel.summary.r2)
+    assert ours.bestModel.summary.meanSquaredError == pytest.approx(
+        theirs.bestModel.summary.meanSquaredError
+    )
     assert ours.copy().avgMetrics == ours.avgMetrics
     renamed = ours.transform(table, {ours.bestModel.predictionCol: "guess"})
     assert "guess" in renamed.columns and ours.bestModel.getPredictionCol() == "prediction"
@@ -120,6 +122,13 @@ def test_the_ranks_give_what_the_ordinary_route_gives(table, case):
     held_out = table.select("*", functions.rand(7).alias("draw")).filter("draw >= 0.75")
     again = evaluator().evaluate(ours.subModels[1].transform(held_out))
     assert ours.validationMetrics[1] == pytest.approx(again, rel=1e-10)
+
+
+def test_an_error_too_small_for_sums_is_measured_on_the_rows(table):
+    exact = table.withColumn("target", functions.expr("1e3 * v - w + 1e-7 * kind"))
+    arguments = linear(featuresCols=["v", "w"]), [{}], errors()
+    model = tuner(TrainValidationSplit, *arguments).fit(exact)
+    assert 7e-8 < model.validationMetrics[0] < 9e-8
 
 
 def test_folds_are_pysparks_after_a_shuffle(spark, table, set_conf):

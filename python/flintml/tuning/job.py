@@ -1,5 +1,6 @@
 """One job, in which the ranks fit and measure some points of the grid on some folds."""
 
+import dataclasses
 import functools
 import pickle
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 from pyspark.ml import Model
 from pyspark.sql import DataFrame
 
-from flintml.solvers.tuning.plan import Findings, Point, TuningSettings
+from flintml.solvers.tuning.plan import Findings, Point, TuningSettings, suits_moments
 from flintml.solvers.tuning.rows import FoldRows
 from flintml.solvers.tuning.search import search_grid
 from flintml.spark.columns import Inputs, numeric
@@ -59,15 +60,17 @@ def search_on_ranks(
     keys = [pickle.dumps(own) for own in settings]  # Bounds are arrays, so == would not do.
     distinct = dict(zip(keys, settings, strict=True))
     places = {key: place for place, key in enumerate(distinct)}
+    metric = metric_of(evaluator)
     search = TuningSettings(
         settings=tuple(distinct.values()),
         points=tuple(Point(places[k], p.readout) for k, p in zip(keys, points, strict=True)),
-        metric=metric_of(evaluator),
+        metric=metric,
         folds=len(view.folds),
         larger_is_better=evaluator.isLargerBetter(),
         refit=refit,
         keep_fits=keep_fits,
         weighted=bool(weight),
+        from_moments=weight == (spec.weight or "") and suits_moments(settings, metric),
         float32=conf.float32_inputs,
         first_fold=view.folds[0],
         features=describe_features(spec),
@@ -77,4 +80,7 @@ def search_on_ranks(
     # The user's own frame may be cached, and so tell how large the rows are.
     origin = inputs.frame if view.stages else split.dataset
     findings, report = run_job(origin, inputs, Job(search, search_grid, FoldRows), conf)
+    if findings.needs_rows:
+        search = dataclasses.replace(search, from_moments=False)
+        findings, report = run_job(origin, inputs, Job(search, search_grid, FoldRows), conf)
     return Searched(points, search, findings, report, spec)

@@ -29,6 +29,18 @@ class Regression:
     def tally(self, memory: Memory) -> Tally:
         return _Errors(self)
 
+    def r2(
+        self, error: float, mean: float, variance: float, weight: float, squares: float
+    ) -> float:
+        """From the mean squared error, the label's moments, and the sums of w and w²."""
+        if self.through_origin:
+            spread = variance + mean**2
+        else:  # MLlib multiplies an unbiased variance back up as if weights were counts.
+            freedom = weight - squares / weight
+            spread = variance * (weight - 1) / freedom if freedom > 0 else 0
+        with np.errstate(all="ignore"):
+            return float(1 - error / np.float64(spread))
+
 
 @dataclass(frozen=True)
 class Multiclass:
@@ -80,13 +92,7 @@ class _Errors:
         labels, predictions = scatters.sum(axis=0) + weights @ (means - centre) ** 2
         if name == "var":
             return float(predictions / weight)
-        if self._metric.through_origin:
-            total = labels + weight * centre**2
-        else:  # MLlib multiplies an unbiased variance back up as if weights were counts.
-            freedom = weight - weight_squares / weight
-            total = labels / freedom * (weight - 1) if freedom > 0 else np.float64(0)
-        with np.errstate(all="ignore"):
-            return float(1 - squared / total)
+        return self._metric.r2(squared / weight, centre, labels / weight, weight, weight_squares)
 
 
 class _LogLoss:

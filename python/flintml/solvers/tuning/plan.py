@@ -1,12 +1,13 @@
 """What a search takes, and what it gives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from flintml.compute.block import Matrix
+from flintml.solvers.linear.least_squares import LeastSquaresSettings
 from flintml.solvers.tuning.curves import Binary
 from flintml.solvers.tuning.metrics import Multiclass, Regression
 from flintml.solvers.tuning.silhouette import Silhouette
@@ -41,6 +42,7 @@ class TuningSettings:
     refit: bool = False  # whether to fit the best point to all rows
     keep_fits: bool = False
     weighted: bool = False  # whether the metric is
+    from_moments: bool = False  # whether the metric may come from sums, so that no row is held
     float32: bool = False  # whether KMeans rounds the directions of rows
     # For errors:
     first_fold: int = 0
@@ -59,6 +61,13 @@ class Findings:
     metrics: np.ndarray  # folds × points
     fits: list[list[Any]]  # by fold, then by settings. None, unless they were to be kept.
     best: Any  # None without a refit
+    needs_rows: bool = False  # Then sums were not precise enough, and the rest means nothing.
+
+
+def suits_moments(settings: Iterable[Any], metric: Metric) -> bool:
+    """Given that the metric has the models' weights."""
+    squares = isinstance(metric, Regression) and metric.name != "mae"
+    return squares and all(isinstance(own, LeastSquaresSettings) for own in settings)
 
 
 def best_point(metrics: np.ndarray, larger_is_better: bool) -> int:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from flintml.compute.memory.blocks import BlockStore
 from flintml.errors import InvalidDataError
 from flintml.solvers.linear.least_squares import LeastSquaresSettings
 from flintml.solvers.tuning.plan import TuningSettings
+from flintml.solvers.tuning.sums import FoldSums
 
 
 class FoldRows:
@@ -34,7 +36,8 @@ class FoldRows:
         self._weights = BlockStore(device.memory)
         self._metric_weights = np.zeros(search.folds)  # their sums
         sorted_blocks = (self._sort(block) for run in ([first], blocks) for block in run)
-        self.folds = Folds(sorted_blocks, parts, device)
+        summed = search.from_moments and FoldSums.suits(first.width, parts, device)
+        self.folds: Any = (FoldSums if summed else Folds)(sorted_blocks, parts, device)
 
     def training(self, fold: int | None) -> list[int]:
         """The parts that train a fold's models, or the final one."""

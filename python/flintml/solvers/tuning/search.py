@@ -14,9 +14,11 @@ from flintml.solvers.progress import Checkpoint, Progress, no_progress
 from flintml.solvers.trees.grid import fit_tree_grid
 from flintml.solvers.tuning.curves import Binary
 from flintml.solvers.tuning.margins import Margins
+from flintml.solvers.tuning.metrics import Regression
 from flintml.solvers.tuning.plan import Findings, TuningSettings, best_point
 from flintml.solvers.tuning.rows import FoldRows, check_census
 from flintml.solvers.tuning.silhouette import Silhouette, silhouette
+from flintml.solvers.tuning.sums import CancelledError, FoldSums
 
 _MODELS_PER_PASS = 32  # over a fold's rows. Each may keep a score for every row.
 _RUN_VALUES = 1 << 18
@@ -33,6 +35,19 @@ def search_grid(
 ) -> Findings:
     """An iteration is one point measured on one fold, and its objective is that metric."""
     check_census(comm.allreduce(rows.census()), search.first_fold)
+    try:
+        return _search(rows, comm, search, progress, start)
+    except CancelledError:
+        return Findings(np.empty(0), [], None, needs_rows=True)
+
+
+def _search(
+    rows: FoldRows,
+    comm: Communicator,
+    search: TuningSettings,
+    progress: Progress,
+    start: Checkpoint | None,
+) -> Findings:
     state = np.zeros((2, search.folds, len(search.points))) if start is None else start.state.copy()
     metrics, done = state
     latest = np.nan if start is None else start.objective
@@ -99,6 +114,10 @@ def _measure(
 ) -> list[tuple[int, float]]:
     """The metric of each point that has one of these fits."""
     points = {n: point for n, point in enumerate(search.points) if point.settings in fits}
+    if isinstance(rows.folds, FoldSums):
+        assert isinstance(search.metric, Regression)
+        own = [fits[point.settings] for point in points.values()]
+        return list(zip(points, rows.folds.measure(fold, own, search.metric, comm), strict=True))
     scorings = {n: point.readout(fits[point.settings]) for n, point in points.items()}
     metric, memory = search.metric, rows.folds.device.memory
     if isinstance(metric, Silhouette):
