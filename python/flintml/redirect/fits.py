@@ -13,7 +13,7 @@ from typing import Any
 
 from pyspark.ml import Estimator, Pipeline
 
-from flintml.errors import InvalidDataError, InvalidParamError
+from flintml.errors import FlintError, InvalidDataError, InvalidParamError
 from flintml.redirect.names import REPLACED
 
 _originals: dict[Any, Callable] = {}
@@ -24,7 +24,8 @@ _fitting: ContextVar[Any] = ContextVar("fitting", default=None)  # the estimator
 def wrap_all() -> None:
     """Wrap those of pyspark's and flintml's estimators that have been imported since last time."""
     with _lock:
-        for cls in set(_descendants(Estimator)) - _originals.keys() - {Pipeline}:
+        with_mixins = {base for cls in _descendants(Estimator) for base in cls.__mro__}
+        for cls in with_mixins - _originals.keys() - {Estimator, Pipeline}:
             package = cls.__module__.partition(".")[0]
             if "_fit" in vars(cls) and package in ("pyspark", "flintml"):
                 _originals[cls] = vars(cls)["_fit"]
@@ -48,35 +49,42 @@ def _logging(fit: Callable, ours: bool) -> Callable:
     def _fit(self: Any, dataset: Any) -> Any:
         if _fitting.get() is self:  # It has called its base class's, or been handed over.
             return fit(self, dataset)
-        token, started, outcome = _fitting.set(self), time.perf_counter(), "failed in"
+        token, started = _fitting.set(self), time.perf_counter()
+        who = "flintml" if ours else "stock MLlib"
         try:
             model = fit(self, dataset)
-            outcome = "was fitted by"
-            return model
-        except (InvalidDataError, InvalidParamError) as refusal:
-            if not (ours and _may_suit_mllib(self, dataset)):
-                raise
-            outcome = ""
-            return _hand_over(self, dataset, refusal)
+        except BaseException as error:
+            if ours and _may_suit_mllib(self, dataset, error):
+                return _hand_over(self, dataset, error)
+            _log(self, f"failed in {who} ({time.perf_counter() - started:.2f} s)")
+            raise
         finally:
             _fitting.reset(token)
-            if outcome:
-                who, why = ("flintml", "") if ours else ("stock MLlib", _why_stock(self))
-                _log(self, f"{outcome} {who} ({time.perf_counter() - started:.2f} s){why}")
+        seconds = time.perf_counter() - started
+        _log(self, f"was fitted by {who} ({seconds:.2f} s){_remark(self, model, ours)}")
+        return model
 
     return _fit
 
 
-def _why_stock(estimator: Any) -> str:
-    if any(type(estimator).__name__ in names for names in REPLACED.values()):
+def _remark(estimator: Any, model: Any, ours: bool) -> str:
+    if report := getattr(model, "tuning_report", None):
+        return f", on the {report.route} route"
+    if not ours and any(type(estimator).__name__ in names for names in REPLACED.values()):
         return ", as it was loaded by pyspark, or imported before flintml.install()"
     return ""
 
 
-def _may_suit_mllib(estimator: Any, dataset: Any) -> bool:
+def _may_suit_mllib(estimator: Any, dataset: Any, error: BaseException) -> bool:
     """Not if MLlib lacks the estimator, or if the fault may lie in something meant for flintml."""
-    stock = getattr(estimator, "_stock_class", None)
-    if stock is None or any(estimator._is_ours(param.name) for param in estimator._paramMap):
+    if not isinstance(error, InvalidDataError | InvalidParamError) or hasattr(error, "_judged"):
+        return False
+    error._judged = True  # type: ignore[union-attr]  # A validator around it need not try again.
+    if not hasattr(estimator, "_stock_class"):
+        return False
+    if isinstance(estimator, estimator._stock_class):  # A validator: each of its fits is judged.
+        return True
+    if any(estimator._is_ours(param.name) for param in estimator._paramMap):
         return False
     try:
         estimator._conf(dataset.sparkSession)
@@ -85,18 +93,23 @@ def _may_suit_mllib(estimator: Any, dataset: Any) -> bool:
     return True
 
 
-def _hand_over(estimator: Any, dataset: Any, refusal: Exception) -> Any:
+def _hand_over(estimator: Any, dataset: Any, refusal: BaseException) -> Any:
     """MLlib is the judge of what it supports. If it fails too, our error is the clearer."""
-    reason = " ".join(str(refusal).split())
+    reason, stock_class = " ".join(str(refusal).split()), estimator._stock_class
     _log(estimator, f"goes to stock MLlib, as flintml refused it: {reason}")
-    stock = estimator._stock_class()._resetUid(estimator.uid)
-    # Under the same uid, so that the estimator's params still address the model's.
-    stock._java_obj = stock._new_java_obj(estimator._jvm_name(), estimator.uid)
-    settings = {param.name: value for param, value in estimator._paramMap.items()}
-    stock._set(**{name: value for name, value in settings.items() if stock.hasParam(name)})
-    _fitting.set(stock)
     try:
+        if isinstance(estimator, stock_class):
+            model = estimator._model_class._adopt(stock_class._fit(estimator, dataset))
+            return estimator._copyValues(model)
+        stock = stock_class()._resetUid(estimator.uid)
+        # Under the same uid, so that the estimator's params still address the model's.
+        stock._java_obj = stock._new_java_obj(estimator._jvm_name(), estimator.uid)
+        settings = {param.name: value for param, value in estimator._paramMap.items()}
+        stock._set(**{name: value for name, value in settings.items() if stock.hasParam(name)})
+        _fitting.set(stock)
         return stock._fit(dataset)
+    except FlintError:
+        raise
     except Exception as error:
         raise refusal from error
 

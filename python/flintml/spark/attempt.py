@@ -7,11 +7,10 @@ from dataclasses import dataclass
 
 from pyspark.sql import DataFrame, SparkSession
 
-from flintml.comm.invitation import Terms
 from flintml.comm.locks import WatchedLock
 from flintml.errors import FlintError, warn
 from flintml.spark import plan, resume
-from flintml.spark.backend import Success
+from flintml.spark.backend import Success, terms_of
 from flintml.spark.checkpoints import CheckpointStore
 from flintml.spark.claim import GpuClaim
 from flintml.spark.cluster import Cluster
@@ -97,10 +96,8 @@ class Attempt:
             blocks = sources.seal(blocks) if sealed else blocks
             cluster.reserve(blocks)
             seconds = {"plan": planned - begun, "reshape": time.perf_counter() - planned}
-            kept, terms = (
-                None if hosted and folder is None else starts,
-                self._terms(cluster, hosted),
-            )
+            kept = None if hosted and folder is None else starts
+            terms = terms_of(self.conf, hosted, cluster.dynamic)
             gpu = GpuClaim(self.conf.managed_memory, seating.owns_visible) if seating else None
             task = RankTask(
                 self.job, specs, sealed, kept, cluster.local, not cluster.dynamic, gpu, memory
@@ -137,19 +134,6 @@ class Attempt:
         if self.seating:
             return ranks, RankMemory(executor, min(each, ranks), per_rank)
         return ranks, plan.share_executor(ranks, executor, executors, each, per_rank)
-
-    def _terms(self, cluster: Cluster, hosted: bool) -> Terms:
-        conf = self.conf
-        return Terms(
-            heartbeat=conf.heartbeat_timeout,
-            timeout=conf.timeout,
-            arrival=conf.arrival_timeout if cluster.dynamic else conf.timeout,
-            lock_timeout=conf.lock_timeout,
-            sync_after_collective=conf.sync_after_collective,
-            ports=conf.port_range,
-            report_progress=conf.verbose,
-            hosted=hosted,
-        )
 
 
 def _require_hosting(cluster: Cluster, needs_jar: bool) -> None:

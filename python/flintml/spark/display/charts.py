@@ -44,7 +44,8 @@ def _curve(points: list[list[float]]) -> str:
         return _LEFT + (_RIGHT - _LEFT) * (iteration - first) / (last - first or 1)
 
     def y(loss: float) -> float:
-        return bottom - _CURVE_HEIGHT * (scale(loss) - scale(low)) / (scale(high) - scale(low) or 1)
+        share = (scale(loss) - scale(low)) / (scale(high) - scale(low) or 1)
+        return bottom - _CURVE_HEIGHT * share
 
     places = [(f"{x(i):.1f}", f"{y(loss):.1f}") for i, loss in points]
     line = " ".join(map(",".join, places))

@@ -23,7 +23,9 @@ _NAMES = {
 class Subject:
     name: str
     limit: int | None = None  # the most iterations that it can take
-    reports_share: bool = False  # whether its objective is the share of its work that is done
+    # What it reports as its objective: a "loss", the "metric" of its latest fit if it tunes, or the
+    # "share" of its work that is done
+    measure: str = "loss"
 
     @classmethod
     def of(cls, job: Any) -> "Subject":
@@ -31,7 +33,8 @@ class Subject:
         kind = type(settings).__name__
         name = kind.removesuffix("Settings") if kind.endswith("Settings") else "Job"
         limit = getattr(settings, "max_iter", None) or getattr(settings, "trees", None)
-        return cls(_NAMES.get(name, name), limit, isinstance(job, RowJob))
+        measure = "share" if isinstance(job, RowJob) else "metric" if name == "Tuning" else "loss"
+        return cls(_NAMES.get(name, name), limit, measure)
 
     def share(self, stage: Stage) -> float | None:
         """How much of the present phase is done, if that is known."""
@@ -39,7 +42,7 @@ class Subject:
             return stage.loaded / stage.ranks
         if stage.iteration is None:
             return None
-        if self.reports_share:
+        if self.measure == "share":
             return stage.objective
         return min(1.0, stage.iteration / self.limit) if self.limit else None
 
@@ -48,7 +51,7 @@ class Subject:
             detail = f", {stage.loaded}/{stage.ranks} ranks done"
         elif stage.phase == "run":
             detail = f" on {stage.ranks} rank(s), which cannot report iterations"
-        elif self.reports_share and stage.objective is not None:
+        elif self.measure == "share" and stage.objective is not None:
             detail = f", {stage.objective:.0%}"
         else:
             detail = self._reached(stage, f"/{self.limit}" if self.limit else "")
@@ -59,9 +62,10 @@ class Subject:
         return f"{self.name} {verb} {_clock(seconds)}{self._reached(stage, '')}"
 
     def _reached(self, stage: Stage, of: str) -> str:
-        if stage.iteration is None or self.reports_share:
+        if stage.iteration is None or self.measure == "share":
             return ""
-        return f", iteration {stage.iteration}{of}, loss {stage.objective:.6g}"
+        step = "iteration" if self.measure == "loss" else "fit"
+        return f", {step} {stage.iteration}{of}, {self.measure} {stage.objective:.6g}"
 
 
 def _clock(seconds: float) -> str:
