@@ -34,8 +34,9 @@ def wrap_all() -> None:
 
 def unwrap_all() -> None:
     with _lock:
-        while _originals:
-            cls, cls._fit = _originals.popitem()
+        for cls, fit in _originals.items():
+            cls._fit = fit
+        _originals.clear()
 
 
 def _descendants(cls: Any) -> Iterator[Any]:
