@@ -92,7 +92,7 @@ def compare(spark: SparkSession, scale: float, repeats: int) -> list[Comparison]
     with tempfile.TemporaryDirectory(prefix="flintml-") as folder:
         rows = max(round(_TABLE_ROWS * scale), _WARM_UP_ROWS)
         table(spark, rows).write.mode("overwrite").parquet(folder)
-        small = spark.read.parquet(folder).sample(_WARM_UP_ROWS / rows, seed=0)
+        small = spark.read.parquet(folder).sample(fraction=_WARM_UP_ROWS / rows, seed=0)
         found.append(_compare(WHOLE_JOB, small, lambda: spark.read.parquet(folder), repeats))
     return found
 

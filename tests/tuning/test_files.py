@@ -18,7 +18,8 @@ from tests.tuning.grids import grid_of, tuner
 
 
 def saved_class(path):
-    return json.loads((path / "metadata" / "part-00000").read_text())["class"]
+    (part,) = path.glob("metadata/part-*")
+    return json.loads(part.read_text())["class"]
 
 
 def scores(model, table):
@@ -57,7 +58,9 @@ def test_a_model_comes_back_as_ours_and_as_stock(spark, table, tuned, tmp_path):
         assert list(in_scala.avgMetrics()) == tuned.avgMetrics
     in_python = stock.CrossValidatorModel.load(str(tmp_path))
     assert type(in_python.getEstimator().getStages()[-1]) is stock_classification.LogisticRegression
-    assert scores(loaded, table) == scores(in_python, table) == scores(tuned, table)
+    assert scores(loaded, table) == scores(tuned, table)
+    # Under Spark Connect ours scores in NumPy, which may differ from the JVM in the last bit.
+    np.testing.assert_array_max_ulp(scores(in_python, table), scores(tuned, table), 4)
 
 
 def test_what_cannot_be_saved_or_loaded_says_why(tuned, tmp_path):
@@ -112,7 +115,7 @@ def test_what_a_stock_validator_saves_of_our_estimator_loads_as_either(table, tm
     assert type(loaded) is tuning.TrainValidationSplitModel and loaded.tuning_report is None
     assert type(loaded.getEstimator()) is LogisticRegression
     assert loaded.validationMetrics == model.validationMetrics
-    assert scores(loaded, table) == scores(model, table)
+    np.testing.assert_array_max_ulp(scores(loaded, table), scores(model, table), 4)
 
 
 class Same(Transformer, DefaultParamsReadable, DefaultParamsWritable):

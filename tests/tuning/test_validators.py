@@ -218,6 +218,22 @@ def test_a_stage_that_reads_all_rows_sees_each_side_alone(table, last, route):
     np.testing.assert_allclose(ours.validationMetrics, theirs.validationMetrics, rtol=1e-9)
 
 
+@slow
+def test_a_grid_may_swap_stages_and_reach_into_nested_pipelines(table):
+    scaler = feature.StandardScaler(inputCol="features", outputCol="scaled")
+    first, pipeline = Pipeline(stages=[scaler]), Pipeline(stages=[])
+    lasts = [
+        kind(labelCol="target", featuresCol="scaled", regParam=1, standardization=False)
+        for kind in (regression.LinearRegression, stock_regression.LinearRegression)
+    ]
+    builder = stock.ParamGridBuilder().addGrid(pipeline.stages, [[first, last] for last in lasts])
+    arguments = pipeline, builder.addGrid(scaler.withStd, [False, True]).build(), errors()
+    ours = tuner(TrainValidationSplit, *arguments).fit(table)
+    theirs = tuner(stock.TrainValidationSplit, *arguments).fit(table)
+    assert (ours.tuning_report.route, ours.tuning_report.stage_fits) == ("mixed", 2)
+    np.testing.assert_allclose(ours.validationMetrics, theirs.validationMetrics, rtol=1e-9)
+
+
 def test_stages_that_learn_nothing_leave_it_one_job(table):
     last = classification.LogisticRegression(featuresCol="joined")
     names = feature.IndexToString(inputCol="prediction", outputCol="name", labels=["no", "yes"])

@@ -3,5 +3,5 @@
 from pyspark.ml.tuning import *  # noqa: F403
 from pyspark.ml.tuning import __all__ as __all__
 
-from flintml.tuning.models import *  # type: ignore[assignment]  # noqa: F403
-from flintml.tuning.validators import *  # type: ignore[assignment]  # noqa: F403
+from flintml.tuning.models import *  # noqa: F403
+from flintml.tuning.validators import *  # noqa: F403

@@ -75,7 +75,7 @@ def readout_of(estimator: FlintEstimator, evaluator: Any, metric: Metric) -> Rea
         second=isinstance(metric, Binary),
         threshold=0.5 if threshold is None else threshold,
         thresholds=estimator._get("thresholds"),
-        link=getattr(model, "_link", "sum"),
-        single_tree=getattr(model, "_single", False),
+        link=model._link if model else "sum",
+        single_tree=bool(model and model._single),
         cosine=estimator._get("distanceMeasure") == "cosine",
     )

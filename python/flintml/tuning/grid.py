@@ -94,37 +94,30 @@ def is_pipeline(estimator: Estimator) -> bool:
 def _steps(estimator: Any, params: dict[Param, Any]) -> list[Step]:
     if wrong := [key for key in params if not isinstance(key, Param)]:
         raise TypeError(f"The grid's keys must be Params, as in lr.regParam. Got {wrong[0]!r}.")
-    stages = [estimator]
+    stages, swaps_stages = [estimator], is_pipeline(estimator) and estimator.stages in params
     if is_pipeline(estimator):
-        own = estimator.stages
-        stages = params[own] if own in params else estimator.getStages()
+        stages = params[estimator.stages] if swaps_stages else estimator.getStages()
     for stage in stages:
         if not isinstance(stage, Estimator | Transformer):
             raise TypeError(f"A {type(stage).__name__} is neither an Estimator nor a Transformer.")
     uids = {estimator.uid, *(stage.uid for stage in stages)}
-    # Any stage but a plain one may hold others, and hand these on to them.
-    loose = [param for param in params if param.parent not in uids]
-    plain = [isinstance(stage, JavaParams | FlintParams) for stage in stages]
-    if (
-        loose
-        and all(plain)
-        and not any(param.parent == estimator.uid for param in params if param.name == "stages")
-    ):
+    loose = {param: value for param, value in params.items() if param.parent not in uids}
+    if loose and not (swaps_stages or any(map(_may_hold_stages, stages))):
+        param = next(iter(loose))
         warn(
-            f"The grid's {loose[0].name} changes nothing, since it belongs to {loose[0].parent}, "
-            "which is not being tuned. Take the param from the estimator or one of its stages."
+            f"The grid's {param.name} changes nothing, since it belongs to {param.parent}, which "
+            "is not being tuned. Take the param from the estimator or one of its stages."
         )
-    return [
-        Step(
-            stage,
-            {
-                p: v
-                for p, v in params.items()
-                if p.parent == stage.uid or (p in loose and not alone)
-            },
-        )
-        for stage, alone in zip(stages, plain, strict=True)
-    ]
+    steps = []
+    for stage in stages:
+        own = {param: value for param, value in params.items() if param.parent == stage.uid}
+        steps.append(Step(stage, own | loose if _may_hold_stages(stage) else own))
+    return steps
+
+
+def _may_hold_stages(stage: Any) -> bool:
+    """Then a param that has no other owner may be for one of those."""
+    return not isinstance(stage, JavaParams | FlintParams)
 
 
 def _checked(step: Step) -> BaseEstimator | None:
@@ -144,8 +137,8 @@ def _share(steps: list[Step], checked: list[BaseEstimator | None], evaluator: An
     depth = depths[-1]
     estimator, kind = checked[depth], type(steps[depth].stage)
     # A subclass may fit in its own way.
-    ours = kind.__module__.startswith("flintml.") and isinstance(estimator, FlintEstimator)
-    if not (ours and estimator.hasParam("predictionCol")):
+    ours = kind.__module__.startswith("flintml.")
+    if not (ours and isinstance(estimator, FlintEstimator) and estimator.hasParam("predictionCol")):
         raise UnsharedError(
             f"{kind.__module__}.{kind.__name__} is none of flintml's linear, logistic, tree and "
             "KMeans estimators."
@@ -154,7 +147,6 @@ def _share(steps: list[Step], checked: list[BaseEstimator | None], evaluator: An
         if type(step.stage) is not IndexToString:
             name = type(step.stage).__name__
             raise UnsharedError(f"A {name} follows the last estimator, and may change its outputs.")
-    assert isinstance(estimator, FlintEstimator)
     return Shared(depth, estimator, readout_of(estimator, evaluator, metric_of(evaluator)))
 
 

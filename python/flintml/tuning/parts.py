@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import pyspark
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.pipeline import PipelineSharedReadWrite
 from pyspark.ml.util import DefaultParamsReader, JavaMLWritable, MLWritable
@@ -98,7 +99,9 @@ class Layout:
 
 def load_part(spark: SparkSession, root: str, name: str, contents: dict[str, Any]) -> Any:
     if (entry := contents.get(name)) is None:
-        return DefaultParamsReader.loadParamsInstance(f"{root}/{name}", spark)
+        # Before Spark 4, it takes only a SparkContext.
+        source: Any = spark.sparkContext if pyspark.__version__.startswith("3.") else spark
+        return DefaultParamsReader.loadParamsInstance(f"{root}/{name}", source)
     if entry["class"] in ("Pipeline", "PipelineModel"):
         names = _stage_names(name, entry["stageUids"])
         stages = [load_part(spark, root, stage, contents) for stage in names]

@@ -61,7 +61,8 @@ class Tuner:
         seconds, counts = time.perf_counter() - started, (len(self._reports), len(self._stage_fits))
         report = TuningReport(*self._route(), seconds, *counts, self._metrics.tolist())
         sub_models = self._sub_models if self._collect else None
-        return Tuned(self._best, self._metrics, sub_models, report, (self._reports or [None])[-1])
+        last = self._reports[-1] if self._reports else None
+        return Tuned(self._best, self._metrics, sub_models, report, last)
 
     def _branches(self, points: list[GridPoint], view: View) -> list[Task]:
         """The points agree on the stages that made the view."""

@@ -27,7 +27,7 @@ _RULES = {
     "numFolds": rules.at_least(2),
     "trainRatio": rules.Rule(lambda value: 0 < value < 1, "must be above 0, and below 1"),
     "parallelism": rules.at_least(1),
-    "estimatorParamMaps": rules.Rule(len, "must have a point. Build it with ParamGridBuilder"),
+    "estimatorParamMaps": rules.Rule(bool, "must have a point. Build it with ParamGridBuilder"),
 }
 
 _log = logging.getLogger("flintml")

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pyspark.ml import Transformer
+from pyspark.ml import PipelineModel, Transformer
 from pyspark.ml.feature import SQLTransformer
 from pyspark.sql import Column, DataFrame, functions
 
@@ -15,6 +15,8 @@ from flintml.tuning.splits import Split
 
 def is_rowwise(stage: object) -> bool:
     """Whether it is known to keep all columns, and to treat a row alike whatever the others are."""
+    if type(stage) is PipelineModel:
+        return all(map(is_rowwise, stage.stages))
     stock = type(stage).__module__ == "pyspark.ml.feature" and not isinstance(stage, SQLTransformer)
     return isinstance(stage, Transformer) and (stock or isinstance(stage, FlintModel))
 
@@ -39,12 +41,12 @@ class View:
     def training(self) -> DataFrame:
         if self.whole is None:
             return self.apart[0]()
-        return self.whole.filter(self.split.numbers != self.fold)
+        return self.whole.filter(~self._held_out())
 
     def validation(self) -> DataFrame:
         if self.whole is None:
             return self.apart[1]()
-        return self.whole.filter(self.split.numbers == self.fold)
+        return self.whole.filter(self._held_out())
 
     def through(self, stage: Transformer) -> "View":
         stages = *self.stages, stage
@@ -63,5 +65,9 @@ class View:
             ]
         numbers = self.split.numbers
         if self.fold is not None:
-            numbers = functions.when(numbers == self.fold, 0.0).otherwise(TRAIN_ONLY)
+            numbers = functions.when(self._held_out(), 0.0).otherwise(TRAIN_ONLY)
         return [(self.whole, numbers)]
+
+    def _held_out(self) -> Column:
+        assert self.fold is not None
+        return self.split.numbers == self.fold

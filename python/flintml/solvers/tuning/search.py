@@ -33,7 +33,7 @@ def search_grid(
     progress: Progress = no_progress,
     start: Checkpoint | None = None,
 ) -> Findings:
-    """An iteration is one point measured on one fold, and its objective is that metric."""
+    """An iteration is one point measured on one fold, and the objective is the best mean so far."""
     check_census(comm.allreduce(rows.census()), search.first_fold)
     try:
         return _search(rows, comm, search, progress, start)
@@ -50,16 +50,19 @@ def _search(
 ) -> Findings:
     state = np.zeros((2, search.folds, len(search.points))) if start is None else start.state.copy()
     metrics, done = state
-    latest = np.nan if start is None else start.objective
-    solver = _Solver(rows, comm, search, lambda *_: progress(int(done.sum()), latest, None))
+    best_mean = np.nan if start is None else start.objective
+    solver = _Solver(rows, comm, search, lambda *_: progress(int(done.sum()), best_mean, None))
     kept: list[list[Any]] = [[None] * len(search.settings) for _ in range(search.folds)]
     for fold in range(search.folds):
         wanted = {point.settings for n, point in enumerate(search.points) if not done[fold, n]}
         for fits in solver.fit(fold, sorted(wanted)):
-            for number, latest in _measure(rows, comm, search, fold, fits):
-                metrics[fold, number], done[fold, number] = latest, 1
+            for number, value in _measure(rows, comm, search, fold, fits):
+                metrics[fold, number], done[fold, number] = value, 1
+            begun = done.any(axis=0)
+            means = metrics.sum(axis=0)[begun] / done.sum(axis=0)[begun]
+            best_mean = float(means.max() if search.larger_is_better else means.min())
             # A checkpoint holds no models, so a search that must return them starts again.
-            progress(int(done.sum()), latest, None if search.keep_fits else state.copy())
+            progress(int(done.sum()), best_mean, None if search.keep_fits else state.copy())
             for place, fit in fits.items():
                 kept[fold][place] = fit if search.keep_fits and comm.rank == 0 else None
     # Ranks on unlike CPUs may differ in the last bit, and must refit the same point.
