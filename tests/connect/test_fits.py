@@ -97,6 +97,17 @@ def test_ranks_that_cannot_all_start_are_not_waited_for(spark, df, monkeypatch):
         run(df, lambda *_: None, ranks=5, timeout=6)
 
 
+@pytest.mark.slow
+def test_a_fit_that_moves_may_outlast_the_timeout(df):
+    def solve(shard, comm, settings, progress, start):
+        for step in range(60):
+            time.sleep(0.2)
+            progress(step, float(comm.allreduce(np.array(1.0))), None)
+        return "done"
+
+    assert run(df, solve, timeout=6)[0] == "done"
+
+
 def test_a_large_result_comes_in_pieces(df, monkeypatch):
     monkeypatch.setattr(attempt, "_PIECE_BYTES", 100_000)
     monkeypatch.setattr(stored, "FETCH_BYTES", 450_000)

@@ -24,6 +24,7 @@ from flintml.solvers.progress import Convergence
 from flintml.spark.backend import backend_for, backend_of
 from flintml.spark.conf import DEVICES
 from flintml.spark.report import FitReport
+from flintml.spark.runtime import require_batch
 from flintml.spark.scoring.choice import wants_gpus
 from flintml.spark.scoring.jvm import score_in_jvm, with_vectors
 from flintml.spark.scoring.tasks import Scorer
@@ -140,7 +141,7 @@ class FlintModel(BaseModel):
         return None
 
     def _evaluate(self, dataset: DataFrame) -> Any:
-        backend_for(dataset)
+        require_batch(dataset)
         summary = self._summarise(dataset, None)
         summary._plan()  # So that a wrong column is an error now, as in MLlib.
         return summary

@@ -84,7 +84,7 @@ def read_matrices(
         sparse = features.field("type").to_numpy() == 0
         widths = np.where(sparse, features.field("size").fill_null(0).to_numpy(), counts)
 
-    for is_sparse, width in sorted(set(zip(sparse.tolist(), widths.tolist(), strict=True))):
+    for is_sparse, width in dict.fromkeys(zip(sparse.tolist(), widths.tolist(), strict=True)):
         alike = np.flatnonzero((sparse == is_sparse) & (widths == width))
         step = max(_MIN_ROWS, block_values // (1 + int(counts[alike].mean())))
         for rows in np.split(alike, range(step, len(alike), step)):

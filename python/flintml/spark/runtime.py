@@ -32,7 +32,10 @@ _unreachable: weakref.WeakKeyDictionary[Any, tuple[range | None, float]] = (
 def require_batch(df: DataFrame) -> None:
     backend_for(df)
     if df.isStreaming:
-        raise InvalidDataError("A streaming DataFrame cannot be fitted. Fit on a batch of it.")
+        raise InvalidDataError(
+            "A streaming DataFrame cannot be fitted, evaluated, searched or clustered, since that "
+            "needs all its rows. Give a batch, for example inside writeStream.foreachBatch."
+        )
 
 
 def run_job(df: DataFrame, inputs: Inputs, job: Job, conf: Conf) -> tuple[Any, FitReport]:

@@ -7,8 +7,8 @@
 
 Between 2 and 3, readers take the backup. They change nothing, since the writer may still be alive.
 An object store renames file by file, and one that stopped halfway would leave neither folder whole.
-So there, and under Spark Connect, which cannot rename at all,
-2 is a copy, and from its end until the end of 3 the backup holds a mark.
+So there, and under Spark Connect, which cannot rename at all, 2 is a copy, and from its end until
+the end of 3 the backup holds a mark.
 """
 
 from __future__ import annotations

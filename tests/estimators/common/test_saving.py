@@ -10,6 +10,7 @@ from pyspark.ml.feature import StandardScaler
 from pyspark.ml.functions import vector_to_array
 
 from flintml.errors import ModelFileError
+from flintml.spark.backend import is_connect
 from flintml.spark.filesystem import RemoteFolder
 
 SAVED = Path(__file__).parents[1] / "saved"
@@ -112,11 +113,13 @@ def test_a_failed_save_leaves_the_old_model_whole(
     assert [child.name for child in tmp_path.iterdir()] == ["model"]
 
 
-def test_a_damaged_file_is_named(model, tmp_path):
+def test_a_damaged_file_is_named(spark, model, tmp_path):
     model.write().overwrite().save(str(tmp_path))
     for checksum in tmp_path.rglob("*.crc"):
         checksum.unlink()
-    tables = [*tmp_path.glob("data/*.parquet"), *tmp_path.glob("items/*.parquet")]
+    tables = list(tmp_path.glob("data/*.parquet"))
+    if not is_connect(spark):  # It cannot read the hidden list of the items' files.
+        tables += tmp_path.glob("items/*.parquet")
     # Connect numbers its parts at random, and puts the side file into the metadata.
     for file in (*tmp_path.glob("metadata/part-*"), *tmp_path.glob("flintml.json"), *tables):
         whole = file.read_bytes()

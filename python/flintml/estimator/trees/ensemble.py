@@ -14,6 +14,7 @@ from flintml.estimator.trees.single import DecisionTreeRegressionModel, SingleTr
 from flintml.estimator.trees.text import describe_tree, java_text
 from flintml.spark.backend import backend_for
 from flintml.spark.columns import resolve, select_inputs
+from flintml.spark.runtime import require_batch
 from flintml.spark.scoring.jvm import to_vector
 from flintml.spark.scoring.trees import RunningSums
 from flintml.spark.scoring.udf import score_in_python
@@ -60,6 +61,7 @@ class EnsembleModel(TreeModel):
 
     def _losses_by_tree(self, dataset: DataFrame, *loss: str) -> list[float]:
         """A boosted model's mean loss after each tree. A classifier names no loss."""
+        require_batch(dataset)
         if backend_for(dataset).has_jvm:
             return list(self._ask_stock("evaluateEachIteration", dataset, *loss))
         features, label, weight = self._features(), self._get("labelCol"), self._get("weightCol")

@@ -26,7 +26,7 @@ from flintml.spark.memory import parse_size
 
 _CHECK_SECONDS = 0.5
 _HOLD_SECONDS = 1.0  # for which a task of the census keeps its slot
-_CENSUS_SECONDS = 300.0  # for which its count is trusted
+_CENSUS_SECONDS = 60.0  # for which its count is trusted
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Server:
         known = _counted.get(self._spark)
         if known and time.monotonic() < known.until and (wanted or 0) <= known.asked:
             return known
-        with self.running(patience):
+        with self.running(patience, brief=True):
             splits = self._spark.range(1 << 16).selectExpr("spark_partition_id() as part")
             cores = splits.distinct().count()  # It waits for a first executor.
             asked = max(int(cores / cpus), wanted or 1)
@@ -96,13 +96,14 @@ class Server:
         _counted.pop(self._spark, None)
 
     @contextlib.contextmanager
-    def running(self, patience: float) -> Iterator[None]:
+    def running(self, patience: float, brief: bool = False) -> Iterator[None]:
         """Jobs inside are cancelled if we leave early, or if no task runs for ``patience``.
 
-        They are found by a tag of our own, so the session's other jobs go on.
+        They are found by a tag of our own, so the session's other jobs go on. Only from Spark 4.0
+        does the server report on tasks, so before that only ``brief`` jobs have a limit.
         """
         spark: Any = self._spark
-        watch = _Watch(spark, patience)
+        watch = _Watch(spark, patience, brief)
         spark.addTag(watch.tag)
         if reports := hasattr(spark, "registerProgressHandler"):  # from Spark 4.0
             spark.registerProgressHandler(watch.hear)
@@ -152,7 +153,7 @@ def _hold_slot(census: str, batches: Iterable[pa.RecordBatch]) -> Iterator[bytes
 
 
 class _Watch(threading.Thread):
-    def __init__(self, spark: Any, patience: float) -> None:
+    def __init__(self, spark: Any, patience: float, waiting: bool) -> None:
         super().__init__(name="flintml-supervisor", daemon=True)
         self.tag = f"flintml-{uuid.uuid4().hex}"
         self.finished = threading.Event()
@@ -160,12 +161,17 @@ class _Watch(threading.Thread):
         self._spark, self._patience = spark, patience
         self._caller = threading.get_ident()
         self._drought: Deadline | None = None
+        self._note(waiting)
 
     def hear(self, stages: Any, inflight_tasks: int, operation_id: Any, done: bool) -> None:
         """The client calls it on the thread whose query the report is about."""
         if threading.get_ident() == self._caller:
-            waiting = not (done or inflight_tasks) and any(not stage.done for stage in stages or ())
-            self._drought = (self._drought or Deadline(self._patience, "")) if waiting else None
+            self._note(waiting=not (done or inflight_tasks))
+
+    def _note(self, waiting: bool) -> None:
+        self._drought = (
+            (self._drought or Deadline(self._patience, "for a task")) if waiting else None
+        )
 
     def run(self) -> None:
         while not self.finished.wait(_CHECK_SECONDS):

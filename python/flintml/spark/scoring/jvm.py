@@ -48,7 +48,7 @@ def to_vector(array: Column) -> Column:
     if is_connect(array):
         from pyspark.ml.connect.functions import array_to_vector
 
-        return array_to_vector(array)  # type: ignore[arg-type]
+        return array_to_vector(array)
     # Not through pyspark.ml.functions, which in Spark 3.5 needs pandas.
     jvm = pyspark.SparkContext._jvm
     assert jvm is not None
