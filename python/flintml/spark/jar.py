@@ -1,9 +1,10 @@
 """The fast route to Python: the packaged jar packs rows inside the JVM."""
 
+import functools
 import weakref
 from pathlib import Path
 
-from py4j.java_gateway import JavaObject
+from py4j.java_gateway import JavaGateway, JavaObject
 from py4j.protocol import Py4JError
 from pyspark import SparkContext
 from pyspark.sql import SparkSession, functions
@@ -98,12 +99,8 @@ def _attach(spark: SparkSession) -> JavaObject | str:
     if not JAR.is_file():
         return "flintml was built without javac. Install a JDK, then reinstall flintml"
     sc = spark.sparkContext
-    assert sc._jvm is not None and sc._gateway is not None
     try:
-        uri = sc._jvm.java.io.File(str(JAR)).toURI()
-        urls = sc._gateway.new_array(sc._jvm.java.net.URL, 1)
-        urls[0] = uri.toURL()
-        loader = sc._jvm.java.net.URLClassLoader(urls, sc._jsc.getClass().getClassLoader())
+        loader = _class_loader(sc._gateway, JAR)
         loader.loadClass("flintml.BlockPacker")
         sc._jsc.addJar(str(JAR))
     except Py4JError as error:
@@ -118,6 +115,15 @@ def _attach(spark: SparkSession) -> JavaObject | str:
             raise  # A cancelled job or a lost executor says nothing about the jar.
         return f"an executor could not run it: {_summary(error)}"
     return loader
+
+
+@functools.cache
+def _class_loader(gateway: JavaGateway, jar: Path) -> JavaObject:
+    """One for each JVM. Py4J caches methods by their class's name, so two would be mixed up."""
+    urls = gateway.new_array(gateway.jvm.java.net.URL, 1)
+    urls[0] = gateway.jvm.java.io.File(str(jar)).toURI().toURL()
+    parent = gateway.jvm.org.apache.spark.SparkConf._java_lang_class.getClassLoader()
+    return gateway.jvm.java.net.URLClassLoader(urls, parent)
 
 
 def _summary(error: Py4JError) -> str:
