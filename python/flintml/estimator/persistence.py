@@ -18,7 +18,7 @@ from flintml.errors import InvalidParamError, ModelFileError
 from flintml.estimator import formats
 from flintml.estimator.metadata import fetch_header, loading
 from flintml.estimator.params import FlintParams
-from flintml.local.files.header import SIDE_FILE, BadFileError, Header, blaming
+from flintml.local.files.header import SIDE_FILE, BadFileError, Header, blaming, missing_side
 from flintml.local.files.tables import LARGE_ARRAYS
 from flintml.spark import swap
 from flintml.spark.backend import backend_of
@@ -201,7 +201,7 @@ class _Reader(MLReader[S]):
                 f"it holds a {metadata['class']}, says {header.file}. Load it with that class."
             )
         if not side and metadata["class"] != cls._stock_name():
-            raise ValueError(f"{header.side_file} is missing, and some of the params with it.")
+            raise missing_side(header.side_file)
         with blaming(header.file):  # The data's own faults are named where it is read.
             instance = cls._read_data(fetch, metadata)._resetUid(metadata["uid"])
 

@@ -99,8 +99,12 @@ def read_header(folder: Path) -> Header:
         side, side_file = _checked_side(metadata[SIDE_KEY], file), file
     name = metadata["class"]  # Stock code writes the tuning classes.
     if not side and name.startswith("flintml.") and not name.startswith("flintml.tuning."):
-        raise BadFileError(f"{side_file} is missing, and some of the params with it.")
+        raise missing_side(side_file)
     return Header(file, metadata, side_file, side)
+
+
+def missing_side(file: Path) -> BadFileError:
+    return BadFileError(f"{file} is missing, and some of the params with it.")
 
 
 def _checked_side(side: Any, file: Path) -> dict[str, Any]:
