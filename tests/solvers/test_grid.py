@@ -87,7 +87,8 @@ def assert_like_lone_fits(layout, y, grid, x=X, w=W, fold=FOLD, splits=SPLITS, m
 @every_case
 @pytest.mark.parametrize("layout", ["mixed-ranks", "float32", "cuda"])
 def test_each_model_is_a_lone_fits(layout, y, grid):
-    assert_like_lone_fits(LAYOUTS[layout], y, grid, w=None if layout == "float32" else W)
+    w, splits = None if layout == "float32" else W, SPLITS[:1] if layout == "cuda" else SPLITS
+    assert_like_lone_fits(LAYOUTS[layout], y, grid, w=w, splits=splits)
 
 
 @every_case

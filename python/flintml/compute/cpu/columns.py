@@ -7,12 +7,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from flintml.compute.block import Block, Matrix, is_dense
 from flintml.compute.columns import ColumnSums
 from flintml.compute.cpu.jit import kernel
 from flintml.compute.cpu.products import SMALL_GRAM, add_gram, add_transposed_product
+from flintml.compute.cpu.threads import blas_threads
 from flintml.compute.shift import Shifter
 
 _MIN_SHARED_WIDTH = 48  # A narrower Gram matrix takes less than handing its rows to a thread.
@@ -20,7 +20,7 @@ _MAX_THREADS = 8  # More would only wait for the one that reads.
 
 
 def sum_columns(blocks: Iterable[Block], covariance: bool, threads: int = 1) -> ColumnSums:
-    """A block need last only until the next is asked for."""
+    """Threads read a few blocks behind, so their source must not use its buffers again."""
     blocks = iter(blocks)
     first = next(blocks)
     total, blocks = ColumnSums(first, covariance), itertools.chain([first], blocks)
@@ -42,16 +42,15 @@ def add_blocks(total: ColumnSums, blocks: Iterable[Block]) -> ColumnSums:
 
 
 def _add_on_threads(total: ColumnSums, blocks: Iterator[Block], threads: int) -> None:
-    """This thread reads and copies. The others take turns, so every run adds in the same order."""
+    """This thread only fetches. The others take turns, so every run adds in the same order."""
     adders = [_Adder(total.blank(), in_place=False) for _ in range(threads)]
     pending: deque[Future] = deque()
-    with threadpool_limits(1), ExitStack() as stack:
+    with blas_threads(1), ExitStack() as stack:
         pools = [stack.enter_context(ThreadPoolExecutor(1)) for _ in adders]
         for block, pool, adder in zip(blocks, itertools.cycle(pools), itertools.cycle(adders)):
             if len(pending) == 2 * threads:
                 pending.popleft().result()
-            y, w = (None if column is None else column.copy() for column in (block.y, block.w))
-            pending.append(pool.submit(adder.add, Block(block.x.copy(), y, w)))
+            pending.append(pool.submit(adder.add, block))
         for future in pending:
             future.result()
     total.absorb(adder.total for adder in adders)

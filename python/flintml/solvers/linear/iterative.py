@@ -48,7 +48,8 @@ def minimise_over_rows(
     trail: Trail | None = None,
 ) -> tuple[np.ndarray, Convergence] | None:
     """Hessians may come from samples, if about ``telling_rows`` rows shape them."""
-    # The method depends on the data's shape alone, so that every layout ends at the same model.
+    # The method depends on the data's shape alone, so that every layout takes the same steps.
+    # Only samples differ, and those are for fits that run to the optimum.
     rows = int(comm.allreduce(np.array(shard.rows)))
     lifetime = _hessian_lifetime(rows, shard.width, shared.outputs)
     if lifetime is None:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from flintml.comm.base import Communicator
-from flintml.compute.block import is_dense
+from flintml.compute.block import Matrix, is_dense
 from flintml.solvers.linear.least_squares import LeastSquaresFit
 from flintml.solvers.linear.logistic import LogisticFit
 from flintml.solvers.progress import Convergence
@@ -22,7 +22,8 @@ def share_fits(own: dict[int, Fit], comm: Communicator) -> list[Fit]:
 
 
 def _parts(fit: Fit) -> list:
-    end, matrix = fit.convergence, fit.coefficients
+    end = fit.convergence
+    matrix: Matrix = fit.coefficients
     ending = [end.iterations, end.converged, *([] if end.objective is None else [end.objective])]
     if isinstance(fit, LeastSquaresFit):
         return [ending, end.history, [fit.intercept], [fit.scale], matrix]

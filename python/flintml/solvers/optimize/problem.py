@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-_NOISE = 4 * np.finfo(float).eps
+_NOISE = 4 * float(np.finfo(float).eps)
 
 
 class Smooth(Protocol):
