@@ -10,9 +10,10 @@ from scipy import sparse
 from flintml.comm.sockets import SocketCommunicator
 from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
+from flintml.compute.cpu.trees import grove, sweeps
 from flintml.errors import InvalidDataError
 from flintml.solvers.progress import Checkpoint
-from flintml.solvers.trees import grower, handover
+from flintml.solvers.trees import grower, handover, planting
 from flintml.solvers.trees.forest import fit_forest
 from flintml.solvers.trees.load import load_trees
 from flintml.solvers.trees.settings import BoostingSettings, TreeSettings
@@ -210,3 +211,34 @@ def test_another_layout_resumes_from_any_checkpoint(kind, layout):
         assert_same_trees(model, whole)
         assert_same_end(model.convergence, whole.convergence)
     assert len(reports) > 1
+
+
+@every_kind
+def test_threads_that_share_rows_or_nodes_change_no_bit(monkeypatch, settings):
+    x, y = data_for(settings, width=20)
+    expected = fit(settings, x, y)
+    monkeypatch.setattr(grove, "_MIN_SHARED_VALUES", 1)
+    for least_rows in (50, 5000):
+        monkeypatch.setattr(planting, "_MIN_THREAD_ROWS", least_rows)
+        model = fit(settings, x, y, layout=Layout(threads=3, blocks_per_rank=7, cuda=False))
+        for ours, theirs in zip(model.trees, expected.trees, strict=True):
+            assert all(map(np.array_equal, vars(ours).values(), vars(theirs).values()))
+
+
+@weighted_or_not
+@pytest.mark.parametrize(
+    ("settings", "width"),
+    [
+        (TreeSettings(), 8),
+        (TreeSettings(max_bins=100, feature_subset="0.6"), 67),
+        (TreeSettings("gini", max_bins=9), 21),
+        (TreeSettings("gini", num_classes=4), 130),
+    ],
+)
+def test_sweeps_sum_what_the_general_kernel_does(monkeypatch, settings, width, weighted):
+    (x, values, classes), w = table(width=width), random_weights(300, weighted)
+    y = values if not settings.classifies else classes if settings.num_classes else classes % 2
+    x = x[:, ::-1].copy()  # The features that matter are in the last word.
+    model = fit(settings, x, y, w)
+    monkeypatch.setattr(sweeps, "suits", lambda *_: False)
+    assert_same_trees(model, fit(settings, x, y, w))

@@ -9,6 +9,8 @@ from flintml.compute.cpu.nearest import Assignment
 from flintml.compute.cpu.nearest.bounds import Drift, RowBounds
 from flintml.compute.cpu.rows import HostRows
 
+_FEW_COLUMNS = 48
+
 
 class HostLloydPass:
     """If it is ``repeated``, it keeps each row's bounds from one call to the next, as far as
@@ -31,8 +33,10 @@ class HostLloydPass:
 
     def _assign(self, blocks: Iterator[tuple[int, Block]], centres: np.ndarray) -> np.ndarray:
         assignment, cost = Assignment(centres), 0.0
+        # With few columns, writing the scores costs as much as working them out, unless cached.
+        size = len(centres) * (4 if centres.shape[1] < _FEW_COLUMNS else 1)
         for place, whole in blocks:
-            for number, block in enumerate(whole.pieces(len(centres))):
+            for number, block in enumerate(whole.pieces(size)):
                 weights, bounds = block.weights, self._bounds((place, number), block)
                 cost += weights @ assignment.add(block.x, weights, bounds)[1]
         return np.concatenate([[cost], assignment.weights, assignment.pulls().ravel()])

@@ -1,52 +1,116 @@
-"""The machine instructions that Numba gives the functions of ``instructions``."""
+"""The machine instructions that Numba gives the functions of ``instructions``.
 
+They are LLVM's portable vector operations, which it fits to the CPU at hand.
+"""
+
+import sys
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, overload
+from numba.extending import lower_builtin, type_callable
 
 from flintml.compute.cpu import instructions
+from flintml.compute.cpu.instructions import LANES
+
+_WORD, _INT = ir.IntType(64), ir.IntType(32)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.gep(array.data, [arguments[1]])
+def _lowers(function: Any, result: Any = types.void) -> Any:
+    """The emitter gets the builder, and the arguments, with an array as its first address."""
+
+    def register(emit: Any) -> None:
+        def typer(*arguments: Any) -> Any:
+            return result
+
+        typer.__wrapped__ = function  # type: ignore[attr-defined]  # for its signature
+        type_callable(function)(lambda context: typer)
+
+        @lower_builtin(function, types.VarArg(types.Any))
+        def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            values = [
+                context.make_array(kind)(context, builder, value).data
+                if isinstance(kind, types.Array)
+                else value
+                for kind, value in zip(signature.args, arguments, strict=True)
+            ]
+            value = emit(builder, *values)
+            return context.get_dummy_value() if value is None else value
+
+    return register
 
 
-@intrinsic
-def _prefetch(typing: Any, array: Any, index: Any) -> Any:
-    def emit(context: Any, builder: Any, *call: Any) -> None:
-        address = builder.bitcast(_address(context, builder, *call), cgutils.voidptr_t)
-        read, keep, data = map(cgutils.int32_t, (0, 3, 1))
-        kind = ir.FunctionType(ir.VoidType(), [address.type, read.type, keep.type, data.type])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-        builder.call(function, [address, read, keep, data])
-
-    return types.void(array, types.uint64), emit
+def _vector(builder: Any, values: list) -> Any:
+    vector = ir.Constant(ir.VectorType(values[0].type, len(values)), None)
+    for lane, value in enumerate(values):
+        vector = builder.insert_element(vector, value, _INT(lane))
+    return vector
 
 
-@intrinsic
-def _add_pair(typing: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        kind = ir.VectorType(ir.IntType(64), 2)
-        pair = ir.Constant(kind, None)
-        for lane, value in enumerate(arguments[2:]):
-            pair = builder.insert_element(pair, value, cgutils.int32_t(lane))
-        address = builder.bitcast(
-            _address(context, builder, signature, arguments), kind.as_pointer()
-        )
-        builder.store(builder.add(builder.load(address, align=8), pair), address, align=8)
-
-    return types.void(array, types.uint64, types.int64, types.int64), emit
+def _load(builder: Any, address: Any, kind: Any) -> Any:
+    return builder.load(builder.bitcast(address, kind.as_pointer()), align=1)
 
 
-@overload(instructions.prefetch, strict=False)
-def _lower_prefetch(*_: Any) -> Any:
-    return lambda array, index: _prefetch(array, index)  # type: ignore[call-arg]
+def _add(builder: Any, address: Any, vector: Any) -> None:
+    total = builder.add(_load(builder, address, vector.type), vector)
+    builder.store(total, builder.bitcast(address, vector.type.as_pointer()), align=1)
 
 
-@overload(instructions.add_pair, strict=False)
-def _lower_add_pair(*_: Any) -> Any:
-    return lambda array, index, a, b: _add_pair(array, index, a, b)  # type: ignore[call-arg]
+def _floats(builder: Any, array: Any, index: Any) -> Any:
+    return _load(builder, builder.gep(array, [index]), ir.VectorType(ir.FloatType(), LANES))
+
+
+def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
+    order = ir.Constant(ir.VectorType(_INT, len(lanes)), lanes)
+    return builder.shuffle_vector(vector, vector, order)
+
+
+@_lowers(instructions.prefetch)
+def _prefetch(builder: Any, array: Any, index: Any) -> None:
+    address = builder.bitcast(builder.gep(array, [index]), cgutils.voidptr_t)
+    read, keep, data = map(_INT, (0, 3, 1))
+    kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+    builder.call(function, [address, read, keep, data])
+
+
+@_lowers(instructions.add_pair)
+def _add_pair(builder: Any, array: Any, index: Any, first: Any, second: Any) -> None:
+    _add(builder, builder.gep(array, [index]), _vector(builder, [first, second]))
+
+
+@_lowers(instructions.add_to_eight)
+def _add_to_eight(
+    builder: Any, cells: Any, index: Any, stride: Any, bins: Any, at: Any, amounts: Any
+) -> None:
+    vector = _vector(builder, cgutils.unpack_tuple(builder, amounts))
+    # One load for all eight bins, since loads and stores are what a core runs out of.
+    word, start = _load(builder, builder.gep(bins, [at]), _WORD), builder.gep(cells, [index])
+    for byte in range(8) if sys.byteorder == "little" else range(7, -1, -1):
+        chosen = builder.and_(builder.lshr(word, _WORD(8 * byte)), _WORD(255))
+        _add(builder, builder.gep(start, [builder.mul(chosen, _WORD(vector.type.count))]), vector)
+        start = builder.gep(start, [stride])
+
+
+@_lowers(instructions.lowest, types.float32)
+def _lowest(builder: Any, array: Any, index: Any) -> Any:
+    vector = _floats(builder, array, index)
+    while half := vector.type.count // 2:
+        a, b = (_shuffle(builder, vector, list(range(i, i + half))) for i in (0, half))
+        vector = builder.select(builder.fcmp_ordered("<", a, b), a, b)
+    return builder.extract_element(vector, _INT(0))
+
+
+@_lowers(instructions.at_most, types.uint64)
+def _at_most(builder: Any, array: Any, index: Any, limit: Any) -> Any:
+    limits = _shuffle(builder, _vector(builder, [limit]), [0] * LANES)
+    flags = builder.fcmp_ordered("<=", _floats(builder, array, index), limits)
+    if sys.byteorder == "big":
+        flags = _shuffle(builder, flags, list(range(LANES))[::-1])
+    return builder.bitcast(flags, _WORD)
+
+
+@_lowers(instructions.lowest_bit, types.uint64)
+def _lowest_bit(builder: Any, bits: Any) -> Any:
+    return builder.cttz(bits, cgutils.true_bit)

@@ -46,8 +46,10 @@ class RowSampler:
         # Only times and hashes go to everyone. The winning rows then travel once each.
         hashes = self._comm.allgather(mine.hashes)
         times = np.concatenate(self._comm.allgather(mine.times))
-        owners = np.array([(rank, i) for rank, own in enumerate(hashes) for i in range(len(own))])
-        winners = fastest([Entrants(times, np.concatenate(hashes), owners.reshape(-1, 2))], count)
+        sizes = np.array(list(map(len, hashes)))
+        ranks = np.repeat(np.arange(len(sizes)), sizes)
+        owners = np.column_stack([ranks, np.arange(len(ranks)) - (sizes.cumsum() - sizes)[ranks]])
+        winners = fastest([Entrants(times, np.concatenate(hashes), owners)], count)
         self._drawn = np.append(self._drawn, winners.hashes)
         ours = winners.rows[:, 0] == self._comm.rank
         own_rows = mine.rows[winners.rows[ours, 1].astype(np.intp)]

@@ -11,12 +11,14 @@ from flintml.comm.pulse import long_running
 from flintml.compute.block import Block, Matrix, is_dense
 from flintml.compute.cpu.hashing import mix
 from flintml.compute.cpu.jit import kernel
+from flintml.compute.cpu.threads import on_threads
 from flintml.compute.cpu.trees.binning import Edges
 from flintml.compute.memory.blocks import BlockStore
 from flintml.solvers.exchange import exchange
 from flintml.solvers.trees.load import RawRows
 
 _MIN_SAMPLE = 10_000
+_SORTED_AT_ONCE = 16  # columns
 _VALUE_BYTES = 64  # of temporaries, for each value of the sample
 # Where memory allows, there are no more rounds than this, and none is smaller than that.
 _FEW_ROUNDS, _SMALL_ROUND_BYTES = 8, 128 << 20
@@ -30,7 +32,10 @@ def find_edges(
     bins: int,
     weight_unit: float | None,
 ) -> Edges:
-    """From a sample of the ``count`` rows that train, in rounds of features that fit in memory."""
+    """From a sample of the ``count`` rows that train, in rounds of features that fit in memory.
+
+    Each rank sorts a share of a round's features.
+    """
     chosen, weights = _choose(rows, max(bins**2, _MIN_SAMPLE) / count, salt)
     # In whole units, so that no order of adding decides a tie.
     weights = np.rint(weights / (weight_unit or 1)).astype(np.int64)
@@ -39,12 +44,19 @@ def find_edges(
     step = min(max(size // _FEW_ROUNDS + 1, _SMALL_ROUND_BYTES), rows.device.memory.work)
     own_rounds = min(size // step + 1, rows.width)
     rounds = int(comm.allreduce(np.array(own_rounds), "max"))
+    dense = comm.allreduce(np.array(int(values == len(chosen) * rows.width)), "min")
     found = []
     for first, end in itertools.pairwise(np.linspace(0, rows.width, rounds + 1).astype(int)):
         # Copies, since a view would keep all the columns of a block that was read from disk.
-        x = _join([b.x if rounds == 1 else b.x[:, first:end].copy() for b in sample])
-        found.append(_find(x, weights, rows.arities[first:end], comm, bins))
-        del x
+        parts = [b.x if rounds == 1 else b.x[:, first:end].copy() for b in sample]
+        bounds = np.linspace(0, end - first, comm.size + 1).astype(int)
+        arities = rows.arities[first:end][bounds[comm.rank] : bounds[comm.rank + 1]]
+        if dense:
+            own = _of_dense(parts, weights, bounds, comm, arities, bins, rows.device.threads)
+        else:
+            own = _of_sparse(parts, weights, bounds, comm, arities, bins)
+        found.append([np.concatenate(comm.allgather(array)) for array in own])
+        del parts
     counts, thresholds = map(np.concatenate, zip(*found, strict=True))
     return Edges(thresholds, np.append(0, np.cumsum(counts)))
 
@@ -73,24 +85,55 @@ def _take(rows: RawRows, chosen: np.ndarray) -> tuple[BlockStore, int]:
     return sample, values
 
 
-@long_running
-def _join(parts: list[Matrix]) -> sparse.csr_array:
-    if all(map(is_dense, parts)):
-        x = np.concatenate(parts)  # SciPy would take far longer to look for the zeros.
-        columns = np.tile(np.arange(x.shape[1], dtype=np.int32), len(x))
-        return sparse.csr_array((x.ravel(), columns, np.arange(len(x) + 1) * x.shape[1]), x.shape)
-    return sparse.csr_array(sparse.vstack(list(map(sparse.csr_array, parts)), format="csr"))
-
-
-def _find(
-    sample: sparse.csr_array,
+def _of_dense(
+    parts: list[Matrix],
     weights: np.ndarray,
-    arities: np.ndarray,
+    bounds: np.ndarray,
     comm: Communicator,
+    arities: np.ndarray,
     bins: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    """How many thresholds each feature has, and all of them. Each rank sorts its own share."""
-    bounds = np.linspace(0, len(arities), comm.size + 1).astype(int)
+    threads: int,
+) -> tuple[np.ndarray, ...]:
+    """How many thresholds each of this rank's features has, and all of them."""
+    parts = [x if is_dense(x) else x.toarray() for x in parts]
+    kind = f"f{comm.allreduce(np.array(max(x.itemsize for x in parts)), 'max')}"
+
+    def part_for(rank: int) -> list[np.ndarray]:
+        own = [x[:, bounds[rank] : bounds[rank + 1]] for x in parts]
+        return [np.concatenate(own, dtype=kind).ravel(), weights]
+
+    values, masses = exchange(comm, part_for)
+    values, even = values.reshape(len(masses), len(arities)), (masses == masses[:1]).all()
+
+    @long_running
+    def sort(columns: slice) -> tuple[np.ndarray, np.ndarray]:
+        x = values[:, columns].T.copy()
+        if even:  # Any row may stand for another, and sorting alone is several times as fast.
+            x.sort()
+            order = np.empty(0, np.int64)
+        else:
+            x = np.take_along_axis(x, order := x.argsort(), axis=1)
+        starts, flat = np.arange(len(x) + 1) * len(masses), x.astype(float, copy=False).ravel()
+        return _thresholds(starts, flat, order.ravel(), masses, arities[columns], bins)
+
+    def work(thread: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        first, end = (len(arities) * n // threads for n in (thread, thread + 1))
+        tops = range(first, max(end, first + 1), _SORTED_AT_ONCE)
+        return [sort(slice(top, min(top + _SORTED_AT_ONCE, end))) for top in tops]
+
+    pieces = itertools.chain.from_iterable(on_threads(work, threads))
+    return tuple(map(np.concatenate, zip(*pieces, strict=True)))
+
+
+def _of_sparse(
+    parts: list[Matrix],
+    weights: np.ndarray,
+    bounds: np.ndarray,
+    comm: Communicator,
+    arities: np.ndarray,
+    bins: int,
+) -> tuple[np.ndarray, ...]:
+    sample = _join(parts)
 
     def part_for(rank: int) -> list[np.ndarray]:
         x = sample[:, bounds[rank] : bounds[rank + 1]]
@@ -101,11 +144,13 @@ def _find(
             weights,
         ]
 
-    values, columns, lengths, all_weights = exchange(comm, part_for)
-    arities = arities[bounds[comm.rank] : bounds[comm.rank + 1]]
-    own = _by_column(values, columns, lengths, len(arities))
-    counts, thresholds = _thresholds(*own, all_weights, arities, bins)
-    return np.concatenate(comm.allgather(counts)), np.concatenate(comm.allgather(thresholds))
+    values, columns, lengths, masses = exchange(comm, part_for)
+    return _thresholds(*_by_column(values, columns, lengths, len(arities)), masses, arities, bins)
+
+
+@long_running
+def _join(parts: list[Matrix]) -> sparse.csr_array:
+    return sparse.csr_array(sparse.vstack(list(map(sparse.csr_array, parts)), format="csr"))
 
 
 @long_running
@@ -131,7 +176,10 @@ def _thresholds(
     arities: np.ndarray,
     bins: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """How many each column has, and all of them. A category is a bin of its own."""
+    """How many each column has, and all of them. A category is a bin of its own.
+
+    ``rows`` may be empty if all weigh the same, and none leaves a value out.
+    """
     counts, found = np.zeros(len(arities), np.int64), np.empty(len(values) + arities.sum())
     distinct, masses = np.empty(len(weights) + 1), np.empty(len(weights) + 1, np.int64)
     total, size = weights.sum(), 0
@@ -144,9 +192,11 @@ def _thresholds(
         left_out, kinds, i = end - begin < len(weights), 0, begin
         while not arity and (i < end or left_out):
             if left_out and (i == end or values[i] >= 0):
-                value, mass, left_out = 0.0, total - weights[rows[begin:end]].sum(), False
+                value, mass, left_out = 0.0, total, False
+                for row in rows[begin:end]:
+                    mass -= weights[row]
             else:
-                value, mass, i = values[i], weights[rows[i]], i + 1
+                value, mass, i = values[i], weights[rows[i] if len(rows) else 0], i + 1
             if kinds and distinct[kinds - 1] == value:
                 masses[kinds - 1] += mass
             else:

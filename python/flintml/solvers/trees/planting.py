@@ -1,10 +1,13 @@
-"""Bins a rank's rows, and gives them to a grove: whole if the budget allows, or else in parts."""
+"""Bins a rank's rows, and gives them to a grove: in parts if threads or the budget call for it."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
 from flintml.compute.cpu import Cpu
 from flintml.compute.cpu.trees.binning import Edges
-from flintml.compute.cpu.trees.parts import PartedGrove
+from flintml.compute.cpu.trees.grove import HostGrove
+from flintml.compute.cpu.trees.parts import PartedGrove, shelved
 from flintml.compute.grove import Grove, Table
 from flintml.solvers.trees.load import RawRows
 
@@ -12,6 +15,7 @@ from flintml.solvers.trees.load import RawRows
 _FIXED, _CHANGING, _TEMPORARY = 25, 38, 64
 # And for each tree that grows on it: an entry, and what a pass lays out for that.
 _ENTRY, _LAID_OUT = 8, 32
+_MIN_THREAD_ROWS = 4096
 
 
 def plant(rows: RawRows, edges: Edges, sparse: bool, trees: int) -> Grove:
@@ -32,20 +36,27 @@ def plant(rows: RawRows, edges: Edges, sparse: bool, trees: int) -> Grove:
         labels, ids, held_out = (c.view(run) for c in (rows.labels, rows.ids, rows.held_out))
         return Table(binned, labels, weights, ids, held_out)
 
+    def tables(shares: np.ndarray) -> Iterator[Table]:
+        """One for each run of blocks that have the same share."""
+        ends = (np.flatnonzero(np.diff(shares, append=-1)) + 1).tolist()
+        return map(table, [0, *ends[:-1]], ends)
+
     grove: Grove
     room = memory.free + rows.held
     if not isinstance(device, Cpu):
         needed = int(bins.sum()) * (1 + sparse) + rows.count * (_FIXED + 8 + trees * _ENTRY)
         memory.require(needed, "On a GPU, the binned rows of trees", 'set device="cpu"')
         grove = device.plant(table(0, len(lengths)))
-    elif peaks.sum() + memory.work <= room:
-        grove = device.plant(table(0, len(lengths)))
-    else:
+    elif peaks.sum() + memory.work > room:
         rows.matrices.evict()
         lasting = int(bins.sum()) + rows.count * (_FIXED + changing)
         memory.require_disk(lasting - max(room - memory.work, 0))
-        ends = (np.flatnonzero(np.diff(np.cumsum(peaks) // memory.work, append=-1)) + 1).tolist()
-        tables = map(table, [0, *ends[:-1]], ends)
-        grove = PartedGrove(tables, device.threads, memory, rows.count * changing)
+        pieces = tables(np.cumsum(peaks) * device.threads // memory.work)
+        grove = PartedGrove(shelved(pieces, memory, rows.count * changing), device.threads)
+    elif (parts := min(device.threads, rows.count // _MIN_THREAD_ROWS)) > 1:
+        pieces = tables((starts[:-1] + lengths // 2) * parts // (rows.count + 1))
+        grove = PartedGrove((HostGrove(piece, 1) for piece in pieces), device.threads)
+    else:
+        grove = device.plant(table(0, len(lengths)))
     rows.close()
     return grove

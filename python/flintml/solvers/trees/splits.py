@@ -123,12 +123,26 @@ def find_splits(
             differ |= abs(p - q) > 1e-15 * abs(p) + cut * (1 + abs(p))
         return differ
 
+    def may_beat(start: int, bins: int, whole: int, best: float) -> bool:
+        """A quick look at a continuous feature, where one channel's mean settles the gain."""
+        bar = best * (1 - 1e-6) * float(whole) ** 2 / (2 if classes else 1)
+        other = np.uint64(weight + parts * (classes == 2))
+        a, p, beats = 0, 0, False
+        for slot in range(np.uint64(start), np.uint64(start + bins - 1)):
+            a += sums[slot, np.uint64(weight)] + (sums[slot, other] if classes == 2 else 0)
+            p += sums[slot, np.uint64(channels - 1)]
+            b, q = float(whole - a), float(total[np.uint64(channels - 1)] - p)
+            beats |= (float(p) * b - q * float(a)) ** 2 > bar * float(a) * b
+        return beats
+
     for node in range(len(features)):
         total[:] = totals[node]
         rows, whole, best = add_up(total, 0), add_up(total, weight), 0.0
         for i in range(count):
             feature, start = features[node, i], slots[node * count + i]
             bins, arity = slots[node * count + i + 1] - start, arities[feature]
+            if not (arity or entropy or classes > 2 or may_beat(start, bins, whole, best)):
+                continue
             unordered = 0 < arity <= max_unordered
             if arity and not unordered:
                 for category in range(arity):

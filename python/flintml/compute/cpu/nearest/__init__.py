@@ -4,7 +4,7 @@ import numpy as np
 
 from flintml.compute.block import Matrix, is_dense
 from flintml.compute.cpu.nearest.bounds import RowBounds
-from flintml.compute.cpu.nearest.dense import DenseSearch
+from flintml.compute.cpu.nearest.dense import Assigned, DenseSearch
 from flintml.compute.cpu.nearest.sparse import SparseSearch
 from flintml.compute.shift import far_origin
 
@@ -27,8 +27,12 @@ class Assignment:
         """
         if is_dense(x):
             search = self._dense = self._dense or DenseSearch(self._centres)
-            labels = search.rank(x).labels if bounds is None else bounds.update(x, search)
-            distances = search.pull(x, weights, labels)
+            labels, distances = np.empty(len(x), np.int32), np.empty(len(x))
+            rows = Assigned(x, weights, labels, distances)
+            if bounds is None:
+                search.assign(rows)
+            else:
+                bounds.assign(rows, search)
         else:
             self._sparse = self._sparse or SparseSearch(self._centres, far_origin(x))
             labels, distances = self._sparse.add(x, weights)

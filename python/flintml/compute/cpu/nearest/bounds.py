@@ -3,19 +3,29 @@
 Each row keeps, per group of centres, a lower bound on its distance to those that are not its own.
 A bound falls by as much as its centres move. With a centre to a group this is Elkan's method, and
 with one group Hamerly's. Bounds are float32 and always rounded down, so no result changes.
+
+Centre c is in group c % groups.
 """
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from flintml.compute.block import Matrix, is_dense
-from flintml.compute.cpu.jit import kernel
-from flintml.compute.cpu.nearest.dense import DenseSearch
+from flintml.compute.cpu.instructions import LANES, at_most, lowest_bit, prefetch
+from flintml.compute.cpu.jit import inline, kernel
+from flintml.compute.cpu.nearest import dense
+from flintml.compute.cpu.nearest.dense import HUGE, Assigned, Centres, DenseSearch
 
 _MEMORY_SHARE = 0.2  # of the rows' own bytes
-# A distance on its own costs this many of those in a matrix product.
-_LONE_DISTANCE_COST = 4
-_MIN_PRODUCTS_PER_ROW = 1000  # Below this, ranking all centres is as quick as keeping bounds.
-_DOWN, _UP, _TINY, _HUGE = 1 - 2.0**-21, 1 + 2.0**-21, 1e-30, 1e30
+# A score on its own costs this many of those in a matrix product.
+_LONE_SCORE_COST = 4
+# After losing the time of this many rows against the product, the rest of a block goes by that.
+_PATIENCE = 8
+# Below these, ranking all centres is as quick as keeping bounds.
+_MIN_PRODUCTS_PER_ROW, _MIN_WIDTH = 1000, 48
+_DOWN, _UP, _TINY = 1 - 2.0**-21, 1 + 2.0**-21, 1e-30
+_AHEAD_BYTES = 4096
 
 
 class Drift:
@@ -25,108 +35,148 @@ class Drift:
         self.scale = 1 / max(float(np.ptp(centres, axis=0).max()), 1e-300)
         self._centres = centres
         self._moves = np.zeros(len(centres), np.float32)
+        self._by_group: dict[int, np.ndarray] = {}
 
     def advance(self, centres: np.ndarray) -> None:
         with np.errstate(over="ignore"):
             moves = np.linalg.norm((centres - self._centres) * self.scale, axis=1)
             self._centres, self._moves = centres, (moves * _UP + _TINY).astype(np.float32)
+        self._by_group = {}
 
-    def by_group(self, size: int) -> np.ndarray:
-        return np.maximum.reduceat(self._moves, np.arange(0, len(self._moves), size))
+    def by_group(self, groups: int) -> np.ndarray:
+        if groups not in self._by_group:
+            padded = np.pad(self._moves, (0, -len(self._moves) % groups))
+            self._by_group[groups] = padded.reshape(-1, groups).max(axis=0)
+        return self._by_group[groups]
 
     def new_bounds(self, x: Matrix) -> "RowBounds | None":
-        """None where they would not pay. Update them once after every ``advance``."""
-        k = len(self._centres)
-        if not is_dense(x) or k * x.shape[1] < _MIN_PRODUCTS_PER_ROW:
+        """None where they would not pay. Use them once after every ``advance``."""
+        k, width = self._centres.shape
+        if not is_dense(x) or k * width < _MIN_PRODUCTS_PER_ROW or width < _MIN_WIDTH:
             return None
-        affordable = int(_MEMORY_SHARE * x[0].nbytes / 4) - 1  # The label takes one.
-        return RowBounds(self, len(x), k, -(-k // affordable)) if affordable > 0 else None
+        affordable = int(_MEMORY_SHARE * width * x.itemsize / 4) - 1  # The label takes one.
+        return RowBounds(self, len(x), k, -(-k // affordable))
+
+
+class _Kept(NamedTuple):
+    labels: np.ndarray
+    bounds: np.ndarray  # rows × groups
 
 
 class RowBounds:
     """The labels and bounds of one block's rows."""
 
     def __init__(self, drift: Drift, rows: int, k: int, group_size: int) -> None:
-        self._drift = drift
-        self._size = group_size
-        self._labels = np.zeros(rows, np.int32)
-        self._bounds = np.zeros((rows, -(-k // group_size)), np.float32)
-        self.nbytes = self._labels.nbytes + self._bounds.nbytes
+        self._drift, self._groups = drift, -(-k // group_size)
+        spare = np.zeros(rows * self._groups + LANES, np.float32)  # ``at_most`` reads past a row.
+        self._kept = _Kept(np.zeros(rows, np.int32), spare[:-LANES].reshape(rows, self._groups))
+        self.nbytes = self._kept.labels.nbytes + spare.nbytes
 
-    def update(self, x: np.ndarray, search: DenseSearch) -> np.ndarray:
-        """Each row's nearest centre. Rows with many centres in doubt are ranked anew."""
-        state, scale = (self._labels, self._bounds, self._size), self._drift.scale
-        doubtful = _follow(x, search.centres, self._drift.by_group(self._size), scale, *state)
-        if len(doubtful):
-            ranking = search.rank(x if len(doubtful) == len(x) else x[doubtful])
-            _reset(doubtful, *ranking, search.half_squares, scale / search.scale, *state)
-        return self._labels
+    def assign(self, rows: Assigned, search: DenseSearch) -> None:
+        """As ``search.assign`` does. Rows are pulled in order either way, for the sums' bits."""
+        centres, moves = search.centres, self._drift.by_group(self._groups)
+        unit = min(self._drift.scale / centres.scale, 1e200)
+        if (done := _follow(rows, centres, moves, unit, self._kept)) < len(rows.x):
+            rest = Assigned(*(array[done:] for array in rows))
+            _reset(rest.labels, centres, *search.assign(rest), unit, self._kept.bounds[done:])
+        self._kept.labels[:] = rows.labels
+
+
+@inline
+def _bound(floor: float, score: Any, unit: float) -> float:
+    square = floor + 2 * np.float64(score)
+    bound = np.sqrt(square if square > 0 else 0.0) * unit * _DOWN - _TINY
+    return bound if bound < HUGE else HUGE
+
+
+@inline
+def _score(rounded: np.ndarray, centres: Centres, c: Any) -> Any:
+    others, product = centres.rounded, np.float32(0)
+    for j in range(rounded.shape[1]):
+        product += rounded[0, j] * others[c, j]
+    return centres.half_squares[c] - product
 
 
 @kernel
-def _follow(
-    x: np.ndarray,
-    centres: np.ndarray,
-    moves: np.ndarray,
-    scale: float,
-    labels: np.ndarray,
-    all_bounds: np.ndarray,
-    size: int,
-) -> np.ndarray:
-    def distance(row: np.ndarray, centre: np.ndarray) -> float:
-        square = 0.0
-        for j in range(len(row)):
-            square += (row[j] - centre[j]) ** 2
-        return square
-
-    doubtful, count = np.empty(len(x), np.intp), 0
-    open_groups, group_of = np.empty(len(moves) + 1, np.uint32), np.arange(len(centres)) // size
+def _follow(rows: Assigned, centres: Centres, moves: np.ndarray, unit: float, kept: _Kept) -> int:
+    """Assign rows for as long as the bounds pay, and return how many."""
+    index, x, bounds = np.uint64, rows.x, kept.bounds
+    k, groups, width = index(len(centres.exact)), index(len(moves)), x.shape[1]
+    scores, rounded = dense.blank_scores(len(centres.exact)), np.empty((1, width), np.float32)
+    opened, lost, line = np.empty(len(moves), np.uint64), 0.0, 64 // x.itemsize
+    cost = _LONE_SCORE_COST / len(moves)
+    ahead = min(width, _AHEAD_BYTES // x.itemsize) // (2 * line) * line
     for i in range(len(x)):
-        row, bounds, label = x[i], all_bounds[i], labels[i]
-        best = distance(row, centres[label])
-        reach, opened = np.float32(np.sqrt(best) * scale * _UP), np.uint64(0)
-        for group in range(len(bounds)):
-            bounds[group] = bounds[group] * np.float32(_DOWN) - moves[group]
-        for group in range(len(bounds)):  # No branch here, since none could be predicted.
-            open_groups[opened] = group
-            opened += np.uint64(bounds[group] <= reach)
-        if opened * size * _LONE_DISTANCE_COST > len(centres):
-            doubtful[count] = i
-            count += 1
-            continue
-        for group in open_groups[:opened]:
-            bounds[group] = _HUGE
-            for c in range(group * size, min((group + 1) * size, len(centres))):
-                if c != label:
-                    loser, square = c, distance(row, centres[c])
-                    if square < best or (square == best and c < label):
-                        loser, label, square, best = label, c, best, square
-                    bound = np.sqrt(square) * scale * _DOWN - _TINY
-                    bounds[group_of[loser]] = min(bounds[group_of[loser]], bound)
-        labels[i] = label
-    return doubtful[:count]
+        norm, own = dense.round_row(x, i, centres, rounded, 0), index(kept.labels[i])
+        # The next row comes from memory while this one's centres come from the cache.
+        for j in range(0, ahead, line):
+            prefetch(x, (i + 1) * width + j)
+        margin, scores[own] = dense.margin_for(norm, centres), _score(rounded, centres, own)
+        reach = np.sqrt(max(norm * norm + 2 * (scores[own] + margin), 0.0)) * unit * _UP + _TINY
+        if not (norm < HUGE and reach < HUGE):
+            return i
+        for group in range(groups):
+            bounds[i, group] = bounds[i, group] * np.float32(_DOWN) - moves[group]
+        count = 0
+        for start in range(0, len(moves), LANES):
+            bits = at_most(bounds, i * len(moves) + start, np.float32(reach))
+            bits &= ~index(0) >> index(max(start + LANES - len(moves), 0))
+            while bits:
+                opened[count], count = index(start) + lowest_bit(bits), count + 1
+                bits &= bits - index(1)
+        lost += cost * count - 1
+        if lost > _PATIENCE:
+            return i
+        label, best, second = own, scores[own], np.float32(np.inf)
+        for n in range(count):
+            c = opened[n]
+            while c < k:  # A range with a step would cost a division.
+                if c != own:
+                    scores[c] = score = _score(rounded, centres, c)
+                    label, second = c if score < best else label, min(second, max(best, score))
+                    best = min(best, score)
+                c += groups
+        if second - best <= margin:
+            label = dense.pick(x, i, centres, scores, margin)
+        for j in range(ahead, 2 * ahead, line):
+            prefetch(x, (i + 1) * width + j)
+
+        floor, scores[label] = norm * norm - 2 * margin, np.inf
+        if label != own:
+            bounds[i, own % groups] = min(bounds[i, own % groups], _bound(floor, scores[own], unit))
+        for n in range(count):
+            c, least = opened[n], np.float32(np.inf)
+            while c < k:
+                least, scores[c] = min(least, scores[c]), np.inf
+                c += groups
+            bounds[i, opened[n]] = _bound(floor, least, unit)
+        scores[own] = np.inf
+        dense.pull(rows, i, centres, label)
+    return len(x)
 
 
 @kernel
 def _reset(
-    rows: np.ndarray,
-    new_labels: np.ndarray,
-    products: np.ndarray,
-    floors: np.ndarray,
-    half_squares: np.ndarray,
-    scale: float,
     labels: np.ndarray,
-    all_bounds: np.ndarray,
-    size: int,
+    centres: Centres,
+    products: np.ndarray,
+    norms: np.ndarray,
+    unit: float,
+    bounds: np.ndarray,
 ) -> None:
-    lowest = np.empty(len(half_squares))
-    for i, row in enumerate(rows):
-        for c in range(len(lowest)):
-            square = floors[i] + 2 * np.float64(half_squares[c] - products[i, c])
-            # This is false for the NaN of a row that overflowed.
-            lowest[c] = np.sqrt(square if square > 0 else 0.0) * scale * _DOWN - _TINY
-        lowest[new_labels[i]] = _HUGE
-        labels[row], all_bounds[row] = new_labels[i], _HUGE
-        for offset in range(size):
-            for group, value in enumerate(lowest[offset::size]):
-                all_bounds[row, group] = min(all_bounds[row, group], value)
+    index, half_squares, groups = np.uint64, centres.half_squares, bounds.shape[1]
+    least = np.empty(groups, np.float32)
+    for i in range(len(labels)):
+        if not norms[i] < HUGE:
+            bounds[i] = 0
+            continue
+        products[i, labels[i]] = -np.inf
+        for group in range(groups):
+            least[group] = half_squares[group] - products[i, group]
+        for first in range(groups, len(half_squares), groups):
+            for group in range(min(groups, len(half_squares) - first)):
+                score = half_squares[index(first + group)] - products[i, index(first + group)]
+                least[group] = score if score < least[group] else least[group]
+        floor = norms[i] ** 2 - 2 * dense.margin_for(norms[i], centres)
+        for group in range(groups):
+            bounds[i, group] = _bound(floor, least[group], unit)

@@ -1,117 +1,144 @@
 """Nearest centres of dense rows.
 
-Centres are ranked by a float32 matrix product, which is twice as fast. Every centre that rounding
-could have put in the wrong order is measured again in float64, so the answer is exact.
+Centres are ranked by float32 scores, which are twice as fast. Every centre that rounding could have
+put in the wrong order is measured again in float64, so the answer is exact.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from flintml.compute.cpu.jit import kernel
+from flintml.compute.cpu.instructions import LANES, at_most, lowest, lowest_bit
+from flintml.compute.cpu.jit import inline, kernel
+
+HUGE = 1e30
 
 
-class Ranking(NamedTuple):
-    """A row's squared distance to centre c, times the search's ``scale`` squared, is at least
-    floors[row] + 2 * (half_squares[c] - products[row, c])."""
+class Centres(NamedTuple):
+    """A row's score for centre c is half_squares[c] - rounded row · rounded[c].
 
+    Its squared distance, times ``scale`` squared, is its norm² + 2 * (score ± ``margin_for``).
+    """
+
+    exact: np.ndarray
+    origin: np.ndarray
+    scale: float
+    rounded: np.ndarray  # (exact - origin) * scale
+    half_squares: np.ndarray
+    radius: float
+    pulls: np.ndarray
+
+
+class Assigned(NamedTuple):
+    """Rows, and room for each one's nearest centre and its squared distance."""
+
+    x: np.ndarray
+    weights: np.ndarray
     labels: np.ndarray
-    products: np.ndarray
-    floors: np.ndarray
+    distances: np.ndarray
 
 
 class DenseSearch:
-    def __init__(self, centres: np.ndarray) -> None:
-        self.centres = centres
-        self._pulls = np.zeros(centres.shape)
-        self._origin = centres.mean(axis=0)
-        shifted = centres - self._origin
-        self.scale = 1 / max(float(np.abs(shifted).max()), 1e-300)
-        shifted *= self.scale
+    def __init__(self, exact: np.ndarray) -> None:
+        origin = exact.mean(axis=0)
+        shifted = exact - origin
+        scale = 1 / max(float(np.abs(shifted).max()), 1e-300)
+        shifted *= scale
         squares = np.einsum("ij,ij->i", shifted, shifted)
-        self.half_squares = (squares / 2).astype(np.float32)
-        self._radius = np.sqrt(squares.max())
-        self._transposed = np.ascontiguousarray(shifted.T, np.float32)
+        rounded = shifted.astype(np.float32), (squares / 2).astype(np.float32)
+        radius = float(np.sqrt(squares.max()))
+        self.centres = Centres(exact, origin, scale, *rounded, radius, np.zeros(exact.shape))
+        self._transposed = np.ascontiguousarray(rounded[0].T)
 
-    def rank(self, x: np.ndarray) -> Ranking:
-        rounded, norms = np.empty(x.shape, np.float32), np.empty(len(x))
-        _round_rows(x, self._origin, self.scale, rounded, norms)
+    def rank(self, x: np.ndarray) -> Assigned:
+        """Of rows that pull on nothing."""
+        rows = Assigned(x, np.zeros(len(x)), np.empty(len(x), np.int32), np.empty(len(x)))
+        self.assign(rows)
+        return rows
+
+    def assign(self, rows: Assigned) -> tuple[np.ndarray, np.ndarray]:
+        """Rank all centres, and add each row to its own one's pull. Return products and norms."""
+        rounded, norms = np.empty(rows.x.shape, np.float32), np.empty(len(rows.x))
+        _round_rows(rows.x, self.centres, rounded, norms)
         with np.errstate(all="ignore"):  # A row too far for float32 is measured in float64.
             products = rounded @ self._transposed
-            # Twice the worst error of a float32 score, whatever the order of its sum.
-            margins = (x.shape[1] + 8) * 2.0**-23 * self._radius * (norms + self._radius)
-            floors = np.where(margins < 1e30, norms**2 - 2 * margins, np.nan)
-        labels = np.empty(len(x), np.int32)
-        _pick(x, self.centres, products, self.half_squares, margins, labels)
-        return Ranking(labels, products, floors)
-
-    def pull(self, x: np.ndarray, weights: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Add the rows to their centres' pulls, and return their squared distances."""
-        distances = np.empty(len(x))
-        _pull(x, weights, self.centres, labels, self._pulls, distances)
-        return distances
+        _assign(rows, self.centres, products, norms)
+        return products, norms
 
     def pulls(self) -> np.ndarray:
-        return self._pulls
+        return self.centres.pulls
+
+
+@inline
+def round_row(x: np.ndarray, i: int, centres: Centres, rounded: np.ndarray, place: int) -> float:
+    """Return its norm."""
+    origin, scale, square = centres.origin, centres.scale, 0.0
+    for j in range(x.shape[1]):
+        value = (x[i, j] - origin[j]) * scale
+        rounded[place, j] = value
+        square += value * value
+    return np.sqrt(square)
+
+
+@inline
+def margin_for(norm: float, centres: Centres) -> float:
+    """Twice the worst error of a score, whatever the order of its sum. It holds below ``HUGE``."""
+    return (len(centres.origin) + 8) * 2.0**-23 * centres.radius * (norm + centres.radius)
+
+
+@inline
+def blank_scores(count: int) -> np.ndarray:
+    return np.full(-(-count // LANES) * LANES, np.inf, np.float32)
+
+
+@inline
+def pick(x: np.ndarray, i: int, centres: Centres, scores: np.ndarray, margin: float) -> Any:
+    """The nearest of the centres whose scores are near the lowest."""
+    exact, best, index = centres.exact, np.float32(np.inf), np.uint64
+    for start in range(0, len(scores), LANES):
+        best = min(best, lowest(scores, start))
+    limit = np.float32(best + margin + abs(best) * 2.0**-23)
+    label, several = index(0), 0
+    for start in range(0, len(scores), LANES):  # No branch here, since none could be predicted.
+        near = at_most(scores, start, limit)
+        label += (index(start) + lowest_bit(near | index(1) << index(63))) * index(near > 0)
+        several += (near > 0) + (near & (near - index(1)) > 0)
+    nearest = -1.0
+    for c in range(len(exact) if several > 1 else 0):
+        if scores[c] <= limit:
+            distance = 0.0
+            for j in range(x.shape[1]):
+                distance += (x[i, j] - exact[c, j]) ** 2
+            if nearest < 0 or distance < nearest:
+                nearest, label = distance, index(c)
+    return label
+
+
+@inline
+def pull(rows: Assigned, i: int, centres: Centres, label: Any) -> None:
+    x, exact, pulls, weight, distance = rows.x, centres.exact, centres.pulls, rows.weights[i], 0.0
+    for j in range(x.shape[1]):
+        gap = x[i, j] - exact[label, j]
+        pulls[label, j] += weight * gap
+        distance += gap * gap
+    rows.labels[i], rows.distances[i] = label, distance
 
 
 @kernel
-def _round_rows(
-    x: np.ndarray, origin: np.ndarray, scale: float, rounded: np.ndarray, norms: np.ndarray
-) -> None:
+def _round_rows(x: np.ndarray, centres: Centres, rounded: np.ndarray, norms: np.ndarray) -> None:
     for i in range(len(x)):
-        square = 0.0
-        for j in range(x.shape[1]):
-            value = (x[i, j] - origin[j]) * scale
-            rounded[i, j] = value
-            square += value * value
-        norms[i] = np.sqrt(square)
+        norms[i] = round_row(x, i, centres, rounded, i)
 
 
 @kernel
-def _pick(
-    x: np.ndarray,
-    centres: np.ndarray,
-    products: np.ndarray,
-    half_squares: np.ndarray,
-    margins: np.ndarray,
-    labels: np.ndarray,
-) -> None:
-    for i in range(len(x)):
-        best = second = np.float32(np.inf)
-        label = 0
-        for c in range(len(centres)):
-            score = half_squares[c] - products[i, c]
-            second = min(second, max(best, score))
-            label = c if score < best else label
-            best = min(best, score)
-        overflowed = not margins[i] < 1e30
-        if overflowed or second - best <= margins[i]:
-            nearest = np.inf
-            for c in range(len(centres)):
-                if overflowed or half_squares[c] - products[i, c] - best <= margins[i]:
-                    distance = 0.0
-                    for j in range(x.shape[1]):
-                        distance += (x[i, j] - centres[c, j]) ** 2
-                    if distance < nearest:
-                        nearest, label = distance, c
-        labels[i] = label
-
-
-@kernel
-def _pull(
-    x: np.ndarray,
-    weights: np.ndarray,
-    centres: np.ndarray,
-    labels: np.ndarray,
-    pulls: np.ndarray,
-    distances: np.ndarray,
-) -> None:
-    for i in range(len(x)):
-        row, centre, pull, weight = x[i], centres[labels[i]], pulls[labels[i]], weights[i]
-        distance = 0.0
-        for j in range(len(row)):
-            gap = row[j] - centre[j]
-            pull[j] += weight * gap
-            distance += gap * gap
-        distances[i] = distance
+def _assign(rows: Assigned, centres: Centres, products: np.ndarray, norms: np.ndarray) -> None:
+    half_squares = centres.half_squares
+    scores = blank_scores(len(half_squares))
+    for i in range(len(norms)):
+        for c in range(len(half_squares)):
+            scores[c] = half_squares[c] - products[i, c]
+        if norms[i] < HUGE:
+            margin = margin_for(norms[i], centres)
+        else:
+            scores[: len(half_squares)] = margin = 0.0
+        pull(rows, i, centres, pick(rows.x, i, centres, scores, margin))

@@ -34,6 +34,7 @@ class Edges:
         width, dtype, zeros = len(self.starts) - 1, self.dtype, self.zeros
         bounds = np.cumsum([0, *blocks.lengths[numbers.start : numbers.stop]])
         dense = aligned(0 if sparse else bounds[-1] * width, dtype).reshape(-1, width)
+        features = np.arange(width)
         stored: list[tuple[np.ndarray, ...]] = [()] * len(numbers)
 
         def work(first: int) -> None:
@@ -41,7 +42,7 @@ class Edges:
                 x = blocks.pop(numbers[number]).x
                 target = dense[bounds[number] : bounds[number + 1]]
                 if is_dense(x) and not sparse:
-                    _search(x, self._padded, self.starts[:-1], self.starts[1:], target)
+                    _search(x, features, *self._heaps, target)
                     continue
                 x = csr_array(x)
                 bins = self._of_stored(x.indices, x.data, dtype)
@@ -66,32 +67,49 @@ class Edges:
         return self._of_stored(np.arange(width), np.zeros(width), self.dtype).astype(np.int32)
 
     @functools.cached_property
-    def _padded(self) -> np.ndarray:
-        return np.append(0, self.thresholds + 0.0)  # Adding zero turns -0.0 into 0.0.
+    def _heaps(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each feature's thresholds as a full search tree, and where each tree starts.
+
+        A tree's root is its entry 1, and the children of entry n are 2n and 2n + 1.
+        """
+        counts = np.diff(self.starts)
+        sizes = 1 << np.frexp(counts)[1].astype(np.int64)
+        starts, owners = np.append(0, np.cumsum(sizes)), np.repeat(np.arange(len(sizes)), sizes)
+        numbers = np.arange(len(owners)) - starts[owners]
+        order = ((2 * numbers + 1) * sizes[owners] >> np.frexp(numbers)[1]) - sizes[owners] - 1
+        real = (numbers > 0) & (order < counts[owners])
+        heaps = np.full(len(owners), np.inf)
+        heaps[real] = self.thresholds[(self.starts[owners] + order)[real]]
+        return heaps, starts
 
     def _of_stored(self, columns: np.ndarray, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
         bins = np.empty((1, len(values)), dtype)
-        _search(values[None], self._padded, self.starts[columns], self.starts[1:][columns], bins)
+        _search(values[None], columns.astype(np.int64, copy=False), *self._heaps, bins)
         return bins[0]
 
 
 @kernel
 def _search(
-    x: np.ndarray, thresholds: np.ndarray, begins: np.ndarray, ends: np.ndarray, bins: np.ndarray
+    x: np.ndarray, features: np.ndarray, heaps: np.ndarray, starts: np.ndarray, bins: np.ndarray
 ) -> None:
-    """The binary searches of a whole row, in step. ``thresholds`` starts with a spare entry."""
-    low, longest = np.empty(len(begins), np.int64), (ends - begins).max() if len(begins) else 0
-    first_step = 1 << int(np.log2(max(longest, 1)))
-    for row in range(len(x)):
-        for j in range(len(low)):
-            low[j] = begins[j]
-        step = first_step
-        while step:
-            for j in range(len(low)):
-                probe = min(low[j] + step, ends[j])
-                # By the sign's bit, since the compiler would make a comparison a branch.
-                below = np.float64(thresholds[np.uint64(probe)] - x[row, j]).view(np.int64) >> 63
-                low[j] += (probe - low[j]) & below
-            step >>= 1
-        for j in range(len(low)):
-            bins[row, j] = low[j] - begins[j]
+    """Four rows at a time, whose searches overlap. No step branches on a value."""
+    index, last = np.uint64, len(x) - 1
+    for top in range(0, len(x), 4):
+        r, s, t, u = (
+            index(top),
+            index(min(top + 1, last)),
+            index(min(top + 2, last)),
+            index(min(top + 3, last)),
+        )
+        for j in range(len(features)):
+            start = index(starts[index(features[j])])
+            size = index(starts[index(features[j] + 1)]) - start
+            values, a = (x[r, j], x[s, j], x[t, j], x[u, j]), index(1)
+            b = c = d = level = a
+            while level < size:
+                a += a + index(heaps[start + a] < values[0])
+                b += b + index(heaps[start + b] < values[1])
+                c += c + index(heaps[start + c] < values[2])
+                d += d + index(heaps[start + d] < values[3])
+                level += level
+            bins[r, j], bins[s, j], bins[t, j], bins[u, j] = a - size, b - size, c - size, d - size

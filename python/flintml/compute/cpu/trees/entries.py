@@ -10,28 +10,56 @@ from flintml.compute.grove import COPY_BITS, CUT, FEATURE, MASK
 
 Arrays = tuple[np.ndarray, ...]
 
-_LANES = 256  # rows that go down a tree side by side, so that their reads overlap
+COPIES = (1 << COPY_BITS) - 1
+AHEAD = 16  # A node's rows lie far apart, so each is asked for this many before its turn.
+_LANES = 256  # rows that go their way side by side, so that their reads overlap
+
+
+@inline
+def class_of(classes: np.ndarray, row: Any) -> int:
+    """``classes`` is empty in a regression."""
+    return np.int64(classes[row]) if len(classes) else 0  # type: ignore[return-value]
+
+
+@inline
+def draws_all(odds: np.ndarray) -> bool:
+    return len(odds) == 1 and odds[0] <= 0
+
+
+@inline
+def copies_of(row_id: np.uint64, salt: np.uint64, odds: np.ndarray) -> int:
+    number, copies = np.int64(mix(row_id ^ salt) >> np.uint64(11)) * 2.0**-53, 0
+    for i in range(len(odds)):
+        copies += number >= odds[i]
+    return copies
 
 
 @kernel
 def draw(
-    ids: np.ndarray, held_out: np.ndarray, salts: np.ndarray, odds: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """All trees' entries, and the bounds between them."""
-    entries, bounds = (
-        np.empty(len(salts) * len(ids) + 1, np.int64),
-        np.zeros(len(salts) + 1, np.int64),
-    )
-    count = 0
+    ids: np.ndarray,
+    held_out: np.ndarray,
+    salts: np.ndarray,
+    odds: np.ndarray,
+    classes: np.ndarray,
+    parts: Arrays,
+    entries: np.ndarray,
+    spans: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    """Fill in all trees' entries, and each tree's span and totals."""
+    count, everyone = 0, draws_all(odds)
     for tree, salt in enumerate(salts):
+        first = count
         for row in range(len(ids)):
-            number, copies = np.int64(mix(ids[row] ^ salt) >> np.uint64(11)) * 2.0**-53, 0
-            for i in range(len(odds)):
-                copies += number >= odds[i]
-            entries[count] = row << COPY_BITS | copies
+            copies = 1 if everyone else copies_of(ids[row], salt, odds)
+            entries[np.uint64(count)] = row << COPY_BITS | copies
             count += (copies > 0) & ~held_out[row]
-        bounds[tree + 1] = count
-    return entries[:count], bounds
+        spans[tree, 0], spans[tree, 1] = first, count
+        for at in range(np.uint64(first), np.uint64(count)):
+            own, copies = np.uint64(entries[at] >> COPY_BITS), entries[at] & COPIES
+            for part in range(len(parts)):
+                channel = np.uint64(class_of(classes, own) * len(parts) + part)
+                totals[tree, channel] += copies * parts[part][own] if part else copies
 
 
 @inline
@@ -54,81 +82,71 @@ def _goes_left(rules: np.ndarray, node: Any, value: Any) -> bool:
 
 @kernel
 def partition(
+    nodes: np.ndarray,
     bins: Arrays,
     strides: tuple[int, int],
     entries: np.ndarray,
     spans: np.ndarray,
     rules: np.ndarray,
     middles: np.ndarray,
-    first: int,
-    step: int,
+    others: np.ndarray,
 ) -> None:
     """It keeps the rows in order, so that the next pass reads forwards."""
-    values, sparse = bins[0], len(bins[2]) > 0
-    longest = (spans[first::step, 1] - spans[first::step, 0]).max() if first < len(spans) else 0
-    found, others = np.empty(longest, values.dtype), np.empty(longest, np.int64)
-    for node in range(first, len(spans), step):
-        own, feature = entries[spans[node, 0] : spans[node, 1]], rules[node, FEATURE]
-        # The reads come first and alone, where many can be in flight.
-        for i in range(len(own) if sparse else 0):
-            found[i] = _sparse_bin(bins, own[i] >> COPY_BITS, feature)
-        for i in range(0 if sparse else len(own)):
-            found[i] = values[np.uint64((own[i] >> COPY_BITS) * strides[0] + feature * strides[1])]
-        lefts = 0
-        cut = rules[node, CUT]
-        for i in range(len(own)):
-            own[np.uint64(lefts)] = others[np.uint64(i - lefts)] = own[i]
-            lefts += found[i] <= cut if cut >= 0 else _goes_left(rules, node, np.int64(found[i]))
-        for i in range(len(own) - lefts):
-            own[lefts + i] = others[i]
-        middles[node] = spans[node, 0] + lefts
+    index, values, sparse = np.uint64, bins[0], len(bins[2]) > 0
+    found = np.empty(_LANES, np.int64)
+    for node in nodes:
+        feature, cut, end = rules[node, FEATURE], rules[node, CUT], spans[node, 1]
+        lefts, rights = index(spans[node, 0]), index(0)
+        for start in range(spans[node, 0], end, _LANES):
+            top, size = index(start), index(min(_LANES, end - start))
+            # The reads come first and alone, where many can be in flight.
+            for i in range(size if sparse else index(0)):
+                found[i] = _sparse_bin(bins, entries[top + i] >> COPY_BITS, feature)
+            for i in range(index(0) if sparse else size):
+                row = entries[top + i] >> COPY_BITS
+                found[i] = values[index(row * strides[0] + feature * strides[1])]
+            for i in range(size if cut < 0 else index(0)):
+                found[i] = -1 if _goes_left(rules, node, found[i]) else 0
+            for i in range(size):
+                entries[lefts] = others[rights] = entries[top + i]
+                lefts, rights = lefts + index(found[i] <= cut), rights + index(found[i] > cut)
+        for i in range(rights):
+            entries[lefts + i] = others[i]
+        middles[node] = lefts
 
 
 @kernel
 def find_leaves(
-    bins: Arrays, rules: np.ndarray, right: np.ndarray, leaves: np.ndarray, first: int, step: int
+    bins: Arrays, strides: tuple[int, int], rules: np.ndarray, right: np.ndarray, leaves: np.ndarray
 ) -> None:
-    """``leaves`` start at the root."""
-    values, width, sparse = bins[0], len(bins[3]), len(bins[2]) > 0
+    index, values, sparse = np.uint64, bins[0], len(bins[2]) > 0
     # A step is a look-up and no branch, and a leaf leads to itself.
-    features, targets = np.maximum(rules[:, FEATURE], 0), np.empty((len(right), 2), np.uint32)
+    steps, depths = np.empty((len(right), 4), np.int64), np.zeros(len(right), np.int64)
+    deepest, plain = 0, not sparse
     for node in range(len(right)):
-        targets[node, 0], targets[node, 1] = (
-            (right[node], node + 1) if right[node] > 0 else (node, node)
-        )
-    cuts, plain = rules[:, CUT].copy(), not sparse and rules.shape[1] == MASK
-    for start in range(first * _LANES, len(leaves), step * _LANES):
-        own, moved = leaves[start : start + _LANES], 1
-        while moved:
-            moved = 0
-            for i in range(len(own) if plain else 0):
-                at = own[i]
-                left = values[np.uint64((start + i) * width + features[at])] <= cuts[at]
-                own[i] = targets[at, np.uint64(left)]
-                moved |= targets[own[i], 0] != own[i]
-            for i in range(0 if plain else len(own)):
-                at = own[i]
-                if right[at] > 0:
-                    place, feature = (start + i) * width + features[at], features[at]
-                    value = _sparse_bin(bins, start + i, feature) if sparse else values[place]
-                    own[i], moved = (
-                        targets[at, np.uint64(_goes_left(rules, at, np.int64(value)))],
-                        1,
+        inner = right[node] > 0
+        steps[node, 0], steps[node, 1] = (right[node], node + 1) if inner else (node, node)
+        steps[node, 2], steps[node, 3] = max(rules[node, FEATURE], 0) * strides[1], rules[node, CUT]
+        if inner:
+            depths[node + 1] = depths[right[node]] = depths[node] + 1
+            deepest, plain = max(deepest, depths[node] + 1), plain and rules[node, CUT] >= 0
+    flat, own = steps.reshape(-1), np.empty(_LANES, np.uint64)
+    for start in range(0, len(leaves), _LANES):
+        size = min(_LANES, len(leaves) - start)
+        own[:] = 0
+        for _ in range(deepest):
+            for i in range(size if plain else 0):
+                at = own[i] * index(4)
+                value = values[index((start + i) * strides[0] + flat[at + index(2)])]
+                own[i] = flat[at + index(value <= flat[at + index(3)])]
+            for i in range(0 if plain else size):
+                if right[own[i]] > 0:
+                    at, place = own[i], (start + i) * strides[0] + steps[own[i], 2]
+                    value = (
+                        _sparse_bin(bins, start + i, rules[at, FEATURE])
+                        if sparse
+                        else values[place]
                     )
-
-
-@kernel
-def add_to_leaves(
-    entries: np.ndarray,
-    leaves: np.ndarray,
-    weights: np.ndarray,
-    targets: np.ndarray,
-    centre: float,
-    sums: np.ndarray,
-) -> None:
-    for entry in entries:
-        row = entry >> COPY_BITS
-        weight, target = (entry - (row << COPY_BITS)) * weights[row], targets[row] - centre
-        sums[leaves[row], 0] += weight
-        sums[leaves[row], 1] += weight * target
-        sums[leaves[row], 2] += weight * target * target
+                    own[i] = steps[at, index(_goes_left(rules, at, np.int64(value)))]
+        for i in range(size):
+            leaves[index(start + i)] = own[i]

@@ -1,42 +1,43 @@
 """A grove on the host."""
 
-from collections.abc import MutableMapping
-from typing import Any
+from collections.abc import Callable, MutableMapping
 
 import numpy as np
-from scipy.special import expit
 
 from flintml.compute.cpu.threads import on_threads
-from flintml.compute.cpu.trees import entries, histograms
-from flintml.compute.grove import Bins, Draw, Table, Tally, WholeGrove
+from flintml.compute.cpu.trees import entries, histograms, rows, sweeps
+from flintml.compute.grove import LOSSES, Bins, Draw, Table, Tally, WholeGrove
 from flintml.compute.memory.arrays import Shelf
 
 Arrays = tuple[np.ndarray, ...]
 
 FIXED = {*Bins._fields, *Table._fields}  # the arrays that no pass changes
-# The histograms that are filled in one sweep over a node's rows should fit the fastest cache.
-_SWEEP_FEATURES = 64
 # A node with few of the features and many of the rows is read from a copy that lies by columns.
 _FEW_FEATURES, _LARGE_NODE = 0.3, 1 / 300
+# That copy also makes it cheaper to read one bin of a row, by about the time to copy this many.
+_BINS_PER_READ = 32
+_MIN_SHARED_VALUES = 1 << 17  # Fewer are read before a thread has started.
 
 
 class HostGrove(WholeGrove):
-    """With a ``shelf``, all that it has for each row lies there between passes."""
+    """With a ``shelf``, all that it has for each row lies there between passes.
+
+    Its ``threads`` share nodes. To share rows, there is ``PartedGrove``.
+    """
 
     def __init__(self, table: Table, threads: int, shelf: Shelf | None = None) -> None:
         self._threads, self._shelf = threads, shelf
-        self._rows, self._zeros, self._sparse = (
-            len(table.labels),
-            table.bins.zeros,
-            table.bins.sparse,
-        )
+        self._rows, self._zeros = len(table.labels), table.bins.zeros
+        self._sparse, self._width = table.bins.sparse, len(table.bins.zeros)
         self._weighted = table.weights is not None
         self._own: MutableMapping[str, np.ndarray] = {} if shelf is None else shelf
         self._own.update(zip(Bins._fields[:-1], table.bins, strict=False))
         self._own.update(labels=table.labels, ids=table.ids, held_out=table.held_out)
-        self._own["weights"] = np.ones(self._rows) if table.weights is None else table.weights
+        self._own["weights"] = np.empty(0) if table.weights is None else table.weights
         self._boosted = False
         self._columns: np.ndarray | None = None
+        self._most = 0  # bins of any feature that these rows reach, once that is known
+        self._reads = 0  # of single bins
         self._words = np.empty(0, np.int64)
 
     def restart(self) -> None:
@@ -44,21 +45,23 @@ class HostGrove(WholeGrove):
 
     def aim(self, tally: Tally) -> None:
         self._tally, own, weights = tally, self._own, self._own["weights"]
-        classes = self._targets() if tally.classes else np.zeros(self._rows, np.uint16)
-        own["classes"] = classes.astype(np.uint16, copy=False)
-        amounts = [] if tally.weight_unit is None else [weights / tally.weight_unit]
+        own["classes"] = self._targets()[: self._rows if tally.classes else 0].astype(np.uint16)
+        if tally.weight_unit is not None:
+            own["part 1"] = np.rint(weights / tally.weight_unit).astype(np.int64)
         if not tally.classes:
-            targets = np.where(own["held_out"], 0, self._targets() - tally.centre)
-            amounts.append(weights * targets / tally.target_unit)
-        for part, amount in enumerate(amounts, start=1):
-            own[f"part {part}"] = np.rint(amount).astype(np.int64)
+            amounts, units = np.empty(self._rows, np.int64), (tally.centre, tally.target_unit)
+            rows.in_units(self._targets(), weights, own["held_out"], *units, amounts)
+            own[f"part {tally.parts - 1}"] = amounts
 
     def draw(self, draw: Draw) -> tuple[np.ndarray, np.ndarray]:
-        own = self._own
-        drawn, bounds = entries.draw(own["ids"], own["held_out"], *draw)
-        own["entries"], spans = drawn, np.column_stack([bounds[:-1], bounds[1:]])
-        totals = np.zeros((len(spans), self._tally.channels), np.int64)
-        histograms.add_totals(drawn, spans, own["classes"], self._parts(), totals)
+        own, trees = self._own, len(draw.salts)
+        if self._shelf is None:
+            own.pop("entries", None)  # to make room for the new ones
+        drawn, spans = np.empty(trees * self._rows + 1, np.int64), np.empty((trees, 2), np.int64)
+        totals = np.zeros((trees, self._tally.channels), np.int64)
+        results = drawn, spans, totals
+        entries.draw(own["ids"], own["held_out"], *draw, own["classes"], self._parts(), *results)
+        own["entries"] = drawn[: spans[-1, 1]]
         return spans, totals
 
     def place(self, entries: np.ndarray) -> None:
@@ -71,80 +74,94 @@ class HostGrove(WholeGrove):
 
     def histograms(self, spans: np.ndarray, features: np.ndarray, slots: np.ndarray) -> np.ndarray:
         sums = np.zeros((slots[-1], self._tally.channels), np.int64)
-        self.add_histograms(spans, features, slots, sums)
+        self.add_histograms(spans, features, slots, sums, self._threads)
         return sums
 
     def add_histograms(
-        self, spans: np.ndarray, features: np.ndarray, slots: np.ndarray, sums: np.ndarray
+        self,
+        spans: np.ndarray,
+        features: np.ndarray,
+        slots: np.ndarray,
+        sums: np.ndarray,
+        threads: int,
     ) -> None:
-        threads, count = self._threads, features.shape[1]
-        rest = features, slots, self._own["classes"], self._parts(), sums
-        if self._sparse:
-            shared = self._bins(), self._own["entries"], spans, *rest
-            on_threads(lambda first: histograms.add_sparse(*shared, first, threads), threads)
-            return
-        large = spans[:, 1] - spans[:, 0] > _LARGE_NODE * self._rows
-        if self._shelf is None and count <= _FEW_FEATURES * len(self._zeros) and large.any():
-            self._add_by_column(np.flatnonzero(large), spans, *rest)
-            spans = spans * ~large[:, None]
-        shared = self._bins(), self._own["entries"], spans, *rest
-        sweep = -(-count // max(-(-count // _SWEEP_FEATURES), threads // len(spans)))
-        on_threads(lambda first: histograms.add_dense(*shared, sweep, first, threads), threads)
+        bins, drawn, count = self._bins(), self._own["entries"], features.shape[1]
+        shared = drawn, spans, features, slots, self._own["classes"], self._parts(), sums
+        sizes = spans[:, 1] - spans[:, 0]
 
-    def _add_by_column(self, nodes: np.ndarray, *arguments: Any) -> None:
-        drawn = self._own["entries"]
-        if self._columns is None:
-            self._columns = histograms.transpose(self._own["values"].reshape(self._rows, -1))
-        if len(self._words) < (size := len(drawn) * self._tally.parts):
-            self._words = np.empty(size + size // 50, np.int64)
-        shared: Any = self._columns, drawn, *arguments, self._words
-        step = self._threads
-        on_threads(lambda i: histograms.add_by_column(nodes[i::step].copy(), *shared), step)
+        def add(kernel: Callable[..., None], source: object, wanted: np.ndarray) -> None:
+            nodes = np.flatnonzero(wanted)
+            _share(lambda own: kernel(own, source, *shared), nodes, sizes[nodes] * count, threads)
+
+        waiting = sizes > 0
+        if self._sparse:
+            add(histograms.add_sparse, bins, waiting)
+        elif sweeps.suits(bins[0].dtype, self._width, count, self._tally.channels):
+            self._most = self._most or int(bins[0].max(initial=0)) + 1
+            add(sweeps.add_rows, (bins[0], self._width, self._most), waiting)
+        else:
+            large = sizes > _LARGE_NODE * self._rows
+            if self._shelf is None and count <= _FEW_FEATURES * self._width and large.any():
+                if len(self._words) < (size := len(drawn) * self._tally.parts):
+                    self._words = np.empty(size + size // 50, np.int64)
+                add(histograms.add_by_column, (self._by_columns(), self._words), large)
+                waiting &= ~large
+            add(histograms.add_dense, bins, waiting)
 
     def partition(self, spans: np.ndarray, rules: np.ndarray) -> np.ndarray:
-        middles, threads, drawn = (
-            np.empty(len(spans), np.int64),
-            self._threads,
-            self._own["entries"],
-        )
-        bins, strides = self._bins(), (len(self._zeros), 1)
-        if self._columns is not None:
-            bins, strides = (self._columns.reshape(-1), *bins[1:]), (1, self._rows)
-        shared = bins, strides, drawn, spans, rules, middles
-        on_threads(lambda first: entries.partition(*shared, first, threads), threads)
+        middles, drawn, sizes = spans[:, 0].copy(), self._own["entries"], spans[:, 1] - spans[:, 0]
+        shared = *self._single_bins(int(sizes.sum())), drawn, spans, rules, middles
+
+        def work(nodes: np.ndarray) -> None:
+            entries.partition(nodes, *shared, np.empty(sizes[nodes].max(), np.int64))
+
+        _share(work, np.flatnonzero(sizes), sizes[sizes > 0], self._threads)
         if self._shelf is not None:
             self._shelf.write("entries", int(spans.min()), drawn[spans.min() : spans.max()])
         return middles
 
     def sum_leaves(self, rules: np.ndarray, right: np.ndarray, draw: Draw) -> np.ndarray:
         sums = np.zeros((len(rules), 3))
-        self.add_leaves(rules, right, draw, sums)
+        self.find_leaves(rules, right)
+        self.add_leaves(draw, sums)
         return sums
 
-    def add_leaves(
-        self, rules: np.ndarray, right: np.ndarray, draw: Draw, sums: np.ndarray
-    ) -> None:
-        own, threads, leaves = self._own, self._threads, np.zeros(self._rows, np.uint32)
-        shared = self._bins(), rules, right, leaves
-        on_threads(lambda share: entries.find_leaves(*shared, share, threads), threads)
-        own["leaves"] = leaves
-        drawn, _ = entries.draw(own["ids"], own["held_out"], *draw)
-        entries.add_to_leaves(
-            drawn, leaves, own["weights"], self._targets(), self._tally.centre, sums
-        )
+    def find_leaves(self, rules: np.ndarray, right: np.ndarray) -> None:
+        leaves = np.empty(self._rows, np.uint32)
+        entries.find_leaves(*self._single_bins(self._rows), rules, right, leaves)
+        self._own["leaves"] = leaves
+
+    def add_leaves(self, draw: Draw, sums: np.ndarray) -> None:
+        own = self._own
+        scalars = own["leaves"], self._targets(), own["weights"], own["held_out"], own["ids"]
+        rows.add_to_leaves(*scalars, draw.salts[0], draw.odds, self._tally.centre, sums)
 
     def boost(self, steps: np.ndarray, loss: str) -> np.ndarray:
-        own, weights = self._own, self._own["weights"]
+        own = self._own
         predictions = own["predictions"] if self._boosted else np.zeros(self._rows)
-        predictions += steps[own["leaves"]]
-        losses, targets = _descend(loss, own["labels"], predictions)
+        targets = own["targets"] if self._boosted else np.empty(self._rows)
+        scalars = own["labels"], own["weights"], own["held_out"], predictions, targets
+        sums = rows.boost(own["leaves"], steps, LOSSES.index(loss), *scalars)
         own["predictions"], own["targets"], self._boosted = predictions, targets, True
-        held_out = weights * own["held_out"]
-        training = weights - held_out
-        return np.array([training @ losses, held_out @ losses, training @ np.abs(targets)])
+        return np.array(sums)
 
     def _bins(self) -> Arrays:
         return *(self._own[name] for name in Bins._fields[:-1]), self._zeros
+
+    def _by_columns(self) -> np.ndarray:
+        if self._columns is None:
+            values = self._own["values"].reshape(self._rows, -1)
+            self._columns = np.empty(values.shape[::-1], values.dtype)
+            histograms.transpose(values, self._columns)
+        return self._columns
+
+    def _single_bins(self, reads: int) -> tuple[Arrays, tuple[int, int]]:
+        """The bins, and the strides of rows and features. By columns, once that would have paid."""
+        self._reads += reads
+        pays = self._reads * _BINS_PER_READ > self._rows * self._width
+        if self._columns is None and not (pays and self._shelf is None and not self._sparse):
+            return self._bins(), (self._width, 1)
+        return (self._by_columns().reshape(-1), *self._bins()[1:]), (1, self._rows)
 
     def _targets(self) -> np.ndarray:
         return self._own["targets" if self._boosted else "labels"]
@@ -155,15 +172,13 @@ class HostGrove(WholeGrove):
         return np.empty(0, np.int64), *amounts
 
 
-def _descend(
-    loss: str, labels: np.ndarray, predictions: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """MLlib's losses, and their negative gradients."""
-    if loss == "logistic":
-        wrongness = -2 * labels * predictions
-        losses = np.maximum(wrongness, 0) + np.log1p(np.exp(-np.abs(wrongness)))
-        return 2 * losses, 4 * labels * expit(wrongness)
-    errors = labels - predictions
-    if loss == "squared":
-        return errors * errors, 2 * errors
-    return np.abs(errors), np.where(errors < 0, -1.0, 1.0)
+def _share(
+    work: Callable[[np.ndarray], None], nodes: np.ndarray, values: np.ndarray, threads: int
+) -> None:
+    """Give each thread a run of the nodes, with about as many values to read."""
+    if threads > 1 and (total := values.sum()) >= _MIN_SHARED_VALUES:
+        owners = (np.cumsum(values) - values // 2 - 1) * threads // total
+        shares = np.split(nodes, np.flatnonzero(np.diff(owners)) + 1)
+        on_threads(lambda thread: work(shares[thread]), len(shares))
+    elif len(nodes):
+        work(nodes)

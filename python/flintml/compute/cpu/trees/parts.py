@@ -1,28 +1,32 @@
-"""A grove that is too large for its budget, as parts of which one at a time is worked on."""
+"""A grove in parts: one for each thread, or as many as a budget needs that cannot hold them all."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from flintml.comm import pulse
+from flintml.compute.cpu.threads import on_threads
 from flintml.compute.cpu.trees.grove import FIXED, HostGrove
 from flintml.compute.grove import Draw, Grove, Table, Tally
 from flintml.compute.memory import Memory
-from flintml.compute.memory.arrays import Shelf, Store
+from flintml.compute.memory.arrays import Kept, Shelf, Store
+
+T = TypeVar("T")
+
+# Threads take parts, and histograms of their own, if a cell gets this many additions from each.
+# Otherwise they take nodes.
+_ADDITIONS_PER_CELL = 4
 
 
 class PartedGrove(Grove):
-    """Spans have a last axis, by part. What passes change takes ``state_bytes``, and has the first
-    claim on memory, since on disk it would be written again and again."""
+    """Spans have a last axis, by part."""
 
-    def __init__(
-        self, tables: Iterable[Table], threads: int, memory: Memory, state_bytes: int
-    ) -> None:
-        fixed, changing = Store(memory, memory.work + state_bytes), Store(memory, memory.work)
-        self._parts = [
-            HostGrove(table, threads, Shelf(lambda name: fixed if name in FIXED else changing))
-            for table in tables
-        ]
+    def __init__(self, parts: Iterable[HostGrove], threads: int) -> None:
+        self._parts = list(parts)
+        self._threads = threads
 
     def restart(self) -> None:
         for part in self._parts:
@@ -30,42 +34,81 @@ class PartedGrove(Grove):
 
     def aim(self, tally: Tally) -> None:
         self._channels = tally.channels
-        for part in self._each():
-            part.aim(tally)
+        self._map(lambda _, part: part.aim(tally))
 
     def draw(self, draw: Draw) -> tuple[np.ndarray, np.ndarray]:
-        spans, totals = zip(*(part.draw(draw) for part in self._each()), strict=True)
+        spans, totals = zip(*self._map(lambda _, part: part.draw(draw)), strict=True)
         return np.stack(spans, axis=-1), np.sum(totals, axis=0)
 
     def snapshots(self) -> list[Callable[[], tuple[Table, np.ndarray]]]:
         return [part.snapshot for part in self._parts]
 
     def histograms(self, spans: np.ndarray, features: np.ndarray, slots: np.ndarray) -> np.ndarray:
-        sums = np.zeros((slots[-1], self._channels), np.int64)
-        for number, own in _occupied(spans):
-            self._parts[number].add_histograms(own, features, slots, sums)
-        return sums
+        occupied, shape = _occupied(spans), (slots[-1], self._channels)
+        additions = (spans[:, 1] - spans[:, 0]).sum() * features.shape[1]
+        many = additions >= _ADDITIONS_PER_CELL * self._threads * np.prod(shape)
+        teams = max(1, min(self._threads, len(occupied))) if many else 1
+
+        def add(team: int) -> np.ndarray:
+            sums = np.zeros(shape, np.int64)
+            for number, own in list(occupied.items())[team::teams]:
+                self._parts[number].add_histograms(
+                    own, features, slots, sums, self._threads // teams
+                )
+            return sums
+
+        total, *others = on_threads(add, teams)
+        for sums in others:
+            total += sums
+        return total
 
     def partition(self, spans: np.ndarray, rules: np.ndarray) -> np.ndarray:
-        middles = spans[:, 0].copy()
-        for number, own in _occupied(spans):
-            middles[:, number] = self._parts[number].partition(own, rules)
-        return middles
+        occupied = _occupied(spans)
+
+        def middles(number: int, part: HostGrove) -> np.ndarray:
+            own = occupied.get(number)
+            return spans[:, 0, number] if own is None else part.partition(own, rules)
+
+        return np.stack(self._map(middles), axis=-1)
 
     def sum_leaves(self, rules: np.ndarray, right: np.ndarray, draw: Draw) -> np.ndarray:
+        self._map(lambda _, part: part.find_leaves(rules, right))
         sums = np.zeros((len(rules), 3))  # One running total, as in a whole grove, for its bits.
-        for part in self._each():
-            part.add_leaves(rules, right, draw, sums)
+        for part in self._parts:
+            part.add_leaves(draw, sums)
         return sums
 
     def boost(self, steps: np.ndarray, loss: str) -> np.ndarray:
-        return np.sum([part.boost(steps, loss) for part in self._each()], axis=0)
+        return np.sum(self._map(lambda _, part: part.boost(steps, loss)), axis=0)
 
-    def _each(self) -> Iterator[HostGrove]:
-        return pulse.current.get().stepping(self._parts)
+    def _map(self, work: Callable[[int, HostGrove], T]) -> list[T]:
+        count, threads = len(self._parts), min(self._threads, len(self._parts))
+
+        def share(first: int) -> list[T]:
+            numbers = pulse.current.get().stepping(range(first, count, threads))
+            return [work(number, self._parts[number]) for number in numbers]
+
+        shares = on_threads(share, threads)
+        return [shares[number % threads][number // threads] for number in range(count)]
 
 
-def _occupied(spans: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+class _SharedStore(Store):
+    _lock = threading.Lock()
+
+    def empty(self, count: int, dtype: DTypeLike) -> Kept:
+        with self._lock:
+            return super().empty(count, dtype)
+
+
+def shelved(tables: Iterable[Table], memory: Memory, state_bytes: int) -> Iterator[HostGrove]:
+    """Parts that spill. What passes change takes ``state_bytes``, and has the first claim on
+    memory, since on disk it would be written again and again."""
+    fixed, changing = (_SharedStore(memory, memory.work + more) for more in (state_bytes, 0))
+    for table in tables:
+        yield HostGrove(table, 1, Shelf(lambda name: fixed if name in FIXED else changing))
+
+
+def _occupied(spans: np.ndarray) -> dict[int, np.ndarray]:
     """The parts that have some of these nodes' entries, and their own spans."""
-    for number in np.flatnonzero((spans[:, 1] > spans[:, 0]).any(axis=0)).tolist():
-        yield number, np.ascontiguousarray(spans[:, :, number])
+    numbers = np.flatnonzero((spans[:, 1] > spans[:, 0]).any(axis=0)).tolist()
+    return {number: np.ascontiguousarray(spans[:, :, number]) for number in numbers}

@@ -1,0 +1,104 @@
+"""Histograms of nearly all features with few channels, which is most of boosting's work.
+
+A sweep over a node's rows reads one cache line of each, and fills histograms that fit the fastest
+cache. Those lie at even distances, so an addition takes four instructions and no look-up.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from flintml.compute.cpu.instructions import add_to_eight, prefetch
+from flintml.compute.cpu.jit import inline, kernel
+from flintml.compute.cpu.trees.entries import AHEAD, COPIES, class_of
+from flintml.compute.grove import COPY_BITS
+
+Arrays = tuple[np.ndarray, ...]
+
+_FEATURES = 64
+_USUAL_BINS = 32  # With this distance known to the compiler, a sweep takes a fifth less time.
+
+
+def suits(dtype: np.dtype, width: int, features: int, channels: int) -> bool:
+    return dtype == np.uint8 and width >= 8 and 2 * features >= width and channels <= 4
+
+
+@inline
+def _amounts(entry: int, classes: np.ndarray, parts: Arrays) -> tuple[int, int, int, int]:
+    """What an entry adds to each channel."""
+    row, copies = np.uint64(entry >> COPY_BITS), entry & COPIES
+    own = class_of(classes, row)
+    if len(parts) == 1:
+        return copies * (own == 0), copies * (own == 1), copies * (own == 2), copies * (own == 3)
+    second = copies * parts[1 % len(parts)][row]
+    if len(parts) == 2:
+        return copies * (own == 0), second * (own == 0), copies * (own == 1), second * (own == 1)
+    return copies, second, copies * parts[-1][row], 0
+
+
+@inline
+def _add_row(
+    cells: np.ndarray, stride: Any, values: np.ndarray, at: Any, size: Any, last: Any, amounts: Any
+) -> None:
+    eight = np.uint64(8)
+    for word in range(size // eight):
+        add_to_eight(cells, word * eight * stride, stride, values, at + word * eight, amounts)
+    if size % eight:  # It overlaps the one before, so as to end with the row.
+        add_to_eight(cells, size // eight * eight * stride, stride, values, last, amounts)
+
+
+@kernel
+def add_rows(
+    nodes: np.ndarray,
+    source: tuple[np.ndarray, int, int],
+    entries: np.ndarray,
+    spans: np.ndarray,
+    features: np.ndarray,
+    slots: np.ndarray,
+    classes: np.ndarray,
+    parts: Arrays,
+    sums: np.ndarray,
+) -> None:
+    """``source`` is the bins, the width, and a number above every bin."""
+    index, (values, width, most) = np.uint64, source
+    count, channels = features.shape[1], sums.shape[1]
+    lanes, most = 2 if channels <= 2 else 4, max(most, _USUAL_BINS)
+    places = np.empty(width, np.int64)
+    stride = index(most * lanes)
+    spare = np.zeros(_FEATURES * most * lanes + 8, np.int64)
+    cells = spare[-np.int64(spare.ctypes.data) % 64 // 8 :]
+    for node in nodes:
+        places[:] = -1
+        for i in range(count):
+            places[features[node, i]] = node * count + i
+        final = spans[node, 1] - 1
+        for start in range(0, width, _FEATURES):
+            size = index(min(_FEATURES, width - start))
+            for position in range(spans[node, 0], spans[node, 1]):
+                later = index(entries[index(min(position + AHEAD, final))] >> COPY_BITS)
+                prefetch(values, later * index(width) + index(start))
+                prefetch(values, later * index(width) + index(start) + size - index(1))
+                prefetch(parts[-1], later)
+                prefetch(classes, later)
+
+                entry = entries[index(position)]
+                begin, amounts = (
+                    index(entry >> COPY_BITS) * index(width),
+                    _amounts(entry, classes, parts),
+                )
+                at, last, pair = begin + index(start), begin + index(width - 8), amounts[:2]
+                if lanes == 4:
+                    _add_row(cells, stride, values, at, size, last, amounts)
+                elif most == _USUAL_BINS:
+                    _add_row(cells, index(2 * _USUAL_BINS), values, at, size, last, pair)
+                else:
+                    _add_row(cells, stride, values, at, size, last, pair)
+
+            whole = np.int64(size) // 8 * 8
+            for i in range(np.int64(size)):
+                place, own = places[start + i], (i if i < whole else i + whole + 8 - np.int64(size))
+                for step in range(min(slots[place + 1] - slots[place], most) if place >= 0 else 0):
+                    for channel in range(index(channels)):
+                        cell = index(own) * stride + index(step * lanes) + channel
+                        sums[index(slots[place] + step), channel] += cells[cell]
+            cells[: (whole + 8) * np.int64(stride)] = 0
