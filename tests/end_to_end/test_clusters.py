@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from tests.conftest import WORKER_PATH
+from tests.end_to_end.test_doctor import assert_healthy_on_two_executors, flat
 from tests.faults import fits
 from tests.processes import ROOT, SCRIPTS, call, standalone_cluster, still_running, submit
 
@@ -68,6 +69,10 @@ def test_separate_executors_get_the_jar(fixed, expected, case):
 def test_separate_executors_score_trees(fixed):
     ours, stock = fixed["forest"]
     assert ours == stock and len(ours) == 60
+
+
+def test_the_doctor_finds_nothing_wrong(fixed):
+    assert_healthy_on_two_executors(flat(fixed["diagnosis"]))
 
 
 def test_auto_says_how_to_get_gpus(fixed):
@@ -136,7 +141,8 @@ def has_ipv6():
 @pytest.mark.skipif(not has_ipv6(), reason="this machine has no ::1")
 def test_ipv6(tmp_path, expected):
     environment = {"SPARK_LOCAL_IP": "::1", "SPARK_LOCAL_HOSTNAME": "::1"}
-    result = on_cluster("ipv6_cluster.py", tmp_path, TWO_EXECUTORS, ALL_EXECUTORS, **environment)
+    master = "local-cluster[1,2,1024]"
+    result = on_cluster("ipv6_cluster.py", tmp_path, master, ALL_EXECUTORS, **environment)
     check(result, expected, hosts=["::1", "::1"], rendezvous="driver")
 
 

@@ -1,11 +1,13 @@
 """``flintml doctor``, on healthy and on broken applications."""
 
+import contextlib
 import os
 import re
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 
@@ -32,6 +34,14 @@ def set_for_workers(spark, monkeypatch, **variables):
     monkeypatch.setattr(sc, "environment", sc.environment | variables)
 
 
+def assert_healthy_on_two_executors(text):
+    assert re.search(r"executor 0 on \S+, 1 on \S+ ok versions Python 3\.\d+.*, Java \d+", text)
+    assert re.search(r"ok all-reduce 2 cpu rank\(s\) over sockets: 8 bytes in [\d.]+ ms", text)
+    assert "ok jar" in text and "ok BLAS" in text and "Fits run on cpu" in text
+    assert text.endswith("0 problem(s), 0 warning(s)")
+
+
+@pytest.mark.slow  # test_clusters.py makes the same diagnosis, on a cluster that is there anyway.
 def test_the_command_on_a_healthy_cluster_of_cpus(tmp_path):
     settings = "spark.cores.max=2", "spark.scheduler.minRegisteredResourcesRatio=1"
     options = ["--master", "local-cluster[2,1,1024]", *(f"--conf={text}" for text in settings)]
@@ -40,10 +50,15 @@ def test_the_command_on_a_healthy_cluster_of_cpus(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, env=os.environ | home, capture_output=True)
     text = flat(done.stdout.decode())
     assert done.returncode == 0, text + done.stderr.decode()[-3000:]
-    assert re.search(r"executor 0 on \S+, 1 on \S+ ok versions Python 3\.\d+.*, Java \d+", text)
-    assert re.search(r"ok all-reduce 2 cpu rank\(s\) over sockets: 8 bytes in [\d.]+ ms", text)
-    assert "ok jar" in text and "ok BLAS" in text and "Fits run on cpu" in text
-    assert text.endswith("0 problem(s), 0 warning(s)")
+    assert_healthy_on_two_executors(text)
+
+
+def test_the_command_passes_its_master_and_settings(spark, monkeypatch, capsys):
+    start = mock.Mock(return_value=contextlib.nullcontext(spark))
+    monkeypatch.setattr("flintml.cli.session.session", start)
+    assert main(["doctor", "--master", "local[7]", "--conf", "a=b=c", "--conf=d=e"]) == 0
+    assert start.call_args.args[1] == {"spark.master": "local[7]", "a": "b=c", "d": "e"}
+    assert "0 problem(s)" in capsys.readouterr().out
 
 
 def test_gpus(spark, gpu_log):

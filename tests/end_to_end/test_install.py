@@ -9,6 +9,7 @@ import pytest
 from tests.processes import ROOT, SCRIPTS, call
 
 PIP_INSTALL = "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--ignore-installed"
+ATTACH = "from flintml.spark import jar; print(jar._attach(None))"
 
 
 @pytest.fixture
@@ -71,7 +72,6 @@ def test_a_git_url(source, bare_python):
         call(*git, *step, cwd=source)
     call(bare_python, *PIP_INSTALL, f"git+{source.as_uri()}", cwd=source.parent)
     shutil.rmtree(source)
-    assert "slower" not in run_demo(bare_python)
     # A user's first script: the environment is not activated, and has no pandas.
     call(
         bare_python,
@@ -83,6 +83,13 @@ def test_a_git_url(source, bare_python):
 
 
 def test_a_build_without_javac(source, bare_python):
+    install_wheel(source, bare_python, PATH=bare_python.parent, JAVA_HOME=None)
+    done = call(bare_python, "-c", ATTACH, cwd=bare_python.parent)
+    assert done.stdout.startswith("flintml was built without javac. Install a JDK")
+
+
+@pytest.mark.slow
+def test_the_demo_from_a_build_without_javac(source, bare_python):
     install_wheel(source, bare_python, PATH=bare_python.parent, JAVA_HOME=None)
     assert "slower DataFrame route" in run_demo(bare_python)
 

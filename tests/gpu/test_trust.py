@@ -55,7 +55,7 @@ def test_every_kernel_compiles_with_nvrtc(nvrtc, architecture):
     assert {unit.file for unit in UNITS} == {file for file, _ in KERNELS}
     extremes = [Unit("fused", "float64", False, *team_for(width)) for width in (1, 4096)]
     for unit in UNITS + extremes:
-        if architecture != "sm_75" or unit.file == "gram":  # Only it has another way there.
+        if architecture == "sm_80" or unit.file == "gram":  # Only it differs by architecture.
             assert compile_for(nvrtc, architecture, unit.source()) == (True, ""), unit
     assert not compile_for(nvrtc, architecture, UNITS[0].source() + "nonsense")[0]
 

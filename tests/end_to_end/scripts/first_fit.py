@@ -9,4 +9,6 @@ from pyspark.sql import SparkSession  # noqa: E402
 from flintml.regression import LinearRegression  # noqa: E402
 
 df = SparkSession.builder.getOrCreate().range(9).selectExpr("array(id) features", "2 * id label")
-assert round(LinearRegression().fit(df).transform(df).tail(1)[0].prediction) == 16
+model = LinearRegression().fit(df)
+assert model.fit_report.route == "jar"
+assert round(model.transform(df).tail(1)[0].prediction) == 16

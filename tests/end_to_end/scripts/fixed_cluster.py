@@ -8,6 +8,7 @@ from unittest import mock
 from pyspark.sql import SparkSession
 
 from flintml.classification import RandomForestClassificationModel
+from flintml.cli.doctor import diagnose
 from flintml.knn import ApproximateNearestNeighbors
 from flintml.spark import plan
 from tests.faults import fits
@@ -35,6 +36,7 @@ result["forest"] = [
     for model in (forest, forest.cpu())
 ]
 record("plain")
+result["diagnosis"] = str(diagnose(spark))
 record("union", rows.where("id < 100").union(rows.where("id >= 100")))
 record("shuffled", rows.repartition(5), num_workers=2)
 record("cached", rows.repartition(7).cache(), num_workers=2)
