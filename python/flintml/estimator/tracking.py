@@ -56,7 +56,8 @@ def autolog_report(estimator: Estimator, report: FitReport) -> None:
 
 
 def _subclasses(cls: type) -> Iterator[type]:
-    for child in cls.__subclasses__():
+    children: list[type] = cls.__subclasses__()
+    for child in children:
         yield child
         yield from _subclasses(child)
 

@@ -195,7 +195,7 @@ def unit_centres(centres: Matrix) -> Matrix:
 
 def vector_is_sparse(vector: np.ndarray) -> bool:
     """Whether MLlib would store it so, since that takes fewer bytes."""
-    return 1.5 * (np.count_nonzero(vector) + 1) < vector.size
+    return 1.5 * (matrices.count_nonzero(vector) + 1) < vector.size
 
 
 def matrix_is_sparse(matrix: Matrix) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ LARGE_ARRAYS = "arrays"
 # Gives one of a model's folders on the local disk, only to be read.
 Fetch = Callable[[str], Path]
 # A "vector" becomes a dense one. A "row" is a vector as a matrix of one row, dense or CSR as saved.
-Kind = pa.DataType | Literal["vector", "row", "matrix"]
+Kind: TypeAlias = pa.DataType | Literal["vector", "row", "matrix"]
 
 
 def large_array_file(column: str, member: str, row: int) -> str:

@@ -110,7 +110,7 @@ class OneHotEncoder(ColumnStage):
         super().__init__(saved)
         self._keep = saved.handle_invalid() == "keep"
         self._drop_last = saved.get("dropLast", bool)
-        self._sizes = self._match(*saved.data(categorySizes=pa.list_(pa.int32())), "size")
+        self._sizes = self._match(saved.data(categorySizes=pa.list_(pa.int32()))[0], "size")
 
     def apply(self, rows: Rows) -> None:
         for name, output, size in zip(self.inputs, self.outputs, self._sizes, strict=True):
