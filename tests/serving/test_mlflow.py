@@ -143,7 +143,12 @@ def test_a_users_own_allowlist_holds_for_our_models_too(mlflow):
 
 
 @pytest.mark.slow
-def test_flintml_is_a_requirement_only_of_models_that_need_it(mlflow, df):
+def test_flintml_is_a_requirement_only_of_models_that_need_it(mlflow, tmp_path, monkeypatch):
+    # An editable install lists no modules, so MLflow could not tell whose they are.
+    (listing := tmp_path / "site/flintml-0.dist-info").mkdir(parents=True)
+    (listing / "METADATA").write_text(f"Name: flintml\nVersion: {flintml.__version__}\n")
+    (listing / "top_level.txt").write_text("flintml\n")
+    monkeypatch.syspath_prepend(listing.parent)
     _, _, linear, *_ = saved_models()
     for model, needed in ((linear, False), (linear.copy().setFeaturesCols(COLUMNS), True)):
         uri = mlflow.spark.log_model(model, f"model_{needed}").model_uri
