@@ -53,6 +53,24 @@ def replace(target: Folder, write: Callable[[Folder], None]) -> None:
                 target.beside(name).remove()
 
 
+def rewrite(target: Folder, write: Callable[[Folder], None]) -> None:
+    """For a folder that cannot be moved or copied. It goes only once its successor is whole."""
+    if not is_taken(target):
+        _create(target, write)
+        return
+    # Not under a name that ``replace`` sweeps away, since it may be left as the only copy.
+    new = target.beside(f"{target.name}.new-{uuid.uuid4().hex[:8]}")
+    _create(new, write)
+    try:
+        target.remove()
+        _create(target, write)
+    except Exception as error:
+        raise ModelFileError(
+            f"Cannot replace {target}. The new model is in {new}. {error}"
+        ) from error
+    new.remove()
+
+
 def _create(target: Folder, write: Callable[[Folder], None]) -> None:
     try:
         write(target)

@@ -63,11 +63,8 @@ class _Writer(MLWriter):
             raise ModelFileError(
                 f"{path} already exists. To replace it, use write().overwrite().save(path)."
             )
-        if target.rewrites_to_move:  # Spark Connect cannot move a folder of models.
-            target.remove()
-            layout.write(target)
-        else:
-            swap.replace(target, layout.write)
+        # Spark Connect cannot move a folder of models.
+        (swap.rewrite if target.rewrites_to_move else swap.replace)(target, layout.write)
 
     def _wants_sub_models(self) -> bool:
         options, held = dict(self.optionMap), getattr(self._instance, "subModels", None) is not None
