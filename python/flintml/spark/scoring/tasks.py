@@ -39,7 +39,9 @@ class Scorer(ABC):
     @abstractmethod
     def width(self) -> int: ...
 
-    def score(self, spec: RowSpec, batches: Iterator[pa.Array], on_gpu: bool) -> Iterator[pa.Array]:
+    def score(
+        self, spec: RowSpec, batches: Iterator[pa.Array], on_gpu: bool = True
+    ) -> Iterator[pa.Array]:
         if (first := next(batches, None)) is None:
             return
         with task_gpu() if on_gpu else contextlib.nullcontext() as cuda:
