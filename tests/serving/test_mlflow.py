@@ -99,6 +99,14 @@ def test_autologging_a_lone_estimator(mlflow, df):
     assert_allclose(flintml.load_local(folder).predict(ROWS), expected)
 
 
+def test_fits_that_autologging_skips_add_no_metrics(mlflow, df):
+    mlflow.pyspark.ml.autolog(log_datasets=False)
+    estimator = LinearRegression(featuresCols=COLUMNS)
+    with mlflow.start_run():
+        estimator.fit(df, [{estimator.regParam: 1.0}])
+    assert last_run(mlflow).data.metrics == {}
+
+
 def test_autologging_a_pipeline(mlflow, df):
     mlflow.pyspark.ml.autolog(log_datasets=False, log_model_signatures=False)
     pca = PCA(k=2, inputCol="features", outputCol="projected")

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose
 from pyspark.ml.linalg import Vectors
+from pyspark.sql import Row
 from scipy.sparse import coo_matrix, csc_array, csr_array
 
 import flintml
@@ -57,6 +58,22 @@ def test_every_form_of_vectors_predicts_the_same(name):
     for form in forms:
         assert_allclose(model.predict(form), expected, 1e-13)
     assert model.predict(X[:0]).shape == (0,)
+
+
+def test_rows_that_have_names_are_read_by_them(tmp_path):
+    file = copy_of("LinearRegression", tmp_path) / "metadata/part-00000"
+    params = {"paramMap": {"featuresCols": list("abcd")}}
+    file.write_text(json.dumps(json.loads(file.read_text()) | params))
+    model = flintml.load_local(tmp_path / "model")
+    frame = pd.DataFrame(X, columns=list("abcd"))[list("dcba")]
+    for rows in (
+        [Row(**row) for row in frame.to_dict("records")],
+        list(frame.itertuples(index=False)),
+        [row for _, row in frame.iterrows()],
+    ):
+        assert_allclose(model.predict(rows), model.predict(X))
+    with pytest.raises(InvalidDataError, match="Convert it to a pandas DataFrame"):
+        model.predict(pa.Table.from_pandas(frame))
 
 
 def out_of_range():

@@ -98,6 +98,12 @@ def _few_factors():
     return (x + np.arange(1100) % 2 * 1e4).astype(np.float32).astype(float)
 
 
+def test_one_huge_column_does_not_blur_the_other_components():
+    x = _few_factors()
+    x[:, 8] *= 1e9  # such as a timestamp beside an embedding
+    assert_matches_svd(fit(x, 3), x, 3, atol=1e-6)
+
+
 def test_repeated_eigenvalues_are_all_found():
     counts = np.r_[np.full(8, 5), np.arange(LANCZOS_WIDTH - 8) % 3 + 1]
     x = np.eye(LANCZOS_WIDTH).repeat(counts, axis=0)  # one-hot rows, with tied categories

@@ -285,6 +285,10 @@ def test_bad_params_are_found_before_any_row_is_read(spark, monkeypatch):
         tuner(CrossValidator, last, [{}], errors(), numFolds=1).fit(unreadable)
     with pytest.raises(InvalidParamError, match="estimatorParamMaps must have a point"):
         tuner(TrainValidationSplit, last, [], errors()).fit(unreadable)
+    with pytest.raises(InvalidParamError, match=r"end with \.build\(\)"):
+        tuner(CrossValidator, last, stock.ParamGridBuilder(), errors()).fit(unreadable)
+    with pytest.raises(InvalidParamError, match="evaluator must be an Evaluator"):
+        tuner(CrossValidator, last, [{}], evaluation.RegressionEvaluator).fit(unreadable)
     with pytest.raises(InvalidParamError, match="set evaluator"):
         CrossValidator(estimator=last, estimatorParamMaps=[{}]).fit(unreadable)
     foreign = tuner(CrossValidator, last, grid_of(linear(), regParam=[1]), errors())

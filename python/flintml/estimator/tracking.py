@@ -37,6 +37,8 @@ def autolog_report(estimator: Estimator, report: FitReport) -> None:
     callers = [session.estimator for session in getattr(sessions, "_session_stack", [])]
     if not callers or not all(isinstance(c, Pipeline) or c.uid == estimator.uid for c in callers):
         return
+    if len({caller.uid for caller in callers}) < len(callers):  # MLflow skips a list of param maps.
+        return
     # As in the params' names, which tell apart two stages of one class.
     metadata = getattr(callers[0], "_autologging_metadata", None)
     stage = getattr(metadata, "uid_to_indexed_name_map", {}).get(estimator.uid)

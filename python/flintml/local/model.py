@@ -100,7 +100,13 @@ class LocalModel:
     def _named(self, rows: Any) -> Mapping[str, Any]:
         if isinstance(rows, Mapping):
             return rows
-        listed = isinstance(rows, list | tuple)
+        if hasattr(rows, "columns"):  # As an array, it would lose its names.
+            raise InvalidDataError(
+                f"Got a {type(rows).__module__}.{type(rows).__name__}. Convert it to a pandas "
+                "DataFrame or a dict of columns."
+            )
+        if listed := isinstance(rows, list | tuple):
+            rows = list(map(_with_names, rows))
         if listed and all(isinstance(row, Mapping) for row in rows):
             names = dict.fromkeys([name for row in rows for name in row] if rows else self._inputs)
             return {name: [row.get(name) for row in rows] for name in names}
@@ -120,6 +126,16 @@ class LocalModel:
                 f"has {x.shape[1]}. Give one for each, or name them in a DataFrame or a dict."
             )
         return dict(zip(self._inputs, stored_as(x, dense=True).T, strict=True))
+
+
+def _with_names(row: Any) -> Any:
+    """A pyspark Row, a named tuple or a Series as a dict, so that its order cannot matter."""
+    if isinstance(row, tuple):
+        names = getattr(row, "__fields__", None) or getattr(row, "_fields", None)
+        return dict(zip(names, row, strict=True)) if names else row
+    if hasattr(row, "iloc") and row.ndim == 1 and all(isinstance(n, str) for n in row.index):
+        return row.to_dict()
+    return row
 
 
 def _needs(stages: list[Stage]) -> list[str]:

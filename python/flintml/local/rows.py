@@ -75,7 +75,10 @@ class Rows:
             if column.dtype.kind in "f":
                 return column.to_numpy(getattr(column.dtype, "numpy_dtype", None), na_value=np.nan)
             return np.where(missing, None, np.asarray(column.astype(object)))  # type: ignore
-        return np.asarray(column)
+        values, na = np.asarray(column), getattr(sys.modules.get("pandas"), "NA", None)
+        if values.dtype == object and na is not None and any(value is na for value in values):
+            return objects([None if value is na else value for value in values])
+        return values
 
     def numbers(self, name: str) -> np.ndarray:
         """In float64, with NaN for a missing one."""

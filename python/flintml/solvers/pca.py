@@ -26,6 +26,8 @@ MAX_WIDTH = 16_384
 # Between this width and the first, a few passes may find the components before it is worth forming.
 _TRIAL_WIDTH = 1024
 _MIN_TRIAL_PASSES = 24
+# Passes round by the largest eigenvalue, so they blur a component below this share of it.
+_LEAST_TRIAL_SHARE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ def fit_pca(
     if held and isinstance(rows, Shard):
         moments = _moments(rows.sum_columns(), comm)
         fit = _fit_by_passes(rows, comm, moments, settings.k, progress, trial)
-        if not trial or comm.broadcast(np.array(int(bool(fit and fit.convergence.converged)))):
+        if not trial or comm.broadcast(np.array(int(_is_sharp(fit)))):
             return fit
     moments = _moments(rows.sum_columns(True) if isinstance(rows, Shard) else rows, comm)
     if comm.rank != 0:
@@ -94,6 +96,12 @@ def fit_pca(
     assert moments.covariance is not None
     values, vectors = _top_eigenpairs(moments.covariance[:-1, :-1], settings.k)
     return _finish(values, vectors, moments)
+
+
+def _is_sharp(fit: PCAFit | None) -> bool:
+    if fit is None or not fit.convergence.converged:
+        return False
+    return bool(fit.explained_variance[-1] >= _LEAST_TRIAL_SHARE * fit.explained_variance[0])
 
 
 def _moments(sums: ColumnSums, comm: Communicator) -> Moments:

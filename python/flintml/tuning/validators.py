@@ -2,9 +2,12 @@
 
 import logging
 import time
+from collections.abc import Sized
 from typing import Any, ClassVar
 
+from pyspark.ml import Estimator
 from pyspark.ml import tuning as stock
+from pyspark.ml.evaluation import Evaluator
 from pyspark.sql import DataFrame
 from pyspark.sql.types import NumericType
 
@@ -27,7 +30,15 @@ _RULES = {
     "numFolds": rules.at_least(2),
     "trainRatio": rules.Rule(lambda value: 0 < value < 1, "must be above 0, and below 1"),
     "parallelism": rules.at_least(1),
-    "estimatorParamMaps": rules.Rule(bool, "must have a point. Build it with ParamGridBuilder"),
+    "estimatorParamMaps": rules.Rule(
+        lambda grid: isinstance(grid, Sized) and len(grid) > 0,
+        "must have a point. Build it with ParamGridBuilder, and end with .build()",
+    ),
+    "estimator": rules.Rule(lambda value: isinstance(value, Estimator), "must be an Estimator"),
+    "evaluator": rules.Rule(
+        lambda value: isinstance(value, Evaluator),
+        "must be an Evaluator, such as RegressionEvaluator()",
+    ),
 }
 
 _log = logging.getLogger("flintml")
