@@ -1,4 +1,4 @@
-"""The least that a one-pass fit can cost: move the rows to Python, and sum their Gram matrix.
+"""The floor under a one-pass fit: move the rows to Python, and sum their Gram matrix.
 
 It uses flintml's packer, the fastest route known, in an ordinary stage. It checks nothing, has no
 labels, coordinator or communicator, and solves nothing.

@@ -17,6 +17,7 @@ from flintml.errors import FlintError, ModelFileError
 from flintml.knn import NearestNeighbors
 from flintml.regression import LinearRegressionModel
 from flintml.spark.connect import artifacts, folder
+from flintml.tuning import CrossValidator
 from tests.estimators.catalogue import ENTRIES
 from tests.frames import frame, sample
 
@@ -160,3 +161,27 @@ def test_jobs_that_put_out_rows(spark):
     labelled = DBSCAN(eps=1.5, min_samples=2, num_workers=1).fit(points).transform(points)
     labels = [row.prediction for row in labelled.sort("id").collect()]
     assert labels == [labels[0]] * 6 + [1 - labels[0]] * 6
+
+
+def test_a_validators_save_spares_a_working_folder_and_leaves_no_half(spark, tmp_path, monkeypatch):
+    search = CrossValidator(
+        estimator=LogisticRegression(),
+        estimatorParamMaps=[{}],
+        evaluator=BinaryClassificationEvaluator(),
+    )
+    (tmp_path / "notes").touch()
+    with pytest.raises(ModelFileError, match="name a folder inside it"):
+        search.write().overwrite().save(f"{tmp_path}/.")
+    assert (tmp_path / "notes").exists()
+
+    write = folder.ServerFolder._write_line
+
+    def fail_last(self, line):
+        if "tuning.CrossValidator" in line:
+            raise ModelFileError("the disk is full")
+        write(self, line)
+
+    monkeypatch.setattr(folder.ServerFolder, "_write_line", fail_last)
+    with pytest.raises(ModelFileError, match="the disk is full"):
+        search.save(str(tmp_path / "search"))
+    assert not (tmp_path / "search").exists()

@@ -57,6 +57,13 @@ def test_every_import_gives_our_class_until_uninstall(code):
     assert script["found"] is STOCK["LogisticRegression"]
 
 
+def test_a_missing_java_object_names_the_remedy():
+    model = regression.LinearRegressionModel(Vectors.dense(1).toArray(), 0.0)
+    assert not hasattr(model.copy(), "_java_obj")
+    with pytest.raises(AttributeError, match=r"model\.cpu\(\)"):
+        model._java_obj.getRegParam()
+
+
 @pytest.mark.parametrize("name", REPLACED)
 def test_all_that_we_have_is_replaced_and_nothing_else(name):
     stock, ours = (importlib.import_module(f"{top}.{name}") for top in ("pyspark.ml", "flintml"))
@@ -199,3 +206,8 @@ def test_mlflow_autologs_and_leaves_our_lines_in_place(df, logged, tmp_path, mon
     assert mlflow.get_run(run.info.run_id).data.params["regParam"] == "0.25"
     regression.LinearRegression().fit(df)
     assert logged() == ["LinearRegression was fitted by flintml"] * 2
+
+
+def test_a_fit_survives_a_closed_standard_error(df):
+    with mock.patch("sys.stderr", mock.Mock(**{"write.side_effect": BrokenPipeError})):
+        assert regression.LinearRegression(num_workers=1).fit(df).numFeatures == 2

@@ -275,6 +275,19 @@ def test_other_estimators_and_evaluators_take_the_ordinary_route(
     assert model.bestModel.getRegParam() == 0 and model.copy().getEstimator() is estimator
 
 
+def test_a_subclass_keeps_its_own_folds(table):
+    train, held_out = table.filter("label = 0"), table.filter("label = 1")
+
+    class ByLabel(CrossValidator):
+        def _kFold(self, dataset):
+            return [(train, held_out)] * 2
+
+    model = tuner(ByLabel, linear(num_workers=1), [{}], errors(), numFolds=2).fit(table)
+    assert model.tuning_report.route == "ordinary" and "_kFold" in str(model.tuning_report)
+    expected = errors().evaluate(linear(num_workers=1).fit(train).transform(held_out))
+    assert model.avgMetrics == pytest.approx([expected])
+
+
 def test_bad_params_are_found_before_any_row_is_read(spark, monkeypatch):
     monkeypatch.setattr(job, "run_job", None)
     unreadable = spark.range(1).select(functions.raise_error("read").alias("colour"))

@@ -85,6 +85,14 @@ class FlintModel(BaseModel):
             )
         return self._training_summary
 
+    @property
+    def _java_obj(self) -> Any:
+        """Scripts often read a best model's params through it."""
+        raise AttributeError(
+            f"flintml's {type(self).__name__} has no _java_obj. Call the model's own method, as in "
+            "model.getOrDefault('regParam'), or use model.cpu()._java_obj."
+        )
+
     def cpu(self) -> JavaModel:
         """The same model as a stock pyspark.ml one, which reads a Vector column."""
         remedy = f"Save this model, and load it as a pyspark.ml {self._stock_class.__name__}."

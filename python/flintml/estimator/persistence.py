@@ -181,7 +181,8 @@ class _Reader(MLReader[S]):
         self._cls = cls
 
     def load(self, path: str | os.PathLike) -> S:
-        target = backend_of(self.sparkSession).folder(os.fspath(path))
+        backend = backend_of(self.sparkSession)
+        target = backend.folder(os.fspath(path))
         with loading(os.fspath(path), f" as a {self._cls.__name__}") as staging:
             source = swap.last_saved(target)
             header = fetch_header(source, staging)
@@ -190,6 +191,10 @@ class _Reader(MLReader[S]):
             if instance._frames:
                 instance._read_frames(source)
                 instance._frames_folder = str(target)  # Saving to it deletes its backup too.
+            if Path(path).parent.name == "stages":
+                # To overwrite a pipeline, Spark deletes these files before the stage is saved.
+                for name in instance._frames.values():
+                    setattr(instance, name, backend.freeze(getattr(instance, name), lasting=True))
             if fetch_header(source, staging) != header:
                 raise ValueError("it was replaced while it was being read. Load it again.")
             return instance

@@ -3,6 +3,7 @@
 It wraps ``_fit`` and not ``fit``, which MLflow's autologging patches and puts back at will.
 """
 
+import contextlib
 import functools
 import sys
 import threading
@@ -117,4 +118,6 @@ def _hand_over(estimator: Any, dataset: Any, refusal: BaseException) -> Any:
 
 def _log(estimator: Any, text: str) -> None:
     # In one write, or concurrent fits would mix their lines.
-    print(f"flintml: {type(estimator).__name__} {text}\n", end="", file=sys.stderr, flush=True)
+    line = f"flintml: {type(estimator).__name__} {text}\n"
+    with contextlib.suppress(OSError, ValueError):  # A closed stream must not cost the model.
+        print(line, end="", file=sys.stderr, flush=True)

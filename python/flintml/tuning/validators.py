@@ -90,6 +90,8 @@ class CrossValidator(_Validator, stock.CrossValidator):  # type: ignore[misc]
     _model_class = CrossValidatorModel
 
     def _split(self, dataset: DataFrame) -> Split:
+        if getattr(self._kFold, "__func__", None) is not stock.CrossValidator._kFold:
+            raise UnsharedError(f"This {type(self).__name__} draws its own folds, in _kFold.")
         if not (name := self.getFoldCol()):
             return Split.at_random(dataset, self.uid, self.getSeed(), self.getNumFolds())
         if not isinstance(resolve(dataset, name, "fold")[1].dataType, NumericType):

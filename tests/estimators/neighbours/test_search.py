@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+from pyspark.ml import Pipeline, PipelineModel
 from pyspark.sql import functions as F
 from scipy.spatial.distance import cdist
 
@@ -187,6 +188,16 @@ def test_a_model_keeps_its_ids_through_a_save_over_itself(spark, queries, tmp_pa
     loaded.write().overwrite().save(path)
     assert nearest(loaded, queries) == expected
     assert loaded.exactNearestNeighborsJoin(queries).schema[0].dataType.names == queries.columns
+
+
+def test_a_loaded_pipeline_can_be_saved_over_itself(spark, queries, tmp_path):
+    path = str(tmp_path / "pipeline")
+    fitted = Pipeline(stages=[NearestNeighbors(k=2, idCol="id")]).fit(points(spark, 0, 9))
+    fitted.save(path)
+    PipelineModel.load(path).write().overwrite().save(path)
+    assert nearest(PipelineModel.load(path).stages[0], queries) == nearest(
+        fitted.stages[0], queries
+    )
 
 
 def test_items_that_cannot_be_written_leave_the_old_model_whole(spark, queries, tmp_path):
