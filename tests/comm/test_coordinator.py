@@ -195,3 +195,14 @@ def test_the_secret_is_new_each_time_and_never_shown(start):
     first, second = start(1).invitation, start(1).invitation
     assert first.secret != second.secret
     assert repr(first.secret) not in repr(first)
+
+
+def test_a_rank_that_comes_after_a_failure_is_waited_for_and_told(start):
+    def bad_rows(member, task):
+        raise InvalidDataError("bad rows")
+
+    coordinator = start(2)
+    run(coordinator, bad_rows, [0])
+    assert not coordinator.wait_until_all_left(0.05)
+    assert types(run(coordinator, fit, [1])) == [AbortedError]
+    assert coordinator.wait_until_all_left(PATIENCE)

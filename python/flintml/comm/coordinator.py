@@ -55,6 +55,7 @@ class Coordinator:
         self._keep_checkpoint = keep_checkpoint
         self._changed = watched_condition("the coordinator's lock")
         self._socks: dict[int, socket.socket] = {}
+        self._too_late: set[int] = set()  # ranks that were told of the abort as they came
         self._roster: dict[int, wire.Message] = {}
         self._finished: set[int] = set()
         self._arrivals: Deadline | None = None
@@ -74,7 +75,7 @@ class Coordinator:
     @property
     def all_left(self) -> bool:
         with self._changed:
-            return len(self.ranks) == self.size and not self._socks
+            return len(self.ranks) + len(self._too_late) == self.size and not self._socks
 
     def check_arrivals(self) -> None:
         """The first call starts the time in which all ranks must arrive."""
@@ -100,6 +101,11 @@ class Coordinator:
         """Wait for every rank that has arrived to leave."""
         with self._changed:
             return self._changed.wait_for(lambda: not self._socks, seconds)
+
+    def wait_until_all_left(self, seconds: float) -> bool:
+        """Also for those yet to arrive, which would take a closed coordinator for a dead one."""
+        with self._changed:
+            return self._changed.wait_for(lambda: self.all_left, seconds)
 
     def close(self) -> None:
         self._closed.set()
@@ -129,6 +135,9 @@ class Coordinator:
         else:
             # Were a speculative copy to end first, Spark would take its result for the task's.
             wire.send_message(sock, {"type": "abort", "spare": spare}, self._deadline())
+            with self._changed:
+                self._too_late |= {task} - self.ranks.keys()
+                self._changed.notify_all()
             while not (self.stopping.is_set() or self._closed.wait(0.1)):
                 pass
 

@@ -114,7 +114,7 @@ class HostedTask:
                         reassure()
                     news.wait(_POLL_SECONDS)
                     yield from put_out()
-            hub.wait_until_empty(_REPORT_SECONDS)
+            hub.wait_until_all_left(_REPORT_SECONDS)
             if hub.stopping.is_set():
                 yield from put_out()
                 cause = hub.root_cause or RankFailedError(str(hub.echo))
