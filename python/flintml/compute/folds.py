@@ -10,7 +10,7 @@ from flintml.compute.block import Block
 from flintml.compute.columns import ColumnSums
 from flintml.compute.cpu.shard import LentShard
 from flintml.compute.device import Device
-from flintml.compute.matrices import form_of, join_blocks
+from flintml.compute.matrices import form_of, stack_blocks
 from flintml.compute.memory.blocks import BlockStore
 from flintml.compute.shard import Shard
 
@@ -60,7 +60,7 @@ class Folds:
 
     def _keep(self, fold: int, pieces: list[Block]) -> None:
         """It empties ``pieces``."""
-        block = join_blocks(pieces)
+        block = stack_blocks(pieces)
         pieces.clear()
         self._numbers[fold].append(len(self._store))
         self._store.append(block)

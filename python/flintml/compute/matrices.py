@@ -44,7 +44,7 @@ def form_of(block: Block) -> tuple:
     return is_dense(block.x), block.x.dtype, [column is None for column in block.scalars]
 
 
-def join_blocks(pieces: Sequence[Block]) -> Block:
+def stack_blocks(pieces: Sequence[Block]) -> Block:
     """A copy, of the features and scalars."""
     columns = zip(*(piece.scalars for piece in pieces), strict=True)
     y, w, held_out = (None if parts[0] is None else np.concatenate(parts) for parts in columns)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from flintml.compute.block import Block
-from flintml.compute.matrices import form_of, join_blocks
+from flintml.compute.matrices import form_of, stack_blocks
 
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -16,10 +16,10 @@ def thin_out(blocks: Iterable[tuple[int, Block]], stride: int) -> Iterator[Block
         # Each block starts elsewhere, or rows that repeat with some period could all be missed.
         piece = block[int(number * _GOLDEN % 1 * stride) :: stride]
         if pieces and (waiting >= len(block) or form_of(piece) != form_of(pieces[0])):
-            yield join_blocks(pieces)
+            yield stack_blocks(pieces)
             pieces, waiting = [], 0
         if len(piece):
             pieces.append(piece)
             waiting += len(piece)
     if pieces:
-        yield join_blocks(pieces)
+        yield stack_blocks(pieces)

@@ -11,7 +11,7 @@ from flintml.compute.columns import ColumnSums
 from flintml.compute.cpu import Cpu
 from flintml.compute.cpu.columns import add_blocks
 from flintml.compute.device import Device
-from flintml.compute.matrices import form_of, join_blocks
+from flintml.compute.matrices import form_of, stack_blocks
 from flintml.solvers.linear.least_squares import LeastSquaresFit
 from flintml.solvers.moments import Moments, merge_moments
 from flintml.solvers.tuning.metrics import Regression
@@ -73,7 +73,7 @@ class FoldSums:
 
     def _add(self, fold: int, pieces: list[Block]) -> None:
         """It empties ``pieces``."""
-        block = pieces[0] if len(pieces) == 1 else join_blocks(pieces)
+        block = pieces[0] if len(pieces) == 1 else stack_blocks(pieces)
         pieces.clear()
         if fold not in self._sums:
             self._sums[fold] = ColumnSums(block, covariance=True)
