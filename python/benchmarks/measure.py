@@ -90,12 +90,13 @@ def take_turns(
     """Each side's last outcome, its first time, and the median of its later times.
 
     A side drops out once it has taken ``patience`` seconds. If that was one run, that one counts.
+    The first side is flintml's, whose first run may compile kernels, so it always has a second.
     """
     outcomes: list[Any] = [None for _ in sides]
     times: list[list[float]] = [[] for _ in sides]
     for _ in range(1 + repeats):
         for index, side in enumerate(sides):
-            if sum(times[index]) > patience:
+            if sum(times[index]) > patience and (index or len(times[index]) > 1):
                 continue
             start = time.perf_counter()
             outcomes[index] = run(side)
