@@ -58,7 +58,7 @@ def measure(
             peaks.append(largest_worker_peak())
 
     if patience < math.inf:  # A long fit may then be timed only once.
-        case.stock_estimator().fit(frame.sample(0.02, seed=0))
+        case.stock_estimator().fit(frame.sample(fraction=0.02, seed=0))
     reset_worker_peaks()
     models, _, fits = take_turns(fit, estimators, repeats, note_peak, patience)
 
