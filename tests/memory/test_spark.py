@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 from flintml.classification import RandomForestClassifier
@@ -110,3 +111,17 @@ def test_fewer_ranks_are_spread_over_real_executors(tmp_path, dynamic):
     ranks = submit(script, tmp_path, "local-cluster[2,2,1024]", *options, PYTHONPATH=ROOT)
     executors, cpus = zip(*ranks, strict=True)
     assert len(set(executors)) == 2 and cpus == ((1, 1) if dynamic else (2, 2))
+
+
+SURVIVORS = []
+
+
+def leave_a_hole_in_the_heap(shard, comm):
+    arrays = [np.ones(4096) for _ in range(6400)]  # 200 MiB, in pieces too small for mmap
+    SURVIVORS[:] = arrays[::500]
+    return os.getpid(), psutil.Process().memory_info().rss
+
+
+def test_an_idle_worker_gives_back_what_its_fit_freed(df):
+    (worker, busy), _ = run(df, leave_a_hole_in_the_heap)
+    assert psutil.Process(worker).memory_info().rss < busy - 150 * MIB

@@ -30,7 +30,7 @@ from flintml.spark.claim import GpuClaim
 from flintml.spark.ingest import no_rows, unequal_widths
 from flintml.spark.intake import Intake, Specs, from_spark, hold_all
 from flintml.spark.memory import RankMemory
-from flintml.spark.worker import freeze_imports
+from flintml.spark.worker import freeze_imports, return_freed_memory
 
 
 @runtime_checkable
@@ -133,6 +133,7 @@ class RankTask:
         self, member: Member, place: Place, packed: Iterable[bytes], afterwards: ExitStack
     ) -> list[Outcome]:
         """``afterwards`` must outlast ``member``."""
+        afterwards.callback(return_freed_memory)
         intake = Intake(self.specs)
         pieces = intake.read(from_spark(packed, member, self.sealed))
         if (first := next(pieces, None)) is None:

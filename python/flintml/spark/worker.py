@@ -1,5 +1,6 @@
-"""Makes a reused Python worker quicker to take its next task."""
+"""Keeps a reused Python worker small, and quick to take its next task."""
 
+import ctypes
 import gc
 import sys
 
@@ -16,3 +17,9 @@ def freeze_imports() -> None:
     if len(sys.modules) != _modules_frozen:
         _modules_frozen = len(sys.modules)
         gc.freeze()
+
+
+def return_freed_memory() -> None:
+    """glibc keeps the pages of freed arrays while anything above them in its heap lives."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(ctypes.c_size_t(0))
