@@ -70,7 +70,7 @@ def test_a_frozen_rank_ends_the_fit(df, ranks, frozen):
 
 
 @pytest.mark.slow
-def test_an_interrupt_stops_the_ranks(df, tmp_path):
+def test_an_interrupt_stops_the_ranks(df, tmp_path, request):
     def solve(shard, comm, *_):
         while True:
             (tmp_path / "alive").write_text(str(time.time()))
@@ -81,6 +81,9 @@ def test_an_interrupt_stops_the_ranks(df, tmp_path):
             time.sleep(0.1)
         os.kill(os.getpid(), signal.SIGINT)
 
+    # A shell's background jobs start with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     threading.Thread(target=interrupt, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
         run(df, solve)

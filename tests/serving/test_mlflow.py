@@ -157,6 +157,7 @@ def test_flintml_is_a_requirement_only_of_models_that_need_it(mlflow, tmp_path, 
     (listing / "METADATA").write_text(f"Name: flintml\nVersion: {flintml.__version__}\n")
     (listing / "top_level.txt").write_text("flintml\n")
     monkeypatch.syspath_prepend(listing.parent)
+    monkeypatch.setattr("mlflow.utils.requirements_utils._MODULES_TO_PACKAGES", None)  # a cache
     _, _, linear, *_ = saved_models()
     for model, needed in ((linear, False), (linear.copy().setFeaturesCols(COLUMNS), True)):
         uri = mlflow.spark.log_model(model, f"model_{needed}").model_uri

@@ -27,6 +27,7 @@ def press_ctrl_c():
     os.kill(os.getpid(), signal.SIGINT)
 
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
 with planted("stall", Fault("stall", 1, "iteration 2")) as plan:
     threading.Thread(target=press_ctrl_c, daemon=True).start()
     try:
