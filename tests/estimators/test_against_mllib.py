@@ -1,7 +1,10 @@
 """With default tol and maxIter, our model is the one that MLlib reaches when pushed to the end."""
 
+from importlib.resources import files
+
 import numpy as np
 import pytest
+from sklearn.datasets import load_svmlight_file
 
 from flintml.classification import LogisticRegression
 from flintml.clustering import KMeans
@@ -111,6 +114,15 @@ def test_pca(real_data, on_each_layout, data):
         for ours, theirs in zip(model.pc.toArray().T, expected.pc.toArray().T, strict=True):
             assert_close(ours * np.sign(ours @ theirs), theirs, CLOSED_FORM)
         assert_close(model.explainedVariance, expected.explainedVariance, CLOSED_FORM)
+
+
+def test_pca_where_mllibs_own_svd_can_be_wrong(spark):
+    path = files("pyspark") / "data/mllib/sample_libsvm_data.txt"
+    x = load_svmlight_file(str(path))[0].toarray()
+    model = PCA(k=5, inputCol="features").fit(frame(spark, x, np.zeros(len(x))))
+    _, singular, rows = np.linalg.svd(x - x.mean(axis=0), full_matrices=False)
+    assert_close(np.abs(rows[:5] @ model.pc.toArray()), np.eye(5), CLOSED_FORM)
+    assert_close(model.explainedVariance, singular[:5] ** 2 / np.sum(singular**2), CLOSED_FORM)
 
 
 @pytest.mark.slow

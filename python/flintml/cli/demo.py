@@ -19,7 +19,6 @@ from flintml.feature import PCA
 from flintml.regression import LinearRegression
 
 IRIS = "Fisher's irises", "sample_multiclass_classification_data.txt"
-DIGITS = "MNIST's 0s and 1s", "sample_libsvm_data.txt"
 PROSTATE = "Stamey's prostate study", "ridge-data/lpsa.data"
 
 Score = Callable[[Any, np.ndarray, np.ndarray], float]
@@ -44,7 +43,8 @@ def _log_loss(model: Any, x: np.ndarray, y: np.ndarray) -> float:
 
 CASES: list[tuple[Any, dict[str, Any], tuple[str, str], str, Score]] = [
     (KMeans, {"k": 3}, IRIS, "cost, best of 3", _cost),
-    (PCA, {"k": 5, "inputCol": "features"}, DIGITS, "variance explained", _explained),
+    # Not pyspark's MNIST sample, on which MLlib can be wrong: see docs/compatibility.md.
+    (PCA, {"k": 2, "inputCol": "features"}, IRIS, "variance explained", _explained),
     (LinearRegression, {"regParam": 0.05, "elasticNetParam": 0.5}, PROSTATE, "RMSE", _rmse),
     (LogisticRegression, {"regParam": 0.01}, IRIS, "log loss", _log_loss),
 ]
