@@ -40,6 +40,7 @@ if [[ ! -x .venv/bin/pip ]]; then
   "${PYTHON:-python3}" -m venv .venv
 fi
 export PATH="$PWD/.venv/bin:$PATH"
+unset PYTHONDONTWRITEBYTECODE # Or each of Spark's workers would compile all that it imports.
 if ! use_jdk; then
   install_jdk
   use_jdk || { echo "Could not install a JDK. Install JDK 17 or 21, and set JAVA_HOME." >&2; exit 1; }
