@@ -1,5 +1,6 @@
 import os
 import sys
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,6 @@ WORKER_PATH = os.pathsep.join(str(Path(__file__).parents[1] / part) for part in 
 # Tests without Spark go early, since they compile each kernel once, where ranks would all do it at
 # the same time. Long files come next, so that the processes end together.
 FIRST = [
-    "end_to_end/test_install",
     "umap",
     "compute",
     "solvers",
@@ -45,8 +45,15 @@ def _turn(item):
     return [*starts, True].index(True)
 
 
+def _is_slow(item):
+    kept = item.get_closest_marker("in_ci")
+    if kept and not any(fnmatchcase(item.callspec.id, pattern) for pattern in kept.args):
+        return True
+    return item.get_closest_marker("slow") is not None
+
+
 def _is_left_out(item, config):
-    if item.get_closest_marker("slow") and not config.getoption("--slow"):
+    if _is_slow(item) and not config.getoption("--slow"):
         return True
     if config.getoption("--connect"):  # One process cannot have both kinds of session.
         return item.get_closest_marker("classic") is not None

@@ -45,6 +45,7 @@ def test_a_ranks_error_keeps_its_type(spark):
         LinearRegression(num_workers=2).fit(frame(spark, x, y, sizes=[30, 30]))
 
 
+@pytest.mark.slow
 def test_a_lost_rank_is_tried_again(df, tmp_path):
     def solve(shard, comm, *_):
         if comm.rank == 1 and not (tmp_path / "died").exists():

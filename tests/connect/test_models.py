@@ -22,12 +22,6 @@ from tests.estimators.catalogue import ENTRIES
 from tests.frames import frame, sample
 
 SAVED = Path(__file__).parents[1] / "estimators/saved/v1"
-QUICK = "KMeans", "LogisticRegression", "GBTClassifier"
-
-
-def slow_unless(names):
-    marks = [() if str(entry) in names else pytest.mark.slow for entry in ENTRIES]
-    return [pytest.param(e, marks=m, id=str(e)) for e, m in zip(ENTRIES, marks, strict=True)]
 
 
 @functools.cache
@@ -39,7 +33,8 @@ def twins(kind):
     return ours.load(path), ours._stock_class.load(path)
 
 
-@pytest.mark.parametrize("entry", slow_unless(QUICK))
+@pytest.mark.in_ci("KMeans", "LogisticRegression", "GBTClassifier")
+@pytest.mark.parametrize("entry", ENTRIES, ids=str)
 def test_transform_gives_mllibs_columns_and_numbers(df, entry):
     models = twins(entry.kind)
     if entry.takes("leafCol"):

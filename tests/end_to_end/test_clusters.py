@@ -101,6 +101,7 @@ def test_an_executor_leaves_after_the_ranks_were_counted(fixed, expected):
     check(fixed["executor left"], expected, chosen=[2, 1], ranks=1, attempts=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "facts"),
     [
@@ -117,15 +118,18 @@ def test_dynamic_allocation(growing, expected, case, facts):
     check(growing[case], expected, **facts)
 
 
+@pytest.mark.slow
 def test_a_speculative_copy_adds_nothing_to_a_search(spark, growing):
     assert growing["search copies"] >= 2
     assert growing["search"] == fits.exact().fit(fits.rows(spark)).tolist()
 
 
+@pytest.mark.slow
 def test_enough_data_puts_every_executor_to_work(growing):
     check(growing["large"], [3, 1], ranks=3, empty_partitions=[])
 
 
+@pytest.mark.slow
 def test_an_error_upstream_is_no_lost_rank(growing):
     assert "bad row" in growing["upstream error"]
 
@@ -138,6 +142,7 @@ def has_ipv6():
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not has_ipv6(), reason="this machine has no ::1")
 def test_ipv6(tmp_path, expected):
     environment = {"SPARK_LOCAL_IP": "::1", "SPARK_LOCAL_HOSTNAME": "::1"}

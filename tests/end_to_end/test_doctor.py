@@ -61,6 +61,7 @@ def test_the_command_passes_its_master_and_settings(spark, monkeypatch, capsys):
     assert "0 problem(s)" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_gpus(spark, gpu_log):
     diagnosis = diagnose(spark)
     assert diagnosis.problems == []

@@ -173,22 +173,26 @@ def test_managed_memory_only_when_asked_for(local):
     assert not any(rank["managed"] for rank in local["four workers"]["gpus"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["slow upstream", "three workers", "allGather", "no profiles"])
 def test_ranks_take_the_assigned_gpus_though_tasks_ask_for_half(fixed, case):
     check(fixed[case], fixed["cpu"], "57")
     assert {(*r["assigned"], *r["used"]) for r in fixed[case]["gpus"]} == {("1", "5"), ("3", "7")}
 
 
+@pytest.mark.slow
 def test_all_fits_share_one_profile_that_asks_for_a_whole_gpu(fixed):
     assert fixed["stage asks for"] == {"cuda": 1, "cpu": 0.5}
     assert fixed["profiles"] == 2
 
 
+@pytest.mark.slow
 def test_two_ranks_on_one_gpu_are_an_error(fixed):
     assert "two ranks on one GPU" in fixed["crammed"]["error"]
     assert "spark.task.resource.gpu.amount=1" in fixed["crammed"]["error"]
 
 
+@pytest.mark.slow
 def test_without_a_profile_a_rank_moves_to_its_executors_free_gpu(dynamic):
     fit = dynamic["slow upstream"]
     check(fit, dynamic["cpu"], "01")
@@ -196,12 +200,14 @@ def test_without_a_profile_a_rank_moves_to_its_executors_free_gpu(dynamic):
     assert dynamic["profiles"] == 1
 
 
+@pytest.mark.slow
 def test_auto_looks_once_and_passes_over_gpus_that_executors_cannot_use(dynamic):
     assert (dynamic["remembered"], dynamic["unusable"]["name"]) == ("cuda", "cpu")
     assert dynamic["unusable"]["reason"].startswith("On an executor: CUDA cannot be used")
     assert dynamic["mended"] == "cuda"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cluster", ["fixed", "dynamic"])
 def test_two_ranks_leave_four_cores_to_the_work_upstream(request, cluster):
     result = request.getfixturevalue(cluster)

@@ -91,6 +91,7 @@ def udf_kind(request, monkeypatch):
         monkeypatch.setattr(udf, "has_arrow_udfs", lambda: False)
 
 
+@pytest.mark.in_ci("kmeans")
 @pytest.mark.parametrize("make", [kmeans, pca, linear, binomial, multinomial])
 def test_every_model_on_every_form_of_input(df, make, gpu_log):
     for features in ("features", "größe'; --", "nested.doubles", list("wxyz")):

@@ -1,11 +1,13 @@
-"""``flintml demo`` runs from an install outside the checkout."""
+"""``flintml demo`` runs, also from an install outside the checkout."""
 
 import os
 import shutil
 import sys
+from contextlib import nullcontext
 
 import pytest
 
+from flintml.cli import demo
 from tests.processes import ROOT, SCRIPTS, call
 
 PIP_INSTALL = "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--ignore-installed"
@@ -34,13 +36,24 @@ def install_wheel(source, python, **environment):
 def run_demo(python, *prefix, **environment):
     """Check its table, and return what it wrote to standard error."""
     done = call(*prefix, python.with_name("flintml"), "demo", cwd=python.parent, **environment)
-    rows = [line.split() for line in done.stdout.splitlines()[1:]]
-    assert [row[0] for row in rows] == ["KMeans", "PCA", "LinearRegression", "LogisticRegression"]
-    for *_, ours, theirs in rows:
-        assert float(ours) == pytest.approx(float(theirs), rel=0.01)
+    check_table(done.stdout)
     return done.stderr
 
 
+def check_table(text):
+    rows = [line.split() for line in text.splitlines()[1:]]
+    assert [row[0] for row in rows] == ["KMeans", "PCA", "LinearRegression", "LogisticRegression"]
+    for *_, ours, theirs in rows:
+        assert float(ours) == pytest.approx(float(theirs), rel=0.01)
+
+
+def test_the_demo_in_the_checkout(spark, monkeypatch, capsys):
+    monkeypatch.setattr(demo, "session", lambda *_: nullcontext(spark))
+    demo.run_demo()
+    check_table(capsys.readouterr().out)
+
+
+@pytest.mark.slow
 def test_a_wheel_in_a_read_only_place_with_no_home(source, bare_python):
     install_wheel(source, bare_python)
     place = bare_python.parents[1]
@@ -58,6 +71,7 @@ def test_a_wheel_in_a_read_only_place_with_no_home(source, bare_python):
     assert "slower" not in warnings
 
 
+@pytest.mark.slow
 def test_a_git_url(source, bare_python):
     git = (
         "git",

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pytest
 from pyspark.ml import Pipeline
 
 from tests.estimators.catalogue import ENTRIES
@@ -28,6 +29,7 @@ def test_a_fit_that_raises_on_one_rank_ends_and_leaves_nothing(tmp_path):
     assert still_running(workers + result["processes"]) == []
 
 
+@pytest.mark.slow
 def test_stock_spark_loads_our_models_without_flintml(spark, bare_python, tmp_path):
     df = frame(spark, *sample())
     df.write.parquet(str(tmp_path / "rows"))

@@ -51,6 +51,7 @@ def refusal(work):
     return str(raised.value)
 
 
+@pytest.mark.slow
 def test_a_fit_says_what_to_install_until_that_is_done(spark, packages, bare_python):
     def fit(count=100):
         return LinearRegression().fit(rows(spark, count=count))

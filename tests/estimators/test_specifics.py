@@ -214,7 +214,8 @@ def test_pca_needs_a_k_that_fits(real_data):
         PCA(k=5, inputCol="features").fit(real_data("iris"))
 
 
-@pytest.mark.parametrize("compared", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("compared", [False, True])
 def test_the_stock_cross_validator_scores_us_as_it_does_mllib(real_data, tmp_path, compared):
     def validate(pca, logistic):
         last = logistic(featuresCol="projected", tol=1e-9)

@@ -40,7 +40,7 @@ def draw(seed):
 @pytest.mark.filterwarnings("ignore:Attempt . failed")
 @pytest.mark.parametrize(
     "seed",
-    range(int(os.environ.get("CHAOS_TRIALS", "8"))),
+    range(int(os.environ.get("CHAOS_TRIALS", "3"))),
     ids=lambda seed: "{0}-{2.__name__}-{1.action}-{1.point}".format(seed, *draw(seed)),
 )
 def test_a_fit_ends_rightly(df, plant, configure, undisturbed, seed):

@@ -61,6 +61,7 @@ def test_running_out_of_memory(df, plant, action, error, text):
         fits.kmeans().fit(df)
 
 
+@pytest.mark.in_ci("last")
 @pytest.mark.parametrize("collective", [1, 3], ids=["first", "last"])
 def test_a_frozen_rank_is_named_and_does_not_outlive_the_fit(df, plant, configure, collective):
     configure(heartbeatTimeout="3s")
@@ -100,6 +101,7 @@ def test_a_coordinator_that_freezes_before_the_ranks_call_it(df, plant, configur
         fits.kmeans().fit(df)
 
 
+@pytest.mark.in_ci("3")
 @pytest.mark.parametrize("ranks", [3, 1])
 def test_a_frozen_coordinator_on_rank_zero_is_noticed(df, plant, configure, ranks):
     configure(heartbeatTimeout="3s", rendezvous="allGather")
@@ -111,6 +113,7 @@ def test_a_frozen_coordinator_on_rank_zero_is_noticed(df, plant, configure, rank
     assert not still_running(plan.victims(), seconds=0.5)
 
 
+@pytest.mark.in_ci("result-*")
 @pytest.mark.parametrize(
     ("point", "text"), [("start", "from any rank"), ("result", "in phase leave")]
 )
@@ -121,6 +124,7 @@ def test_a_lone_worker_that_freezes_outside_the_watch(df, plant, configure, poin
     assert not still_running(plan.victims())
 
 
+@pytest.mark.in_ci("False")
 @pytest.mark.parametrize("cached", [False, True])
 def test_a_slow_load_is_never_a_fault(df, configure, undisturbed, cached):
     configure(timeout="4s", heartbeatTimeout="4s")

@@ -39,6 +39,7 @@ def test_later_checkpoints_replace_the_first(df, plant):
         assert fits.kmeans().fit(df).fit_report.resumed_from >= 9
 
 
+@pytest.mark.in_ci("driver")
 @pytest.mark.parametrize("rendezvous", ["driver", "allGather"])
 def test_losses_in_a_row_cost_nothing_while_there_is_progress(
     df, plant, configure, undisturbed, tmp_path, rendezvous

@@ -54,6 +54,7 @@ def test_a_delayed_rank_changes_no_bit(df, plant, undisturbed):
         np.testing.assert_array_equal(fits.numbers(model), fits.numbers(undisturbed(fits.kmeans)))
 
 
+@pytest.mark.slow
 def test_ten_thousand_centres_and_then_a_cancelled_fit(spark, plant):
     df = spark.range(0, 20_000, 1, 2).selectExpr(
         "transform(sequence(1, 32), j -> sin(id * j * j + j)) as features"

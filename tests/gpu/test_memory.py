@@ -46,6 +46,7 @@ def nearly_full(monkeypatch):
         yield
 
 
+@pytest.mark.slow
 def test_rows_beyond_the_free_memory_are_streamed(monkeypatch):
     blocks = make_blocks(TOO_MANY, 256, parts=200)
     assert sum(block.x.nbytes for block in blocks) > ROOM

@@ -68,6 +68,7 @@ def a_quarter(blocks):
     return sum(8 * block.x.size for block in blocks) // 4
 
 
+@pytest.mark.in_ci("*-dense", "KMeans-*", "RandomForestClassifier-*")
 @pytest.mark.parametrize("table", TABLES)
 @pytest.mark.parametrize("name", FITS)
 def test_ranks_with_a_quarter_or_nothing_or_plenty_give_the_same_model(name, table):

@@ -29,6 +29,7 @@ def measure(name, width, budget):
     return peak, digest
 
 
+@pytest.mark.slow
 def test_boosting_on_narrow_rows_whose_state_alone_exceeds_the_budget():
     assert measure("GBTRegressor", 16, BUDGET_MIB)[0] <= LIMIT
 

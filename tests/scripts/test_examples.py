@@ -11,7 +11,7 @@ from tests.scripts.commands import FLINTML, fit_lines, run
 
 EXAMPLES = SPARK_HOME / "examples/src/main/python/ml"
 OURS = set().union(*REPLACED.values())
-IN_CI = ["pipeline_example", "kmeans_example", "train_validation_split"]
+IN_CI = ["pipeline_example"]
 
 
 def imported_by(script):

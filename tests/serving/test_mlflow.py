@@ -69,6 +69,7 @@ def last_run(mlflow):
     return mlflow.get_run(mlflow.last_active_run().info.run_id)
 
 
+@pytest.mark.slow
 def test_a_logged_pipeline_predicts_the_same_without_flintml(mlflow, df):
     kmeans, pca, _, logistic, *_, trees = saved_models()
     model = PipelineModel(assembled(kmeans, pca, logistic, trees.setPredictionCol("prediction")))

@@ -84,6 +84,7 @@ def assert_like_lone_fits(layout, y, grid, x=X, w=W, fold=FOLD, splits=SPLITS, m
             assert all(np.array_equal(numbers(o[split][place]), numbers(fit)) for o in others)
 
 
+@pytest.mark.in_ci("mixed-ranks-*", "*-binomial")
 @every_case
 @pytest.mark.parametrize("layout", ["mixed-ranks", "float32", "cuda"])
 def test_each_model_is_a_lone_fits(layout, y, grid):

@@ -105,9 +105,8 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(
-    "case", [name if n < 4 else pytest.param(name, marks=slow) for n, name in enumerate(CASES)]
-)
+@pytest.mark.in_ci("logistic", "forest")
+@pytest.mark.parametrize("case", CASES)
 def test_the_ranks_give_what_the_ordinary_route_gives(table, case):
     make, values, evaluator = CASES[case]
     estimator = make().setNumWorkers(2)

@@ -45,6 +45,7 @@ def model(df):
     return UMAP(random_state=1, n_epochs=30, num_workers=2).fit(df)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:::umap", "ignore:.*compatibility_layout")
 def test_digits_are_as_trustworthy_as_with_umap_learn(spark):
     import umap
@@ -60,6 +61,7 @@ def test_digits_are_as_trustworthy_as_with_umap_learn(spark):
     assert found > trustworthiness(x, theirs, n_neighbors=15) - 0.01
 
 
+@pytest.mark.slow
 def test_the_optimiser_for_many_rows_is_nearly_as_trustworthy(monkeypatch):
     x = load_digits().data
     classic = fit(x, n_epochs=200).embedding

@@ -132,6 +132,7 @@ def test_a_short_list_ends_with_the_row_itself():
     assert (neighbours.tolist(), lengths.tolist()) == ([[7, 4, 7, 7]], [[0, 0.5, 0.5, 0.5]])
 
 
+@pytest.mark.slow
 def test_the_approximate_graph_is_nearly_the_exact_one():
     x = blobs(30, 100, width=16, apart=1)[0]
     exact, rough = (

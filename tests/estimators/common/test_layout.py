@@ -10,6 +10,7 @@ from tests.estimators.catalogue import NEIGHBOURS
 from tests.frames import SCHEMA, frame, from_partitions, sample
 
 
+@pytest.mark.in_ci("KMeans", "PCA", "L*", "RandomForestClassifier", "DBSCAN")
 def test_empty_partitions_are_reported_and_change_nothing(spark, entry):
     x, y = sample(rows=6, width=2)
     expected = entry.fit(frame(spark, x, y))
@@ -82,6 +83,7 @@ def test_thousands_of_tiny_partitions(spark, entry):
     entry.assert_same(entry.fit(numbers(2000)), entry.fit(numbers(1)))
 
 
+@pytest.mark.in_ci("KMeans", "L*", "RandomForestClassifier")
 @pytest.mark.shared_code
 def test_nearly_all_rows_in_one_partition(spark, entry):
     x, y = sample(rows=300)
@@ -89,6 +91,7 @@ def test_nearly_all_rows_in_one_partition(spark, entry):
     entry.assert_same(skewed, entry.fit(frame(spark, x, y)))
 
 
+@pytest.mark.in_ci("KMeans", "PCA", "L*", "RandomForestClassifier", "GBTRegressor")
 def test_the_same_layout_gives_the_same_bits(entry, df):
     first, second = (entry.numbers(entry.fit(df, num_workers=3)) for _ in range(2))
     np.testing.assert_array_equal(first, second)

@@ -43,6 +43,7 @@ def test_we_load_mllibs_model(entry, df, model, stock_model, tmp_path):
     entry.assert_same_outputs(loaded, stock_model, df)
 
 
+@pytest.mark.in_ci("LinearRegression", "RandomForestClassifier", "DBSCAN")
 def test_an_estimator_comes_back_as_ours(spark, entry, tmp_path):
     estimator = entry.make(["a", "b"], num_workers=2)
     estimator.save(str(tmp_path / "alone"))
@@ -53,6 +54,7 @@ def test_an_estimator_comes_back_as_ours(spark, entry, tmp_path):
         assert params(loaded) == params(estimator)
 
 
+@pytest.mark.in_ci("LinearRegression", "RandomForestClassifier")
 @pytest.mark.mllib
 @pytest.mark.classic
 def test_a_pipeline_model_is_saved_in_the_form_that_scala_reads(entry, df, tmp_path):
@@ -64,6 +66,7 @@ def test_a_pipeline_model_is_saved_in_the_form_that_scala_reads(entry, df, tmp_p
     entry.assert_same_outputs(loaded, fitted, df)
 
 
+@pytest.mark.in_ci("LinearRegression", "RandomForestClassifier")
 @pytest.mark.transforms
 def test_a_model_of_several_columns_keeps_them_in_a_pipeline(entry, df, tmp_path):
     array = vector_to_array("features")

@@ -28,17 +28,10 @@ CASES = [
     ("digits", GBTClassifier, GBT),
     ("diabetes", GBTRegressor, GBT),
 ]
-# CI keeps each data set, and each estimator here or in the last test.
-SLOW = [
-    ("breast_cancer", RandomForestClassifier),
-    ("diabetes", RandomForestRegressor),
-    ("digits", GBTClassifier),
-]
 
 
 def case(name, kind, params):
-    marks = [pytest.mark.slow] if (name, kind) in SLOW else []
-    return pytest.param(name, kind, params, id=f"{name}-{kind.__name__}", marks=marks)
+    return pytest.param(name, kind, params, id=f"{name}-{kind.__name__}")
 
 
 def predict_on_threads(estimator, ranks, x, y, unseen):
@@ -71,6 +64,7 @@ def scores_by_layout(spark, kind, params, x, y, folds, layouts):
     return score(truth, stock), {layout: score(truth, found) for layout, found in ours.items()}
 
 
+@pytest.mark.in_ci("digits-DecisionTree*", "diabetes-GBT*")
 @pytest.mark.parametrize(("name", "kind", "params"), [case(*each) for each in CASES])
 def test_as_good_as_mllib(spark, name, kind, params):
     x, y = getattr(datasets, f"load_{name}")(return_X_y=True)

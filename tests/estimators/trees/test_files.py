@@ -37,6 +37,7 @@ def saved(twins, tmp_path):
     return save
 
 
+@pytest.mark.in_ci("RandomForestClassifier", "GBTRegressor")
 def test_we_write_the_nodes_that_mllib_wrote(twins, saved, kind):
     ours, stock = (read(path / "data").to_pylist() for path in (saved(kind)[1], twins(kind)[2]))
     assert sorted(ours, key=str) == sorted(stock, key=str)
