@@ -21,8 +21,9 @@ from flintml.compute.block import Block
 from flintml.compute.cpu.shard import HostShard
 from flintml.solvers.kmeans import KMeansSettings, fit_kmeans
 from flintml.solvers.progress import Checkpoint
+from tests.allocations import tracing
 from tests.comm.attempts import HOST, PATIENCE, deadline, framed, read_until_dropped, run
-from tests.ranks import on_threads, socket_group
+from tests.ranks import on_threads, run_ranks, socket_group
 
 QUICKLY = 5  # seconds: far below every limit after which a silent caller is dropped anyway
 MEMORY = 3 << 20  # less than the longest message that may be announced
@@ -44,12 +45,9 @@ seeded = settings(
 @contextlib.contextmanager
 def quickly_and_in_bounded_memory():
     begun = time.monotonic()
-    tracemalloc.start()
-    try:
-        yield
-        assert tracemalloc.get_traced_memory()[1] < MEMORY
-    finally:
-        tracemalloc.stop()
+    tracemalloc.clear_traces()
+    yield
+    assert 0 < tracemalloc.get_traced_memory()[1] < MEMORY
     assert time.monotonic() - begun < QUICKLY
 
 
@@ -62,9 +60,14 @@ def listeners(start, monkeypatch):
         served.append((listener.address, key))
         serve(listener, key, handle)
 
-    monkeypatch.setattr(auth.Listener, "serve", note_and_serve)
     shards = [HostShard([Block(x)]) for x in np.random.default_rng(0).normal(size=(2, 100, 3))]
     first_centres = Checkpoint(0, np.inf, np.eye(3))  # Drawing them would take more than MEMORY.
+
+    def fit(comm, progress=lambda *_: None):
+        return fit_kmeans(shards[comm.rank], comm, KMeansSettings(3), progress, first_centres)
+
+    run_ranks(1, fit)  # Compiling under the tracer would be slow.
+    monkeypatch.setattr(auth.Listener, "serve", note_and_serve)
     coordinator = start(2, keep=kept.append, timeout=3 * PATIENCE)
     undisturbed, over = threading.Event(), threading.Event()
 
@@ -76,12 +79,11 @@ def listeners(start, monkeypatch):
         models = []
         with member.join(member.meet(100, 3)) as comm:
             while len(models) < 2 or not comm.allreduce(np.array(over.is_set())):
-                model = fit_kmeans(shards[task], comm, KMeansSettings(3), progress, first_centres)
-                models.append(model.centres.tobytes())
+                models.append(fit(comm, progress).centres.tobytes())
                 undisturbed.set()
         return set(models)
 
-    with ThreadPoolExecutor(1) as pool:
+    with tracing(), ThreadPoolExecutor(1) as pool:
         fitting = pool.submit(run, coordinator, work)
         try:
             assert undisturbed.wait(4 * PATIENCE)
@@ -193,7 +195,7 @@ def test_the_size_in_a_collectives_header_is_not_trusted(collective, call):
             with pytest.raises(error, match=text):
                 collective(victim)
 
-        with liar, victim, quickly_and_in_bounded_memory():
+        with liar, victim, tracing(), quickly_and_in_bounded_memory():
             on_threads(lambda side: side(), [lie, listen])
 
     check()

@@ -1,7 +1,5 @@
 """DBSCAN without Spark: scikit-learn's clusters, and the same labels from any layout or route."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from scipy.sparse import coo_array
@@ -14,6 +12,7 @@ from flintml.compute.dbscan import tiles
 from flintml.errors import InvalidParamError
 from flintml.solvers.dbscan import DbscanSettings, cluster
 from flintml.solvers.dbscan.merge import Pieces
+from tests.allocations import traced
 from tests.ranks import run_ranks
 from tests.solvers.layouts import LAYOUTS, PLAIN, Layout, widen
 
@@ -179,12 +178,9 @@ def test_memory_follows_the_batch_limit_and_not_the_pairs(route):
     x = np.random.default_rng(0).normal(size=(1500, 2))
 
     def peak(megabytes):
-        tracemalloc.start()
-        try:
-            assert not fit(x, 20, len(x), Layout(cuda=False), route, megabytes).any()
-            return tracemalloc.get_traced_memory()[1] - widen(x, ROUTES[route][1] or 2).nbytes * 2
-        finally:
-            tracemalloc.stop()
+        labels, most = traced(lambda: fit(x, 20, len(x), Layout(cuda=False), route, megabytes))
+        assert not labels.any()
+        return most - widen(x, ROUTES[route][1] or 2).nbytes * 2
 
     assert peak(None) > 3e6 and peak(1) < 1e6
 

@@ -2,7 +2,6 @@
 
 import itertools
 import sys
-import tracemalloc
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +20,7 @@ from flintml.errors import FlintError, InvalidDataError, InvalidParamError
 from flintml.solvers.neighbours import jobs, search, shelf
 from flintml.solvers.progress import no_progress
 from flintml.spark.packed import read_stream, write_stream
+from tests.allocations import traced
 from tests.gpu.devices import open_gpu
 from tests.gpu.libraries import use_library
 from tests.ranks import run_ranks
@@ -222,9 +222,7 @@ def test_wide_sparse_queries_are_made_dense_a_few_at_a_time():
     rows = csr_array((np.ones(1500), np.arange(1500) % 9, np.arange(1501)), shape=(1500, 20_000))
     index = build_index(rows[:9], np.arange(9), Recipe("ivfflat", "l2", 1), Cpu())
     index.search(rows[:1], 1)
-    tracemalloc.start()
-    found, peak = index.search(rows, 1), tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    found, peak = traced(lambda: index.search(rows, 1))
     assert (found.rows.ravel() == rows.indices).all()
     assert peak < 1500 * 20_000 * 4
 

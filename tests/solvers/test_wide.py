@@ -1,7 +1,5 @@
 """KMeans and PCA on rows too wide for a dense model or a covariance."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -11,6 +9,7 @@ from flintml.compute.matrices import NARROW, stored_as
 from flintml.solvers import lanczos
 from flintml.solvers.pca import NARROW_WIDTH
 from flintml.solvers.progress import Checkpoint
+from tests.allocations import traced
 from tests.solvers import test_kmeans, test_pca
 from tests.solvers.layouts import (
     LAYOUTS,
@@ -43,11 +42,7 @@ def centres(*args, **options):
 
 def peak_bytes(work):
     work()  # Compiling is not counted.
-    tracemalloc.start()
-    try:
-        return work(), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    return traced(work)
 
 
 @both_measures

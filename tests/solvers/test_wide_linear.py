@@ -1,7 +1,5 @@
 """Linear models of hashed features, in which few of a million columns ever occur."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -14,6 +12,7 @@ from flintml.compute.matrices import stored_as
 from flintml.solvers.linear.huber import HuberSettings, fit_huber
 from flintml.solvers.linear.least_squares import LeastSquaresSettings, fit_least_squares
 from flintml.solvers.linear.logistic import LogisticSettings, fit_logistic
+from tests.allocations import traced
 from tests.solvers.layouts import PLAIN, Layout, random_rows
 
 WIDTH = 1 << 20
@@ -65,9 +64,4 @@ def test_a_pass_makes_nothing_as_wide_as_the_rows(loss):
     passes.narrow(COLUMNS)
     model = np.ones((loss.outputs, 40)), np.zeros(loss.outputs)
     passes.gradient(*model)  # which compiles the kernels
-    tracemalloc.start()
-    try:
-        passes.gradient(*model)
-        assert tracemalloc.get_traced_memory()[1] < WIDTH / 4
-    finally:
-        tracemalloc.stop()
+    assert traced(lambda: passes.gradient(*model))[1] < WIDTH / 4
