@@ -63,7 +63,7 @@ def test_a_lost_rank_is_tried_again(df, tmp_path):
 def test_a_frozen_rank_ends_the_fit(df, ranks, frozen):
     def solve(shard, comm, *_):
         if comm.rank == frozen:
-            os.kill(os.getpid(), signal.SIGSTOP)
+            signal.raise_signal(signal.SIGSTOP)
         comm.allreduce(np.array(1))
 
     with pytest.raises(RankFailedError, match="Gave up after 1"):

@@ -38,7 +38,8 @@ ACTIONS = {
     "run out of memory": lambda member: bytearray(1 << 60),
     "fill the gpu": lambda member: member._gpu.empty(1 << 40),
     "kill": lambda member: os.kill(os.getpid(), signal.SIGKILL),
-    "freeze": lambda member: os.kill(os.getpid(), signal.SIGSTOP),
+    # To this thread. After a signal to the process, it could run on for a while.
+    "freeze": lambda member: signal.raise_signal(signal.SIGSTOP),
     "stall": lambda member: time.sleep(3600),
     "delay": lambda member: time.sleep(0.3),
     "dawdle": lambda member: time.sleep(6),
@@ -49,7 +50,7 @@ ACTIONS = {
 
 @dataclass(frozen=True)
 class Fault:
-    """``point`` is a phase, "start", "result", "collective N" or "iteration N"."""
+    """``point`` is a phase, "start", "farewell", "result", "collective N" or "iteration N"."""
 
     action: str
     rank: int
@@ -93,6 +94,10 @@ class _FaultyMember(Member):
     def progress(self, iteration, objective):
         self.reach(f"iteration {iteration}")
         super().progress(iteration, objective)
+
+    def wait_for_all(self):
+        super().wait_for_all()
+        self.reach("farewell")
 
 
 @dataclass(frozen=True)

@@ -113,6 +113,18 @@ def test_a_frozen_coordinator_on_rank_zero_is_noticed(df, plant, configure, rank
     assert not still_running(plan.victims(), seconds=0.5)
 
 
+@pytest.mark.in_ci("0")
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_rank_that_freezes_once_its_peers_have_left_ends_the_fit(df, plant, configure, rank):
+    configure(heartbeatTimeout="3s", rendezvous="allGather")
+    with (
+        plant(Fault("delay", rank, "farewell"), Fault("freeze", rank, "farewell")) as plan,
+        pytest.raises(RankFailedError, match=f"lost rank {rank}"),
+    ):
+        fits.kmeans().fit(df)
+    assert not still_running(plan.victims(), seconds=0.5)
+
+
 @pytest.mark.in_ci("result-*")
 @pytest.mark.parametrize(
     ("point", "text"), [("start", "from any rank"), ("result", "in phase leave")]

@@ -4,23 +4,41 @@ import contextlib
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Iterator
 
-# It leaves when its input closes, which also happens if this process dies.
+_TICKS = 10
+
+# It counts silent ticks, so a pause of the whole machine costs only one. It leaves when its input
+# closes, which also happens if this process dies.
 _GUARD = """
 import os, select, signal, sys
-while select.select([0], [], [], float(sys.argv[1]))[0]:
+ticks, seconds, worker = int(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3])
+while any(select.select([0], [], [], seconds)[0] for _ in range(ticks)):
     if not os.read(0, 65536):
         sys.exit()
-os.kill(int(sys.argv[2]), signal.SIGKILL)
+os.kill(worker, signal.SIGKILL)
 """
 
 
 @contextlib.contextmanager
-def guarded(seconds: float) -> Iterator[Callable[[], object]]:
-    """Call the function that this yields more often than ``seconds``."""
-    command = [sys.executable, "-IS", "-c", _GUARD, str(seconds), str(os.getpid())]
+def guarded(seconds: float) -> Iterator[None]:
+    """Inside, the process ends once its threads have not run for ``seconds``."""
+    tick, over = seconds / _TICKS, threading.Event()
+    command = [sys.executable, "-IS", "-c", _GUARD, *map(str, (_TICKS, tick, os.getpid()))]
     with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0) as guard:
-        pipe = guard.stdin
-        assert pipe is not None
-        yield lambda: pipe.write(b".")
+
+        def reassure() -> None:
+            assert guard.stdin is not None
+            with contextlib.suppress(BrokenPipeError):
+                while not over.wait(tick):
+                    guard.stdin.write(b".")
+
+        thread = threading.Thread(target=reassure, name="flintml-guard", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            over.set()
+            thread.join()
+            guard.kill()  # It may still be starting.

@@ -36,6 +36,7 @@ T = TypeVar("T")
 
 _POLL_SECONDS = 0.02
 _REPORT_SECONDS = 2.0  # for the ranks to say how things stood
+_PEERS_FIRST_SECONDS = 10.0  # Peers that notice a frozen rank can tell more than its guard.
 _FIRST_CHECKPOINT_SECONDS = 0.25
 # A record that pushes the one before it out of the worker's buffer. CheckpointWriter drops it.
 _PADDING = b"P" * (1 << 18)
@@ -70,12 +71,14 @@ class HostedTask:
 
     def __call__(self, packed: Iterable[bytes]) -> Iterator[bytes]:
         place = self.task.find_place()
+        patience = self.terms.heartbeat + (_PEERS_FIRST_SECONDS if self.size > 1 else 0)
         try:
-            if place.task == 0:
-                yield from self._host(place, packed)
-            else:
-                invitation = Invitation(self._exchange(None), self.secret, self.terms)
-                yield from self._records(self._take_part(invitation, place, packed))
+            with guarded(patience):  # Nobody else watches a lone rank, or one whose peers left.
+                if place.task == 0:
+                    yield from self._host(place, packed)
+                else:
+                    invitation = Invitation(self._exchange(None), self.secret, self.terms)
+                    yield from self._records(self._take_part(invitation, place, packed))
         except Exception as error:  # Raising is what makes Spark kill the other workers.
             raise wrap_for_spark(error) from None
 
@@ -102,18 +105,13 @@ class HostedTask:
 
         log = functools.partial(watch.log, Conf(verbose=self.terms.report_progress))
         hub = Coordinator(place.host, self.size, self.terms, log, keep, self.secret)
-        # Other ranks watch this one. Alone, it needs a guard.
-        guard = guarded(self.terms.heartbeat) if self.size == 1 else contextlib.nullcontext(None)
         with contextlib.closing(hub):
             if self.size > 1:
                 self._exchange(hub.invitation.coordinator)
             rank = _in_thread(lambda: self._take_part(hub.invitation, place, packed))
-            with guard as reassure:
-                while not (rank.done() or hub.stopping.is_set()):
-                    if reassure is not None:
-                        reassure()
-                    news.wait(_POLL_SECONDS)
-                    yield from put_out()
+            while not (rank.done() or hub.stopping.is_set()):
+                news.wait(_POLL_SECONDS)
+                yield from put_out()
             hub.wait_until_all_left(_REPORT_SECONDS)
             if hub.stopping.is_set():
                 yield from put_out()
