@@ -20,7 +20,9 @@ _MAX_STRANGERS = 256
 
 
 def dial(address: wire.Address, key: bytes, deadline: Deadline) -> socket.socket:
-    return prove(wire.connect(address, deadline), key, deadline)
+    sock = wire.connect(address, deadline)
+    with wire.probing(sock):  # A listener that closes just then can drop the call without a word.
+        return prove(sock, key, deadline)
 
 
 def prove(sock: socket.socket, key: bytes, deadline: Deadline) -> socket.socket:

@@ -18,7 +18,6 @@ from flintml.errors import CollectiveTimeoutError, FlintError, RankFailedError
 UNREACHABLE = "An executor cannot reach the coordinator"
 
 _CONNECT_SECONDS = 10.0
-_PROBE_SECONDS = 1
 _CHECKPOINT_SECONDS = 30.0
 _MAX_UNREAD_BYTES = 16 << 10  # well within any TCP receive window
 
@@ -154,8 +153,8 @@ def _call(invitation: Invitation) -> socket.socket:
             # place once we hold them back. A lost driver's does not.
             milliseconds = int(min(1000 * terms.heartbeat, 2**31 - 1))
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _PROBE_SECONDS)
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, _PROBE_SECONDS)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, wire.PROBE_SECONDS)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, wire.PROBE_SECONDS)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
         # Likewise it takes our call, and its proof comes when the pause is over.
         patience = terms.heartbeat if terms.hosted else math.inf

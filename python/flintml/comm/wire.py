@@ -20,6 +20,7 @@ Flow = tuple[socket.socket, Iterable[memoryview]]
 
 MAX_MESSAGE_BYTES = 4 << 20
 MAX_BULK_BYTES = 1 << 30
+PROBE_SECONDS = 1
 _CHUNK_BYTES = 1 << 20
 _LENGTH = struct.Struct("<I")
 
@@ -117,6 +118,9 @@ def connect(address: Address, deadline: Deadline) -> socket.socket:
             if status == errno.EINPROGRESS:
                 _wait([(sock, select.POLLOUT)], deadline)
                 status = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+            # A call to a free port on this host can be given that very port, and answer itself.
+            if status == 0 and sock.getsockname()[:2] == target[:2]:
+                status = errno.ECONNREFUSED
             if status == 0:
                 cleanup.pop_all()
                 return sock
@@ -126,6 +130,16 @@ def connect(address: Address, deadline: Deadline) -> socket.socket:
 def configure(sock: socket.socket) -> None:
     sock.setblocking(False)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+@contextlib.contextmanager
+def probing(sock: socket.socket) -> Iterator[None]:
+    """Inside, a silent connection is probed, which ends it if the other end has forgotten it."""
+    if hasattr(socket, "TCP_KEEPIDLE"):
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, PROBE_SECONDS)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    yield
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 0)
 
 
 def hang_up(sock: socket.socket) -> None:
