@@ -14,6 +14,7 @@ import psutil
 from flintml.comm import wire
 from flintml.comm.member import Member
 from flintml.spark import attempt
+from flintml.spark.hosting import HostedTask
 from flintml.spark.task import RankTask
 
 
@@ -121,6 +122,16 @@ class _FaultyTask(RankTask):
         outcomes = super().run(invitation, packed)
         self.plan.reach("result", self.find_place().task)
         return outcomes
+
+
+class SlowToRaise(HostedTask):
+    """Any error of another rank's reaches Spark before rank 0's."""
+
+    def _host(self, *args):
+        try:
+            yield from super()._host(*args)
+        finally:
+            time.sleep(1)
 
 
 @contextlib.contextmanager

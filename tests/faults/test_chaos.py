@@ -2,6 +2,7 @@
 
 import os
 import random
+import time
 
 import pytest
 
@@ -10,12 +11,13 @@ from tests.faults import fits
 from tests.faults.inject import Fault
 from tests.processes import still_running
 
+HANG_SECONDS = 90
 ACTIONS = ["raise", "kill", "freeze", "stall", "cut"]
 POINTS = ["start", "load", "meet", "join", "solve", "collective", "leave", "result"]
 # With how many collectives each surely makes.
 MAKERS = {
     fits.kmeans: 20,
-    fits.exact: 6,
+    fits.exact: 5,
     fits.logistic: 20,
     fits.approximate: 6,
     fits.dbscan: 6,
@@ -36,7 +38,6 @@ def draw(seed):
     return Fault(action, rng.randrange(3), point), make, hosted
 
 
-@pytest.mark.timeout(90)
 @pytest.mark.filterwarnings("ignore:Attempt . failed")
 @pytest.mark.parametrize(
     "seed",
@@ -45,7 +46,8 @@ def draw(seed):
 )
 def test_a_fit_ends_rightly(df, plant, configure, undisturbed, seed):
     fault, make, hosted = draw(seed)
-    expected = undisturbed(make)
+    expected = undisturbed(make)  # which may spend minutes compiling
+    limit = time.monotonic() + HANG_SECONDS
     configure(timeout="4s", heartbeatTimeout="3s", rendezvous="allGather" if hosted else "driver")
     with plant(fault) as plan:
         try:
@@ -53,6 +55,7 @@ def test_a_fit_ends_rightly(df, plant, configure, undisturbed, seed):
         except Exception as error:
             outcome = error
 
+    assert time.monotonic() < limit
     assert len(plan.victims()) == 1
     if fault.action == "raise":
         assert "planted fault" in str(outcome)

@@ -7,8 +7,9 @@ from pyspark.sql import functions as F
 
 from flintml.errors import CollectiveTimeoutError, RankFailedError
 from flintml.regression import LinearRegression
+from flintml.spark import hosted
 from tests.faults import fits
-from tests.faults.inject import Fault
+from tests.faults.inject import Fault, SlowToRaise
 from tests.processes import still_running
 
 both_routes = pytest.mark.parametrize("rendezvous", ["driver", "allGather"])
@@ -92,6 +93,13 @@ def test_a_stuck_rank_is_named_with_its_stack(df, plant, configure, rendezvous, 
     ):
         fits.kmeans().fit(df)
     assert not still_running(plan.victims())
+
+
+def test_rank_zero_raises_before_it_calls_its_own_coordinator(df, plant, configure, monkeypatch):
+    configure(rendezvous="allGather")
+    monkeypatch.setattr(hosted, "HostedTask", SlowToRaise)
+    with plant(Fault("raise", 0, "start")), pytest.raises(OverflowError, match="planted fault"):
+        fits.kmeans().fit(df)
 
 
 def test_a_coordinator_that_freezes_before_the_ranks_call_it(df, plant, configure):

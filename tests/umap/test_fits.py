@@ -20,6 +20,8 @@ from flintml.umap import UMAP, UMAPModel, estimator
 from tests.frames import frame, sparse
 from tests.umap.fitting import agreement, blobs, graph_batches, layout_settings
 
+pytestmark = pytest.mark.timeout(600)  # The first test compiles umap-learn, beside other tests.
+
 
 def fit(x, y=None, **changes):
     """An atlas in the order of ``x``, if its rows differ."""

@@ -89,7 +89,16 @@ class Coordinator:
                 missing = sorted(set(range(self.size)) - self.ranks.keys())
                 names = ", ".join(f"rank {task}" for task in missing[:8])
                 cause = f"No word for {self._terms.arrival:g} s from {names}, in phase start."
-                self._fail(MissingRanksError(cause))
+                self.fail(MissingRanksError(cause))
+
+    def fail(self, error: Exception | Verdict, echo: bool = False) -> None:
+        """End the attempt. The first error that is no echo stays as the root cause."""
+        with self._changed:
+            if echo and isinstance(error, Exception):
+                self.echo = self.echo or error
+            else:
+                self._cause = self._cause or error
+            self.abort()
 
     def abort(self) -> None:
         with self._changed:
@@ -149,16 +158,16 @@ class Coordinator:
         except CollectiveTimeoutError:
             limit = f"for {self._terms.heartbeat:g} s (spark.flintml.heartbeatTimeout)"
             cause = f"No heartbeat {limit} from {rank}. It is frozen, or cut off."
-            self._fail(Verdict(RankFailedError, cause, rank))
+            self.fail(Verdict(RankFailedError, cause, rank))
             # It counts as present until Spark has killed it, or it wakes and reads the abort.
             with contextlib.suppress(OSError):
                 while self._handle(rank, wire.receive_message(sock, Deadline(math.inf, "to end"))):
                     pass
         except OSError:
             cause = f"Lost {rank}: its process or its connection ended."
-            self._fail(Verdict(RankFailedError, cause, rank))
+            self.fail(Verdict(RankFailedError, cause, rank))
         except Exception as error:  # Ranks in meet wait without a limit, so they must be told.
-            self._fail(error)
+            self.fail(error)
         finally:
             with self._changed:
                 rank.present = False
@@ -189,7 +198,7 @@ class Coordinator:
                 return False
             case "failed":
                 failure = Failure(**message["failure"])
-                self._fail(failure.rebuild(str(rank)), failure.echo)
+                self.fail(failure.rebuild(str(rank)), failure.echo)
                 return False
         self._tell(rank.task, _ACK)
         return True
@@ -204,7 +213,7 @@ class Coordinator:
             self.check_arrivals()
             verdict = judge(rank, self.ranks, self._terms.timeout)
             if verdict is not None and not self.stopping.is_set():
-                self._fail(verdict)
+                self.fail(verdict)
 
     def _meet(self, rank: RankState, facts: wire.Message) -> None:
         self._log(f"rank {rank.task} on {rank.host} loaded {facts['rows']:,} rows")
@@ -214,14 +223,6 @@ class Coordinator:
                 # Every rank gets every entry, so the keys are left out.
                 roster = [list(self._roster[task].values()) for task in range(self.size)]
                 self._tell_all({"type": "roster", "ranks": roster})
-
-    def _fail(self, error: Exception | Verdict, echo: bool = False) -> None:
-        with self._changed:
-            if echo and isinstance(error, Exception):
-                self.echo = self.echo or error
-            else:
-                self._cause = self._cause or error
-            self.abort()
 
     def _tell_all(self, message: wire.Message) -> None:
         data = wire.encode(message)

@@ -112,6 +112,8 @@ class HostedTask:
             while not (rank.done() or hub.stopping.is_set()):
                 news.wait(_POLL_SECONDS)
                 yield from put_out()
+            if rank.done() and isinstance(error := rank.exception(), Exception):
+                hub.fail(error)  # Left waiting, the others would blame a lost coordinator.
             hub.wait_until_all_left(_REPORT_SECONDS)
             if hub.stopping.is_set():
                 yield from put_out()
