@@ -19,15 +19,18 @@ with runpy.run_path(sys.argv[1])["guarded"](1):
 @pytest.fixture
 def worker():
     command = [sys.executable, "-c", GUARDED, guard.__file__]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stderr=subprocess.STDOUT, stdout=subprocess.PIPE
+    ) as process:
         process.stdout.readline()
         yield process
         process.kill()
 
 
-def test_a_frozen_process_is_killed(worker):
+def test_a_frozen_process_is_killed_and_the_log_says_why(worker):
     worker.send_signal(signal.SIGSTOP)
     assert worker.wait(20) == -signal.SIGKILL
+    assert f"killed worker {worker.pid}, frozen" in worker.stdout.read().decode()
 
 
 def test_neither_waiting_nor_a_pause_of_the_machine_kills(worker):

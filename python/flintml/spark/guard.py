@@ -18,6 +18,7 @@ while any(select.select([0], [], [], seconds)[0] for _ in range(ticks)):
     if not os.read(0, 65536):
         sys.exit()
 os.kill(worker, signal.SIGKILL)
+sys.exit(f"flintml killed worker {worker}, frozen for longer than spark.flintml.heartbeatTimeout.")
 """
 
 
