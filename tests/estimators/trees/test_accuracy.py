@@ -28,10 +28,7 @@ CASES = [
     ("digits", GBTClassifier, GBT),
     ("diabetes", GBTRegressor, GBT),
 ]
-
-
-def case(name, kind, params):
-    return pytest.param(name, kind, params, id=f"{name}-{kind.__name__}")
+IDS = [f"{name}-{kind.__name__}" for name, kind, _ in CASES]
 
 
 def predict_on_threads(estimator, ranks, x, y, unseen):
@@ -65,7 +62,7 @@ def scores_by_layout(spark, kind, params, x, y, folds, layouts):
 
 
 @pytest.mark.in_ci("digits-DecisionTree*", "diabetes-GBT*")
-@pytest.mark.parametrize(("name", "kind", "params"), [case(*each) for each in CASES])
+@pytest.mark.parametrize(("name", "kind", "params"), CASES, ids=IDS)
 def test_as_good_as_mllib(spark, name, kind, params):
     x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
     y = (y % 2 if kind is GBTClassifier else y).astype(float)
