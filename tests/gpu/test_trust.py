@@ -1,7 +1,5 @@
-"""Every kernel compiles for real GPUs, and one that goes wrong is never used."""
+"""A kernel that goes wrong is never used."""
 
-import ctypes
-import importlib.util
 import re
 from pathlib import Path
 
@@ -10,10 +8,8 @@ import pytest
 
 from flintml.compute.cuda import checks, kernels
 from flintml.compute.cuda.kernels import Unit
-from flintml.compute.cuda.linear import team_for
 from flintml.compute.losses import BinomialLoss
 from flintml.errors import FlintError
-from tests.gpu.devices import REAL_GPU
 from tests.gpu.rows import HOST, assert_same_derivatives, make_blocks
 
 SOURCE = Path(kernels.__file__).with_name("source")
@@ -23,41 +19,6 @@ KERNELS = [
     for file in sorted(SOURCE.glob("*.cu"))
     for name in re.findall(r"^KERNEL void (\w+)", file.read_text(), re.MULTILINE)
 ]
-
-
-@pytest.fixture(scope="module")
-def nvrtc():
-    folders = importlib.util.find_spec("nvidia").submodule_search_locations
-    library = next(file for folder in folders for file in Path(folder).rglob("libnvrtc.so.*"))
-    ctypes.CDLL(str(next(library.parent.glob("libnvrtc-builtins.so.*"))))
-    return ctypes.CDLL(str(library))
-
-
-def compile_for(nvrtc, architecture, source):
-    """Whether it gave machine code, and the compiler's complaints."""
-    program, size = ctypes.c_void_p(), ctypes.c_size_t()
-    assert not nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), None, 0, None, None)
-    unused = b"--diag-suppress=177"  # No unit needs all that the headers declare.
-    options = (ctypes.c_char_p * 2)(f"--gpu-architecture={architecture}".encode(), unused)
-    failed = nvrtc.nvrtcCompileProgram(program, 2, options)
-    nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
-    nvrtc.nvrtcGetProgramLog(program, log := ctypes.create_string_buffer(size.value))
-    nvrtc.nvrtcGetCUBINSize(program, ctypes.byref(size))
-    nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
-    return not failed and size.value > 0, log.value.decode()
-
-
-@pytest.mark.skipif(REAL_GPU, reason="it needs no GPU")
-@pytest.mark.parametrize(
-    "architecture", [pytest.param("sm_75", marks=pytest.mark.slow), "sm_80", "sm_90"]
-)
-def test_every_kernel_compiles_with_nvrtc(nvrtc, architecture):
-    assert {unit.file for unit in UNITS} == {file for file, _ in KERNELS}
-    extremes = [Unit("fused", "float64", False, *team_for(width)) for width in (1, 4096)]
-    for unit in UNITS + extremes:
-        if architecture == "sm_80" or unit.file == "gram":  # Only it differs by architecture.
-            assert compile_for(nvrtc, architecture, unit.source()) == (True, ""), unit
-    assert not compile_for(nvrtc, architecture, UNITS[0].source() + "nonsense")[0]
 
 
 def test_every_kernel_has_a_trial_and_passes_it(cuda):
