@@ -14,6 +14,7 @@ from flintml.compute.block import Block, Matrix
 from flintml.compute.columns import ColumnSums
 from flintml.compute.losses import Loss
 from flintml.compute.matrices import stack, sum_by_label
+from flintml.compute.memory import Memory
 from flintml.compute.racing import Entrants, Heat
 
 # A NumPy or a CuPy array. Give it to ``allreduce``, and read only what that returns.
@@ -84,6 +85,7 @@ class SparseLloyd(Protocol):
 class Shard(ABC):
     rows: int
     width: int
+    memory: Memory  # the host's
     fingerprint: int  # All ranks' add up, modulo 2⁶⁴, to the same in any layout.
 
     @abstractmethod

@@ -3,7 +3,7 @@
 import difflib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pyspark.errors import AnalysisException, IllegalArgumentException
@@ -69,6 +69,7 @@ def select_inputs(
     if ids is not None:
         column, id_type = id_column(df, ids)
         selected.append(column)
+    attributes = _feature_attributes(df, features)
     spec = RowSpec(
         features=features,
         label=label,
@@ -79,11 +80,13 @@ def select_inputs(
         class_labels=class_labels,
         binary_labels=binary_labels,
         num_classes=_declared_classes(df, label) if class_labels and label else None,
-        arities=_declared_arities(df, features) if categories else (),
         id=ids,
         id_type=id_type,
         extras=len(extras),
+        names={index: own["name"] for index, own in attributes.items() if "name" in own},
     )
+    if categories:
+        spec = replace(spec, arities=_declared_arities(attributes, spec))
     return Inputs(df.select(*selected), spec)
 
 
@@ -179,20 +182,25 @@ def _declared_classes(df: DataFrame, label: str) -> int | None:
     return _arity(_attribute(df, label, "label"))
 
 
-def _declared_arities(df: DataFrame, features: str | list[str]) -> tuple[tuple[int, int], ...]:
-    """Each feature that the metadata calls categorical, with its number of categories."""
+def _feature_attributes(df: DataFrame, features: str | list[str]) -> dict[int, dict[str, Any]]:
+    """What the metadata says of each feature, by its index."""
     if isinstance(features, list):
-        attributes = dict(enumerate(_attribute(df, name, "feature") for name in features))
-    else:
-        groups = _attribute(df, features, "features").get("attrs", {})
-        attributes = {a["idx"]: {**a, "type": kind} for kind in groups for a in groups[kind]}
+        return dict(enumerate(_attribute(df, name, "feature") for name in features))
+    groups = _attribute(df, features, "features").get("attrs", {})
+    return {a["idx"]: {**a, "type": kind} for kind in groups for a in groups[kind]}
+
+
+def _declared_arities(
+    attributes: dict[int, dict[str, Any]], spec: RowSpec
+) -> tuple[tuple[int, int], ...]:
+    """Each feature that the metadata calls categorical, with its number of categories."""
     arities = []
     for index, attribute in sorted(attributes.items()):
         if arity := _arity(attribute):
             arities.append((index, arity))
         elif attribute.get("type") == "nominal":
             raise InvalidDataError(
-                f"{describe_features(RowSpec(features), index)} is nominal, but its metadata does "
+                f"{describe_features(spec, index)} is nominal, but its metadata does "
                 "not say how many categories it has. Index it with StringIndexer or VectorIndexer."
             )
     return tuple(arities)

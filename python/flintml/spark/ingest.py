@@ -99,10 +99,14 @@ class Ingest:
 
 
 def describe_features(spec: RowSpec, element: int = -1) -> str:
-    if isinstance(spec.features, str):
-        where = f"Features column {spec.features!r}"
-        return where if element < 0 else f"{where}, at index {element},"
-    return "The feature columns" if element < 0 else f"Feature column {spec.features[element]!r}"
+    """The subject of an error's sentence: all the features, or the one at ``element``."""
+    name = None if element < 0 else spec.feature_name(element)
+    if not isinstance(spec.features, str):
+        return "The feature columns" if name is None else f"Feature column {name!r}"
+    if name is not None:
+        return f"Feature {name!r}, at index {element} of the column {spec.features!r},"
+    where = f"Features column {spec.features!r}"
+    return where if element < 0 else f"{where}, at index {element},"
 
 
 def unequal_widths(spec: RowSpec, one: int, other: int) -> InvalidDataError:

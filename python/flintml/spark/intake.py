@@ -63,7 +63,9 @@ class Intake:
     def _blocks(self, name: str, spec: RowSpec, records: Iterable[bytes]) -> Iterator[Block]:
         ingest = Ingest(spec)
         try:
-            yield from ingest.read(records)
+            for block in ingest.read(records):
+                self.width = self.width or block.width
+                yield block
         except InvalidDataError as error:
             if len(self._specs) > 1:
                 error.args = (f"In the {name}: {error}",)

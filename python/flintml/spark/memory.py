@@ -6,7 +6,7 @@ import os
 import re
 import resource
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flintml.compute.memory import SETTING, Limit, Memory
@@ -95,25 +95,41 @@ class RankMemory:
     def open(self) -> Memory:
         """On the rank."""
         folders = [name for name in os.environ.get("SPARK_LOCAL_DIRS", "").split(",") if name]
-        return Memory(self.limit(machine_bytes(), os.cpu_count() or 1, _free_addresses()), folders)
+        machine = machine_bytes(), os.cpu_count() or 1, _free_addresses()
+        return Memory(self.limit(*machine), folders, self.model_limit(*machine))
 
     def limit(self, machine: int, cpus: int, addresses: int | None = None) -> Limit:
         """``addresses`` are left to a worker whose address space is limited."""
-        executor = self.executor
         if self.asked is not None:
             return Limit(self.asked)
+        room = self._room(machine, cpus, addresses, spare_heap=0)
+        return replace(room, size=max(int(_ROWS_SHARE * room.size), _MIN_BYTES))
+
+    def model_limit(self, machine: int, cpus: int, addresses: int | None = None) -> Limit:
+        """The most that a model may take. It cannot spill, so it may count on half the heap."""
+        room = self._room(machine, cpus, addresses, spare_heap=self.executor.jvm // 2)
+        size = max(room.size, self.asked or 0, _MIN_BYTES)
+        remedy = "Or run fewer ranks on each executor (num_workers), or "
+        if room.binding:
+            return Limit(size, remedy=remedy + room.remedy.replace("Raise", "raise"))
+        return Limit(size, remedy=f"{remedy}set {SETTING} if a rank really has more")
+
+    def _room(self, machine: int, cpus: int, addresses: int | None, spare_heap: int) -> Limit:
+        """What is left to a rank once its worker has started."""
+        executor = self.executor
         if executor.container is not None:
             room, setting = executor.container - _JVM_BYTES, "spark.executor.memoryOverhead"
         else:
             # Other executors may have the machine's other cores. A heap is seldom all in use.
             own = int(machine * min((executor.cores or cpus) / cpus, 1))
             room, setting = max(own - executor.jvm - _JVM_BYTES, own // 4), SETTING
-        size, binding = room // self.sharers - _WORKER_BYTES, executor.container is not None
+        size = (room + spare_heap) // self.sharers - _WORKER_BYTES
+        binding = executor.container is not None
         caps = [] if executor.per_worker is None else [executor.per_worker - _WORKER_BYTES]
         caps += [] if addresses is None else [addresses - _ADDRESSES_TO_COME]
         if caps and min(caps) < size:
             size, binding, setting = min(caps), True, "spark.executor.pyspark.memory"
-        return Limit(max(int(_ROWS_SHARE * size), _MIN_BYTES), binding, f"Raise {setting}")
+        return Limit(size, binding, f"Raise {setting}")
 
 
 def machine_bytes(root: Path = Path("/")) -> int:

@@ -15,7 +15,8 @@ Rows that a job puts out are Arrow streams of one batch each.
 """
 
 import struct
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -49,6 +50,11 @@ class RowSpec:
     id: str | None = None
     id_type: IdType | None = None
     extras: int = 0  # more doubles, for the job's own load. Rows of weight 0 are then kept.
+    names: Mapping[int, str] = field(default_factory=dict)  # of features, in a vector's metadata
+
+    def feature_name(self, index: int) -> str | None:
+        """The name of the column that a feature came from, if that is known."""
+        return self.names.get(index) if isinstance(self.features, str) else self.features[index]
 
     @property
     def scalars(self) -> list[str]:

@@ -21,6 +21,7 @@ from flintml.compute.cpu import Cpu
 from flintml.compute.cpu.threads import blas_threads
 from flintml.compute.cuda import Cuda
 from flintml.compute.device import Device
+from flintml.compute.memory import ModelSize
 from flintml.compute.shard import Shard
 from flintml.errors import RankFailedError
 from flintml.solvers.progress import Checkpoint, Progress
@@ -49,12 +50,14 @@ class Job:
     """The work of one rank. It goes to every executor, so it holds no estimator.
 
     ``load`` gets at least one block and reads them all. ``solve`` gets what ``load`` returned, and
-    can be checkpointed if that is ``Resumable``.
+    can be checkpointed if that is ``Resumable``. ``model_size`` gets the settings and the number of
+    features, so that a rank can refuse at its first block what it could never hold.
     """
 
     settings: Any
     solve: Callable[[Any, Communicator, Any, Progress, Any], Any]
     load: Callable[[Iterator[Block], Device, Any], Any] = hold_rows
+    model_size: Callable[[Any, int], ModelSize] | None = None
 
 
 @dataclass(frozen=True)
@@ -163,6 +166,8 @@ class RankTask:
         """The rows and the communicator end with this call, so the device can free everything."""
         job = self.job
         if isinstance(job, Job):
+            if job.model_size is not None:
+                device.memory.require_model(job.model_size(job.settings, intake.width))
             rows = job.load((block for _, block in pieces), device, job.settings)
         else:
             rows = hold_all(self.specs, pieces, device.memory)

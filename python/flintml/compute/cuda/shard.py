@@ -23,6 +23,7 @@ from flintml.compute.shard import LloydPass, Shard
 class DeviceShard(Shard):
     def __init__(self, kernels: Kernels, blocks: Iterable[Block]) -> None:
         self._kernels, gpu = kernels, kernels.gpu
+        self.memory = kernels.budget.host
         self._labels: list[tuple[np.ndarray, np.ndarray | None]] = []
         self.rows, total = 0, gpu.zeros(1, np.uint64)
         self.blocks = DeviceRows(

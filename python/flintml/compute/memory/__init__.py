@@ -1,4 +1,4 @@
-"""How much of the host's memory a rank may fill with its rows, and the disk for the rest."""
+"""How much of the host's memory a rank may fill with rows and a model, and the disk it uses."""
 
 import tempfile
 import weakref
@@ -20,6 +20,15 @@ class Limit:
     remedy: str = f"Raise {SETTING}"
 
 
+@dataclass(frozen=True)
+class ModelSize:
+    """An estimate of the memory that a model and its solver take on one rank, beside the rows."""
+
+    size: int
+    what: str  # such as "A model of 1,000 classes and 50 features"
+    remedy: str  # a sentence without its full stop, such as "Lower k"
+
+
 class Holder(Protocol):
     held: int
 
@@ -27,8 +36,14 @@ class Holder(Protocol):
 class Memory:
     """One rank's account. What a holder has counts for as long as that holder lives."""
 
-    def __init__(self, limit: Limit | None = None, folders: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        limit: Limit | None = None,
+        folders: Sequence[str] = (),
+        model_limit: Limit | None = None,
+    ) -> None:
         self.limit = limit or Limit()
+        self.model_limit = model_limit or Limit()
         self.spilled = 0  # bytes of disk that were taken, whether or not they are still in use
         self.holders: weakref.WeakSet[Holder] = weakref.WeakSet()
         self._folders = folders
@@ -58,6 +73,15 @@ class Memory:
                 f"{what} cannot spill to disk. This rank needs {in_words(size)} of memory, but "
                 f"has {in_words(self.limit.size)} ({SETTING}). {self.limit.remedy}, or add "
                 f"executors{other_remedy and ', or ' + other_remedy}."
+            )
+
+    def require_model(self, model: ModelSize) -> None:
+        """Refuse a model that outgrows the rank, before any of it is allocated."""
+        if model.size > self.model_limit.size:
+            raise FlintError(
+                f"{model.what} needs about {in_words(model.size)} of memory on each rank, but the "
+                f"limit is {in_words(self.model_limit.size)}. {model.remedy}. "
+                f"{self.model_limit.remedy}."
             )
 
     def require_disk(self, size: int) -> None:
