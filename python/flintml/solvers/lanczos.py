@@ -1,13 +1,11 @@
-"""The top eigenpairs of a matrix that all ranks multiply by together: block Lanczos, restarted."""
+"""The top eigenpairs of a matrix that is known only by its products: block Lanczos, restarted."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
-from flintml.comm.base import Communicator
 from flintml.comm.pulse import long_running
-from flintml.solvers.progress import Progress
+from flintml.solvers.deflation import Eigenpairs
 
 MAX_PASSES = 1000
 # A residual may be this share of its eigenvalue. The value's error follows its square.
@@ -16,51 +14,36 @@ _ROUNDING = 1e-15  # of the largest eigenvalue
 _MIN_BASIS = 48
 
 
-@dataclass(frozen=True)
-class Eigenpairs:
-    values: np.ndarray  # falling
-    vectors: np.ndarray  # one to a column
-    passes: int
-    converged: bool
-
-
 def top_eigenpairs(
     times: Callable[[np.ndarray], np.ndarray],
     size: int,
     k: int,
-    comm: Communicator,
-    progress: Progress,
+    report: Callable[[float], None],
     max_passes: int | None = None,
-) -> Eigenpairs | None:
-    """``times`` is a collective: a positive semi-definite matrix of trace 1 or 0, times columns.
+) -> Eigenpairs:
+    """``times`` multiplies columns by a positive semi-definite matrix whose trace is about 1, or 0.
 
-    Only rank 0 keeps the basis, decides, and has a result.
+    After each pass, ``report`` is given the sum of the top ``k`` eigenvalues so far.
     """
     block = k + 1  # At least k, to find every copy of a repeated eigenvalue.
     capacity = max(_MIN_BASIS, 4 * block)
     if size <= 2 * capacity:
-        return _from_whole_matrix(times, size, k, comm)
-    search = _Search(size, k, block, capacity) if comm.rank == 0 else None
-    for passes in range(1, (max_passes or MAX_PASSES) + 1):
-        products = times(comm.broadcast(search.next if search else np.empty((size, block))))
-        report = search.extend(products) if search else np.empty(2)
-        converged, left_out = comm.broadcast(report)
-        progress(passes, left_out, None)
+        return _from_whole_matrix(times, size, k)
+    search = _Search(size, k, block, capacity)
+    for _ in range(max_passes or MAX_PASSES):
+        converged, explained = search.extend(times(search.next))
+        report(explained)
         if converged:
             break
-    return Eigenpairs(*search.best(), passes, bool(converged)) if search else None
+    return Eigenpairs(*search.best(), converged)
 
 
-def _from_whole_matrix(
-    times: Callable[[np.ndarray], np.ndarray], size: int, k: int, comm: Communicator
-) -> Eigenpairs | None:
+def _from_whole_matrix(times: Callable[[np.ndarray], np.ndarray], size: int, k: int) -> Eigenpairs:
     firsts = range(0, size, step := max(k, 8))
     parts = [times(np.eye(size, min(step, size - first), -first)) for first in firsts]
-    if comm.rank != 0:
-        return None
     values, vectors = long_running(np.linalg.eigh)(np.hstack(parts))
     top = np.argsort(-values, kind="stable")[:k]
-    return Eigenpairs(values[top], vectors[:, top], len(parts), True)
+    return Eigenpairs(values[top], vectors[:, top])
 
 
 class _Search:
@@ -73,8 +56,8 @@ class _Search:
         self.next = np.ascontiguousarray(_orthonormal(self._rng.normal(size=(block, size)))[0].T)
 
     @long_running
-    def extend(self, products: np.ndarray) -> np.ndarray:
-        """Take the products with ``next``. Give whether that was enough, and the trace left out."""
+    def extend(self, products: np.ndarray) -> tuple[bool, float]:
+        """Take the products with ``next``. Give whether that was enough, and the values' sum."""
         k, block = self._k, products.shape[1]
         if self._used + block > len(self._basis):
             self._restart()
@@ -96,7 +79,7 @@ class _Search:
             directions, _ = _orthonormal(rest + noise)
         directions, _ = _orthonormal(directions - (directions @ basis.T) @ basis)
         self.next = np.ascontiguousarray(directions.T)
-        return np.array([converged, 1 - self._values[:k].sum()])
+        return bool(converged), float(self._values[:k].sum())
 
     @long_running
     def best(self) -> tuple[np.ndarray, np.ndarray]:

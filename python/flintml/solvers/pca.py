@@ -1,6 +1,5 @@
 """Principal components: the top eigenvectors of the covariance matrix."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from flintml.compute.device import Device
 from flintml.compute.memory.blocks import BlockStore, size_of
 from flintml.compute.shard import Shard
 from flintml.errors import InvalidDataError
+from flintml.solvers.deflation import Complement, Eigenpairs, solve_in_stages
 from flintml.solvers.lanczos import top_eigenpairs
 from flintml.solvers.moments import Moments, merge_moments
 from flintml.solvers.progress import Convergence, Progress, no_progress
@@ -26,8 +26,6 @@ MAX_WIDTH = 16_384
 # Between this width and the first, a few passes may find the components before it is worth forming.
 _TRIAL_WIDTH = 1024
 _MIN_TRIAL_PASSES = 24
-# Passes round by the largest eigenvalue, so they blur a component below this share of it.
-_LEAST_TRIAL_SHARE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -88,20 +86,12 @@ def fit_pca(
     if held and isinstance(rows, Shard):
         moments = _moments(rows.sum_columns(), comm)
         fit = _fit_by_passes(rows, comm, moments, settings.k, progress, trial)
-        if not trial or comm.broadcast(np.array(int(_is_sharp(fit)))):
+        if not trial or comm.broadcast(np.array(int(bool(fit and fit.convergence.converged)))):
             return fit
     moments = _moments(rows.sum_columns(True) if isinstance(rows, Shard) else rows, comm)
     if comm.rank != 0:
         return None
-    assert moments.covariance is not None
-    values, vectors = _top_eigenpairs(moments.covariance[:-1, :-1], settings.k)
-    return _finish(values, vectors, moments)
-
-
-def _is_sharp(fit: PCAFit | None) -> bool:
-    if fit is None or not fit.convergence.converged:
-        return False
-    return bool(fit.explained_variance[-1] >= _LEAST_TRIAL_SHARE * fit.explained_variance[0])
+    return _fit_covariance(moments, settings.k)
 
 
 def _moments(sums: ColumnSums, comm: Communicator) -> Moments:
@@ -111,46 +101,99 @@ def _moments(sums: ColumnSums, comm: Communicator) -> Moments:
     return moments
 
 
+@long_running
+def _fit_covariance(moments: Moments, k: int) -> PCAFit:
+    assert moments.covariance is not None
+    matrix = moments.covariance[:-1, :-1]
+
+    def solve(basis: Complement, count: int) -> Eigenpairs:
+        return _top_eigenpairs(basis.restrict(basis.restrict(matrix).T).T, count)
+
+    found = solve_in_stages(matrix.__matmul__, solve, moments.variance[:-1], k, _rank(moments))
+    return _finish(found.values, found.vectors, moments, Convergence(0, found.converged))
+
+
 def _fit_by_passes(
     shard: Shard, comm: Communicator, moments: Moments, k: int, progress: Progress, max_passes: int
 ) -> PCAFit | None:
     """Each pass multiplies a few vectors by the covariance. Rank 0 chooses them."""
-    mean, variance = moments.mean[:-1], moments.variance[:-1]
-    # Only a column that most rows store can lie this far out, so sparse rows stay sparse.
-    origin = np.where(mean**2 > variance, mean, 0.0)
-    # Constant columns have no part in a component, unless too few others are left.
-    columns = np.argsort(variance == 0, kind="stable")[: max(k, np.count_nonzero(variance))]
-    offset, total = (mean - origin)[columns], variance.sum() or 1.0
-
-    def times_covariance(vectors: np.ndarray) -> np.ndarray:
-        """In units of the total variance. The vectors are columns."""
-        spread = np.zeros((shard.width, vectors.shape[1]))
-        spread[columns] = vectors
-        sums = shard.scatter_times(origin, spread)
-        on_host = isinstance(sums, np.ndarray)  # where the other columns need not be sent
-        products = comm.allreduce(sums[columns]) if on_host else comm.allreduce(sums)[columns]
-        return (products / moments.weight - np.outer(offset, offset @ vectors)) / total
-
-    found = top_eigenpairs(times_covariance, len(columns), k, comm, progress, max_passes)
-    if found is None:
+    covariance = _SharedCovariance(shard, comm, moments, k)
+    if comm.rank != 0:
+        covariance.follow()
         return None
+
+    def solve(basis: Complement, count: int) -> Eigenpairs:
+        unit = basis.variances.sum() or 1.0
+        share = unit / (moments.variance[:-1].sum() or 1.0)
+        found = top_eigenpairs(
+            lambda vectors: basis.restrict(covariance.times(basis.expand(vectors))) / unit,
+            len(basis.variances),
+            count,
+            lambda explained: progress(covariance.passes, share * (1 - explained), None),
+            max_passes,
+        )
+        return Eigenpairs(found.values * unit, found.vectors, found.converged)
+
+    variances = moments.variance[covariance.columns]
+    found = solve_in_stages(covariance.times, solve, variances, k, _rank(moments))
+    covariance.dismiss()
     vectors = np.zeros((shard.width, k))
-    vectors[columns] = found.vectors
-    fit = _finish(found.values * total, vectors, moments)
-    return dataclasses.replace(fit, convergence=Convergence(found.passes, found.converged))
+    vectors[covariance.columns] = found.vectors
+    return _finish(found.values, vectors, moments, Convergence(covariance.passes, found.converged))
 
 
-def _finish(values: np.ndarray, vectors: np.ndarray, moments: Moments) -> PCAFit:
+class _SharedCovariance:
+    """That of ``columns``, never formed. Rank 0 multiplies by it, and the others ``follow``."""
+
+    def __init__(self, shard: Shard, comm: Communicator, moments: Moments, k: int) -> None:
+        mean, variance = moments.mean[:-1], moments.variance[:-1]
+        self.passes = 0
+        # Constant columns have no part in a component, unless too few others are left.
+        self.columns = np.argsort(variance == 0, kind="stable")[
+            : max(k, np.count_nonzero(variance))
+        ]
+        # Only a column that most rows store can lie this far out, so sparse rows stay sparse.
+        self._origin = np.where(mean**2 > variance, mean, 0.0)
+        self._offset = (mean - self._origin)[self.columns]
+        self._shard, self._comm, self._weight = shard, comm, moments.weight
+
+    def times(self, vectors: np.ndarray) -> np.ndarray:
+        self.passes += 1
+        self._comm.broadcast(np.array(vectors.shape[1]))
+        products = self._add_up(self._comm.broadcast(np.ascontiguousarray(vectors)))
+        return products / self._weight - np.outer(self._offset, self._offset @ vectors)
+
+    def dismiss(self) -> None:
+        self._comm.broadcast(np.array(0))
+
+    def follow(self) -> None:
+        while count := int(self._comm.broadcast(np.array(0))):
+            self._add_up(self._comm.broadcast(np.empty((len(self.columns), count))))
+
+    def _add_up(self, vectors: np.ndarray) -> np.ndarray:
+        spread = np.zeros((self._shard.width, vectors.shape[1]))
+        spread[self.columns] = vectors
+        sums = self._shard.scatter_times(self._origin, spread)
+        if isinstance(sums, np.ndarray):  # On the host, the other columns need not be sent.
+            return self._comm.allreduce(sums[self.columns])
+        return self._comm.allreduce(sums)[self.columns]
+
+
+def _rank(moments: Moments) -> int:
+    """How many components need a variance of their own. The last follows from the others."""
+    return int(min(moments.weight, np.count_nonzero(moments.variance[:-1]))) - 1
+
+
+def _finish(values: np.ndarray, vectors: np.ndarray, moments: Moments, end: Convergence) -> PCAFit:
     # A sign is arbitrary, so fix it: each component's first large entry is positive.
     magnitudes = np.abs(vectors)
     leading = (magnitudes > 0.9 * magnitudes.max(axis=0)).argmax(axis=0)
     vectors = vectors * np.sign(vectors[leading, np.arange(len(values))])
     with np.errstate(invalid="ignore"):  # Constant data gives NaN, as in MLlib.
-        return PCAFit(vectors, np.maximum(values, 0) / moments.variance[:-1].sum())
+        return PCAFit(vectors, np.maximum(values, 0) / moments.variance[:-1].sum(), end)
 
 
-@long_running
-def _top_eigenpairs(matrix: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+def _top_eigenpairs(matrix: np.ndarray, k: int) -> Eigenpairs:
     width = len(matrix)
     if width > 1000 and k <= width // 20 and np.count_nonzero(np.diagonal(matrix)) > 2 * k:
         from scipy.sparse.linalg import eigsh
@@ -163,4 +206,4 @@ def _top_eigenpairs(matrix: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]
     else:
         values, vectors = np.linalg.eigh(matrix)
     top = np.argsort(-values, kind="stable")[:k]
-    return values[top], vectors[:, top]
+    return Eigenpairs(values[top], vectors[:, top])
