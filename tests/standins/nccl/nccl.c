@@ -142,6 +142,7 @@ int ncclCommInitRankConfig(Comm **result, int size, UniqueId id, int rank, const
     if (memcmp(&id, ID_PREFIX, sizeof ID_PREFIX) || rank < 0 || rank >= size || size > MAX_RANKS)
         return misuse(__func__, "the id, rank or size is wrong");
     Comm *comm = *result = calloc(1, sizeof *comm); /* never freed, so that late use shows */
+    comm->creator = pthread_self();
     comm->id = id, comm->rank = rank, comm->size = size;
     memset(comm->links, -1, sizeof comm->links);
     return start(comm, initialise);
@@ -232,7 +233,13 @@ int ncclCommDestroy(Comm *comm) {
     return release(comm, __func__, "STANDIN_NCCL_DESTROY_SECONDS");
 }
 
-int ncclCommAbort(Comm *comm) { return release(comm, __func__, "STANDIN_NCCL_ABORT_SECONDS"); }
+int ncclCommAbort(Comm *comm) {
+    int version;
+    ncclGetVersion(&version);
+    if (comm && version < 21900 && !pthread_equal(comm->creator, pthread_self()))
+        return misuse(__func__, "before 2.19, only the calling thread knows the job to abort");
+    return release(comm, __func__, "STANDIN_NCCL_ABORT_SECONDS");
+}
 
 const char *ncclGetErrorString(int result) {
     static const char *names[] = {"no error",       "unhandled cuda error", "system error",

@@ -29,7 +29,7 @@ typedef struct {
     atomic_int state, callers;
     atomic_bool aborted, finalized, freed;
     /* Like NCCL, it does each call's work on a thread of its own. */
-    pthread_t worker;
+    pthread_t creator, worker;
     Operation operations[MAX_GROUPED];
     int n_operations, launches;
     atomic_int *stream;

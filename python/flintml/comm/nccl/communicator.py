@@ -4,7 +4,9 @@ NCCL compares nothing across ranks and names no peer: a mismatch hangs or corrup
 agree on each call over the sockets, while their GPUs are still at work on its input.
 """
 
+import contextlib
 import logging
+from collections.abc import Iterator
 from types import TracebackType
 from typing import Any
 
@@ -14,7 +16,7 @@ from flintml.comm.base import AbortedError, Reduction
 from flintml.comm.deadline import Deadline
 from flintml.comm.memory import DeviceArray, DeviceMemory, as_bytes, copy_to_host, is_on_device
 from flintml.comm.nccl.handle import Handle, Operation
-from flintml.comm.nccl.library import DTYPES, REDUCTIONS
+from flintml.comm.nccl.library import DTYPES, REDUCTIONS, NcclStartError
 from flintml.comm.recorder import Call
 from flintml.comm.sockets import SocketCommunicator
 from flintml.errors import FlintError
@@ -25,9 +27,20 @@ _BYTE = DTYPES["uint8"]
 
 
 class NcclCommunicator(SocketCommunicator):
-    """Takes the arguments of its base class, with a ``unique_id`` that NCCL made."""
+    """Takes the arguments of its base class, with a ``unique_id`` that NCCL made.
 
-    def __init__(self, *args: Any, gpu: DeviceMemory, unique_id: bytes, **options: Any) -> None:
+    With ``trial_seconds``, connecting must also give a right sum, and within that time.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        gpu: DeviceMemory,
+        unique_id: bytes,
+        trial_seconds: float | None = None,
+        **options: Any,
+    ) -> None:
+        self._trial_seconds = trial_seconds
         self._gpu = gpu
         self._handle = Handle(gpu)
         self._unique_id = unique_id
@@ -37,7 +50,11 @@ class NcclCommunicator(SocketCommunicator):
         call = Call(0, "join", "", 0)
         with self._recorded(call):
             self._agree(call)
-            self._handle.init(self._unique_id, self.rank, self.size, self._hand_over(call))
+            deadline = self._hand_over(call, self._trial_seconds)
+            with contextlib.nullcontext() if self._trial_seconds is None else self._on_trial():
+                self._handle.init(self._unique_id, self.rank, self.size, deadline)
+                if self._trial_seconds is not None:
+                    self._count_ranks(deadline)
 
     def abort(self, reason: str = "the communicator was aborted") -> None:
         super().abort(reason)
@@ -69,6 +86,25 @@ class NcclCommunicator(SocketCommunicator):
             # may end this process. So that wait is left to a later call of ``close``.
             self.abort(f"rank {self.rank} failed: {error}")
             super().close()
+
+    @contextlib.contextmanager
+    def _on_trial(self) -> Iterator[None]:
+        """Blames NCCL for an error, unless it only follows from an abort or a lost peer."""
+        try:
+            yield
+        except FlintError as error:
+            if self._mesh.find_deserters():
+                raise
+            self._mesh.raise_if_aborted()
+            raise NcclStartError(str(error)) from error
+
+    def _count_ranks(self, deadline: Deadline) -> None:
+        """NCCL opens its connections only at the first collective."""
+        count = self._gpu.upload(np.ones(1))
+        numbers = 1, DTYPES["float64"], REDUCTIONS["sum"]
+        self._handle.run([Operation("ncclAllReduce", [count, count], numbers)], deadline)
+        if (found := self._gpu.download(count).item()) != self.size:
+            raise FlintError(f"NCCL added up {self.size} ones to {found}.")
 
     def _carry_reduction(
         self, call: Call, array: np.ndarray | DeviceArray, op: Reduction
@@ -124,7 +160,7 @@ class NcclCommunicator(SocketCommunicator):
         if operations:
             self._handle.run(operations, self._hand_over(call))
 
-    def _hand_over(self, call: Call) -> Deadline:
+    def _hand_over(self, call: Call, seconds: float | None = None) -> Deadline:
         """Begin a wait for NCCL, which by itself may never notice that a peer has gone."""
         me = self._names[self.rank]
 
@@ -135,4 +171,4 @@ class NcclCommunicator(SocketCommunicator):
                 raise AbortedError(f"Rank {me} lost rank {self._names[gone[0]]} in {call}.")
 
         self._recorder.exchange([], in_nccl=True)
-        return Deadline(self._timeout, f"on rank {me} for NCCL in {call}", interrupt)
+        return Deadline(seconds or self._timeout, f"on rank {me} for NCCL in {call}", interrupt)

@@ -19,9 +19,15 @@ DTYPES = {
 REDUCTIONS = {"sum": 0, "max": 2, "min": 3}
 
 _FILE = "libnccl.so.2"
-_OLDEST = 21700
+_CONFIG_VERSION = 21700
+# Before 2.19, abort works only on the thread that made the calls, and 2.26 ends more hangs in it.
+_OLDEST = 22600
 _UNSET = -(2**31)
 _INSTALL = "Install flintml[cuda12] or flintml[cuda13], whichever matches the driver."
+
+
+class NcclStartError(FlintError):
+    """NCCL could not connect the ranks. Sockets still may."""
 
 
 class UniqueId(ctypes.Structure):
@@ -44,7 +50,7 @@ class Config(ctypes.Structure):
 
     @classmethod
     def non_blocking(cls) -> "Config":
-        return cls(ctypes.sizeof(cls), 0xCAFEBEEF, _OLDEST, 0, _UNSET, _UNSET, _UNSET, None)
+        return cls(ctypes.sizeof(cls), 0xCAFEBEEF, _CONFIG_VERSION, 0, _UNSET, _UNSET, _UNSET, None)
 
 
 _COMM = _STREAM = _BUFFER = c_void_p
@@ -77,7 +83,10 @@ def find_version() -> str:
     code = c_int()
     load().ncclGetVersion(code)
     if code.value < _OLDEST:
-        raise FlintError(f"This NCCL (version code {code.value}) is older than 2.17. {_INSTALL}")
+        raise FlintError(
+            f"This NCCL (version code {code.value}) is older than 2.26, so it could hang when a "
+            f"fit is aborted. {_INSTALL}"
+        )
     return f"{code.value // 10_000}.{code.value // 100 % 100}.{code.value % 100}"
 
 
@@ -85,7 +94,7 @@ def make_unique_id() -> bytes:
     """It names a port that NCCL opens in this process, and serves for one group only."""
     unique_id = UniqueId()
     if (result := load().ncclGetUniqueId(unique_id)) != SUCCESS:
-        raise FlintError(f"NCCL could not open its port: {describe(result)}")
+        raise NcclStartError(f"NCCL could not open its port: {describe(result)}")
     return bytes(unique_id)
 
 
