@@ -6,8 +6,11 @@ so a hidden copy to the host is an error. Kernels are their own CUDA source, bui
 STANDIN_GPUS         how many GPUs there are (1). CUDA_VISIBLE_DEVICES chooses among them.
 STANDIN_GPU_BYTES    the memory of each (8 GB)
 STANDIN_GPU_LOG      a folder, in which each process writes gpu-<pid>.log
+
+Like CuPy from 14.1 on, it makes its cache's folder on import, whatever CUPY_CACHE_IN_MEMORY says.
 """
 
+import os
 import types
 
 import numpy as np
@@ -17,6 +20,10 @@ from .compiler import RawModule
 
 __all__ = ["RawModule", "cuda", "empty", "ndarray", "zeros"]
 __version__ = "0+standin"
+
+os.makedirs(
+    os.environ.get("CUPY_CACHE_DIR", os.path.expanduser("~/.cupy/kernel_cache")), exist_ok=True
+)
 
 
 class ndarray:

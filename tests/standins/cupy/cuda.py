@@ -4,6 +4,7 @@ import collections
 import contextlib
 import ctypes
 import os
+import resource
 import threading
 import types
 import weakref
@@ -36,6 +37,10 @@ def _capacity():
 
 
 class OutOfMemoryError(MemoryError):
+    pass
+
+
+class CUDARuntimeError(RuntimeError):
     pass
 
 
@@ -125,7 +130,10 @@ class runtime:
 
     def getDeviceCount():
         if not _visible():
-            raise RuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
+            raise CUDARuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
+        # The driver maps addresses for all of a GPU's memory as it starts.
+        if 0 <= resource.getrlimit(resource.RLIMIT_AS)[0] < _capacity():
+            raise CUDARuntimeError("cudaErrorMemoryAllocation: out of memory")
         return len(_visible())
 
     def getDeviceProperties(index):

@@ -1,5 +1,6 @@
 """The passes on a GPU: our kernels in ``source``, and cuBLAS. CuPy is imported on first use."""
 
+import contextlib
 import gc
 import traceback
 from collections.abc import Callable, Iterable
@@ -12,7 +13,7 @@ from flintml.compute.columns import ColumnSums
 from flintml.compute.cuda import checks
 from flintml.compute.cuda.blocks import stream, upload
 from flintml.compute.cuda.columns import sum_columns
-from flintml.compute.cuda.gpu import DeviceArray, Gpu, count_gpus
+from flintml.compute.cuda.gpu import DeviceArray, Gpu, GpuError, count_gpus
 from flintml.compute.cuda.kernels import Kernels
 from flintml.compute.cuda.nearest import DirectionStore, Search
 from flintml.compute.cuda.products import Operand
@@ -22,9 +23,8 @@ from flintml.compute.device import Device
 from flintml.compute.grove import Table
 from flintml.compute.memory import Memory
 from flintml.compute.tree import Forest, Tree
-from flintml.errors import FlintError
 
-__all__ = ["Cuda", "count_gpus"]
+__all__ = ["Cuda", "GpuError", "count_gpus"]
 
 _STREAMED_BYTES = 128 << 20
 
@@ -41,7 +41,10 @@ class Cuda(Device):
 
     def __enter__(self) -> "Cuda":
         self.gpu = Gpu(self._index, self._managed)
-        self.kernels = Kernels(self.gpu, checks.check)
+        with contextlib.ExitStack() as on_error:
+            on_error.push(self)
+            self.kernels = Kernels(self.gpu, checks.check)
+            on_error.pop_all()
         return self
 
     def __exit__(
@@ -52,12 +55,8 @@ class Cuda(Device):
             traceback.clear_frames(trace)
             gc.collect()
         self.gpu.close()
-        if isinstance(error, MemoryError) and type(error).__name__ == "OutOfMemoryError":
-            raise FlintError(
-                f"The {self.gpu.name} ran out of memory: {error} The model, and trees' binned "
-                "rows, must fit in it. Add GPUs, set spark.flintml.managedMemory=true, take less "
-                'for other libraries (spark.rapids.memory.gpu.allocFraction), or set device="cpu".'
-            ) from error
+        if explained := self.gpu.explain(error):
+            raise explained from error
 
     def hold(self, blocks: Iterable[Block]) -> DeviceShard:
         self.kernels.budget.host = self.memory

@@ -2,8 +2,11 @@
 
 import contextlib
 import ctypes
-import importlib
+import importlib.util
 import os
+import resource
+import sys
+import tempfile
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -22,14 +25,44 @@ _BLAS_ARITHMETIC = {np.dtype("f4"): 68, np.dtype("f8"): 70}
 _INSTALL = 'pip install "flintml[cuda13]", or [cuda12] for a driver older than 580'
 
 
+class GpuError(FlintError):
+    """A GPU, or CuPy, cannot do the work. The CPU still may."""
+
+
 def load_cupy() -> Any:
-    if "CUPY_CACHE_DIR" not in os.environ and not os.access(os.path.expanduser("~"), os.W_OK):
-        os.environ.setdefault("CUPY_CACHE_IN_MEMORY", "1")
     try:
+        if "cupy" not in sys.modules and importlib.util.find_spec("cupy"):
+            _choose_cache_folder()
         return importlib.import_module("cupy")
-    except ImportError as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise FlintError(f"CuPy cannot be imported ({cause}). Run: {_INSTALL}.") from error
+    except Exception as error:
+        raise GpuError(f"CuPy cannot be imported ({_brief(error)}). Run: {_INSTALL}.") from error
+
+
+def _choose_cache_folder() -> None:
+    """CuPy makes its cache's folder on import, and an executor's home is often not writable."""
+    if "CUPY_CACHE_DIR" in os.environ:
+        return
+    usual = os.path.expanduser("~/.cupy/kernel_cache")
+    with contextlib.suppress(OSError):
+        os.makedirs(usual, exist_ok=True)
+    if not os.access(usual, os.W_OK):
+        # A private one, since CuPy runs what it finds there. Spark clears its own folders.
+        parent = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or None
+        os.environ["CUPY_CACHE_DIR"] = tempfile.mkdtemp(prefix="flintml-cupy-", dir=parent)
+
+
+def _address_limit() -> str:
+    """A sentence for an error, if a limit on the address space may be its cause."""
+    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) == resource.RLIM_INFINITY:
+        return ""
+    return (
+        f" This process may map only {limit >> 20:,} MiB, and CUDA maps far more than it uses. "
+        "Unset spark.executor.pyspark.memory, and add its amount to spark.executor.memoryOverhead."
+    )
+
+
+def _brief(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 def count_gpus() -> int:
@@ -40,12 +73,11 @@ def count_gpus() -> int:
         _ = cuda.cublas, cuda.nvrtc.getVersion()  # CuPy loads these late, in the middle of a fit.
         return count
     except ImportError as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise FlintError(f"A CUDA library is missing ({cause}). Run: {_INSTALL}.") from error
-    except RuntimeError as error:
-        raise FlintError(
+        raise GpuError(f"A CUDA library is missing ({_brief(error)}). Run: {_INSTALL}.") from error
+    except Exception as error:
+        raise GpuError(
             f"CUDA cannot be used ({error}). Check nvidia-smi and CUDA_VISIBLE_DEVICES, and that "
-            f"CuPy suits the driver: {_INSTALL}."
+            f"CuPy suits the driver: {_INSTALL}.{_address_limit()}"
         ) from error
 
 
@@ -54,7 +86,7 @@ class Gpu:
 
     def __init__(self, index: int, managed: bool = False) -> None:
         if not 0 <= index < (count := count_gpus()):
-            raise FlintError(
+            raise GpuError(
                 f"There is no GPU {index}: this process sees {count}. Check CUDA_VISIBLE_DEVICES."
             )
         self.index, self.managed = index, managed
@@ -63,18 +95,18 @@ class Gpu:
         try:
             self.activate()
             self._stream = cuda.Stream(non_blocking=True)
-        except RuntimeError as error:
-            raise FlintError(
+            properties = cuda.runtime.getDeviceProperties(index)
+            self._staging = _Staging(cuda, self._stream)
+        except Exception as error:
+            raise GpuError(
                 f"GPU {index} cannot be used ({error}). Look in nvidia-smi for a process that "
-                "has filled or reserved it."
+                f"has filled or reserved it.{_address_limit()}"
             ) from error
-        properties = cuda.runtime.getDeviceProperties(index)
         self.name: str = properties["name"].decode()
         self.processors: int = properties["multiProcessorCount"]
         self.stream: int = self._stream.ptr
         # A pool of our own, so that closing frees nothing of another library's.
         self._pool = cuda.MemoryPool(cuda.malloc_managed if managed else None)
-        self._staging = _Staging(cuda, self._stream)
         self._scope = contextlib.ExitStack()
         self._scope.enter_context(self._stream)
         self._scope.enter_context(cuda.using_allocator(self._pool.malloc))
@@ -90,6 +122,22 @@ class Gpu:
             self._staging.close()
             self.trim()
         del self._pool
+
+    def explain(self, error: BaseException | None) -> GpuError | None:
+        """Our own error for one that CuPy raised."""
+        if "cupy" not in type(error).__module__:
+            return None
+        if isinstance(error, MemoryError):
+            return GpuError(
+                f"The {self.name} ran out of memory: {error} The model, and trees' binned "
+                "rows, must fit in it. Add GPUs, set spark.flintml.managedMemory=true, take less "
+                'for other libraries (spark.rapids.memory.gpu.allocFraction), or set device="cpu".'
+                + _address_limit()
+            )
+        return GpuError(
+            f"CUDA failed on the {self.name} ({error}). Look in nvidia-smi and in the kernel's "
+            'log for its faults, or set device="cpu".'
+        )
 
     def memory(self) -> tuple[int, int]:
         """Free and total bytes. What other processes hold is not free."""

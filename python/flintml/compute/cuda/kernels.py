@@ -11,8 +11,7 @@ import numpy as np
 
 from flintml.comm import pulse
 from flintml.compute.cuda.budget import Budget
-from flintml.compute.cuda.gpu import Gpu, Kernel
-from flintml.errors import FlintError
+from flintml.compute.cuda.gpu import Gpu, GpuError, Kernel
 
 WARP = 32
 _THREADS_PER_PROCESSOR = 4096  # Twice what one can hold, to even out their work.
@@ -99,7 +98,7 @@ class Kernels:
             try:
                 return tried.setdefault(name, find(name))
             except Exception as error:
-                raise FlintError(
+                raise GpuError(
                     f"The CUDA kernel {name} cannot be built for the {self.gpu.name}: {error}\n"
                     'Install flintml\'s extra cuda12 or cuda13, or set device="cpu".'
                 ) from error
@@ -107,6 +106,13 @@ class Kernels:
         self._on_trial[unit] = compiled
         try:
             self._check(self, unit)
+        except (GpuError, MemoryError):
+            raise
+        except Exception as error:
+            raise GpuError(
+                f"On the {self.gpu.name}, the self-test of {unit.file}.cu raised {error!r}. Try "
+                'another GPU or CUDA version, or set device="cpu".'
+            ) from error
         finally:
             del self._on_trial[unit]
         return tried

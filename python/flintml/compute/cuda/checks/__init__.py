@@ -6,9 +6,9 @@ import numpy as np
 
 from flintml.compute.cuda.checks import pairs, trees
 from flintml.compute.cuda.checks.shard import Pairs, Trial
+from flintml.compute.cuda.gpu import GpuError
 from flintml.compute.cuda.kernels import Kernels, Unit
 from flintml.compute.cuda.linear import SPARSE_TEAM, team_for
-from flintml.errors import FlintError
 
 _TOLERANCE = 1e-11  # of an array's largest entry
 
@@ -33,7 +33,7 @@ def check(kernels: Kernels, unit: Unit) -> None:
         ours = kernels.gpu.download(ours) if hasattr(ours, "get") else np.asarray(ours)
         if not _agree(ours, np.asarray(expected)):
             form = f"{'sparse' if unit.sparse else 'dense'} {unit.dtype}"
-            raise FlintError(
+            raise GpuError(
                 f"On the {kernels.gpu.name}, the kernels of {unit.file}.cu do not give the CPU's "
                 f"result for {form} rows, so no model was made with them. The GPU, its driver or "
                 'flintml is at fault. Try another GPU or CUDA version, or set device="cpu".'
