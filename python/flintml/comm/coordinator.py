@@ -3,6 +3,8 @@
 A rank sends ``hello``, ``loaded``, perhaps ``unique_id``, and last ``done`` or ``failed``, with
 ``beat`` and ``progress`` in between. The coordinator sends ``roster``, ``unique_id`` and ``abort``,
 and answers each of a rank's messages but the last with ``ack``.
+Before ``loaded``, ranks may each send a ``vote`` on the device, and get the ``tally``. A rank sends
+``gil`` around a call that holds the GIL, and begins the call once it has ``gil_granted``.
 A checkpoint comes on a connection of its own, so that it never holds up a heartbeat.
 """
 
@@ -57,6 +59,7 @@ class Coordinator:
         self._socks: dict[int, socket.socket] = {}
         self._too_late: set[int] = set()  # ranks that were told of the abort as they came
         self._roster: dict[int, wire.Message] = {}
+        self._votes: dict[int, str | None] = {}
         self._finished: set[int] = set()
         self._arrivals: Deadline | None = None
         self._closed = threading.Event()
@@ -152,12 +155,17 @@ class Coordinator:
 
     def _watch(self, rank: RankState, sock: socket.socket) -> None:
         try:
-            while self._handle(rank, wire.receive_message(sock, self._deadline())):
+            while self._handle(rank, wire.receive_message(sock, self._deadline(rank.holds_gil))):
                 pass
             rank.seconds["watchdog"] = rank.seconds.get("watchdog", 0) + time.thread_time()
         except CollectiveTimeoutError:
             limit = f"for {self._terms.heartbeat:g} s (spark.flintml.heartbeatTimeout)"
             cause = f"No heartbeat {limit} from {rank}. It is frozen, or cut off."
+            if rank.holds_gil:
+                cause = (
+                    f"No word for {self._terms.gil_patience:g} s from {rank}, inside one call of "
+                    "cuVS or cuML. It is frozen, or the call needs a higher spark.flintml.timeout."
+                )
             self.fail(Verdict(RankFailedError, cause, rank))
             # It counts as present until Spark has killed it, or it wakes and reads the abort.
             with contextlib.suppress(OSError):
@@ -180,6 +188,14 @@ class Coordinator:
         if "vitals" in message:
             self._examine(rank, message["vitals"])
         match message["type"]:
+            case "vote":
+                self._count_vote(rank, message["objection"])
+            case "gil":
+                rank.holds_gil = message["held"]
+                if self._terms.hosted and rank.task == 0:
+                    self._tell_all({"type": "host_gil", "held": rank.holds_gil})
+                if rank.holds_gil:
+                    self._tell(rank.task, wire.encode({"type": "gil_granted"}))
             case "loaded":
                 self._meet(rank, message["facts"])
             case "unique_id":
@@ -215,6 +231,19 @@ class Coordinator:
             if verdict is not None and not self.stopping.is_set():
                 self.fail(verdict)
 
+    def _count_vote(self, rank: RankState, objection: str | None) -> None:
+        """One rank that wants its GPU decides for all, so it need not wait for the others."""
+        with self._changed:
+            decided = None in self._votes.values()
+            self._votes[rank.task] = objection
+            if decided:
+                self._tell(rank.task, wire.encode({"type": "tally", "objection": None}))
+            elif objection is None:
+                self._tell_all({"type": "tally", "objection": None})
+            elif len(self._votes) == self.size:
+                first = next(filter(None, map(self._votes.get, range(self.size))), "")
+                self._tell_all({"type": "tally", "objection": first})
+
     def _meet(self, rank: RankState, facts: wire.Message) -> None:
         self._log(f"rank {rank.task} on {rank.host} loaded {facts['rows']:,} rows")
         with self._changed:
@@ -235,5 +264,6 @@ class Coordinator:
         with self._changed, contextlib.suppress(OSError, CollectiveTimeoutError):
             wire.send_bulk(self._socks[task], data, self._deadline())
 
-    def _deadline(self) -> Deadline:
-        return Deadline(self._terms.heartbeat, "for a rank")
+    def _deadline(self, holds_gil: bool = False) -> Deadline:
+        terms = self._terms
+        return Deadline(terms.gil_patience if holds_gil else terms.heartbeat, "for a rank")

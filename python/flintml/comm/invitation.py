@@ -24,6 +24,11 @@ class Terms:
     def beat_interval(self) -> float:
         return min(1.0, self.heartbeat / 5, self.timeout / 5)
 
+    @property
+    def gil_patience(self) -> float:
+        """How long a rank may be silent in a call that holds the GIL."""
+        return self.heartbeat + self.timeout
+
 
 @dataclass(frozen=True)
 class Invitation:

@@ -122,6 +122,9 @@ class Line:
                 if message["type"] == "ack":
                     self._unread.popleft()
                     continue
+                if message["type"] == "host_gil":  # The coordinator is in that rank's process.
+                    patience = terms.gil_patience if message["held"] else terms.heartbeat
+                    continue
                 with self._changed:
                     self._inbox[message["type"]] = message
                     self._changed.notify_all()

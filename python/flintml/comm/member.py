@@ -1,5 +1,6 @@
 """A rank's side of one attempt: its phases, its vital signs, and its way into the group."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -9,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from types import TracebackType
 
-from flintml.comm import auth, nccl, pulse, wire
+from flintml.comm import auth, gil, nccl, pulse, wire
 from flintml.comm.base import Communicator
 from flintml.comm.failure import Failure
 from flintml.comm.invitation import Invitation
@@ -22,6 +23,8 @@ from flintml.errors import FlintError
 
 # How long an aborted rank may take to leave by itself.
 _LEAVE_SECONDS = 5.0
+# For NCCL to connect ranks that are all present, where sockets may stand in for it.
+_NCCL_TRIAL_SECONDS = 120.0
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,14 @@ class Member:
         self._host = host or self.line.local_host
         self.line.open({"type": "hello", "task": task, "host": self._host})
 
+    def vote(self, objection: str | None) -> str | None:
+        """Agree on the device. The result is None for GPUs, and otherwise why not.
+
+        ``objection`` is None if this rank wants its GPU, and empty if it has no rows.
+        """
+        self._send("vote", objection=objection)
+        return objection and self._receive("tally")["objection"]
+
     def meet(
         self, rows: int, width: int, fingerprint: int = 0, gpu: DeviceMemory | None = None
     ) -> list[RankFacts]:
@@ -86,8 +97,11 @@ class Member:
         roster = self._receive("roster")["ranks"]
         return [RankFacts(n, width, mark, tuple(at), *rest) for n, width, mark, at, *rest in roster]
 
-    def join(self, roster: list[RankFacts]) -> Communicator:
-        """Enter the group of non-empty ranks, whose first makes the unique id."""
+    def join(self, roster: list[RankFacts], nccl_optional: bool = False) -> Communicator:
+        """Enter the group of non-empty ranks, whose first makes the unique id.
+
+        If ``nccl_optional``, NCCL is tried out here, and its failure is a ``NcclStartError``.
+        """
         assert self._listener is not None, "meet comes first"
         self._enter("join")
         tasks = [task for task, facts in enumerate(roster) if facts.rows]
@@ -98,7 +112,10 @@ class Member:
             assert self._gpu is not None
             nccl.use_interface_of(self._listener.address[0])
             make_id = nccl.make_unique_id
-            make_comm = functools.partial(nccl.NcclCommunicator, gpu=self._gpu)
+            limit = min(_NCCL_TRIAL_SECONDS, self._invitation.terms.timeout / 2)
+            make_comm = functools.partial(
+                nccl.NcclCommunicator, gpu=self._gpu, trial_seconds=limit if nccl_optional else None
+            )
         if self._task == tasks[0]:
             self._send("unique_id", id=make_id().hex())
         self._comm = make_comm(
@@ -142,13 +159,15 @@ class Member:
         self._receive("farewell")
 
     def __enter__(self) -> "Member":
-        self._token = pulse.current.set(self.pulse)
+        self._scope = contextlib.ExitStack()
+        self._scope.callback(pulse.current.reset, pulse.current.set(self.pulse))
+        self._scope.enter_context(gil.watched_by(self._announce_gil))
         return self
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        pulse.current.reset(self._token)
+        self._scope.close()
         try:
             if error is None:
                 self._enter("leave")
@@ -180,6 +199,12 @@ class Member:
         self._phase, self._phase_start = phase, now
         self.pulse.steps += 1
         self._send("beat")
+
+    def _announce_gil(self, held: bool) -> None:
+        self.pulse.steps += 1
+        self._send("gil", held=held, vitals=self._vitals())
+        if held:
+            self._receive("gil_granted")
 
     def _receive(self, kind: str) -> wire.Message:
         with self.pulse.awaiting("the other ranks"):

@@ -21,6 +21,7 @@ class RankState:
     present: bool = True  # One that has left is waited for by nobody.
     still: float = 0.0  # seconds without progress
     awaited: str | None = None
+    holds_gil: bool = False  # so that no heartbeat can come
     calls: list[Entry] = field(default_factory=list)
     stack: str = ""
     seconds: dict[str, float] = field(default_factory=dict)

@@ -71,9 +71,10 @@ class HostedTask:
 
     def __call__(self, packed: Iterable[bytes]) -> Iterator[bytes]:
         place = self.task.find_place()
-        patience = self.terms.heartbeat + (_PEERS_FIRST_SECONDS if self.size > 1 else 0)
+        delay = _PEERS_FIRST_SECONDS if self.size > 1 else 0
         try:
-            with guarded(patience):  # Nobody else watches a lone rank, or one whose peers left.
+            # Nobody else watches a lone rank, or one whose peers left.
+            with guarded(self.terms.heartbeat + delay, self.terms.gil_patience + delay):
                 if place.task == 0:
                     yield from self._host(place, packed)
                 else:
