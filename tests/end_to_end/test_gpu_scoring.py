@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from pyspark.ml.functions import vector_to_array
 from pyspark.ml.linalg import Vectors
@@ -10,14 +11,17 @@ from pyspark.sql import functions as F
 
 from flintml.classification import LogisticRegressionModel
 from flintml.clustering import KMeansModel
+from flintml.compute.cuda import Cuda, GpuError, gpu
 from flintml.errors import FlintError, InvalidParamError
 from flintml.feature import PCAModel
 from flintml.regression import LinearRegressionModel
 from flintml.spark import gpus
-from flintml.spark.scoring import udf
+from flintml.spark.packed import RowSpec
+from flintml.spark.scoring import tasks, udf
 from flintml.spark.seating import Seating
 from tests.end_to_end.shared_gpus import count, give_gpus
 from tests.frames import frame, sample, sparse
+from tests.standins import cupy as standin
 
 gpu_log = pytest.fixture(give_gpus, autouse=True, name="gpu_log")
 
@@ -159,12 +163,12 @@ def test_it_is_lazy_sends_only_the_features_and_frees_the_gpu(df, gpu_log):
 
 def test_one_model_after_another(df):
     first, second = pca().setOutputCol("projected"), kmeans(width=3).setFeaturesCol("projected")
-    gpu, jvm = (
+    ours, jvm = (
         on(device, second).transform(on(device, first).transform(df)).where("prediction > 0")
         for device in ("cuda", "cpu")
     )
     assert (
-        gpu.select(*"wxyz", "prediction").collect() == jvm.select(*"wxyz", "prediction").collect()
+        ours.select(*"wxyz", "prediction").collect() == jvm.select(*"wxyz", "prediction").collect()
     )
 
 
@@ -199,3 +203,40 @@ def test_without_a_gpu(df, monkeypatch, tmp_path):
     with pytest.raises(FlintError, match=r'(?s)CuPy.*setDevice\("cpu"\)'):
         model.transform(df)
     assert model.setDevice("cpu").transform(df).first().prediction == model.predict(df.first()[0])
+
+
+def test_auto_scores_on_the_cpu_from_where_a_gpu_fails(monkeypatch, caplog):
+    model, x = kmeans(), numbers(9, 4)
+
+    def fail_at_the_second_batch(*_):
+        yield np.array([model.predict(row) for row in x[:3]])
+        raise GpuError("planted fault")
+
+    def score(on_gpu):
+        results = fail_at_the_second_batch()
+        monkeypatch.setattr(Cuda, "nearest_centres", lambda *_: lambda x: next(results))
+        batches = (pa.array(list(part)) for part in np.split(x, 3))
+        scored = model._scorer().score(RowSpec("f", kind="double"), batches, on_gpu)
+        return [label for batch in scored for label in batch.to_pylist()]
+
+    monkeypatch.setattr(gpu, "load_cupy", lambda: standin)
+    monkeypatch.setattr(tasks, "task_gpu", lambda: Cuda(0))
+    assert score("auto") == [model.predict(row) for row in x]
+    assert "scores on the CPU. planted fault" in caplog.text
+    with pytest.raises(GpuError, match="planted fault"):
+        score(True)
+
+
+def test_auto_scores_without_gpus_that_tasks_cannot_open(spark, monkeypatch):
+    model, x = kmeans(200, 256), numbers(20, 256)
+    scored = model.transform(rows := frame(spark, x, sizes=[20]))
+    assert "flintml_score" in plan(scored)
+    monkeypatch.setitem(spark.sparkContext.environment, "STANDIN_GPUS", "0")
+    labels = [row.prediction for row in model.transform(rows).collect()]
+    assert labels == [model.predict(row) for row in x]
+    with pytest.raises(Exception, match="CUDA cannot be used"):
+        on("cuda", model).transform(rows).collect()
+
+    gpus._found.clear()
+    with pytest.warns(UserWarning, match="runs on CPUs. CUDA cannot be used"):
+        assert "flintml_score" not in plan(model.transform(rows))

@@ -27,7 +27,7 @@ from flintml.spark.ingest import describe_features
 from flintml.spark.packed import RowSpec
 from flintml.spark.scoring.centres import centres_in_jvm
 from flintml.spark.scoring.choice import rows_can_reach_python
-from flintml.spark.scoring.tasks import NearestCentres, NearestDirections, Scorer
+from flintml.spark.scoring.tasks import NearestCentres, NearestDirections, OnGpu, Scorer
 from flintml.spark.task import Job
 
 _MEASURES = rules.one_of("euclidean", "cosine")
@@ -90,7 +90,7 @@ class KMeansModel(FlintModel, _KMeansParams):
         # own columns. That is worth the trip to Python.
         return self._transform_in_python(dataset)
 
-    def _wants_gpus(self, dataset: DataFrame, scorer: Scorer) -> bool:
+    def _wants_gpus(self, dataset: DataFrame, scorer: Scorer) -> OnGpu:
         # A GPU needs the centres dense, so it gets sparse ones only if it is asked for by name.
         if not is_dense(self._centres) and self._conf(dataset.sparkSession).device == "auto":
             return False

@@ -27,7 +27,7 @@ from flintml.spark.report import FitReport
 from flintml.spark.runtime import require_batch
 from flintml.spark.scoring.choice import wants_gpus
 from flintml.spark.scoring.jvm import score_in_jvm, with_vectors
-from flintml.spark.scoring.tasks import Scorer
+from flintml.spark.scoring.tasks import OnGpu, Scorer
 from flintml.spark.scoring.udf import score_in_python
 
 
@@ -135,12 +135,12 @@ class FlintModel(BaseModel):
         features, scorer = self._features(), self._scorer()
         # Planned on either route, for MLlib's checks and its columns' metadata.
         in_jvm = score_in_jvm(dataset, self.cpu(), self._features_param, features)
-        if not self._wants_gpus(dataset, scorer):
+        if not (on_gpu := self._wants_gpus(dataset, scorer)):
             return in_jvm
-        scores = score_in_python(dataset, features, scorer, on_gpu=True)
+        scores = score_in_python(dataset, features, scorer, on_gpu)
         return self._with_scores(dataset, scores, in_jvm.schema)
 
-    def _wants_gpus(self, dataset: DataFrame, scorer: Scorer) -> bool:
+    def _wants_gpus(self, dataset: DataFrame, scorer: Scorer) -> OnGpu:
         rules.enforce(self, {"device": rules.one_of(*DEVICES)})
         return wants_gpus(dataset.sparkSession, self._get("device"), scorer)
 

@@ -26,6 +26,7 @@ class DeviceChoice:
     name: str  # "cpu" or "cuda"
     reason: str
     seating: Seating | None = None  # on GPUs
+    broken: bool = False  # whether there should be GPUs, but they cannot be used
 
 
 # Per application: its GPUs, and for each library that was tried what keeps executors from it.
@@ -86,7 +87,7 @@ def _look(backend: Backend, insist: bool) -> DeviceChoice:
 
     visible = _on_an_executor(backend, count_gpus)
     if isinstance(visible, str):
-        return DeviceChoice("cpu", visible if local else f"On an executor: {visible}")
+        return DeviceChoice("cpu", visible if local else f"On an executor: {visible}", broken=True)
     if local:
         seating = Seating(visible, enforced=True, owns_visible=True)
         return DeviceChoice("cuda", f"This machine has {visible} GPU(s).", seating)
@@ -113,5 +114,7 @@ def _on_an_executor(backend: Backend, probe: Callable[[], T]) -> T | str:
             return probe()
         except FlintError as error:
             return str(error)
+        except Exception as error:  # cuML and cuVS open the GPU as they are imported.
+            return f"A GPU library failed with {error!r}."
 
     return backend.on_an_executor(run)

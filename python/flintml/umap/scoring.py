@@ -22,7 +22,7 @@ from flintml.spark.gpus import choose_device
 from flintml.spark.ingest import Ingest, describe_features
 from flintml.spark.packed import RowSpec, pack
 from flintml.spark.scoring.choice import wants_gpus
-from flintml.spark.scoring.tasks import Kernel, Scorer
+from flintml.spark.scoring.tasks import Kernel, OnGpu, Scorer
 from flintml.spark.scoring.udf import score_in_python
 
 # So that all transforms by a model and its copies send it once.
@@ -85,11 +85,11 @@ class Places(Scorer):
         self.metric.check(x, describe_features(spec))
 
 
-def _on_gpus(spark: SparkSession, requested: str, places: Places) -> bool:
+def _on_gpus(spark: SparkSession, requested: str, places: Places) -> OnGpu:
     if choose_device(spark, requested, "cuvs").name == "cpu":
         return False
     try:
-        return wants_gpus(spark, "cuda", places)
+        return wants_gpus(spark, "cuda", places) and (requested == "cuda" or "auto")
     except FlintError:
         if requested == "cuda":
             raise

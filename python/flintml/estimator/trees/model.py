@@ -124,8 +124,8 @@ class TreeModel(FlintModel, TreeParams):
         self._check_outputs(dataset.columns)
         features, scorer = self._features(), self._scorer()
         has_jar = jar.why_unavailable(dataset.sparkSession) is None
-        if self._wants_gpus(dataset, scorer):
-            scores = score_in_python(dataset, features, scorer, on_gpu=True)
+        if on_gpu := self._wants_gpus(dataset, scorer):
+            scores = score_in_python(dataset, features, scorer, on_gpu)
         elif has_jar:
             scores = outputs_in_jvm(dataset, features, scorer)
         else:

@@ -3,11 +3,11 @@
 from pyspark.sql import SparkSession
 from pyspark.sql.pandas import utils
 
-from flintml.errors import FlintError
+from flintml.errors import FlintError, warn
 from flintml.spark.backend import backend_of
 from flintml.spark.conf import PREFIX, parse_conf
 from flintml.spark.gpus import choose_device
-from flintml.spark.scoring.tasks import MatrixScorer, Products, Scorer
+from flintml.spark.scoring.tasks import MatrixScorer, OnGpu, Products, Scorer
 from flintml.spark.scoring.trees import TreeScores
 from flintml.spark.scoring.udf import has_arrow_udfs
 from flintml.spark.seating import Seating
@@ -22,7 +22,7 @@ _SETTING = PREFIX + "device"
 _TASK_GPUS = "spark.task.resource.gpu.amount"
 
 
-def wants_gpus(spark: SparkSession, requested: str | None, scorer: Scorer) -> bool:
+def wants_gpus(spark: SparkSession, requested: str | None, scorer: Scorer) -> OnGpu:
     """``requested`` is the model's device, if it has one."""
     # No other setting matters here, so no other can fail or slow a transform.
     requested = requested or parse_conf({_SETTING: spark.conf.get(_SETTING, "auto") or ""}).device
@@ -37,7 +37,9 @@ def wants_gpus(spark: SparkSession, requested: str | None, scorer: Scorer) -> bo
         if requested == "auto":
             return False
         raise FlintError(f'{error}\nTo score on CPUs, call model.setDevice("cpu").') from None
-    return choice.name == "cuda"
+    if choice.broken:
+        warn(f"This transform runs on CPUs. {choice.reason}")
+    return choice.name == "cuda" and (requested == "cuda" or "auto")
 
 
 def _require_own_gpu(spark: SparkSession, seating: Seating) -> None:

@@ -1,19 +1,19 @@
 """What a task does to score its rows: Arrow arrays in, Arrow arrays out."""
 
-import contextlib
 import dataclasses
 import itertools
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array, identity
 
 from flintml.compute.block import Matrix, is_dense
-from flintml.compute.cuda import Cuda
+from flintml.compute.cuda import Cuda, GpuError
 from flintml.compute.matrices import staggered, stored_as
 from flintml.errors import InvalidDataError
 from flintml.local.predictors import Centres, Linear, Logistic, check_width
@@ -28,6 +28,9 @@ _BLOCK_VALUES = 1 << 22
 _MAX_MAGNITUDE = 1e140  # Squared distances must stay finite.
 
 Kernel = Callable[[Matrix], np.ndarray]
+OnGpu = bool | Literal["auto"]  # "auto": for as long as the GPU works
+
+_log = logging.getLogger("flintml")
 
 
 class Scorer(ABC):
@@ -40,17 +43,27 @@ class Scorer(ABC):
     def width(self) -> int: ...
 
     def score(
-        self, spec: RowSpec, batches: Iterator[pa.Array], on_gpu: bool = True
+        self, spec: RowSpec, batches: Iterator[pa.Array], on_gpu: OnGpu = True
     ) -> Iterator[pa.Array]:
-        if (first := next(batches, None)) is None:
-            return
-        with task_gpu() if on_gpu else contextlib.nullcontext() as cuda:
-            kernel = self._cpu_kernel() if cuda is None else self._kernel(cuda)
+        batch = next(batches, None)
+        if batch is not None and on_gpu:
             try:
-                for batch in itertools.chain([first], batches):
-                    yield self._score_batch(kernel, spec, batch)
-            finally:
-                del kernel  # Leaving frees only what nothing refers to.
+                with task_gpu() as cuda:
+                    kernel = self._kernel(cuda)
+                    try:
+                        while batch is not None:
+                            yield self._score_batch(kernel, spec, batch)
+                            batch = next(batches, None)
+                    finally:
+                        del kernel  # Leaving frees only what nothing refers to.
+            except GpuError as error:
+                if on_gpu != "auto":
+                    raise
+                _log.warning("A GPU failed, so this task scores on the CPU. %s", error)
+        if batch is not None:
+            kernel = self._cpu_kernel()
+            for remaining in itertools.chain([batch], batches):
+                yield self._score_batch(kernel, spec, remaining)
 
     def _score_batch(self, kernel: Kernel, spec: RowSpec, batch: pa.Array) -> pa.Array:
         scores = self._empty(len(batch))

@@ -12,14 +12,14 @@ from flintml.spark.backend import backend_of
 from flintml.spark.columns import feature_column
 from flintml.spark.packed import RowSpec
 from flintml.spark.scoring.jvm import to_vector, without_nulls
-from flintml.spark.scoring.tasks import NearestCentres, Products, Scorer
+from flintml.spark.scoring.tasks import NearestCentres, OnGpu, Products, Scorer
 from flintml.spark.version import checked
 
 Score = Callable[[Iterator[pa.Array]], Iterator[pa.Array]]
 
 
 def score_in_python(
-    df: DataFrame, features: str | list[str], scorer: Scorer, on_gpu: bool
+    df: DataFrame, features: str | list[str], scorer: Scorer, on_gpu: OnGpu
 ) -> Column:
     """Products come as Vectors, and labels are never null: what a stock model would give."""
     column, kind = feature_column(df, features)
