@@ -156,7 +156,7 @@ def test_a_load_that_fails_half_way_frees_its_gpu(local):
 
 
 def test_a_full_gpu_says_what_to_do(local):
-    assert re.match(r"FlintError.*ran out of memory.*device=", local["full"]["error"])
+    assert re.match(r"GpuError.*ran out of memory.*device=", local["full"]["error"])
     assert [rank["closed"] for rank in local["full"]["gpus"]] == [["0"]] * 3
 
 

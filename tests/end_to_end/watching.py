@@ -5,7 +5,7 @@ import os
 import time
 import warnings
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest import mock
 
@@ -13,6 +13,7 @@ from pyspark import TaskContext
 from pyspark.sql import functions
 
 from flintml.comm import nccl
+from flintml.compute import gain
 from flintml.errors import FlintError
 from flintml.spark import attempt
 from flintml.spark.claim import GpuClaim
@@ -74,12 +75,20 @@ def _rank(pid):
     }
 
 
+def as_if_large():
+    """Inside, "auto" takes GPUs however few or narrow the rows are."""
+    make = attempt.RankTask
+    return mock.patch.object(
+        attempt, "RankTask", lambda job, *rest: make(replace(job, prefers_cpu=gain.never), *rest)
+    )
+
+
 def watch(fit, numbers=fits.numbers, hide_nccl=False):
     """The model and its report, or the error, and under "gpus" each process that touched one."""
     spying = mock.patch.object(
         attempt, "GpuClaim", lambda *a: _SpyingClaim(*a, hide_nccl=hide_nccl)
     )
-    with spying, warnings.catch_warnings(record=True) as caught:
+    with spying, as_if_large(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         try:
             model = fit()

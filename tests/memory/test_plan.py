@@ -74,7 +74,16 @@ def test_every_plan_fits_its_container_and_can_be_enforced():
 def test_the_smallest_container_still_gets_a_rank_and_some_memory():
     ranks, threads, limit = planned(executor(memory="1g", cores=4))
     assert (ranks, threads, limit.size) == (10, 4, 64 * MIB)
-    assert [executor(memory=heap).shortfall // MIB for heap in ("1g", "4g", "8g")] == [424, 399, 0]
+    lacking = [executor(memory=heap).shortfall() // MIB for heap in ("1g", "4g", "8g")]
+    assert lacking == [424, 399, 0]
+
+
+def test_gpu_ranks_divide_the_executors_cores_and_leave_host_memory_to_cuda():
+    roomy = executor(executor_memoryOverhead="8g")
+    on_gpus, on_cpus = plan.share_gpu_executor(roomy, 2, 8, None), RankMemory(roomy, 2)
+    assert on_gpus.threads == 4
+    assert (on_cpus.limit(64 * GIB, 16).size - on_gpus.limit(64 * GIB, 16).size) // MIB == 819
+    assert executor(memory="8g").shortfall(on_gpu=True) // MIB == 1013
 
 
 def test_ample_overhead_leaves_a_rank_on_every_slot():

@@ -8,6 +8,7 @@ from pyspark.ml.linalg import DenseMatrix, DenseVector, MatrixUDT, VectorUDT
 from pyspark.sql import Column
 from pyspark.sql.types import StructType
 
+from flintml.compute.gain import if_small_or_narrow
 from flintml.errors import InvalidParamError, warn
 from flintml.estimator import rules
 from flintml.estimator.base import FlintEstimator
@@ -77,7 +78,7 @@ class PCA(FlintEstimator[PCAModel], HasInputCols, stock._PCAParams):
     def _job(self, spec: RowSpec) -> Job:
         if not self.isDefined(self.k):
             raise InvalidParamError("PCA: set k, the number of components.")
-        return Job(PCASettings(self.getK()), fit_pca, load_pca)
+        return Job(PCASettings(self.getK()), fit_pca, load_pca, prefers_cpu=if_small_or_narrow)
 
     def _model(self, result: PCAFit) -> PCAModel:
         if not result.convergence.converged:

@@ -7,6 +7,7 @@ from pyspark.ml import regression as stock
 from pyspark.ml.linalg import DenseVector, SparseVector, Vector, VectorUDT
 from pyspark.sql.types import DoubleType, StructType
 
+from flintml.compute.gain import if_small_or_narrow
 from flintml.errors import warn
 from flintml.estimator import rules
 from flintml.estimator.base import FlintEstimator
@@ -119,7 +120,7 @@ class LinearRegression(
         if self.getLoss() == "huber":
             return Job(HuberSettings(**linear_settings(self), epsilon=self.getEpsilon()), fit_huber)
         settings = LeastSquaresSettings(**linear_settings(self), solver=self.getSolver())
-        return Job(settings, fit_least_squares, load_least_squares)
+        return Job(settings, fit_least_squares, load_least_squares, prefers_cpu=if_small_or_narrow)
 
     def _model(self, result: LeastSquaresFit) -> LinearRegressionModel:
         return LinearRegressionModel(result.coefficients, result.intercept, result.scale)

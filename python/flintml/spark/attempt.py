@@ -39,6 +39,7 @@ class Attempt:
     store: CheckpointStore
     seating: Seating | None  # None on the CPU
     origin: DataFrame | None = None  # the user's frame, whose cache can tell the rows' size
+    nccl: bool = True
 
     def run(self, starts: resume.Checkpoints, hosted: bool, max_ranks: int | None) -> Success:
         watch.planning()
@@ -98,7 +99,8 @@ class Attempt:
             seconds = {"plan": planned - begun, "reshape": time.perf_counter() - planned}
             kept = None if hosted and folder is None else starts
             terms = terms_of(self.conf, hosted, cluster.dynamic)
-            gpu = GpuClaim(self.conf.managed_memory, seating.owns_visible) if seating else None
+            managed, optional = self.conf.managed_memory, self.conf.device == "auto"
+            gpu = GpuClaim(managed, seating.owns_visible, optional, self.nccl) if seating else None
             task = RankTask(
                 self.job, specs, sealed, kept, cluster.local, not cluster.dynamic, gpu, memory
             )
@@ -115,10 +117,10 @@ class Attempt:
         asked, per_rank = self.conf.num_workers, self.conf.memory_per_rank
         executor, executors = cluster.describe_executor(), cluster.executors()
         seats, seat = cluster.seats_among(slots), "GPU" if self.seating else "slot"
-        if executor.shortfall:
+        if shortfall := executor.shortfall(on_gpu=self.seating is not None):
             warn(
                 "An executor has no room for a Python worker beside a full heap, so it may be "
-                f"killed. Raise spark.executor.memoryOverhead by {executor.shortfall >> 20} MiB."
+                f"killed. Raise spark.executor.memoryOverhead by {shortfall >> 20} MiB."
             )
         if asked is None and not self.seating:
             roomy = plan.seats_with_room(seats, executor, executors, per_rank)
@@ -132,7 +134,8 @@ class Attempt:
         self.log(f"{partitions} partition(s) go to {ranks} rank(s), on {seats} {seat}(s)")
         each = cluster.seats_on_each() or executor.slots or ranks
         if self.seating:
-            return ranks, RankMemory(executor, min(each, ranks), per_rank)
+            cores = executor.cores or cluster.cores_on_each()
+            return ranks, plan.share_gpu_executor(executor, min(each, ranks), cores, per_rank)
         return ranks, plan.share_executor(ranks, executor, executors, each, per_rank)
 
 

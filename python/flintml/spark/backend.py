@@ -56,6 +56,7 @@ class Order:
     store: "CheckpointStore"
     seating: Seating | None  # None on the CPU
     origin: DataFrame | None  # the user's frame, whose cache can tell the rows' size
+    nccl: bool = True  # False once it has failed to start
 
 
 @dataclass(frozen=True)

@@ -85,6 +85,13 @@ class Cluster:
         """How many ranks an executor can run, if there is one to tell."""
         return math.ceil(self.seats() / self.executors()) or None
 
+    def cores_on_each(self) -> int:
+        """An executor's cores. It has fewer slots than that if each task takes a GPU."""
+        cores = math.ceil(self.slots() * float(self._conf.get("spark.task.cpus") or 1))
+        if self._conf.get("spark.default.parallelism") is None:  # It is then their total.
+            cores = max(cores, self._context.defaultParallelism())
+        return cores // self.executors()
+
     def widen_tasks(self, cpus: int) -> bool:
         """Have each rank ask for this many cores, if Spark allows that."""
         if allowed := self.allows_profiles(gpu=False):

@@ -14,6 +14,8 @@ from flintml.compute.memory import SETTING, Limit, Memory
 MIB = 1 << 20
 _JVM_BYTES = 384 * MIB  # beside its heap: Spark's least overhead, which is meant for the JVM alone
 _WORKER_BYTES = 360 * MIB  # Python and its libraries, in the first fit, which compiles the kernels
+# An estimate for CUDA's context, cuBLAS, NVRTC and NCCL's buffers, which take host memory too.
+_CUDA_BYTES = 1024 * MIB
 _ROWS_SHARE = 0.8  # of the rest. The remainder is for the model and its sums.
 _WORTHWHILE_BYTES = 256 * MIB  # A rank with less room beside its worker had better be a thread.
 _MIN_BYTES = 64 * MIB  # Even a container that is full on paper has this, in unused heap.
@@ -66,10 +68,9 @@ class Executor:
     def slots(self) -> int | None:
         return self.cores and max(int(self.cores / self.task_cpus), 1)
 
-    @property
-    def shortfall(self) -> int:
+    def shortfall(self, on_gpu: bool = False) -> int:
         """The bytes that its container lacks for even one rank."""
-        needed = _JVM_BYTES + _WORKER_BYTES + _MIN_BYTES
+        needed = _JVM_BYTES + _worker_bytes(on_gpu) + _MIN_BYTES
         return 0 if self.container is None else max(needed - self.container, 0)
 
     def fewer_seats(self, per_rank: int | None) -> int | None:
@@ -91,6 +92,7 @@ class RankMemory:
     sharers: int  # ranks on one executor, at most
     asked: int | None = None  # memoryPerRank
     threads: int | None = None  # if it gets the cores of slots that were left empty
+    on_gpu: bool = False
 
     def open(self) -> Memory:
         """On the rank."""
@@ -116,20 +118,24 @@ class RankMemory:
 
     def _room(self, machine: int, cpus: int, addresses: int | None, spare_heap: int) -> Limit:
         """What is left to a rank once its worker has started."""
-        executor = self.executor
+        executor, worker = self.executor, _worker_bytes(self.on_gpu)
         if executor.container is not None:
             room, setting = executor.container - _JVM_BYTES, "spark.executor.memoryOverhead"
         else:
             # Other executors may have the machine's other cores. A heap is seldom all in use.
             own = int(machine * min((executor.cores or cpus) / cpus, 1))
             room, setting = max(own - executor.jvm - _JVM_BYTES, own // 4), SETTING
-        size = (room + spare_heap) // self.sharers - _WORKER_BYTES
+        size = (room + spare_heap) // self.sharers - worker
         binding = executor.container is not None
-        caps = [] if executor.per_worker is None else [executor.per_worker - _WORKER_BYTES]
+        caps = [] if executor.per_worker is None else [executor.per_worker - worker]
         caps += [] if addresses is None else [addresses - _ADDRESSES_TO_COME]
         if caps and min(caps) < size:
             size, binding, setting = min(caps), True, "spark.executor.pyspark.memory"
         return Limit(size, binding, f"Raise {setting}")
+
+
+def _worker_bytes(on_gpu: bool) -> int:
+    return _WORKER_BYTES + on_gpu * _CUDA_BYTES
 
 
 def machine_bytes(root: Path = Path("/")) -> int:

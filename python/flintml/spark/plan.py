@@ -57,6 +57,13 @@ def seats_with_room(seats: int, executor: Executor, executors: int, per_rank: in
     return seats if each is None else min(seats, each * executors)
 
 
+def share_gpu_executor(
+    executor: Executor, sharers: int, cores: int, per_rank: int | None
+) -> RankMemory:
+    """An executor has a rank only for each GPU, so these divide all its cores for host work."""
+    return RankMemory(executor, sharers, per_rank, max(cores // sharers, 1), on_gpu=True)
+
+
 def share_executor(
     ranks: int, executor: Executor, executors: int, seats_each: int, per_rank: int | None
 ) -> RankMemory:

@@ -3,11 +3,14 @@
 import time
 import weakref
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from pyspark.sql import DataFrame
 
 from flintml.comm.locks import WatchedLock
+from flintml.comm.nccl import NcclStartError
+from flintml.compute.cuda import GpuError
 from flintml.errors import InvalidDataError, RankFailedError, warn
 from flintml.spark.backend import Backend, Order, Stored, Success, backend_for, backend_of
 from flintml.spark.causes import UnreachableError
@@ -15,7 +18,7 @@ from flintml.spark.checkpoints import CheckpointStore
 from flintml.spark.columns import Inputs
 from flintml.spark.conf import Conf
 from flintml.spark.display.watch import watching
-from flintml.spark.gpus import choose_device
+from flintml.spark.gpus import DeviceChoice, choose_device
 from flintml.spark.report import FitReport
 from flintml.spark.reporting import build_report
 from flintml.spark.task import Job, RowJob
@@ -54,7 +57,8 @@ def run_row_job(
     first = next(iter(inputs.values()))
     backend = backend_of(first.frame.sparkSession if isinstance(first, Inputs) else first.spark)
     success, report = _run(backend, inputs, job, conf)
-    return backend.stored(success.rows, lambda: run_row_job(inputs, job, conf)[0]), report
+    again = replace(conf, device=report.device)  # Later jobs count on that device's output.
+    return backend.stored(success.rows, lambda: run_row_job(inputs, job, again)[0]), report
 
 
 def _run(
@@ -71,12 +75,38 @@ def _run(
     store = CheckpointStore(spark, job, conf.checkpoint_dir if isinstance(job, Job) else None)
     with watching(spark, job, conf):
         order = Order(inputs, job, conf, store, device.seating, origin)
-        success, attempts, hosted = _persist(backend, order)
+        success, attempts, hosted, device = _run_with_fallbacks(backend, order, device)
     store.discard(success.outcome.fingerprint)
     if success.outcome.fallback is not None:
         warn(f"The GPUs used sockets, which are slower than NCCL. {success.outcome.fallback}")
     report = build_report(success, job, device.name, device.reason, attempts, hosted, started)
     return success, report
+
+
+def _run_with_fallbacks(
+    backend: Backend, order: Order, device: DeviceChoice
+) -> tuple[Success, int, bool, DeviceChoice]:
+    """As ``_persist``, with the device that was used. "auto" goes on without what fails to work."""
+    nccl_problem, failures = None, 0
+    while True:
+        try:
+            success, attempts, hosted = _persist(backend, order)
+            break
+        except (GpuError, NcclStartError) as error:
+            if order.conf.device != "auto" or order.seating is None:
+                raise
+            failures += 1
+            if isinstance(error, NcclStartError) and order.nccl:
+                nccl_problem, order = str(error), replace(order, nccl=False)
+            else:
+                warn(f"A GPU failed, so this job runs on CPUs. {error}")
+                nccl_problem, order = None, replace(order, seating=None)
+                device = DeviceChoice("cpu", f"A GPU failed. {error}")
+    if success.outcome.gpu_objection is not None:
+        device = DeviceChoice("cpu", success.outcome.gpu_objection)
+    if nccl_problem is not None:
+        success = replace(success, outcome=replace(success.outcome, fallback=nccl_problem))
+    return success, failures + attempts, hosted, device
 
 
 def _persist(backend: Backend, order: Order) -> tuple[Success, int, bool]:

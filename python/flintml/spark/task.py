@@ -4,8 +4,8 @@ import itertools
 import os
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -16,6 +16,7 @@ from flintml.comm.base import Communicator
 from flintml.comm.failure import RankTraceback
 from flintml.comm.invitation import Invitation
 from flintml.comm.member import Member, RankFacts
+from flintml.compute import gain
 from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
 from flintml.compute.cpu.threads import blas_threads
@@ -52,12 +53,15 @@ class Job:
     ``load`` gets at least one block and reads them all. ``solve`` gets what ``load`` returned, and
     can be checkpointed if that is ``Resumable``. ``model_size`` gets the settings and the number of
     features, so that a rank can refuse at its first block what it could never hold.
+    ``prefers_cpu`` is a hook as ``compute/gain.py`` describes. It gets the rank's first blocks, up
+    to ``PREVIEW_VALUES`` stored values, and the settings.
     """
 
     settings: Any
     solve: Callable[[Any, Communicator, Any, Progress, Any], Any]
     load: Callable[[Iterator[Block], Device, Any], Any] = hold_rows
     model_size: Callable[[Any, int], ModelSize] | None = None
+    prefers_cpu: Callable[[list[Block], Any], str | None] = gain.if_small
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,8 @@ class RowJob:
 
     ``solve`` gets a list for each input: of blocks, or of batches that an earlier job put out. The
     first input has a row on some rank. What it returns is read once the communicator has closed.
+    ``prefers_cpu`` is a hook as ``compute/gain.py`` describes. It gets the same lists, of which at
+    least one has a row, and the settings.
     """
 
     settings: Any
@@ -73,6 +79,7 @@ class RowJob:
         [dict[str, list], Communicator, Device, Any, Progress], Iterable[pa.RecordBatch]
     ]
     gpu_library: str | None = None  # what executors must have, for GPUs to be of use
+    prefers_cpu: Callable[[dict[str, list], Any], str | None] = gain.never
 
 
 @dataclass(frozen=True)
@@ -83,6 +90,7 @@ class Outcome:
     communicator: str
     fallback: str | None
     batches: Iterable[pa.RecordBatch] = ()
+    gpu_objection: str | None = None  # why ranks that had GPUs left them alone
 
 
 @dataclass(frozen=True)
@@ -140,39 +148,67 @@ class RankTask:
         intake = Intake(self.specs)
         pieces = intake.read(from_spark(packed, member, self.sealed))
         if (first := next(pieces, None)) is None:
+            if self._gpu_is_optional:
+                member.vote("")
             _check(member.meet(0, intake.width), intake)
             return []
         with ExitStack() as now:
-            device: Device = now.enter_context(self.gpu.open() if self.gpu else Cpu(place.threads))
-            device.memory = self.memory.open()
-            if self.memory.threads:  # Spark sized BLAS's pool for one slot.
-                now.enter_context(blas_threads(place.threads))
             try:
-                outcomes = self._work(member, device, intake, itertools.chain([first], pieces))
-                member.spilled = device.memory.spilled
-                return outcomes
+                return self._load_and_solve(
+                    member, place, intake, itertools.chain([first], pieces), now
+                )
             except Exception as error:
-                # The device could block until NCCL's abort ends, and that until peers hear why. But
-                # it must word a lack of memory, which never strikes while a collective runs.
-                if not isinstance(error, MemoryError):
-                    afterwards.push(now.pop_all())
+                # The device could block until NCCL's abort ends, and that until peers hear why.
+                afterwards.push(now.pop_all())
                 # Keep only the traceback's text. Its frames hold the rows, even once cleared.
                 text, error.__context__ = RankTraceback(traceback.format_exc()), None
                 raise error.with_traceback(None) from text
 
-    def _work(
-        self, member: Member, device: Device, intake: Intake, pieces: Iterator[tuple[str, Any]]
+    def _load_and_solve(
+        self,
+        member: Member,
+        place: Place,
+        intake: Intake,
+        pieces: Iterator[tuple[str, Any]],
+        scope: ExitStack,
     ) -> list[Outcome]:
-        """The rows and the communicator end with this call, so the device can free everything."""
-        job = self.job
+        """The rows end with this call, so the device, which joins ``scope``, can free all."""
+        job, memory = self.job, scope.enter_context(closing(self.memory.open()))
+        rows: Any
         if isinstance(job, Job):
             if job.model_size is not None:
-                device.memory.require_model(job.model_size(job.settings, intake.width))
-            rows = job.load((block for _, block in pieces), device, job.settings)
+                memory.require_model(job.model_size(job.settings, intake.width))
+            blocks = (block for _, block in pieces)
+            rows = _preview(blocks) if self._gpu_is_optional else []
         else:
-            rows = hold_all(self.specs, pieces, device.memory)
+            rows = hold_all(self.specs, pieces, memory)
+        objection = None
+        if self._gpu_is_optional:
+            objection = member.vote(job.prefers_cpu(rows, job.settings))
+        claim = self.gpu if objection is None else None
+        device: Device = scope.enter_context(claim.open() if claim else Cpu())
+        device.memory, device.threads = memory, place.threads
+        if self.memory.threads:  # Spark sized BLAS's pool for one slot.
+            scope.enter_context(blas_threads(place.threads))
+        try:
+            if isinstance(job, Job):
+                rows = job.load(itertools.chain(_drained(rows), blocks), device, job.settings)
+            outcomes = self._solve(member, device, intake, rows)
+        except Exception as error:
+            if isinstance(device, Cuda) and (explained := device.gpu.explain(error)):
+                raise explained from error
+            raise
+        member.spilled = memory.spilled
+        return [replace(outcome, gpu_objection=objection) for outcome in outcomes]
+
+    @property
+    def _gpu_is_optional(self) -> bool:
+        return self.gpu is not None and self.gpu.optional
+
+    def _solve(self, member: Member, device: Device, intake: Intake, rows: Any) -> list[Outcome]:
+        job = self.job
         held = rows if isinstance(rows, Resumable) else None
-        gpu = device.gpu if isinstance(device, Cuda) else None
+        gpu = device.gpu if isinstance(device, Cuda) and self.gpu and self.gpu.nccl else None
         roster = member.meet(intake.rows, intake.width, held.fingerprint if held else 0, gpu)
         _check(roster, intake)
 
@@ -186,7 +222,7 @@ class RankTask:
                 pacer.offer(Checkpoint(iteration, objective, state))
 
         resumed_from = start.iteration if start else None
-        with member.join(roster) as comm:
+        with member.join(roster, self._gpu_is_optional) as comm:
             facts = fingerprint, resumed_from, member.back_end, member.fallback
             if isinstance(job, Job):
                 result = job.solve(rows, comm, job.settings, progress, start)
@@ -194,6 +230,21 @@ class RankTask:
             if not comm.allreduce(np.array(len(next(iter(rows.values()))))):
                 raise no_rows(intake.spec)
             return [Outcome(None, *facts, job.solve(rows, comm, device, job.settings, progress))]
+
+
+def _preview(blocks: Iterator[Block]) -> list[Block]:
+    taken, values = [], 0
+    while values < gain.PREVIEW_VALUES and (block := next(blocks, None)) is not None:
+        taken.append(block)
+        values += block.x.size
+    return taken
+
+
+def _drained(blocks: list[Block]) -> Iterator[Block]:
+    """Lets go of each as it is read."""
+    blocks.reverse()
+    while blocks:
+        yield blocks.pop()
 
 
 def _check(roster: list[RankFacts], intake: Intake) -> None:

@@ -51,7 +51,7 @@ result["gappy cpu"] = fit(rows.where("id < 1000 or id >= 2000"), device="cpu")
 with planted("faults", Fault("raise", 1, "iteration 2")):
     result["fault"] = fit()
 with planted("more faults", Fault("fill the gpu", 2, "iteration 2")):
-    result["full"] = fit()
+    result["full"] = fit(device="cuda")
 result["bad row"] = fit(
     rows.selectExpr("array_repeat(if(id = 2999, double('nan'), id), 500) as features")
 )

@@ -11,6 +11,7 @@ from pyspark.sql import SparkSession
 
 from flintml.cli.doctor.findings import Finding
 from flintml.comm.base import Communicator
+from flintml.compute import gain
 from flintml.errors import FlintError
 from flintml.spark.columns import select_inputs
 from flintml.spark.conf import Conf
@@ -26,7 +27,8 @@ def check_allreduce(spark: SparkSession, conf: Conf, slots: int) -> list[Finding
     conf = dataclasses.replace(conf, num_workers=None, max_attempts=1, checkpoint_dir=None)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        seconds, report = run_job(df, select_inputs(df, ["id"]), Job(None, _time_sums), conf)
+        job = Job(None, _time_sums, prefers_cpu=gain.never)
+        seconds, report = run_job(df, select_inputs(df, ["id"]), job, conf)
 
     ranks = f"{report.ranks} {report.device} rank(s)"
     times = ", ".join(f"{size} in {1000 * took:.2f} ms" for size, took in seconds.items())

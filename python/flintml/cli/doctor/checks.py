@@ -107,7 +107,7 @@ class _Examination:
         choice = choose_device(self._spark, self._conf.device)
         gpus = [gpu for facts in executors.values() for gpu in facts["gpus"].values()]
         if choice.name == "cuda" and any("error" in gpu for gpu in gpus):
-            text = "Fits would use a GPU that failed. Until it works, set spark.flintml.device=cpu."
+            text = "Fits would try a GPU that failed. Until it works, set spark.flintml.device=cpu."
             self._say("problem", "device", text)
             return "cpu"
         wasted = choice.name == "cpu" and self._gpus and self._conf.device != "cpu"

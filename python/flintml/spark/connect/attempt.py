@@ -84,7 +84,8 @@ def _run(
 
     conf, seating = order.conf, order.seating
     specs = {name: getattr(rows, "spec", None) for name, rows in order.inputs.items()}
-    gpu = GpuClaim(conf.managed_memory, seating.owns_visible) if seating else None
+    managed, optional = conf.managed_memory, conf.device == "auto"
+    gpu = GpuClaim(managed, seating.owns_visible, optional, order.nccl) if seating else None
     alone = ranks == 1  # It needs no barrier, and nobody calls it.
     task = RankTask(order.job, specs, False, None, server.local or alone, not alone, gpu, memory)
     terms = terms_of(conf, hosted=True)
@@ -151,6 +152,10 @@ def _plan(server: Server, order: Order, census: Census, first: _Packed) -> tuple
     watch.log(conf, f"{first.partitions} partition(s) go to {ranks} rank(s), on {seats} {seat}(s)")
     # Spark puts the ranks where it likes, so any executor may be full of them.
     sharers = min(math.ceil(census.slots / executors), ranks)
+    if seating:
+        cores = executor.cores or int(census.slots * executor.task_cpus) // executors
+        sharers = min(sharers, seating.per_executor)
+        return ranks, plan.share_gpu_executor(executor, sharers, cores, conf.memory_per_rank)
     return ranks, RankMemory(executor, sharers, conf.memory_per_rank)
 
 
