@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 
 from flintml.compute.block import Block
 from flintml.compute.losses import BinomialLoss, MultinomialLoss, SquaredLoss
+from flintml.compute.matrices import stored_as
 from tests.compute.test_nearest import both_storages, counts, quick, rngs, widths
 from tests.gpu.devices import REAL_GPU, open_gpu
 from tests.gpu.rows import (
@@ -62,6 +63,25 @@ def test_derivatives(cuda, form, which, classes):
     loss = MultinomialLoss(classes) if classes > 1 else BinomialLoss()
     shards = both(cuda, 33, rows_for(200), classes=max(2, classes), **form)
     assert_same_derivatives(*shards, loss, which)
+
+
+@every_form
+def test_a_sampled_hessian_stands_for_all_rows_even_if_they_are_periodic(cuda, form):
+    x = np.eye(4, dtype=form.get("dtype"))[np.arange(2001) % 4]
+    weights = 1 + x[:, 0].astype(float) if form.get("weighted", True) else None
+    block = Block(stored_as(x, dense="store" not in form), np.ones(len(x)), weights)
+    passes = cuda.hold([block]).linear_passes(BinomialLoss(), np.zeros(4))
+    exact, sampled = (passes.hessian(np.ones((1, 4)), np.ones(1), n).get() for n in (1, 4))
+    assert np.allclose(sampled, exact, rtol=0.15) and not np.allclose(sampled, exact)
+
+
+def test_a_sure_rows_tiny_derivatives_keep_their_precision(cuda):
+    block, loss = Block(np.array([[1e12]]), np.zeros(1)), MultinomialLoss(2)
+    model, p = (np.array([[50e-12], [0.0]]), np.zeros(2)), np.exp(-50)
+    for device, read in ((cuda, lambda sums: sums.get()), (HOST, np.asarray)):
+        passes = device.hold([block]).linear_passes(loss, np.zeros(1))
+        assert np.allclose(read(passes.gradient(*model))[1:3] / (1e12 * p), [-1, 1])
+        assert np.allclose(read(passes.hessian(*model))[:, 0, 0] / (1e24 * p), [1, -1, 1])
 
 
 @every_form

@@ -1,5 +1,7 @@
 """Hessians from samples of the rows save work on large data, and never change the optimum."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -9,6 +11,7 @@ from flintml.compute.cpu.columns import sum_columns
 from flintml.compute.cpu.linear import HostLinearPasses
 from flintml.compute.cpu.sampling import thin_out
 from flintml.compute.cpu.shard import HostShard
+from flintml.compute.cuda.linear import DeviceLinearPasses
 from flintml.compute.folds import Folds
 from flintml.compute.losses import BinomialLoss
 from flintml.solvers.linear import iterative
@@ -25,13 +28,14 @@ def strides(monkeypatch):
     """Treats small data as large, and lists the stride of each Hessian that a rank sums."""
     monkeypatch.setattr(iterative, "_MIN_SAMPLED_VALUES", 0)
     monkeypatch.setattr(iterative, "_CHEAP_HESSIAN", 0)
-    seen, hessian = [], HostLinearPasses.hessian
+    seen = []
+    for passes in (HostLinearPasses, DeviceLinearPasses):
 
-    def noting(self, coefficients, intercepts, stride=1):
-        seen.append(stride)
-        return hessian(self, coefficients, intercepts, stride)
+        def noting(self, coefficients, intercepts, stride=1, hessian=passes.hessian):
+            seen.append(stride)
+            return hessian(self, coefficients, intercepts, stride)
 
-    monkeypatch.setattr(HostLinearPasses, "hessian", noting)
+        monkeypatch.setattr(passes, "hessian", noting)
     return seen
 
 
@@ -54,8 +58,9 @@ def test_any_layout(layout, classes, elastic_net):
     assert_as_with_exact_hessians(x, y, random_weights(ROWS), LAYOUTS[layout], **options)
 
 
-def test_a_gpu_may_ignore_the_stride():
+def test_a_gpu_samples_too(strides):
     assert_as_with_exact_hessians(*labelled(2, 1500), layout=LAYOUTS["cuda"], reg_param=0.001)
+    assert strides[0] > 1
 
 
 def _rare_columns(x, y):
@@ -101,8 +106,9 @@ def test_a_grid_keeps_its_hessians(strides):
         assert_allclose(model.coefficients, fit(x, y, reg_param=reg_param).coefficients, atol=1e-5)
 
 
-def test_the_same_layout_gives_the_same_bits():
-    first, second = (fit(*labelled(2, ROWS), layout=MIXED) for _ in range(2))
+def test_the_same_layout_gives_the_same_bits_on_cpus():
+    layout = dataclasses.replace(MIXED, cuda=False)  # A GPU's atomic sums come in any order.
+    first, second = (fit(*labelled(2, ROWS), layout=layout) for _ in range(2))
     assert np.array_equal(first.coefficients, second.coefficients)
 
 

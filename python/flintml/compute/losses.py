@@ -5,9 +5,6 @@ from typing import Protocol
 
 import numpy as np
 
-# (a, b) such that a row's second derivative is diag(a) - b·bᵀ.
-Curvature = tuple[np.ndarray, np.ndarray | None]
-
 # Huber's loss is straight at an outlier. This share of the curvature of the parabola that touches
 # it there keeps a Hessian of few inliers solvable. losses.cuh has it too.
 _OUTLIER_CURVATURE = 0.01
@@ -20,8 +17,8 @@ class Loss(Protocol):
     def evaluate(self, margins: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's loss, and its derivative by each margin."""
 
-    def curvature(self, margins: np.ndarray, labels: np.ndarray) -> Curvature:
-        """Each row's second derivative by its margins."""
+    def curvature(self, margins: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Each row's second derivative. With several outputs, the p of diag(p) - p·pᵀ."""
 
 
 @dataclass(frozen=True)
@@ -36,8 +33,8 @@ class SquaredLoss:
         errors = margins - ((labels - self.centre) / self.scale)[:, None]
         return errors[:, 0] ** 2 / 2, errors
 
-    def curvature(self, margins: np.ndarray, labels: np.ndarray) -> Curvature:
-        return np.ones_like(margins), None
+    def curvature(self, margins: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return np.ones_like(margins)
 
 
 @dataclass(frozen=True)
@@ -57,10 +54,10 @@ class HuberLoss:
         errors, slopes = self._errors_and_slopes(margins, labels)
         return (slopes * errors + self.scale * (1 - slopes**2) / 2)[:, 0], slopes
 
-    def curvature(self, margins: np.ndarray, labels: np.ndarray) -> Curvature:
+    def curvature(self, margins: np.ndarray, labels: np.ndarray) -> np.ndarray:
         sizes = np.abs(self._errors_and_slopes(margins, labels)[0]) / self.epsilon
         shares = np.where(sizes <= self.scale, 1.0, _OUTLIER_CURVATURE)
-        return shares / np.maximum(sizes, self.scale), None
+        return shares / np.maximum(sizes, self.scale)
 
     def _errors_and_slopes(
         self, margins: np.ndarray, labels: np.ndarray
@@ -78,7 +75,7 @@ class HuberCoupling(HuberLoss):
 
     def evaluate(self, margins: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         slopes = self._errors_and_slopes(margins, labels)[1]
-        mixed = -slopes * self.curvature(margins, labels)[0]
+        mixed = -slopes * self.curvature(margins, labels)
         return -(slopes * mixed)[:, 0], mixed
 
 
@@ -93,9 +90,9 @@ class BinomialLoss:
         slopes = sign * np.where(wrongness < 0, small, 1.0) / (1 + small)
         return np.maximum(wrongness, 0) + np.log1p(small), slopes[:, None]
 
-    def curvature(self, margins: np.ndarray, labels: np.ndarray) -> Curvature:
+    def curvature(self, margins: np.ndarray, labels: np.ndarray) -> np.ndarray:
         small = np.exp(-np.abs(margins))
-        return small / np.square(1 + small), None
+        return small / np.square(1 + small)
 
 
 @dataclass(frozen=True)
@@ -106,15 +103,16 @@ class MultinomialLoss:
         true_class = np.arange(len(labels)), labels.astype(np.intp)
         margins = margins - margins.max(axis=1, keepdims=True)
         slopes = np.exp(margins)
-        totals = slopes.sum(axis=1)
+        # The true class's is p - 1, which would round to nothing where p is almost 1.
+        own, slopes[true_class] = slopes[true_class], 0.0
+        others = slopes.sum(axis=1)
+        slopes[true_class], totals = -others, own + others
         slopes /= totals[:, None]
-        slopes[true_class] -= 1
         return np.log(totals) - margins[true_class], slopes
 
-    def curvature(self, margins: np.ndarray, labels: np.ndarray) -> Curvature:
+    def curvature(self, margins: np.ndarray, labels: np.ndarray) -> np.ndarray:
         probabilities = np.exp(margins - margins.max(axis=1, keepdims=True))
-        probabilities /= probabilities.sum(axis=1, keepdims=True)
-        return probabilities, probabilities
+        return probabilities / probabilities.sum(axis=1, keepdims=True)
 
 
 def has_scale(loss: Loss) -> bool:

@@ -38,7 +38,7 @@ class LinearPasses(Protocol):
     def hessian(self, coefficients: np.ndarray, intercepts: np.ndarray, stride: int = 1) -> Sums:
         """A (width + 1)² lower triangle for each pair in ``np.tril_indices(outputs)``.
 
-        A device may estimate it from one row in ``stride``.
+        It is estimated from one row in ``stride``.
         """
 
 
@@ -91,6 +91,10 @@ class Shard(ABC):
     @abstractmethod
     def labels(self) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
         """Runs of labels and their weights, on the host."""
+
+    @abstractmethod
+    def sample_rows(self, stride: int) -> list[Matrix]:
+        """About one row in ``stride``, evenly spread, on the host."""
 
     @abstractmethod
     def sum_columns(self, covariance: bool = False) -> ColumnSums: ...

@@ -11,7 +11,7 @@ from flintml.compute.cpu.products import add_gram, add_transposed_product, multi
 from flintml.compute.cpu.rows import HostRows
 from flintml.compute.cpu.sampling import thin_out
 from flintml.compute.cpu.sparse_logistic import SparseLogisticSums
-from flintml.compute.losses import BinomialLoss, Loss, has_scale
+from flintml.compute.losses import BinomialLoss, Loss, MultinomialLoss, has_scale
 from flintml.compute.shift import Shifter
 
 Parts = Iterator[tuple[Block, Matrix]]
@@ -80,23 +80,26 @@ class HostLinearPasses:
 
     def _hessian(self, parts: Parts, matrix: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
         outputs, size = self.loss.outputs, self._rows.width + 1
-        within = np.zeros((outputs, size, size))
-        across = np.zeros((outputs * size, outputs * size))
+        total = np.zeros((outputs * size, outputs * size))
         for block, x in parts:
-            own, shared = self.loss.curvature(multiply(x, matrix) + intercepts, block.labels)
-            if shared is None and is_dense(x):
-                add_gram(within[0], _scaled_with_ones(x, block.weights * own[:, 0]), None)
-                continue
-            weights, x = block.weights, _with_ones(x)
-            for output in range(outputs):
-                add_gram(within[output], x, weights * own[:, output])
-            if shared is not None:
+            curvature = self.loss.curvature(multiply(x, matrix) + intercepts, block.labels)
+            weights = block.weights
+            if isinstance(self.loss, MultinomialLoss):
+                x = _with_ones(x)
                 for rows in small_slices(len(block), outputs * size):
-                    add_gram(across, _rowwise_kronecker(shared[rows], x[rows]), weights[rows])
+                    add_gram(total, _rowwise_kronecker(curvature[rows], x[rows]), weights[rows])
+            elif is_dense(x):
+                add_gram(total, _scaled_with_ones(x, weights * curvature[:, 0]), None)
+            else:
+                add_gram(total, _with_ones(x), weights * curvature[:, 0])
+        if not isinstance(self.loss, MultinomialLoss):
+            return np.tril(total)[None]
         first, second = np.tril_indices(outputs)
-        pairs = -across.reshape(outputs, size, outputs, size)[first, :, second]
-        pairs[first == second] += within
-        return np.tril(pairs)
+        pairs = -np.tril(total.reshape(outputs, size, outputs, size)[first, :, second])
+        # p·(1 - p) is the sum of p's products with the others. As p - p² it would be rounded away.
+        for output, own in enumerate(np.flatnonzero(first == second)):
+            pairs[own] = -pairs[(first == output) != (second == output)].sum(axis=0)
+        return pairs
 
 
 class _Narrower:

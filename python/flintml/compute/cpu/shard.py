@@ -5,7 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from flintml.compute.block import Block
+from flintml.compute.block import Block, Matrix
 from flintml.compute.columns import ColumnSums
 from flintml.compute.cpu import racing
 from flintml.compute.cpu.columns import add_blocks, sum_columns
@@ -21,6 +21,8 @@ from flintml.compute.memory.blocks import BlockStore
 from flintml.compute.racing import Entrants, Heat, fastest
 from flintml.compute.shard import KeptBlocks, Shard
 
+_SAMPLED_BLOCKS = 16
+
 
 class HostShard(HostRows, Shard):
     def __init__(
@@ -32,6 +34,10 @@ class HostShard(HostRows, Shard):
 
     def labels(self) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
         return ((block.labels, block.w) for block in self.blocks())
+
+    def sample_rows(self, stride: int) -> list[Matrix]:
+        step = min(stride, len(self._blocks) // _SAMPLED_BLOCKS + 1)  # Each may be read from disk.
+        return [self._blocks[n].x[:: stride // step] for n in range(0, len(self._blocks), step)]
 
     def sum_columns(self, covariance: bool = False) -> ColumnSums:
         if not self.rows:

@@ -9,6 +9,7 @@ from flintml.compute.cuda.blocks import DeviceBlock, Origin
 from flintml.compute.cuda.gpu import DeviceArray
 from flintml.compute.cuda.kernels import Kernels, Struct, Unit
 from flintml.compute.cuda.products import Operand, add_grams
+from flintml.compute.cuda.sampling import thin_out
 from flintml.compute.losses import (
     BinomialLoss,
     HuberCoupling,
@@ -62,14 +63,13 @@ class DeviceLinearPasses:
     def hessian(
         self, coefficients: np.ndarray, intercepts: np.ndarray, stride: int = 1
     ) -> DeviceArray:
-        """Always from all rows."""
         model = self._gpu.upload(np.vstack([coefficients.T, intercepts]))
         pairs = self._outputs * (self._outputs + 1) // 2
         grams = self._gpu.zeros((pairs, self._width + 1, self._width + 1))
-        for whole in self._blocks:
+        for whole in thin_out(self._kernels, self._blocks, stride):
             for block, _, products in self._products(whole, model, spare_values=pairs):
                 runs = self._gpu.empty(pairs * block.rows)
-                self._launch_loss("curvatures", block, model, products, runs)
+                self._launch_loss("curvatures", block, model, products, float(stride), runs)
                 weighted = dataclasses.replace(block, weights=runs)
                 add_grams(self._kernels, weighted, self._origin, grams)
         return grams
@@ -126,9 +126,9 @@ class DeviceLinearPasses:
             yield block, operand, operand.times(model[:-1])
 
     def _launch_loss(
-        self, name: str, block: DeviceBlock, model: DeviceArray, *arrays: DeviceArray
+        self, name: str, block: DeviceBlock, model: DeviceArray, *others: DeviceArray | float
     ) -> None:
-        arguments = block.about(), _as_struct(self.loss), model[-1:], self._outputs, *arrays
+        arguments = block.about(), _as_struct(self.loss), model[-1:], self._outputs, *others
         self._kernels.launch(block.unit("losses"), name, block.rows, *arguments)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from flintml.compute.block import Block
+from flintml.compute.block import Block, Matrix
 from flintml.compute.columns import ColumnSums
 from flintml.compute.cuda import racing
 from flintml.compute.cuda.blocks import Origin
@@ -15,6 +15,7 @@ from flintml.compute.cuda.linear import DeviceLinearPasses
 from flintml.compute.cuda.nearest import DirectionStore, Search
 from flintml.compute.cuda.products import Operand
 from flintml.compute.cuda.rows import DeviceRows
+from flintml.compute.cuda.sampling import download_rows, thin_out
 from flintml.compute.losses import Loss
 from flintml.compute.racing import Entrants, Heat
 from flintml.compute.shard import LloydPass, Shard
@@ -38,6 +39,10 @@ class DeviceShard(Shard):
 
     def labels(self) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
         return iter(self._labels)
+
+    def sample_rows(self, stride: int) -> list[Matrix]:
+        blocks = thin_out(self._kernels, self.blocks, stride)
+        return [download_rows(self._kernels.gpu, block) for block in blocks]
 
     def sum_columns(self, covariance: bool = False) -> ColumnSums:
         return sum_columns(self._kernels, self.blocks, covariance)

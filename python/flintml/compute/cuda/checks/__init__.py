@@ -19,6 +19,7 @@ _TRIALS: dict[str, Callable[[Kernels, Unit], Pairs]] = {
     "products": lambda *given: Trial(*given).products(),
     "fused": lambda *given: Trial(*given).fused(),
     "losses": lambda *given: Trial(*given).losses(),
+    "sampling": lambda *given: Trial(*given).sampling(),
     "nearest_dense": lambda *given: Trial(*given).nearest(),
     "nearest_sparse": lambda *given: Trial(*given).nearest(),
     "racing": lambda *given: Trial(*given).racing(),

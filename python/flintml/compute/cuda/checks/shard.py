@@ -17,6 +17,7 @@ from flintml.compute.cuda.columns import sum_columns
 from flintml.compute.cuda.kernels import Kernels, Unit
 from flintml.compute.cuda.linear import MOVES
 from flintml.compute.cuda.products import Operand
+from flintml.compute.cuda.sampling import download_rows, thin_out
 from flintml.compute.cuda.shard import DeviceShard
 from flintml.compute.losses import (
     BinomialLoss,
@@ -26,6 +27,7 @@ from flintml.compute.losses import (
     MultinomialLoss,
     SquaredLoss,
 )
+from flintml.compute.matrices import stored_as
 from flintml.compute.racing import CopySketch, Heat
 from flintml.compute.shard import Shard
 from flintml.compute.shift import Shifter
@@ -91,6 +93,14 @@ class Trial:
             yield ours.gradient(*model), host.gradient(*model)
             yield ours.hessian(*model), host.hessian(*model)
         yield from self._narrowed()
+
+    def sampling(self) -> Pairs:
+        (taken,) = thin_out(self._kernels, self._device.blocks, 5)
+        runs = np.arange(_ROWS // 5, dtype=np.uint64)
+        rows = 5 * runs + (runs * np.uint64(0x9E3779B97F4A7C15) >> 32) % 5
+        yield stored_as(download_rows(self._kernels.gpu, taken), dense=True), self._x[rows]
+        yield taken.labels, self._block.labels[rows]
+        yield taken.weights, self._block.weights[rows]
 
     def nearest(self) -> Pairs:
         # A row itself, its twin, and centres too near each other for float16.

@@ -13,6 +13,13 @@ INLINE double softmax(double* row, const double* intercepts, i64 outputs, i64 la
   return log(total) - own;
 }
 
+// 1 - row[c], as a sum, which keeps its precision where the probability is almost 1.
+INLINE double others(const double* row, i64 outputs, i64 c) {
+  double sum = 0;
+  for (i64 other = 0; other < outputs; ++other) sum += other == c ? 0 : row[other];
+  return sum;
+}
+
 // Replaces products by weighted slopes. Adds up the loss, and its gradient by the intercepts and,
 // after them, by Huber's scale.
 KERNEL void slopes(Rows rows, Loss loss, const double* intercepts, i64 outputs, double* products,
@@ -23,7 +30,7 @@ KERNEL void slopes(Rows rows, Loss loss, const double* intercepts, i64 outputs, 
     double *own = products + row * outputs, w = inside ? rows.weight(row) : 0;
     if (inside && loss.kind == MULTINOMIAL) {
       sum += w * softmax(own, intercepts, outputs, rows.label(row));
-      own[(i64)rows.label(row)] -= 1;
+      own[(i64)rows.label(row)] = -others(own, outputs, rows.label(row));
     } else if (inside) {
       sum += w * loss.evaluate(*own + *intercepts, rows.label(row), *own);
       by_scale += w * loss.by_scale(*own);
@@ -39,17 +46,17 @@ KERNEL void slopes(Rows rows, Loss loss, const double* intercepts, i64 outputs, 
 
 // Writes the rows' weighted second derivatives, as one run for each pair of outputs.
 KERNEL void curvatures(Rows rows, Loss loss, const double* intercepts, i64 outputs,
-                       double* products, double* runs) {
+                       double* products, double factor, double* runs) {
   EACH_THREAD(row, rows.count) {
-    double *own = products + row * outputs, w = rows.weight(row);
+    double *own = products + row * outputs, w = factor * rows.weight(row);
     if (loss.kind != MULTINOMIAL) {
       runs[row] = w * loss.curvature(*own + *intercepts, rows.label(row));
       continue;
     }
     softmax(own, intercepts, outputs, 0);
     for (i64 a = 0, pair = 0; a < outputs; ++a) {
-      for (i64 b = 0; b <= a; ++b)
-        runs[pair++ * rows.count + row] = w * own[a] * ((a == b) - own[b]);
+      for (i64 b = 0; b < a; ++b) runs[pair++ * rows.count + row] = -w * own[a] * own[b];
+      runs[pair++ * rows.count + row] = w * own[a] * others(own, outputs, a);
     }
   }
 }
