@@ -5,12 +5,12 @@ import copy
 import json
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet as pq
-from py4j.protocol import Py4JJavaError
+from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
@@ -43,20 +43,32 @@ class RemoteFolder(Folder):
     def name(self) -> str:
         return self._path.getName()
 
+    def as_typed(self) -> str:
+        bare = self._Path(self._name).toUri().getScheme() is None
+        return self._path.toUri().getPath() if bare else str(self)
+
     def beside(self, name: str) -> "RemoteFolder":
         """Its errors name this one, which is the one that the user knows."""
         if self._path.isRoot():
             raise ModelFileError(f"Cannot write {self._name}: name a folder inside it.")
-        that = copy.copy(self)
-        that._path = self._Path(self._path.getParent(), self._Path(None, None, f"./{name}"))
-        return that
+        return self._within(self._path.getParent(), name)
+
+    def child(self, name: str) -> "RemoteFolder":
+        return self._within(self._path, name)
+
+    def names(self) -> list[str]:
+        return [name for name in self.newest_first() if not name.startswith(HIDDEN)]
 
     def names_beside(self, pattern: str) -> list[str]:
         """Those that match. Hadoop's own patterns fail on a neighbour with a colon in its name."""
         jvm: Any = self._spark._jvm
+        gateway: Any = self._spark.sparkContext._gateway
         with self._naming_errors("read"):
             found = self._fs.listStatus(self._path.getParent())
-            paths = jvm.org.apache.hadoop.fs.FileUtil.stat2Paths(found)
+            # Py4J passes an array only as its exact type, and a store has a subclass of its own.
+            plain = gateway.new_array(jvm.org.apache.hadoop.fs.FileStatus, len(found))
+            jvm.java.lang.System.arraycopy(found, 0, plain, 0, len(found))
+            paths = jvm.org.apache.hadoop.fs.FileUtil.stat2Paths(plain)
             text = jvm.scala.runtime.ScalaRunTime.stringOf(paths)  # One call, however many.
         return re.findall(rf"/({pattern})(?:, |\)$)", text)
 
@@ -94,12 +106,14 @@ class RemoteFolder(Folder):
             self._fs.delete(self._path, False)
 
     def exists(self) -> bool:
+        """On an object store a folder needs a file for that, since an emptied one may linger."""
         with self._naming_errors("read"):
-            return self._fs.exists(self._path)
+            if not self._fs.exists(self._path):
+                return False
+            return self.renames_at_once or self._fs.listFiles(self._path, True).hasNext()
 
     def has(self, child: str) -> bool:
-        with self._naming_errors("read"):
-            return self._fs.exists(self._Path(self._path, child))
+        return self.child(child).exists()
 
     def download(self, child: str, into: Path) -> None:
         """Copy one file or folder from inside this one, if it is there."""
@@ -131,9 +145,11 @@ class RemoteFolder(Folder):
             self.write_frame(child, frame)
 
     def upload(self, folder: Path) -> None:
-        """Make this folder, as a copy of a local one."""
+        """Copy a local folder's files into this one, which need not exist."""
         with self._naming_errors("write"):
-            self._fs.copyFromLocalFile(self._local(folder), self._path)
+            for file in sorted(filter(Path.is_file, folder.rglob("*"))):
+                target = self.child(file.relative_to(folder).as_posix())
+                self._fs.copyFromLocalFile(self._local(file), target._path)
 
     def write_frame(self, child: str, frame: DataFrame) -> None:
         """Have the executors write Parquet, and see that the driver finds all of it."""
@@ -171,14 +187,16 @@ class RemoteFolder(Folder):
 
     def move_to(self, target: "RemoteFolder") -> None:
         with self._naming_errors("write"):
-            self._rename(self._path, target._path)
+            if self.renames_at_once:
+                self._rename(self._path, target._path)
+                return
+            self._transfer(target, self._rename)
+        with contextlib.suppress(ModelFileError):  # Only empty folders are left.
+            self.remove()
 
     def copy_to(self, target: "RemoteFolder") -> None:
-        jvm: Any = self._spark._jvm
         with self._naming_errors("write"):
-            ends = self._fs, self._path, self._fs, target._path
-            if not jvm.org.apache.hadoop.fs.FileUtil.copy(*ends, False, self._fs.getConf()):
-                raise ModelFileError(f"Cannot write {self._name}: {self} could not be copied.")
+            self._transfer(target, self._copy)
 
     def remove(self) -> None:
         with self._naming_errors("write"):
@@ -192,6 +210,33 @@ class RemoteFolder(Folder):
             sizes = {file.getPath().getName(): file.getLen() for file in files}
         return {name: size for name, size in sizes.items() if not name.startswith(HIDDEN)}
 
+    def _within(self, parent: Any, name: str) -> "RemoteFolder":
+        that = copy.copy(self)
+        that._path = self._Path(parent, self._Path(None, None, f"./{name}"))
+        return that
+
+    def _transfer(self, target: "RemoteFolder", send: Callable[[Any, Any], None]) -> None:
+        """Send what is in this folder, the metadata last, since that makes the target a model.
+
+        Hadoop would put a folder *inside* a target that exists, as an emptied one may on a store.
+        """
+        if self._fs.isFile(self._path):
+            send(self._path, target._path)
+            return
+        target.create()
+        for name in sorted(self.newest_first(), key="metadata".__eq__):
+            source, place = self.child(name), target.child(name)
+            if self._fs.exists(place._path):
+                source._transfer(place, send)
+            elif source.exists():
+                send(source._path, place._path)
+
+    def _copy(self, source: object, target: object) -> None:
+        jvm: Any = self._spark._jvm
+        ends = self._fs, source, self._fs, target
+        if not jvm.org.apache.hadoop.fs.FileUtil.copy(*ends, False, self._fs.getConf()):
+            raise ModelFileError(f"Cannot write {self._name}: {source} could not be copied.")
+
     def _rename(self, source: object, target: object) -> None:
         if not self._fs.rename(source, target):
             raise ModelFileError(f"Cannot write {self._name}: {source} could not become {target}.")
@@ -203,6 +248,6 @@ class RemoteFolder(Folder):
     def _naming_errors(self, verb: str) -> Iterator[None]:
         try:
             yield
-        except (Py4JJavaError, PySparkException) as error:
+        except (Py4JError, PySparkException) as error:
             cause = getattr(error, "java_exception", error)
             raise ModelFileError(f"Cannot {verb} {self._name}: {cause}") from error

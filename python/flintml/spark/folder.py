@@ -27,6 +27,25 @@ class Folder(ABC):
         """Its errors name this one, which is the one that the user knows."""
 
     @abstractmethod
+    def child(self, name: str) -> Any:
+        """A folder inside this one, at any depth."""
+
+    @abstractmethod
+    def names(self) -> list[str]:
+        """The visible names in it."""
+
+    @abstractmethod
+    def delete_if_empty(self) -> None: ...
+
+    def as_typed(self) -> str:
+        """Its path, with a scheme only if the user gave one. A custom stage may ``open`` it."""
+        return str(self)
+
+    def can_copy(self) -> bool:
+        """Whether ``copy_to`` would keep all that is in it."""
+        return True
+
+    @abstractmethod
     def names_beside(self, pattern: str) -> list[str]: ...
 
     @abstractmethod

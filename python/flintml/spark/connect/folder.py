@@ -61,6 +61,26 @@ class ServerFolder(Folder):
             raise ModelFileError(f"Cannot write {self._name}: name a folder inside it.")
         return self._at(self._path.removesuffix(self.name) + name)
 
+    def child(self, name: str) -> "ServerFolder":
+        return self._at(f"{self._path}/{name}")
+
+    def names(self) -> list[str]:
+        """Those of the folders in it that hold files, if none holds another folder."""
+        return sorted({unquote(file.split("/")[-2]) for file in self._files() or ()})
+
+    def delete_if_empty(self) -> None:
+        if self._files() == []:
+            self._remove_by_helper()
+
+    def can_copy(self) -> bool:
+        """Only a lone model, whose other files than the header are Parquet."""
+        if not (header := self.child("metadata")._files()):
+            return False
+        root = posixpath.dirname(posixpath.dirname(header[0]))
+        others = set(self._files() or ()) - {*header, f"{root}/{SIDE_FILE}"}
+        pattern = re.escape(root) + r"/[^/]+/[^/]+\.parquet"
+        return all(re.fullmatch(pattern, file) for file in others)
+
     def names_beside(self, pattern: str) -> list[str]:
         return []  # Spark lists no hidden name.
 
@@ -68,16 +88,16 @@ class ServerFolder(Folder):
         return self._files() is not None
 
     def has(self, child: str) -> bool:
-        return bool(self._child(child)._files())
+        return bool(self.child(child)._files())
 
     def mark(self, child: str) -> None:
-        self._child(child)._write_line("")
+        self.child(child)._write_line("")
 
     def delete(self, child: str, whole: bool = False) -> None:
-        self._child(child).remove()
+        self.child(child).remove()
 
     def fetch(self, child: str, into: Path) -> Path:
-        source = self._child(child)
+        source = self.child(child)
         if not (files := source._files()):
             return into / child
         names = [unquote(posixpath.basename(file)) for file in files]
@@ -87,7 +107,7 @@ class ServerFolder(Folder):
         with self._naming_errors("read"):
             for name in names:
                 with (folder / name).open("wb") as file:
-                    file.writelines((source if folder == into else source._child(name))._pieces())
+                    file.writelines((source if folder == into else source.child(name))._pieces())
         for stale in {file.name for file in (into / child).glob("*")} - set(names):
             (into / child / stale).unlink()
         return into / child
@@ -101,14 +121,14 @@ class ServerFolder(Folder):
         with self._naming_errors("write"):
             for child in sorted(folder.iterdir()):
                 if parts := sorted(child.glob("*.parquet")):
-                    self._child(child.name)._write_table(self._frame_of(parts))
+                    self.child(child.name)._write_table(self._frame_of(parts))
             for name, frame in frames.items():
-                self._child(name)._write_table(frame)
+                self.child(name)._write_table(frame)
         self._write_header(folder)
 
     def read_frame(self, child: str) -> DataFrame:
         with self._naming_errors("read"):
-            frame = self._spark.read.parquet(literal(str(self._child(child))))
+            frame = self._spark.read.parquet(literal(str(self.child(child))))
             _ = frame.schema  # So that it is an error now if there is none.
             return frame
 
@@ -117,18 +137,15 @@ class ServerFolder(Folder):
         self.remove()
 
     def copy_to(self, target: "ServerFolder") -> None:
-        """Only a model is copied."""
-        if not self.has("metadata"):
-            return
         folders = [posixpath.split(posixpath.dirname(file)) for file in self._files() or ()
                    if file.endswith(".parquet")]  # fmt: skip
-        root = posixpath.dirname(posixpath.dirname((self._child("metadata")._files() or [""])[0]))
+        root = posixpath.dirname(posixpath.dirname((self.child("metadata")._files() or [""])[0]))
         for child in sorted({unquote(name) for parent, name in folders if parent == root}):
             frame = self.read_frame(child)
             if child == _ORDERED:
                 frame = frame.orderBy("_metadata.file_name", "_metadata.row_index")
             with self._naming_errors("write"):
-                target._child(child)._write_table(frame)
+                target.child(child)._write_table(frame)
         with tempfile.TemporaryDirectory(prefix="flintml-") as staging:
             self.fetch(SIDE_FILE, Path(staging))
             target._write_header(self.fetch("metadata", Path(staging)).parent)
@@ -159,9 +176,6 @@ class ServerFolder(Folder):
         that = copy.copy(self)
         that._path = path
         return that
-
-    def _child(self, name: str) -> "ServerFolder":
-        return self._at(f"{self._path}/{name}")
 
     def _scan(self) -> DataFrame:
         reader = self._spark.read.format("binaryFile").option("recursiveFileLookup", "true")
@@ -216,7 +230,7 @@ class ServerFolder(Folder):
             with contextlib.suppress(ValueError, TypeError):  # An old model may be damaged.
                 side = json.loads((folder / SIDE_FILE).read_text())
                 line = json.dumps(json.loads(line) | {SIDE_KEY: side})
-        self._child("metadata")._write_line(line)
+        self.child("metadata")._write_line(line)
 
     def _write_line(self, line: str) -> None:
         with self._naming_errors("write"):
