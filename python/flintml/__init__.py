@@ -1,10 +1,28 @@
 """Fast distributed estimators for Spark. Import them as you would from ``pyspark.ml``."""
 
 import importlib
+import importlib.util
 import os
+import sys
 from typing import Any
 
+from flintml import namesakes
+
 __version__ = "0.1.0"
+
+sys.meta_path.insert(0, namesakes.AliasFinder())
+
+
+def __getattr__(name: str) -> Any:
+    """The names of ``pyspark.ml`` and our modules, each imported when it is first used."""
+    if name in ("Pipeline", "PipelineModel"):
+        return getattr(importlib.import_module("flintml.pipeline"), name)
+    if name == "__all__":
+        stock = importlib.util.find_spec("pyspark") and importlib.import_module("pyspark.ml")
+        return ["install", "load_local", "read_metadata", "uninstall", *getattr(stock, name, [])]
+    if name.isidentifier() and not name.startswith("_") and namesakes.is_own(name):
+        return importlib.import_module(f"flintml.{name}")
+    return namesakes.fallback(__name__)(name)
 
 
 def read_metadata(path: str | os.PathLike) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from tests.processes import SPARK_HOME
 from tests.scripts.commands import FLINTML, fit_lines, run
 
 EXAMPLES = SPARK_HOME / "examples/src/main/python/ml"
-OURS = set().union(*REPLACED.values())
+OURS = set().union(*REPLACED.values()) - REPLACED["pipeline"]  # those that log their fits
 IN_CI = ["pipeline_example"]
 
 

@@ -5,7 +5,8 @@ import pickle
 from unittest import mock
 
 import pytest
-from pyspark.ml import Pipeline, PipelineModel, classification, feature, regression, tuning
+from pyspark import ml
+from pyspark.ml import classification, feature, regression, tuning
 from pyspark.ml.evaluation import RegressionEvaluator
 from pyspark.ml.linalg import Vectors
 
@@ -67,8 +68,9 @@ def test_a_missing_java_object_names_the_remedy():
 @pytest.mark.parametrize("name", REPLACED)
 def test_all_that_we_have_is_replaced_and_nothing_else(name):
     stock, ours = (importlib.import_module(f"{top}.{name}") for top in ("pyspark.ml", "flintml"))
-    assert [n for n in stock.__all__ if getattr(stock, n) is not getattr(ours, n)] == []
-    assert {n for n in stock.__all__ if getattr(ours, n) is not vars(stock)[n]} == REPLACED[name]
+    names = getattr(stock, "__all__", ours.__all__)
+    assert [n for n in names if getattr(stock, n) is not getattr(ours, n)] == []
+    assert {n for n in names if getattr(ours, n) is not vars(stock)[n]} == REPLACED[name]
 
 
 def test_mocks_and_subclasses_work(df, logged):
@@ -86,7 +88,7 @@ def test_mocks_and_subclasses_work(df, logged):
 
 def test_a_pipeline_logs_each_stage_and_comes_back_from_a_file(df, logged, tmp_path):
     scaler = feature.StandardScaler(inputCol="features", outputCol="scaled")
-    pipeline = Pipeline(stages=[scaler, classification.LogisticRegression(featuresCol="scaled")])
+    pipeline = ml.Pipeline(stages=[scaler, classification.LogisticRegression(featuresCol="scaled")])
     fitted = pipeline.fit(df)
     lines = ["StandardScaler was fitted by stock MLlib", "LogisticRegression was fitted by flintml"]
     assert logged() == lines
@@ -96,9 +98,10 @@ def test_a_pipeline_logs_each_stage_and_comes_back_from_a_file(df, logged, tmp_p
     assert pickle.loads(pickle.dumps(model)).intercept == model.intercept
 
     fitted.save(str(tmp_path / "model"))
-    loaded = PipelineModel.load(str(tmp_path / "model"))
+    loaded = ml.PipelineModel.load(str(tmp_path / "model"))
     assert loaded.transform(df).collect() == fitted.transform(df).collect()
-    stage = loaded.stages[-1]
+    assert (type(loaded), type(loaded.stages[-1])) == (flintml.PipelineModel, type(model))
+    stage = model.cpu()
     assert isinstance(stage, classification.LogisticRegressionModel)
     assert not isinstance(stage, classification.GBTClassificationModel)
     exec(
@@ -107,7 +110,7 @@ def test_a_pipeline_logs_each_stage_and_comes_back_from_a_file(df, logged, tmp_p
     )
 
     pipeline.save(str(tmp_path / "pipeline"))
-    again = Pipeline.load(str(tmp_path / "pipeline")).getStages()[-1]
+    again = ml.pipeline.Pipeline.load(str(tmp_path / "pipeline")).getStages()[-1]
     assert type(again) is classification.LogisticRegression
 
 

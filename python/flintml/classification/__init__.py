@@ -3,6 +3,9 @@
 from pyspark.ml.classification import *  # noqa: F403
 from pyspark.ml.classification import __all__ as __all__
 
+from flintml import namesakes
 from flintml.classification.logistic import LogisticRegression as LogisticRegression  # type: ignore[assignment]
 from flintml.classification.logistic import LogisticRegressionModel as LogisticRegressionModel  # type: ignore[assignment]
 from flintml.classification.trees import *  # type: ignore[assignment]  # noqa: F403
+
+__getattr__ = namesakes.fallback(__name__)

@@ -3,9 +3,11 @@
 from pyspark.ml.clustering import *  # noqa: F403
 from pyspark.ml.clustering import __all__ as _STOCK
 
+from flintml import namesakes
 from flintml.clustering.dbscan import DBSCAN as DBSCAN
 from flintml.clustering.dbscan import DBSCANModel as DBSCANModel
 from flintml.clustering.kmeans import KMeans as KMeans  # type: ignore[assignment]
 from flintml.clustering.kmeans import KMeansModel as KMeansModel  # type: ignore[assignment]
 
 __all__ = [*_STOCK, "DBSCAN", "DBSCANModel"]
+__getattr__ = namesakes.fallback(__name__)

@@ -90,4 +90,7 @@ def loading(path: str, as_what: str) -> Iterator[Staging]:
 def fetch_header(source: "Folder", staging: Staging) -> Header:
     staging.stands_for = str(source)
     source.fetch(SIDE_FILE, staging.folder)
-    return read_header(source.fetch("metadata", staging.folder).parent)
+    metadata = source.fetch("metadata", staging.folder)
+    if not any(metadata.glob("part-*")):
+        raise FileNotFoundError(f"{metadata / 'part-00000'} is missing. No model is there.")
+    return read_header(metadata.parent)

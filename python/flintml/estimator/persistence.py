@@ -6,22 +6,24 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from pyspark.ml.util import GeneralJavaMLWritable, MLReadable, MLReader, MLWritable, MLWriter
+from pyspark.sql import SparkSession
 from pyspark.sql.types import StructType
 
 from flintml import __version__
 from flintml.errors import InvalidParamError, ModelFileError
 from flintml.estimator import formats
-from flintml.estimator.metadata import fetch_header, loading
+from flintml.estimator.metadata import Staging, fetch_header, loading
 from flintml.estimator.params import FlintParams
 from flintml.local.files.header import SIDE_FILE, BadFileError, Header, blaming, missing_side
 from flintml.local.files.tables import LARGE_ARRAYS
 from flintml.spark import swap
 from flintml.spark.backend import backend_of
+from flintml.spark.file_errors import WrongClassError, as_pyspark_errors
 from flintml.spark.folder import Folder
 
 S = TypeVar("S", bound="Saveable")
@@ -61,6 +63,21 @@ class Saveable(FlintParams, MLReadable, MLWritable):
 
     def _saves_as_stock(self) -> bool:
         return False
+
+    def _write_into(self, target: Folder, spark_version: str) -> None:
+        frames = {child: getattr(self, name) for child, name in self._frames.items()}
+        with contextlib.ExitStack() as cleanup:
+            try:
+                staging = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="flintml-"))
+                self._write_folder(Path(staging), spark_version)
+            except ModelFileError:
+                raise
+            except OSError as error:
+                raise OSError(
+                    f"{error}. It is first written to the driver's {tempfile.gettempdir()}, which "
+                    "TMPDIR changes."
+                ) from error
+            target.write_model(Path(staging), frames)
 
     def _write_folder(self, folder: Path, spark_version: str) -> None:
         self._write_data(folder, spark_version)
@@ -122,6 +139,45 @@ class Saveable(FlintParams, MLReadable, MLWritable):
         pass
 
 
+def save_folder(
+    writer: MLWriter, path: str | os.PathLike, write: Callable[[Folder], None], nested: bool = False
+) -> Folder:
+    """Have ``write`` make the folder at ``path``. Whatever fails, a whole model is left there."""
+    with as_pyspark_errors(f"Cannot write {path}"):
+        target = backend_of(writer.sparkSession).folder(os.fspath(path))
+        try:
+            swap.save(target, write, writer.shouldOverwrite, nested)
+        except ModelFileError:
+            raise
+        except OSError as error:
+            raise ModelFileError(f"Cannot write {path}: {error}") from error
+        return target
+
+
+class Opened:
+    """A saved folder whose header has been read."""
+
+    def __init__(self, spark: SparkSession, source: Folder, staging: Staging) -> None:
+        self.spark, self.source, self._staging = spark, source, staging
+        self.header = fetch_header(source, staging)
+        self.fetch = functools.cache(lambda child: source.fetch(child, staging.folder))
+
+    def child(self, name: str) -> "Opened":
+        (folder := self._staging.folder / name).mkdir(parents=True, exist_ok=True)
+        return Opened(self.spark, self.source.child(name), Staging(folder, ""))
+
+
+@contextlib.contextmanager
+def opening(reader: MLReader, path: str | os.PathLike, cls: type) -> Iterator[Opened]:
+    """The last whole model at ``path``. It is an error if a save replaces it meanwhile."""
+    spark, path, as_what = reader.sparkSession, os.fspath(path), f" as a {cls.__name__}"
+    with as_pyspark_errors(f"Cannot load {path}{as_what}"), loading(path, as_what) as staging:
+        saved = Opened(spark, swap.last_saved(backend_of(spark).folder(path)), staging)
+        yield saved
+        if fetch_header(saved.source, staging) != saved.header:
+            raise ValueError("it was replaced while it was being read. Load it again.")
+
+
 class _Writer(MLWriter):
     def __init__(self, instance: Saveable) -> None:
         super().__init__()
@@ -140,39 +196,22 @@ class _Writer(MLWriter):
 
     def save(self, path: str | os.PathLike) -> None:
         if self._format != "internal":
-            self._export(os.fspath(path))
+            save_folder(self, path, self._export)
             return
         if self.optionMap:
             raise InvalidParamError(f"Saving takes no options, but got {list(self.optionMap)}.")
-        instance, target = self._instance, backend_of(self.sparkSession).folder(os.fspath(path))
-        if not self.shouldOverwrite and swap.is_taken(target):
-            raise ModelFileError(
-                f"{path} already exists. To replace it, use write().overwrite().save(path)."
-            )
-
-        frames = {child: getattr(instance, name) for child, name in instance._frames.items()}
-        with contextlib.ExitStack() as cleanup:
-            try:
-                staging = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="flintml-"))
-                instance._write_folder(Path(staging), self.sparkSession.version)
-            except ModelFileError:
-                raise
-            except OSError as error:
-                raise ModelFileError(
-                    f"Cannot write {path}: {error}. It is first written to the driver's "
-                    f"{tempfile.gettempdir()}, which TMPDIR changes."
-                ) from error
-            swap.replace(target, lambda new: new.write_model(Path(staging), frames))
+        instance, version = self._instance, self.sparkSession.version
+        target = save_folder(self, path, lambda new: instance._write_into(new, version))
         if instance._frames_folder == str(target):  # The files that it read are gone.
             instance._read_frames(target)
 
-    def _export(self, path: str) -> None:
-        """MLlib's exporters write it, and overwrite in their own way."""
+    def _export(self, folder: Folder) -> None:
+        """Have one of MLlib's exporters write the model."""
         model: Any = self._instance
         writer = model.cpu().write().format(self._format)
         for key, value in self.optionMap.items():
             writer.option(key, value)
-        (writer.overwrite() if self.shouldOverwrite else writer).save(path)
+        writer.save(str(folder))
 
 
 class _Reader(MLReader[S]):
@@ -182,27 +221,22 @@ class _Reader(MLReader[S]):
 
     def load(self, path: str | os.PathLike) -> S:
         backend = backend_of(self.sparkSession)
-        target = backend.folder(os.fspath(path))
-        with loading(os.fspath(path), f" as a {self._cls.__name__}") as staging:
-            source = swap.last_saved(target)
-            header = fetch_header(source, staging)
-            fetch = functools.cache(lambda child: source.fetch(child, staging.folder))
-            instance = self._read(header, fetch)
+        with opening(self, path, self._cls) as saved:
+            instance = self._read(saved.header, saved.fetch)
             if instance._frames:
-                instance._read_frames(source)
-                instance._frames_folder = str(target)  # Saving to it deletes its backup too.
+                instance._read_frames(saved.source)
+                # Saving to this path deletes its backup too.
+                instance._frames_folder = str(backend.folder(os.fspath(path)))
             if Path(path).parent.name == "stages":
-                # To overwrite a pipeline, Spark deletes these files before the stage is saved.
+                # Overwriting the pipeline deletes these files.
                 for name in instance._frames.values():
                     setattr(instance, name, backend.freeze(getattr(instance, name), lasting=True))
-            if fetch_header(source, staging) != header:
-                raise ValueError("it was replaced while it was being read. Load it again.")
             return instance
 
     def _read(self, header: Header, fetch: Callable[[str], Path]) -> S:
         cls, metadata, side = self._cls, header.metadata, header.side
         if metadata["class"] not in (cls._stock_name(), cls._own_name()):
-            raise ValueError(
+            raise WrongClassError(
                 f"it holds a {metadata['class']}, says {header.file}. Load it with that class."
             )
         if not side and metadata["class"] != cls._stock_name():

@@ -4,11 +4,13 @@ MLflow patches ``Estimator.fit``, which ours inherit, but logs a model only if i
 list. That list and the fits under way are private names, and without them nothing here acts.
 """
 
+import functools
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from pyspark.ml import Estimator, Model, Pipeline
+from pyspark.ml import Estimator, Model, Pipeline, PipelineModel
 
 from flintml.errors import warn
 from flintml.spark.report import FitReport
@@ -29,6 +31,20 @@ def allow_autologging() -> None:
             stock = _name(getattr(cls, "_stock_class", None) or _stock_base(cls))
             if {stock, _STANDS_FOR.get(stock)} & allowed or stock.startswith(prefixes):
                 allowed.add(_name(cls))
+    autolog: Any = sys.modules[_AUTOLOG]
+    if (judge := getattr(autolog, "_should_log_model", None)) and not hasattr(judge, "__wrapped__"):
+        autolog._should_log_model = _judging_stages(judge)
+
+
+def _judging_stages(judge: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    """MLflow looks at a pipeline's stages only if its class has the stock name."""
+
+    @functools.wraps(judge)
+    def should_log(model: Any) -> bool:
+        ours = isinstance(model, PipelineModel) and type(model).__module__.startswith("flintml.")
+        return judge(PipelineModel(model.stages) if ours else model)
+
+    return should_log
 
 
 def autolog_report(estimator: Estimator, report: FitReport) -> None:

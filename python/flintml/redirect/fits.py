@@ -26,7 +26,9 @@ def wrap_all() -> None:
     """Wrap those of pyspark's and flintml's estimators that have been imported since last time."""
     with _lock:
         with_mixins = {base for cls in _descendants(Estimator) for base in cls.__mro__}
-        for cls in with_mixins - _originals.keys() - {Estimator, Pipeline}:
+        for cls in with_mixins - _originals.keys() - {Estimator}:
+            if issubclass(cls, Pipeline):  # Its stages have their lines.
+                continue
             package = cls.__module__.partition(".")[0]
             if "_fit" in vars(cls) and package in ("pyspark", "flintml"):
                 _originals[cls] = vars(cls)["_fit"]

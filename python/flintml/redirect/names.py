@@ -19,6 +19,7 @@ _ESTIMATORS = {
     ),
     "clustering": ("KMeans",),
     "feature": ("PCA",),
+    "pipeline": ("Pipeline",),
     "regression": (
         "LinearRegression",
         "DecisionTreeRegressor",
@@ -34,6 +35,8 @@ def _model_of(name: str) -> str:
 
 
 REPLACED = {module: {*names, *map(_model_of, names)} for module, names in _ESTIMATORS.items()}
+# For each module that is redirected, the one of REPLACED that defines its names.
+_SOURCES = {f"pyspark.ml.{name}": name for name in REPLACED} | {"pyspark.ml": "pipeline"}
 
 # These look stock classes up by name, to load or pickle them, or tell them from ours.
 _WANT_STOCK = {"pyspark", "flintml", "mlflow", "cloudpickle", "pickle"}
@@ -42,13 +45,13 @@ _twins: dict[type, type] = {}  # our classes that have been handed out, and the 
 
 
 def redirect() -> None:
-    for name in REPLACED:
-        importlib.import_module(f"pyspark.ml.{name}").__class__ = _Redirecting
+    for name in _SOURCES:
+        importlib.import_module(name).__class__ = _Redirecting
 
 
 def restore() -> None:
-    for name in REPLACED:
-        importlib.import_module(f"pyspark.ml.{name}").__class__ = ModuleType
+    for name in _SOURCES:
+        importlib.import_module(name).__class__ = ModuleType
     _twins.clear()
 
 
@@ -58,12 +61,12 @@ def _is_user(caller: FrameType) -> bool:
 
 class _Redirecting(ModuleType):
     def __getattribute__(self, name: str) -> Any:
-        found, module = super().__getattribute__(name), super().__getattribute__("__name__")
-        short = module.rpartition(".")[2]
+        found = super().__getattribute__(name)
+        short = _SOURCES[super().__getattribute__("__name__")]
         if name not in REPLACED[short] or not _is_user(sys._getframe(1)):
             return found
-        if getattr(found, "__module__", None) != module:  # The user has put something else there.
-            return found
+        if getattr(found, "__module__", None) != f"pyspark.ml.{short}":
+            return found  # The user has put something else there.
         ours = getattr(importlib.import_module(f"flintml.{short}"), name)
         if ours is not found and ours not in _twins:
             ours.__class__, _twins[ours] = _Twin, found
@@ -71,7 +74,7 @@ class _Redirecting(ModuleType):
 
 
 class _Twin(ABCMeta):
-    """A loaded pipeline holds stock stages, which must still pass a script's ``isinstance``.
+    """Stock objects, as MLflow loads them, must still pass a script's ``isinstance``.
 
     ``ABCMeta.register`` would make them instances of our base classes, for our own code too.
     """

@@ -8,7 +8,7 @@
 Between 2 and 3, readers take the backup. They change nothing, since the writer may still be alive.
 An object store renames file by file, and one that stopped halfway would leave neither folder whole.
 So there, and under Spark Connect, which cannot rename at all, 2 is a copy, and from its end until
-the end of 3 the backup holds a mark.
+the end of 3 the backup holds a mark. Steps 2 to 4 exclude other saves to the same path.
 """
 
 from __future__ import annotations
@@ -16,11 +16,12 @@ from __future__ import annotations
 import contextlib
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from flintml.errors import ModelFileError, warn
-from flintml.local.files.header import BACKUP, warn_of_backup
+from flintml.local.files.header import hidden_name, warn_of_backup
+from flintml.spark.lease import exclusive
 
 if TYPE_CHECKING:  # Local metadata is read without pyspark.
     from flintml.spark.folder import Folder
@@ -30,76 +31,94 @@ _NEW = r"\.flintml-\d+-[0-9a-f]{32}\.new"
 _ABANDONED_SECONDS = 7 * 24 * 3600
 
 
-def replace(target: Folder, write: Callable[[Folder], None]) -> None:
-    backup = target.beside(BACKUP.format(target.name))
-    if target.rewrites_to_move and not is_taken(target):
-        _create(target, write)
-        return
-    new = target.beside(f".flintml-{int(time.time())}-{uuid.uuid4().hex}.new")
-    try:
-        write(new)
-        _swap(new, target, backup)
-    except BaseException:
-        with contextlib.suppress(ModelFileError):
-            new.remove()
-        raise
-    try:
-        _discard(backup, spare=new)
-    except ModelFileError as error:
-        warn(f"The model is saved, but the one before it is left in {backup}. {error}")
-    with contextlib.suppress(ModelFileError):  # They may be another user's.
+def save(target: Folder, write: Callable[[Folder], None], overwrite: bool, nested: bool) -> None:
+    """Have ``write`` make the target. It is ``nested`` if it holds other models' folders."""
+
+    def require_room() -> None:
+        if not overwrite and _is_taken(target):
+            raise FileExistsError(
+                f"{target} already exists. To replace it, use write().overwrite().save(path)."
+            )
+
+    require_room()
+    if target.rewrites_to_move:
+        with exclusive(target):
+            require_room()
+            if not _is_taken(target):
+                _create(target, write)
+            elif nested or not target.can_copy():
+                _rewrite(target, write)
+            else:
+                with _written_beside(target, write) as new:
+                    _swap(new, target)
+    else:
+        with _written_beside(target, write) as new, exclusive(target):
+            require_room()
+            _swap(new, target)
+    with contextlib.suppress(Exception):  # The model is saved, and these may be another user's.
         for name in target.names_beside(_NEW):
             if int(name.split("-")[1]) < time.time() - _ABANDONED_SECONDS:
                 target.beside(name).remove()
 
 
-def rewrite(target: Folder, write: Callable[[Folder], None]) -> None:
-    """For a folder that cannot be moved or copied. It goes only once its successor is whole."""
-    if not is_taken(target):
-        _create(target, write)
-        return
-    # Not under a name that ``replace`` sweeps away, since it may be left as the only copy.
-    new = target.beside(f"{target.name}.new-{uuid.uuid4().hex[:8]}")
-    _create(new, write)
-    try:
-        target.remove()
-        _create(target, write)
-    except Exception as error:
-        raise ModelFileError(
-            f"Cannot replace {target}. The new model is in {new}. {error}"
-        ) from error
-    new.remove()
+@contextlib.contextmanager
+def _written_beside(target: Folder, write: Callable[[Folder], None]) -> Iterator[Folder]:
+    new = target.beside(f".flintml-{int(time.time())}-{uuid.uuid4().hex}.new")
+    with _removed_on_failure(new):
+        write(new)
+        yield new
 
 
-def _create(target: Folder, write: Callable[[Folder], None]) -> None:
+@contextlib.contextmanager
+def _removed_on_failure(folder: Folder) -> Iterator[None]:
     try:
-        write(target)
+        yield
     except BaseException:
         with contextlib.suppress(ModelFileError):
-            target.remove()
+            folder.remove()
         raise
 
 
-def _swap(new: Folder, target: Folder, backup: Folder) -> None:
-    restorable = False
-    if _interrupted(target, backup):
-        target.remove()
-    else:
+def _create(target: Folder, write: Callable[[Folder], None]) -> None:
+    with _removed_on_failure(target):
+        write(target)
+
+
+def _rewrite(target: Folder, write: Callable[[Folder], None]) -> None:
+    """Replace a folder that cannot be moved or copied. Here the backup holds the new model."""
+    backup = _backup_of(target)
+    if not _interrupted(target, backup):
         backup.remove()
-        restorable = target.exists()
+        _create(backup, write)
+    backup.mark(_MARK)
+    target.remove()
+    _create(target, write)
+    backup.delete(_MARK, whole=True)
+    _discard(backup, spare=backup)
+
+
+def _swap(new: Folder, target: Folder) -> None:
+    backup = _backup_of(target)
+    interrupted = _interrupted(target, backup)
+    if not interrupted:
+        backup.remove()
+    restorable = not interrupted and target.exists()
     try:
         if restorable:
             _set_aside(target, backup)
-        if not target.renames_at_once and backup.has("metadata"):
+        if not target.renames_at_once and (restorable or interrupted):
             backup.mark(_MARK)
-        if restorable:
+            target.remove()
+        elif interrupted:
             target.remove()
         new.move_to(target)
         backup.delete(_MARK, whole=True)
     except BaseException:
         # If this fails too, readers still find the backup.
         with contextlib.suppress(ModelFileError):
-            if restorable and (backup.has(_MARK) or not target.exists()):
+            if not restorable:
+                target.remove()
+            elif backup.has(_MARK) or not target.exists():
                 target.remove()
                 _set_aside(backup, target)
                 target.delete(_MARK, whole=True)
@@ -107,6 +126,7 @@ def _swap(new: Folder, target: Folder, backup: Folder) -> None:
             if restorable:
                 backup.remove()
         raise
+    _discard(backup, spare=new)
 
 
 def _set_aside(source: Folder, target: Folder) -> None:
@@ -114,30 +134,39 @@ def _set_aside(source: Folder, target: Folder) -> None:
 
 
 def _discard(backup: Folder, spare: Folder) -> None:
-    """In such a way that no half of a model is ever read."""
-    if not backup.exists():
-        return
-    if backup.renames_at_once:  # It may be a link, whose target must stay whole.
-        backup.move_to(spare)
-        spare.remove()
-    else:
-        backup.delete("metadata", whole=True)
-        backup.remove()
-
-
-def is_taken(target: Folder) -> bool:
-    return target.exists() or _interrupted(target, target.beside(BACKUP.format(target.name)))
+    """Delete the backup in such a way that no half of a model is ever read."""
+    try:
+        if not backup.exists():
+            return
+        if backup.renames_at_once:  # It may be a link, whose target must stay whole.
+            backup.move_to(spare)
+            spare.remove()
+        else:
+            backup.delete("metadata", whole=True)
+            backup.remove()
+    except ModelFileError as error:
+        warn(f"The model is saved, but its backup is left in {backup}. {error}")
 
 
 def last_saved(target: Folder) -> Folder:
     """The target, or its backup if the last save did not end."""
-    if target.name and _interrupted(target, backup := target.beside(BACKUP.format(target.name))):
+    if target.name and _interrupted(target, backup := _backup_of(target)):
         warn_of_backup(target, backup)
         return backup
     if not target.exists():
-        raise FileNotFoundError(f"{target} does not exist.")
+        raise FileNotFoundError(f"Path does not exist: {target}")  # Scripts look for Spark's words.
     return target
 
 
+def _backup_of(target: Folder) -> Folder:
+    return target.beside(hidden_name(target.name, "old"))
+
+
+def _is_taken(target: Folder) -> bool:
+    return target.exists() or _interrupted(target, _backup_of(target))
+
+
 def _interrupted(target: Folder, backup: Folder) -> bool:
-    return backup.has("metadata") and (backup.has(_MARK) or not target.exists())
+    if not backup.exists():
+        return False
+    return backup.has(_MARK) or (backup.has("metadata") and not target.exists())

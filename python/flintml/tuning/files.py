@@ -10,15 +10,14 @@ from pyspark.ml import tuning as stock
 from pyspark.ml.param import Params
 from pyspark.ml.util import MetaAlgorithmReadWrite, MLReader, MLWriter
 
-from flintml import __version__
-from flintml.errors import InvalidParamError, ModelFileError
+from flintml.errors import InvalidParamError
 from flintml.estimator import formats
-from flintml.estimator.metadata import fetch_header, loading
 from flintml.estimator.params import RUN_PARAMS
+from flintml.estimator.persistence import opening, save_folder
 from flintml.local.files.header import Header, blaming
-from flintml.spark import swap
-from flintml.spark.backend import backend_of
-from flintml.tuning.parts import Layout, Needs, load_part
+from flintml.pipeline.parts import Layout, Needs, load_part
+from flintml.spark.file_errors import WrongClassError
+from flintml.spark.folder import literal
 
 _GRID = "estimatorParamMaps"
 _PARTS = "estimator", "evaluator"
@@ -58,13 +57,7 @@ class _Writer(MLWriter):
 
     def save(self, path: str | os.PathLike) -> None:
         layout = self._lay_out(self._wants_sub_models())
-        target = backend_of(self.sparkSession).folder(os.fspath(path))
-        if not self.shouldOverwrite and swap.is_taken(target):
-            raise ModelFileError(
-                f"{path} already exists. To replace it, use write().overwrite().save(path)."
-            )
-        # Spark Connect cannot move a folder of models.
-        (swap.rewrite if target.rewrites_to_move else swap.replace)(target, layout.write)
+        save_folder(self, path, layout.write, nested=True)
 
     def _wants_sub_models(self) -> bool:
         options, held = dict(self.optionMap), getattr(self._instance, "subModels", None) is not None
@@ -103,8 +96,7 @@ class _Writer(MLWriter):
             "paramMap": _plain(instance._paramMap) | {_GRID: [_for_mllib(p, need) for p in grid]},
             "defaultParamMap": _plain(instance._defaultParamMap),
         }
-        side = {"formatVersion": 1, "flintmlVersion": __version__, "paramMap": {_GRID: grid}}
-        layout.add_header("", metadata | results, side | {"contents": layout.contents} | extras)
+        layout.add_header("", metadata | results, {"paramMap": {_GRID: grid}} | extras)
         return layout
 
     def _grid(self) -> tuple[list[list[dict[str, Any]]], dict[str, Any]]:
@@ -136,18 +128,23 @@ class _Reader(MLReader):
         self._cls = cls
 
     def load(self, path: str | os.PathLike) -> Any:
-        cls, spark, path = self._cls, self.sparkSession, os.fspath(path)
-        with loading(path, f" as a {cls.__name__}") as staging:
-            source = swap.last_saved(backend_of(spark).folder(path))
-            if not (header := fetch_header(source, staging)).side:
-                return cls._adopt(cls._stock_class.read().session(spark).load(path))
-            if (found := header.metadata["class"]) not in cls._saved_names().values():
-                raise ValueError(
+        cls = self._cls
+        with opening(self, path, cls) as saved:
+            header = saved.header
+            found = header.metadata["class"]
+            # The stock writer names a user's subclass as it is.
+            if found not in cls._saved_names().values() and (
+                header.side or _GRID not in header.params
+            ):
+                raise WrongClassError(
                     f"it holds a {found}, says {header.file}. Load it with that class."
                 )
+            if not header.side:
+                reader = cls._stock_class.read().session(saved.spark)
+                return cls._adopt(reader.load(literal(str(saved.source))))
             with blaming(header.side_file):
                 contents = header.side["contents"]
-            return self._read(header, lambda name: load_part(spark, str(source), name, contents))
+            return self._read(header, lambda name: load_part(saved, name, contents))
 
     def _read(self, header: Header, load: Callable[[str], Any]) -> Any:
         metadata, fitted = header.metadata, issubclass(self._cls, Model)

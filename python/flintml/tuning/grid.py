@@ -13,6 +13,7 @@ from flintml.errors import InvalidParamError, warn
 from flintml.estimator.base import BaseEstimator, FlintEstimator
 from flintml.estimator.params import RUN_PARAMS, FlintParams
 from flintml.local.readout import Readout
+from flintml.pipeline.parts import is_plain
 from flintml.spark.packed import RowSpec
 from flintml.tuning.evaluators import UnsharedError, metric_of, readout_of
 
@@ -88,7 +89,7 @@ def grouped(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
 
 
 def is_pipeline(estimator: Estimator) -> bool:
-    return type(estimator) is Pipeline
+    return is_plain(estimator, Pipeline)
 
 
 def _steps(estimator: Any, params: dict[Param, Any]) -> list[Step]:

@@ -9,9 +9,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pyspark
-from pyspark.ml import Estimator, Model, PipelineModel, Transformer
+from pyspark.ml import Estimator, Model, Transformer
 from pyspark.sql import SparkSession
 
+from flintml.pipeline import PipelineModel
 from flintml.solvers.tuning.plan import best_point
 from flintml.spark.backend import is_connect
 from flintml.spark.report import FitReport

@@ -9,13 +9,14 @@ from pyspark.ml.feature import SQLTransformer
 from pyspark.sql import Column, DataFrame, functions
 
 from flintml.estimator.model import FlintModel
+from flintml.pipeline.parts import is_plain
 from flintml.solvers.tuning.plan import TRAIN_ONLY
 from flintml.tuning.splits import Split
 
 
 def is_rowwise(stage: object) -> bool:
     """Whether it is known to keep all columns, and to treat a row alike whatever the others are."""
-    if type(stage) is PipelineModel:
+    if isinstance(stage, PipelineModel) and is_plain(stage, PipelineModel):
         return all(map(is_rowwise, stage.stages))
     stock = type(stage).__module__ == "pyspark.ml.feature" and not isinstance(stage, SQLTransformer)
     return isinstance(stage, Transformer) and (stock or isinstance(stage, FlintModel))

@@ -11,6 +11,7 @@ import flintml
 from flintml.clustering import KMeansModel
 from flintml.errors import ModelFileError
 from flintml.estimator.model import BaseModel
+from flintml.spark import lease
 from flintml.spark.filesystem import RemoteFolder
 from tests.estimators.files.conftest import CENTRES
 
@@ -62,9 +63,10 @@ def test_a_driver_killed_at_any_step(store, tmp_path, monkeypatch, remote):
     assert flintml.read_metadata((tmp_path / between / "model").as_uri())["params"]["seed"] == 1
     with pytest.raises(ModelFileError, match="already exists"):
         KMeansModel(CENTRES).save(path)
+    monkeypatch.setattr(lease, "_LEASE_SECONDS", 0.5)  # The killed driver's claim is still there.
     save(path, 3)
     assert version(path) == 3
-    assert not list((tmp_path / between).glob("*.flintml-old"))
+    assert not list((tmp_path / between).glob("*.flintml-[ol]*"))
 
 
 @pytest.mark.parametrize("recovers", [False, True])

@@ -1,6 +1,7 @@
 """A saved model's two small files, and errors that name the file at fault."""
 
 import contextlib
+import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +15,6 @@ from flintml.errors import ModelFileError, warn
 FORMAT_VERSION = 2
 SIDE_FILE = "flintml.json"
 SIDE_KEY = "flintml"  # Spark Connect cannot write a lone file, so it puts that in the metadata.
-BACKUP = ".{}.flintml-old"  # where an overwrite keeps the old model until the new one is whole
 HIDDEN = ".", "_"  # Spark does not read a file whose name starts so.
 
 _STOCK_KEYS: dict[str, type] = {
@@ -54,11 +54,19 @@ def local_folder(path: str) -> Path | None:
     return None if ":/" in path else Path(path).absolute()
 
 
+def hidden_name(name: str, role: str) -> str:
+    """The name of a model's backup ("old") or lock, within the 255 bytes that a name may have."""
+    hidden, data = f".{name}.flintml-{role}", name.encode(errors="replace")
+    if len(hidden.encode(errors="replace")) <= 255:
+        return hidden
+    return f".{name[:32]}-{hashlib.sha256(data).hexdigest()[:32]}.flintml-{role}"
+
+
 def last_saved_locally(target: Path) -> Path:
     """The target, or its backup if the last save did not end."""
     if target.exists():
         return target
-    backup = target.with_name(BACKUP.format(target.name))
+    backup = target.with_name(hidden_name(target.name, "old"))
     if not (backup / "metadata").exists():
         raise FileNotFoundError(f"{target} does not exist.")
     warn_of_backup(target, backup)
@@ -66,7 +74,7 @@ def last_saved_locally(target: Path) -> Path:
 
 
 def warn_of_backup(target: object, backup: object) -> None:
-    warn(f"The last save to {target} has not ended. Reading the model before it, from {backup}.")
+    warn(f"The last save to {target} has not ended. Reading the last whole model, from {backup}.")
 
 
 @contextlib.contextmanager

@@ -1,0 +1,75 @@
+"""pyspark's pipelines, with flintml's way of saving and loading."""
+
+import os
+from typing import Any
+
+import pyspark.ml.pipeline as stock
+from pyspark.ml.util import MLReader, MLWriter
+from pyspark.sql import DataFrame
+
+from flintml.errors import InvalidParamError
+from flintml.estimator.persistence import opening, save_folder
+from flintml.estimator.tracking import allow_autologging
+from flintml.pipeline.parts import Layout, load_pipeline
+
+
+class _Persistent:
+    def write(self) -> MLWriter:
+        return _Writer(self)
+
+    @classmethod
+    def read(cls) -> Any:
+        return _Reader(fitted=issubclass(cls, PipelineModel))
+
+    def _extras(self) -> dict[str, Any]:
+        """What the side file holds besides the format's version."""
+        return {}
+
+    def _restore_extras(self, extras: dict[str, Any]) -> None:
+        """``extras`` is empty if stock Spark saved the pipeline."""
+
+
+class Pipeline(_Persistent, stock.Pipeline):
+    """A ``pyspark.ml.Pipeline`` that overwrites safely, and fits flintml's ``PipelineModel``."""
+
+    def _fit(self, dataset: DataFrame) -> "PipelineModel":
+        allow_autologging()
+        return PipelineModel(super()._fit(dataset).stages)
+
+
+class PipelineModel(_Persistent, stock.PipelineModel):
+    """A ``pyspark.ml.PipelineModel`` that overwrites safely, and loads its stages as flintml's.
+
+    The files are MLlib's. An overwrite that fails leaves the old model in place.
+
+    >>> model = Pipeline(stages=[assembler, LogisticRegression()]).fit(df)  # doctest: +SKIP
+    >>> model.write().overwrite().save(path)  # doctest: +SKIP
+    >>> PipelineModel.load(path).stages[-1].fit_report  # doctest: +SKIP
+    """
+
+    def copy(self, extra: Any = None) -> "PipelineModel":
+        return PipelineModel(super().copy(extra).stages)
+
+
+class _Writer(MLWriter):
+    def __init__(self, pipeline: _Persistent) -> None:
+        super().__init__()
+        self._pipeline = pipeline
+
+    def save(self, path: str | os.PathLike) -> None:
+        if self.optionMap:
+            raise InvalidParamError(f"Saving takes no options, but got {list(self.optionMap)}.")
+        layout = Layout(self.sparkSession, as_stock=True)
+        layout.add_pipeline(self._pipeline, "")
+        save_folder(self, path, layout.write, nested=True)
+
+
+class _Reader(MLReader):
+    def __init__(self, fitted: bool) -> None:
+        super().__init__()
+        self._kind = PipelineModel if fitted else Pipeline
+
+    def load(self, path: str | os.PathLike) -> Any:
+        with opening(self, path, self._kind) as saved:
+            contents = saved.header.side.get("contents", {})
+            return load_pipeline(self._kind, saved, "", contents)

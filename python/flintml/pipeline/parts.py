@@ -1,0 +1,172 @@
+"""Saves a pipeline's or a validator's parts for stock Spark to read, and loads them as ours."""
+
+import copy
+import enum
+import importlib
+import json
+import posixpath
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from pyspark.ml import Pipeline, PipelineModel, Transformer
+from pyspark.ml.pipeline import PipelineSharedReadWrite
+from pyspark.ml.util import JavaMLWritable, MLWritable
+from pyspark.ml.wrapper import JavaParams
+from pyspark.sql import SparkSession
+
+import flintml
+from flintml import namesakes
+from flintml.errors import InvalidParamError
+from flintml.estimator import formats
+from flintml.estimator.base import FlintEstimator
+from flintml.estimator.persistence import Opened, Saveable
+from flintml.local.files.header import SIDE_FILE, blaming
+from flintml.spark.backend import is_connect
+from flintml.spark.file_errors import WrongClassError
+from flintml.spark.folder import Folder, literal
+
+SIDE = {"formatVersion": 1, "flintmlVersion": flintml.__version__, "paramMap": {}}
+
+
+class Needs(enum.IntEnum):
+    """What it takes to load a folder."""
+
+    SPARK = 0  # in any language
+    PYSPARK = 1
+    FLINTML = 2
+
+
+def is_plain(part: object, kind: type) -> bool:
+    """Whether it is of this stock pipeline class or of ours, and not of a user's subclass."""
+    return type(part) in (kind, getattr(flintml, kind.__name__))
+
+
+class Layout:
+    """The folders of one save, by their paths within it. Nothing is written until all are known."""
+
+    def __init__(self, spark: SparkSession, as_stock: bool) -> None:
+        self._spark, self._as_stock = spark, as_stock
+        self._parts: dict[str, Any] = {}
+        self._headers: dict[str, tuple[dict, dict]] = {}
+        self.contents: dict[str, Any] = {}  # what is in each that is a pipeline, or flintml's
+
+    def add(self, part: Any, name: str) -> Needs:
+        if is_plain(part, Pipeline) or is_plain(part, PipelineModel):
+            return self.add_pipeline(part, name)
+        if not isinstance(part, MLWritable):
+            raise InvalidParamError(
+                f"Cannot save {part.uid}, which is not writable. Make its class inherit "
+                "DefaultParamsWritable and DefaultParamsReadable."
+            )
+        needs = Needs.SPARK if isinstance(part, JavaMLWritable) else Needs.PYSPARK
+        if isinstance(part, Saveable):
+            self.contents[name] = {"class": part._own_name()}
+            if self._as_stock and isinstance(part, FlintEstimator):
+                part = _as_stock(part)
+            needs = Needs.SPARK if part._saves_as_stock() else Needs.FLINTML
+        self._parts[name] = part
+        return needs
+
+    def add_pipeline(self, pipeline: Any, name: str) -> Needs:
+        fitted = isinstance(pipeline, PipelineModel)
+        kind = PipelineModel if fitted else Pipeline
+        stages = pipeline.stages if fitted else pipeline.getStages()
+        uids = [stage.uid for stage in stages]
+        names = [posixpath.join(name, stage) for stage in _stage_names(uids)]
+        needs = max(map(self.add, stages, names), default=Needs.SPARK)
+        self.contents[name] = {"class": kind.__name__, "uid": pipeline.uid, "stageUids": uids}
+        params: dict[str, Any] = {"stageUids": uids}
+        saved_as = f"org.apache.spark.ml.{kind.__name__}"
+        if needs > Needs.SPARK:
+            named = kind if is_plain(pipeline, kind) else type(pipeline)
+            saved_as, params["language"] = f"{named.__module__}.{named.__name__}", "Python"
+        side = pipeline._extras() if hasattr(pipeline, "_extras") else {}
+        self.add_header(name, {"class": saved_as, "uid": pipeline.uid, "paramMap": params}, side)
+        return needs
+
+    def add_header(self, name: str, metadata: dict[str, Any], side: dict[str, Any]) -> None:
+        """For a folder that holds others, after those. The outermost is named by an empty text."""
+        stamp = {"timestamp": int(time.time() * 1000), "sparkVersion": self._spark.version}
+        side = SIDE | side | ({} if name else {"contents": self.contents})
+        self._headers[name] = {"defaultParamMap": {}} | stamp | metadata, side
+
+    def write(self, root: Folder) -> None:
+        """The outermost header comes last, since it marks the save as whole."""
+        for name, part in self._parts.items():
+            if type(part).write is Saveable.write:  # It needs no swap of its own.
+                part._write_into(root.child(name), self._spark.version)
+            else:
+                part.write().session(self._spark).save(root.child(name).as_typed())
+        for name, (metadata, side) in self._headers.items():
+            with tempfile.TemporaryDirectory(prefix="flintml-") as staging:
+                formats.write_metadata(Path(staging, "metadata"), metadata)
+                Path(staging, SIDE_FILE).write_text(json.dumps(side, indent=1))
+                (root.child(name) if name else root).write_model(Path(staging), {})
+
+
+def load_pipeline(kind: Any, saved: Opened, name: str, contents: dict[str, Any]) -> Any:
+    """The pipeline in ``saved``, which ``contents`` knows as ``name``."""
+    header = saved.header
+    wrong = f"it holds a {header.metadata['class']}, says {header.file}. Load it with that class."
+    if "stageUids" not in header.params:
+        raise WrongClassError(wrong)
+    with blaming(header.file):
+        children = _stage_names(header.params["stageUids"])
+    stages = [load_part(saved, child, contents, within=name) for child in children]
+    if issubclass(kind, PipelineModel) and not all(isinstance(s, Transformer) for s in stages):
+        raise WrongClassError(wrong)
+    pipeline = kind(stages=stages)._resetUid(header.metadata["uid"])
+    with blaming(header.side_file):
+        pipeline._restore_extras(header.side)
+    return pipeline
+
+
+def load_part(parent: Opened, child: str, contents: dict[str, Any], within: str = "") -> Any:
+    """A part of a saved folder, as flintml's class if there is one."""
+    name, saved = posixpath.join(within, child), parent.child(child)
+    kind = _own_class(saved_as := saved.header.metadata["class"])
+    if kind in (flintml.Pipeline, flintml.PipelineModel):
+        return load_pipeline(kind, saved, name, contents)
+    if "." in (named := contents.get(name, {}).get("class", "")):  # It may be a user's subclass.
+        kind = _import(named)
+    if kind is not None:
+        return kind.read().session(saved.spark).load(str(saved.source))
+    path, spark = literal(saved.source.as_typed()), saved.spark
+    if parent.header.metadata["class"].startswith("org.apache.spark.") and not is_connect(spark):
+        # Another library's JVM stage may have no reader in Python.
+        reader = getattr(spark._jvm, saved_as).read().session(spark._jsparkSession)
+        return JavaParams._from_java(reader.load(path))
+    return _import(saved_as.replace("org.apache.spark", "pyspark")).load(path)
+
+
+def _import(name: str) -> Any:
+    module, _, attribute = name.rpartition(".")
+    return getattr(importlib.import_module(module), attribute)
+
+
+def _own_class(saved_as: str) -> Any:
+    """flintml's class for a name in a file, or None."""
+    for package in ("org.apache.spark.ml.", "pyspark.ml.", "flintml."):
+        if saved_as.startswith(package):
+            module, _, name = saved_as.removeprefix(package).rpartition(".")
+            module = module or "pipeline"
+            if "." not in module and namesakes.is_own(module):
+                found = getattr(importlib.import_module(f"flintml.{module}"), name, None)
+                return found if getattr(found, "__module__", "").startswith("flintml.") else None
+    return None
+
+
+def _stage_names(uids: list[str]) -> list[str]:
+    path = PipelineSharedReadWrite.getStagePath
+    return [path(uid, index, len(uids), "stages") for index, uid in enumerate(uids)]
+
+
+def _as_stock(estimator: FlintEstimator) -> FlintEstimator:
+    """One that saves under MLlib's name, unless MLlib could not read its columns."""
+    if isinstance(estimator._features(), list):
+        return estimator
+    twin = copy.copy(estimator)
+    twin._saves_as_stock = lambda: True  # type: ignore[method-assign]
+    return twin

@@ -1,0 +1,98 @@
+"""Makes the errors of ``save`` and ``load`` instances of what pyspark raises for the same fault.
+
+So a script's ``except AnalysisException`` around the load of a missing model still catches it. The
+type depends on the fault, or that script would take a store that is down for a missing model.
+"""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from pyspark import errors
+
+from flintml.errors import ModelFileError
+
+_MISSING, _TAKEN, _WRONG_CLASS = "PATH_NOT_FOUND", "PATH_ALREADY_EXISTS", "WRONG_CLASS"
+_TYPES = {
+    _MISSING: "AnalysisException",
+    _TAKEN: "AnalysisException",
+    _WRONG_CLASS: "IllegalArgumentException",
+}
+
+
+class WrongClassError(ValueError):
+    """A folder holds another class than the one that was asked to load it."""
+
+
+@contextlib.contextmanager
+def as_pyspark_errors(failure: str) -> Iterator[None]:
+    """Also turns the error of a stock stage into a ``ModelFileError`` that starts ``failure``."""
+    try:
+        yield
+    except _SparkFileError:
+        raise
+    except ModelFileError as error:
+        built = _build(str(error), _fault(error.__cause__))
+        raise built.with_traceback(error.__traceback__) from error.__cause__
+    except (errors.PySparkException, *_py4j_errors()) as error:
+        cause = str(getattr(error, "java_exception", error)).partition("\n\nJVM stacktrace")[0]
+        raise _build(f"{failure}: {cause}", _fault(error)) from error
+
+
+def _fault(cause: BaseException | None) -> str | None:
+    if isinstance(cause, errors.AnalysisException) and _MISSING in str(cause):
+        return _MISSING
+    kinds = {FileNotFoundError: _MISSING, FileExistsError: _TAKEN, WrongClassError: _WRONG_CLASS}
+    return kinds.get(type(cause))  # type: ignore[arg-type]
+
+
+class _SparkFileError(ModelFileError):
+    """Has the members that scripts read from pyspark's and Py4J's errors."""
+
+    _sql_state = _stacktrace = None
+
+    def __init__(self, message: str, fault: str | None) -> None:
+        OSError.__init__(self, message)
+        errors.PySparkException.__init__(self, message)  # type: ignore[arg-type]
+        self.desc = self.errmsg = message
+        self._fault = fault
+
+    def __str__(self) -> str:
+        return self.desc
+
+    def __reduce__(self) -> tuple:
+        return _build, (self.desc, self._fault)
+
+    def getCondition(self) -> str | None:
+        return self._fault if self._fault in (_MISSING, _TAKEN) else None
+
+    @property
+    def java_exception(self) -> Any:
+        return getattr(self.__cause__, "java_exception", self)
+
+    getErrorClass = getCondition
+    getMessage = toString = __str__
+
+
+def _build(message: str, fault: str | None) -> ModelFileError:
+    name = _TYPES.get(fault or "", "PySparkException")
+    bases = [getattr(errors, name), *_py4j_errors()]  # Spark 3.5 raises the latter for most.
+    if connect := sys.modules.get("pyspark.errors.exceptions.connect"):
+        bases.insert(0, getattr(connect, name) if fault else connect.SparkConnectGrpcException)
+    return _combined(*bases)(message, fault)
+
+
+@functools.cache
+def _combined(*bases: type) -> type:
+    return type("ModelFileError", (_SparkFileError, *bases), {"__module__": "flintml.errors"})
+
+
+def _py4j_errors() -> list[Any]:
+    """None with pyspark-client, which has no Py4J."""
+    try:
+        from py4j.protocol import Py4JJavaError
+    except ImportError:
+        return []
+    return [Py4JJavaError]
