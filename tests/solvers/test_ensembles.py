@@ -27,7 +27,15 @@ from tests.solvers.layouts import (
     random_weights,
     weighted_or_not,
 )
-from tests.solvers.trees import ARITIES, assert_same_trees, fit, predict, table
+from tests.solvers.trees import (
+    ARITIES,
+    DESCENTS,
+    assert_same_bits,
+    assert_same_trees,
+    fit,
+    predict,
+    table,
+)
 
 FOREST = {"trees": 12, "bootstrap": True, "feature_subset": "auto", "arities": ARITIES}
 KINDS = {
@@ -57,7 +65,15 @@ def test_any_split_or_order_gives_the_same_trees(settings, layout, weighted, sha
     (x, y), w = data_for(settings, **shape), random_weights(300, weighted)
     order = np.argsort(y)
     model = fit(settings, x[order], y[order], w[order] if weighted else None, layout)
-    assert_same_trees(model, fit(settings, x, y, w))
+    assert_same_bits(model, fit(settings, x, y, w))
+
+
+def test_subsampled_boosting_gives_the_same_bits_however_rows_reach_the_ranks():
+    rng = np.random.default_rng(0)
+    x, layout = rng.normal(size=(50_000, 5)), Layout(cuts=(0.25, 0.5, 0.75))
+    y, settings = x[:, 0] * x[:, 1] + x[:, 2], BoostingSettings(trees=5, subsampling_rate=0.7)
+    order = rng.permutation(len(x))
+    assert_same_bits(*(fit(settings, x[o], y[o], layout=layout) for o in (order, order[::-1])))
 
 
 @every_kind
@@ -150,13 +166,6 @@ def test_each_node_draws_its_features_evenly_and_by_the_seed():
     assert not np.array_equal(features[0][:100], features[1][:100])
 
 
-DESCENTS = {
-    "squared": lambda y, f: 2 * (y - f),
-    "absolute": lambda y, f: np.where(y < f, -1.0, 1.0),
-    "logistic": lambda y, f: 4 * y / (1 + np.exp(2 * y * f)),
-}
-
-
 @weighted_or_not
 @pytest.mark.parametrize("loss", DESCENTS)
 def test_each_boosted_tree_fits_the_descent_of_those_before(loss, weighted):
@@ -189,6 +198,16 @@ def test_all_ranks_stop_where_validation_does(tol):
     assert_same_trees(model, firsts[kept])
 
 
+def test_early_stopping_makes_any_limit_on_trees_affordable():
+    (x, y, _), held_out = table(), np.arange(300) < 90
+    settings = BoostingSettings(trees=40, max_depth=2, validates=True)
+    expected = fit(settings, x, y, held_out=held_out)
+    # One number for each of these trees could not even be addressed.
+    model = fit(dataclasses.replace(settings, trees=2**61), x, y, held_out=held_out)
+    assert_same_bits(model, expected)
+    assert np.array_equal(model.weights, expected.weights)
+
+
 @pytest.mark.parametrize(("flag", "complaint"), [(True, "every row"), (False, "no row")])
 def test_validation_needs_rows_on_both_sides(flag, complaint):
     x, y, _ = table()
@@ -216,13 +235,12 @@ def test_another_layout_resumes_from_any_checkpoint(kind, layout):
 @every_kind
 def test_threads_that_share_rows_or_nodes_change_no_bit(monkeypatch, settings):
     x, y = data_for(settings, width=20)
-    expected = fit(settings, x, y)
+    expected = fit(settings, x, y, layout=Layout(cuda=False))
     monkeypatch.setattr(grove, "_MIN_SHARED_VALUES", 1)
     for least_rows in (50, 5000):
         monkeypatch.setattr(planting, "_MIN_THREAD_ROWS", least_rows)
         model = fit(settings, x, y, layout=Layout(threads=3, blocks_per_rank=7, cuda=False))
-        for ours, theirs in zip(model.trees, expected.trees, strict=True):
-            assert all(map(np.array_equal, vars(ours).values(), vars(theirs).values()))
+        assert_same_bits(model, expected)
 
 
 @weighted_or_not

@@ -7,17 +7,12 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from flintml.compute.cpu.tree_scores import tree_scores
 from flintml.errors import InvalidDataError
 from flintml.solvers.trees.settings import TreeSettings
 from tests.solvers.layouts import MIXED, SPARSE, dense_and_sparse, random_weights, weighted_or_not
-from tests.solvers.trees import ARITIES, assert_same_trees, fit, predict, table
+from tests.solvers.trees import ARITIES, assert_same_trees, fit, leaves_of, predict, table
 
 every_impurity = pytest.mark.parametrize("impurity", ["variance", "gini", "entropy"])
-
-
-def leaves_of(tree, x):
-    return tree_scores([tree], [np.arange(len(tree))[:, None]])(x)[:, 0].astype(int)
 
 
 @every_impurity
@@ -156,15 +151,3 @@ def test_weights_give_dense_and_sparse_rows_the_same_thresholds(weight):
     for bins in (10, 16, 32):
         settings = TreeSettings(max_depth=8, max_bins=bins)
         assert_same_trees(fit(settings, x, y, w, SPARSE), fit(settings, x, y, w))
-
-
-@pytest.mark.parametrize("column", ["labels", "weights"])
-def test_an_outlier_is_harmless_or_is_warned_of(column):
-    (x, y, _), w = table(), random_weights(300)
-    x[0, 0], models = 99, []
-    for size in (1e7, 1e12, 3.4e38):
-        (y if column == "labels" else w)[0] = size
-        models.append(fit(TreeSettings(max_bins=300), x, y, w, MIXED))
-    assert [model.caveat for model in models[:2]] == [None, None]
-    assert np.array_equal(models[0].trees[0].threshold, models[1].trees[0].threshold)
-    assert f"clip the largest {column}" in models[2].caveat

@@ -1,7 +1,7 @@
 """What the tests of the tree solvers share."""
 
 import numpy as np
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from flintml.compute.cpu.tree_scores import tree_scores
 from flintml.solvers.progress import no_progress
@@ -12,6 +12,11 @@ from flintml.solvers.trees.settings import BoostingSettings
 from tests.solvers.layouts import PLAIN, random_rows
 
 ARITIES = ((1, 4), (4, 9))
+DESCENTS = {
+    "squared": lambda y, f: 2 * (y - f),
+    "absolute": lambda y, f: np.where(y < f, -1.0, 1.0),
+    "logistic": lambda y, f: 4 * y / (1 + np.exp(2 * y * f)),
+}
 
 
 def table(rows=300, width=6, density=0.6, categorical=False):
@@ -38,6 +43,17 @@ def predict(model, x):
         w * tree.prediction[:, None] for tree, w in zip(model.trees, model.weights, strict=True)
     ]
     return tree_scores(model.trees, values)(x)[:, 0]
+
+
+def leaves_of(tree, x):
+    return tree_scores([tree], [np.arange(len(tree))[:, None]])(x)[:, 0].astype(int)
+
+
+def assert_same_bits(model, expected):
+    assert max(map(len, expected.trees)) > 1
+    for ours, theirs in zip(model.trees, expected.trees, strict=True):
+        for name, array in vars(theirs).items():
+            assert_array_equal(getattr(ours, name), array, err_msg=name)
 
 
 def assert_same_trees(model, expected):

@@ -165,6 +165,9 @@ static unsigned __ballot_sync(unsigned, bool vote) {
 }
 
 template <class T> T atomicAdd(T* total, T value) { return std::exchange(*total, *total + value); }
+template <class T> T atomicMax(T* most, T value) {
+  return std::exchange(*most, value > *most ? value : *most);
+}
 
 static int __popc(unsigned bits) { return __builtin_popcount(bits); }
 static int __ffs(unsigned bits) { return __builtin_ffs(bits); }

@@ -27,6 +27,24 @@ def add_to_eight(
         cells[index + i * stride + chosen * len(amounts) :][: len(amounts)] += amounts
 
 
+def keep_largest(peaks: np.ndarray, index: Any, values: tuple) -> None:
+    """Raise four float64 to the sizes of four values, where those are larger."""
+    own = peaks.reshape(-1)[index : index + 4]
+    own[:] = np.maximum(own, np.abs(values))
+
+
+def add_fixed_point(
+    words: np.ndarray, scales: np.ndarray, index: Any, values: tuple, fraction: float
+) -> None:
+    """Add four scaled values, rounded, to four int64, and the rest times ``fraction`` to the next.
+
+    The scales start at ``index``, and the words at twice that. Each addend must be below 2⁵¹.
+    """
+    scaled = scales.ravel()[index : index + 4] * values
+    rounded = np.rint([scaled, (scaled - np.rint(scaled)) * fraction])
+    words.reshape(-1)[2 * index : 2 * index + 8] += rounded.astype(np.int64).ravel()
+
+
 def lowest(array: np.ndarray, index: Any) -> Any:
     """None may be NaN."""
     return array.ravel()[index : index + LANES].min()

@@ -15,6 +15,7 @@ from flintml.compute.cpu import instructions
 from flintml.compute.cpu.instructions import LANES
 
 _WORD, _INT = ir.IntType(64), ir.IntType(32)
+_FOUR_WORDS, _FOUR_FLOATS = ir.VectorType(_WORD, 4), ir.VectorType(ir.DoubleType(), 4)
 
 
 def _lowers(function: Any, result: Any = types.void) -> Any:
@@ -91,6 +92,32 @@ def _add_to_eight(
         chosen = builder.and_(builder.lshr(word, _WORD(8 * byte)), _WORD(255))
         _add(builder, builder.gep(start, [builder.mul(chosen, _WORD(vector.type.count))]), vector)
         start = builder.gep(start, [stride])
+
+
+@_lowers(instructions.keep_largest)
+def _keep_largest(builder: Any, peaks: Any, index: Any, values: Any) -> None:
+    address = builder.bitcast(builder.gep(peaks, [index]), _FOUR_FLOATS.as_pointer())
+    bits = builder.bitcast(_vector(builder, cgutils.unpack_tuple(builder, values)), _FOUR_WORDS)
+    sizes = builder.bitcast(builder.and_(bits, _FOUR_WORDS([2**63 - 1] * 4)), _FOUR_FLOATS)
+    old = builder.load(address, align=1)
+    builder.store(builder.select(builder.fcmp_ordered(">", sizes, old), sizes, old), address, 1)
+
+
+@_lowers(instructions.add_fixed_point)
+def _add_fixed_point(
+    builder: Any, words: Any, scales: Any, index: Any, values: Any, fraction: Any
+) -> None:
+    # Adding this rounds a float64, and leaves the whole number in its low bits.
+    shift = _FOUR_FLOATS([1.5 * 2**52] * 4)
+    factors = _load(builder, builder.gep(scales, [index]), _FOUR_FLOATS)
+    scaled = builder.fmul(_vector(builder, cgutils.unpack_tuple(builder, values)), factors)
+    whole = builder.fadd(scaled, shift)
+    rest = builder.fsub(scaled, builder.fsub(whole, shift))
+    rest = builder.fadd(builder.fmul(rest, _vector(builder, [fraction] * 4)), shift)
+    start = builder.gep(words, [builder.add(index, index)])
+    for offset, shifted in ((0, whole), (4, rest)):
+        amounts = builder.sub(*(builder.bitcast(v, _FOUR_WORDS) for v in (shifted, shift)))
+        _add(builder, builder.gep(start, [_WORD(offset)]), amounts)
 
 
 @_lowers(instructions.lowest, types.float32)

@@ -8,7 +8,7 @@ from flintml.compute.block import Block, Matrix
 from flintml.compute.cuda.blocks import upload
 from flintml.compute.cuda.gpu import DeviceArray
 from flintml.compute.cuda.kernels import WARP, Kernels, Struct, Unit
-from flintml.compute.grove import LOSSES, Draw, Table, Tally, WholeGrove
+from flintml.compute.grove import EXPONENTS, LOSSES, Bins, Draw, Table, Tally, WholeGrove
 from flintml.compute.tree import Forest
 
 _SHARED_SUMS = 4096  # that fit in a block's shared memory
@@ -21,8 +21,9 @@ class DeviceGrove(WholeGrove):
         self._unit = Unit("trees", table.bins.values.dtype.name, table.bins.sparse)
         self._rows = len(table.labels)
         arrays = [*table.bins, table.labels, table.weights, table.ids, table.held_out]
-        self._arrays = [None if array is None else self._gpu.upload(array) for array in arrays]
+        self._arrays = [self._gpu.upload(a) if isinstance(a, np.ndarray) else a for a in arrays]
         self._leaves = self._gpu.empty(self._rows, np.int32)
+        self._copies = self._gpu.empty(self._rows, np.uint8)
         self.restart()
 
     def restart(self) -> None:
@@ -31,17 +32,20 @@ class DeviceGrove(WholeGrove):
         self._predictions = self._gpu.zeros(self._rows)
 
     def aim(self, tally: Tally) -> None:
+        gpu, bands = self._gpu, np.array(tally.bands)
         self._centre, self._channels = tally.centre, tally.channels
-        amounts = self._gpu.empty(self._rows * (tally.parts - 1), np.int64)
-        self._tally = Struct(amounts, tally.classes, tally.parts, tally.channels)
-        units = tally.weight_unit or 1.0, tally.centre, tally.target_unit
-        self._on_rows("aim", self._tally, *units)
+        self._floors = gpu.upload(tally.weight_floors)
+        groups = gpu.empty(self._rows, np.uint16) if tally.channels > tally.parts else None
+        amounts = gpu.empty(self._rows * (tally.parts - 1), np.int64)
+        self._tally = Struct(groups, amounts, tally.classes, tally.parts, tally.channels)
+        bands[:, 1::2] = 1 / bands[:, 1::2]
+        self._on_rows("aim", self._tally, gpu.upload(bands), tally.centre)
 
     def draw(self, draw: Draw) -> tuple[np.ndarray, DeviceArray]:
         gpu, trees, rows = self._gpu, len(draw.salts), self._rows
         self._entries = gpu.empty(trees * rows, np.int64)
         counts, totals = gpu.zeros(trees, np.int64), gpu.zeros((trees, self._channels), np.int64)
-        odds = gpu.upload(draw.odds), len(draw.odds)
+        odds = self._odds(draw)
         for tree, salt in enumerate(draw.salts):
             results = self._entries[tree * rows :], counts[tree:], totals[tree:]
             self._on_rows("draw", self._tally, salt, *odds, *results)
@@ -53,6 +57,9 @@ class DeviceGrove(WholeGrove):
 
     def snapshot(self) -> tuple[Table, np.ndarray]:
         targets, entries = map(self._gpu.download, (self._targets, self._entries))
+        *arrays, zeros = self._host.bins
+        if not isinstance(arrays[0], np.ndarray):  # Most fits never need the bins on the host.
+            self._host = self._host._replace(bins=Bins(*map(self._gpu.download, arrays), zeros))
         return self._host._replace(labels=targets), entries
 
     def histograms(self, spans: np.ndarray, features: np.ndarray, slots: np.ndarray) -> DeviceArray:
@@ -83,25 +90,30 @@ class DeviceGrove(WholeGrove):
         self._on_pieces("copy_pieces", len(pieces), pieces, spare, self._entries)
         return spans[:, 0] + gpu.download(counts)[:, 0]
 
-    def sum_leaves(self, rules: np.ndarray, right: np.ndarray, draw: Draw) -> DeviceArray:
-        gpu, sums = self._gpu, self._gpu.zeros((len(rules), 3))
+    def find_leaves(self, rules: np.ndarray, right: np.ndarray, draw: Draw) -> DeviceArray:
+        gpu, peaks = self._gpu, self._gpu.zeros((len(rules), 3), np.int32)
+        tree = gpu.upload(rules), rules.shape[1], gpu.upload(right), len(right)
+        results = self._leaves, self._copies, peaks
         self._on_rows(
-            *("sum_leaves", gpu.upload(rules), rules.shape[1], gpu.upload(right), len(right)),
-            *(
-                draw.salts[0],
-                gpu.upload(draw.odds),
-                len(draw.odds),
-                self._centre,
-                self._leaves,
-                sums,
-            ),
+            "find_leaves", *tree, draw.salts[0], *self._odds(draw), self._centre, *results
         )
+        return peaks
+
+    def sum_leaves(self, scales: np.ndarray, fraction: float) -> DeviceArray:
+        sums = self._gpu.zeros((len(scales), 2, 3), np.int64)
+        units = self._centre, self._gpu.upload(scales), fraction, len(scales)
+        self._on_rows("sum_leaves", self._leaves, self._copies, *units, sums)
         return sums
 
     def boost(self, steps: np.ndarray, loss: str) -> DeviceArray:
-        sums, kind = self._gpu.zeros(3), LOSSES.index(loss)
-        self._on_rows("boost", self._leaves, self._gpu.upload(steps), kind, self._predictions, sums)
+        sums = self._gpu.zeros(2 + self._floors.size * EXPONENTS)
+        change = self._leaves, self._gpu.upload(steps), LOSSES.index(loss), self._predictions
+        self._on_rows("boost", *change, self._floors, self._floors.size, sums)
         return sums
+
+    def _odds(self, draw: Draw) -> tuple[DeviceArray, int]:
+        """As whole numbers, since most GPUs compare float64 slowly."""
+        return self._gpu.upload(np.ceil(draw.odds * 2.0**53).astype(np.uint64)), len(draw.odds)
 
     def _on_rows(self, name: str, *arguments: object) -> None:
         if self._rows:  # A fold may have all of this rank's.

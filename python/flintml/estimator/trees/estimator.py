@@ -3,7 +3,6 @@
 import math
 from typing import Any, ClassVar, TypeVar
 
-from flintml.errors import warn
 from flintml.estimator import rules
 from flintml.estimator.base import FlintEstimator
 from flintml.estimator.rules import Rule
@@ -84,8 +83,6 @@ class TreeEstimator(FlintEstimator[M], TreeParams):
         return Job(TreeSettings(**self._settings(spec)), fit_forest, load_trees)
 
     def _model(self, result: TreesFit) -> M:
-        if result.caveat:
-            warn(result.caveat)
         classes = 2 if self._binary_labels else result.num_classes
         if classes is not None:
             rules.check_threshold_count(self._get("thresholds"), classes)

@@ -11,7 +11,7 @@ from flintml.solvers.trees.load import RawRows, Run
 from flintml.solvers.trees.planting import plant
 from flintml.solvers.trees.recipe import CANDIDATE_SALT, Recipe, salts
 from flintml.solvers.trees.settings import TreeSettings
-from flintml.solvers.trees.units import caveat, first_tally
+from flintml.solvers.trees.units import first_tally
 
 # Bins are stored densely if that takes at most this many for each stored value. Each of those
 # takes five bytes in CSR, and several times as long to read.
@@ -48,14 +48,13 @@ class BinnedRows:
         self._bins = _bin_limit(int(count), rows.arities, settings)
         affordable = max(1, _MAX_ENTRIES * comm.size // int(everyone))
         self.group = min(side_by_side, affordable, _MAX_GROUP)
-        self.tally = first_tally(rows, comm, self.weight + self.held_out_weight, settings)
-        self.caveat = caveat(rows, self.tally, comm)
+        self.tally = first_tally(rows, comm, settings)
         self._work = int(comm.allreduce(np.array(rows.device.memory.work), "min"))
 
         make_ids(rows.ids, comm, rows.device.memory)
         if edges is None:
             salt = salts(settings.seed, [CANDIDATE_SALT])[0]
-            edges = find_edges(rows, int(count), salt, comm, self._bins, self.tally.weight_unit)
+            edges = find_edges(rows, int(count), salt, comm, self._bins)
         self.edges = edges
         sparse = everyone * rows.width > _DENSE_BINS_PER_VALUE * stored
         self.grove = plant(rows, edges, sparse, self.group)

@@ -1,12 +1,10 @@
 """Gradient boosting as in MLlib: the first tree fits the labels, and each later one the descent."""
 
-import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 
 from flintml.comm.base import Communicator
-from flintml.compute.grove import Tally
 from flintml.errors import InvalidDataError
 from flintml.solvers.progress import Checkpoint, Convergence, Progress, no_progress
 from flintml.solvers.trees import saplings
@@ -16,6 +14,7 @@ from flintml.solvers.trees.load import RawRows
 from flintml.solvers.trees.nursery import Nursery, Report
 from flintml.solvers.trees.saplings import Sapling
 from flintml.solvers.trees.settings import BoostingSettings, TreeSettings, TreesFit
+from flintml.solvers.trees.units import residual_tally
 
 
 def fit_boosting(
@@ -44,13 +43,14 @@ def grow(
             "validationIndicatorCol is true in no row. Mark some rows, or leave it unset."
         )
     grown, objectives, best = list(inherited), [], np.inf
-    for tree, weight in enumerate(_weights(settings)):
+    for tree in range(settings.trees):
         if tree < len(inherited):
             nursery.send_rows_down(grown[tree], tree)
         else:
             grown += nursery.grow(np.array([tree]))
-        sums = binned.grove.boost(weight * saplings.means(grown[tree]), settings.loss)
-        loss, held_out_loss, size = binned.comm.allreduce(sums).tolist()
+        steps = (settings.step_size if tree else 1.0) * saplings.means(grown[tree])
+        sums = binned.comm.allreduce(binned.grove.boost(steps, settings.loss))
+        (loss, held_out_loss), census = sums[:2].tolist(), sums[2:]
         if settings.validates:
             error = held_out_loss / binned.held_out_weight
             if best - error < settings.validation_tol * max(error, 0.01):
@@ -58,9 +58,7 @@ def grow(
                 break
             best = error
         objectives.append(loss / binned.weight)
-        nursery.aim(
-            dataclasses.replace(nursery.tally, centre=0.0, target_unit=Tally.unit_for(size))
-        )
+        nursery.aim(residual_tally(binned.tally, census))
         if report and tree >= len(inherited):
             report(grown, objectives[-1])
     return grown, objectives
@@ -74,9 +72,5 @@ def harvest(
     recipe, count = binned.recipe(settings), min(len(grown), settings.trees)
     trees = [saplings.to_tree(nodes, recipe) for nodes in grown[:count]]
     convergence = Convergence(count, count < settings.trees, objectives[count - 1])
-    weights = _weights(settings)[:count]
-    return TreesFit(trees, weights, binned.width, None, convergence, binned.caveat)
-
-
-def _weights(settings: BoostingSettings) -> np.ndarray:
-    return np.append(1.0, np.full(settings.trees - 1, settings.step_size))
+    weights = np.append(1.0, np.full(count - 1, settings.step_size))
+    return TreesFit(trees, weights, binned.width, None, convergence)

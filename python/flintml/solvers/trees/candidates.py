@@ -16,6 +16,7 @@ from flintml.compute.cpu.trees.binning import Edges
 from flintml.compute.memory.blocks import BlockStore
 from flintml.solvers.exchange import exchange
 from flintml.solvers.trees.load import RawRows
+from flintml.solvers.trees.units import take_census, unit_for
 
 _MIN_SAMPLE = 10_000
 _SORTED_AT_ONCE = 16  # columns
@@ -30,7 +31,6 @@ def find_edges(
     salt: np.uint64,
     comm: Communicator,
     bins: int,
-    weight_unit: float | None,
 ) -> Edges:
     """From a sample of the ``count`` rows that train, in rounds of features that fit in memory.
 
@@ -38,7 +38,8 @@ def find_edges(
     """
     chosen, weights = _choose(rows, max(bins**2, _MIN_SAMPLE) / count, salt)
     # In whole units, so that no order of adding decides a tie.
-    weights = np.rint(weights / (weight_unit or 1)).astype(np.int64)
+    unit = 1 if rows.weights is None else unit_for(comm.allreduce(take_census(weights)))
+    weights = np.rint(weights / unit).astype(np.int64)
     sample, values = _take(rows, chosen)
     size = values * _VALUE_BYTES
     step = min(max(size // _FEW_ROUNDS + 1, _SMALL_ROUND_BYTES), rows.device.memory.work)

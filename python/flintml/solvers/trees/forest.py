@@ -53,7 +53,7 @@ def harvest(binned: BinnedRows, settings: TreeSettings, grown: list[Sapling]) ->
     recipe, classes = binned.recipe(settings), binned.tally.classes or None
     trees = [saplings.to_tree(nodes, recipe) for nodes in grown]
     convergence = Convergence(len(trees), True, objective)
-    return TreesFit(trees, np.ones(len(trees)), binned.width, classes, convergence, binned.caveat)
+    return TreesFit(trees, np.ones(len(trees)), binned.width, classes, convergence)
 
 
 def _impurity(nodes: Sapling, settings: TreeSettings) -> float:

@@ -34,6 +34,7 @@ class Grower:
         self._grove, self._device, self._recipe, self._tally = grove, device, recipe, tally
         self._comm = comm if comm and comm.size > 1 else None
         self._criteria = recipe.criteria(tally)
+        self._units = tally.units if len(tally.bands) > 1 else None
         self._node_bytes = 8 * tally.channels * recipe.bins_per_node
         self._batch_size = max(1, recipe.memory // self._node_bytes)
         self._pending: list[_Batch] = []  # A stack, so that only a batch or two of each depth wait.
@@ -131,7 +132,9 @@ class Grower:
             own, start = best[begin:stop], first + begin
             layout = features[start : first + stop], slots[start * features.shape[1] :]
             results = own.rules, own.gains, own.lefts
-            splits.find_splits(sums, *layout, own.totals, arities, self._criteria, *results)
+            splits.find_splits(
+                sums, *layout, own.totals, arities, self._criteria, self._units, *results
+            )
 
         on_threads(decide_share, threads)
         return best.gather(self._comm) if self._comm else best
@@ -140,7 +143,7 @@ class Grower:
         return nodes.totals[:, :: self._tally.parts].sum(axis=1)
 
     def _may_split(self, nodes: Nodes) -> np.ndarray:
-        recipe, by_class = self._recipe, nodes.totals[:, :: self._tally.parts]
+        recipe, by_class = self._recipe, self._tally.by_class(nodes.totals)[:, :, 0]
         mixed = np.count_nonzero(by_class, axis=1) > 1 if self._tally.classes else True
         large = by_class.sum(axis=1) >= 2 * recipe.settings.min_instances
         return (nodes.depths < recipe.settings.max_depth) & large & mixed

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from flintml.compute.grove import Tally
+from flintml.compute.grove import BIAS, Tally
+from flintml.compute.shard import Sums
 from flintml.solvers.trees import saplings
 from flintml.solvers.trees.binned import BinnedRows
 from flintml.solvers.trees.grower import Grower
@@ -40,10 +41,21 @@ class Nursery:
                 root, totals, found[found.ids >> PATH_BITS == tree], self.tally
             )
             if not self.tally.classes:
-                saplings.set_sums(nodes, self._comm.allreduce(self.send_rows_down(nodes, tree)))
+                saplings.set_sums(nodes, self._sum_leaves(nodes, tree))
             grown.append(nodes)
         return grown
 
-    def send_rows_down(self, nodes: Sapling, tree: int) -> np.ndarray:
+    def send_rows_down(self, nodes: Sapling, tree: int) -> Sums:
         rules, right = (np.ascontiguousarray(nodes[field]) for field in ("rule", "right"))
-        return self._grove.sum_leaves(rules, right, self._recipe.draw(np.array([tree])))
+        return self._grove.find_leaves(rules, right, self._recipe.draw(np.array([tree])))
+
+    def _sum_leaves(self, nodes: Sapling, tree: int) -> np.ndarray:
+        """Nodes × (Σw, Σw·t, Σw·t²), with the same bits in whatever order the rows are added.
+
+        Each is summed in two words of fixed point, about the largest of its terms.
+        """
+        peaks = self._comm.allreduce(self.send_rows_down(nodes, tree), "max")
+        bits = min(63 - int(nodes["count"][0]).bit_length(), 50)  # that a row may fill in a word
+        scales = np.ldexp(1.0, np.minimum(bits + BIAS - 1 - peaks, BIAS))
+        words = self._comm.allreduce(self._grove.sum_leaves(scales, 2.0**bits))
+        return (words[:, 0] + words[:, 1] / 2.0**bits) / scales

@@ -8,7 +8,7 @@ from flintml.compute.cpu.hashing import mix
 from flintml.compute.cpu.trees.binning import Edges
 from flintml.compute.grove import COPY_BITS, MASK, Draw, Tally
 from flintml.solvers.trees.settings import TreeSettings
-from flintml.solvers.trees.splits import Criteria, draw_features
+from flintml.solvers.trees.splits import TIE, Criteria, draw_features
 
 _MAX_BATCH_BYTES = 8 << 20  # Larger batches leave the cache, and save no more time in collectives.
 _WAITING_BATCHES = 8  # about one for each depth at which nodes fill a batch
@@ -67,13 +67,15 @@ class Recipe:
         return Draw(salts(self.settings.seed, _FIRST_TREE_SALT + trees), odds)
 
     def criteria(self, tally: Tally) -> Criteria:
-        settings, weight_unit = self.settings, tally.weight_unit or 1.0
-        with np.errstate(over="ignore"):
+        settings, weight_unit = self.settings, 1.0
+        if tally.weighted:  # The total's last digits follow the layout, and must decide no tie.
+            weight_unit = TIE * (tally.bands[0].weight_unit if len(tally.bands) == 1 else 1)
+        with np.errstate(all="ignore"):
             min_gain = np.square(np.sqrt(settings.min_info_gain) / mean_unit(tally))
         return Criteria(
             classes=tally.classes,
             parts=tally.parts,
-            weighted=tally.weight_unit is not None,
+            weighted=tally.weighted,
             entropy=settings.impurity == "entropy",
             min_count=settings.min_instances,
             min_weight=settings.min_weight_fraction * self._total_weight / weight_unit,
@@ -84,4 +86,5 @@ class Recipe:
 
 def mean_unit(tally: Tally) -> float:
     """Of a mean that is taken from histograms. A gain is in its square."""
-    return 1.0 if tally.classes else tally.target_unit / (tally.weight_unit or 1.0)
+    band, *others = tally.bands
+    return 1.0 if tally.classes or others else band.target_unit / band.weight_unit

@@ -24,7 +24,7 @@ def assemble(root: int, totals: np.ndarray, splits: Splits, tally: Tally) -> Sap
     nodes["depth"], nodes["centre"] = depths_of(ids[order]), tally.centre
     nodes["count"] = totals[:, :: tally.parts].sum(axis=1)
     if tally.classes:
-        nodes["stats"] = totals[:, tally.parts - 1 :: tally.parts] * (tally.weight_unit or 1.0)
+        nodes["stats"] = tally.by_class(totals * tally.units)[:, :, -1]
     inner = np.searchsorted(keys, _pre_order(splits.ids))
     nodes["rule"][inner] = splits.rules
     nodes["gain"][inner] = splits.gains * mean_unit(tally) * mean_unit(tally)

@@ -76,4 +76,3 @@ class TreesFit:
     width: int
     num_classes: int | None  # None where the trees regress
     convergence: Convergence = Convergence()
-    caveat: str | None = None  # for the driver to warn with

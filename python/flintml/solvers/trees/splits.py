@@ -9,11 +9,11 @@ from flintml.compute.cpu.jit import inline, kernel
 from flintml.compute.grove import CUT, FEATURE, MASK
 
 # Gains this near each other are a tie, which goes to the first. So rounding decides nothing.
-_TIE = 1 + 1e-11
+TIE = 1 + 1e-11
 
 
 class Criteria(NamedTuple):
-    """Weights and gains are in the histograms' units."""
+    """Weights and gains are in the histograms' units, unless those have several bands."""
 
     classes: int  # 0 for regression
     parts: int
@@ -60,6 +60,76 @@ def _x_log_x(x: float) -> float:
     return x * np.log2(x) if x > 0 else 0.0
 
 
+@inline
+def _divergence(mass: float, own: float, pooled: float, excess: float) -> float:
+    """mass · log₂(own / pooled), also where ``own`` exceeds ``pooled`` by less than rounding."""
+    if mass <= 0:
+        return 0.0
+    near = abs(excess) < pooled / 2
+    return mass * (np.log1p(excess / pooled) if near else np.log(own / pooled)) / np.log(2)
+
+
+@inline
+def _add_up(array: np.ndarray, first: int, step: int) -> int:
+    result = 0
+    for channel in range(first, len(array), step):
+        result += array[channel]
+    return result
+
+
+@inline
+def _weigh(array: np.ndarray, units: np.ndarray, first: int, step: int) -> float:
+    result = 0.0
+    for channel in range(first, len(array), step):
+        result += array[channel] * units[channel]
+    return result
+
+
+@inline
+def _banded_gain(
+    left: np.ndarray, right: np.ndarray, units: np.ndarray, criteria: Criteria
+) -> float:
+    """A split's gain where rows lie in several bands, or 0 if it may not be made.
+
+    One side may outweigh the other by any factor, so the gain is taken from their means' distance.
+    """
+    parts, weight, size = criteria.parts, int(criteria.weighted), max(criteria.classes, 1)
+    a, b = _weigh(left, units, weight, parts), _weigh(right, units, weight, parts)
+    few = min(_add_up(left, 0, parts), _add_up(right, 0, parts)) < criteria.min_count
+    if few or min(a, b) < criteria.min_weight or min(a, b) <= 0:
+        return 0.0
+    share, rest, gain, differ = a / (a + b), b / (a + b), 0.0, False
+    for c in range(parts - 1, size * parts, parts):
+        p, q = _weigh(left, units, c, size * parts) / a, _weigh(right, units, c, size * parts) / b
+        error = 1e-15 * abs(p)
+        for count in range(0, weight * len(left), parts):  # from cutting weights to whole units
+            cut = units[count + parts - 1] + abs(p) * units[count + 1]
+            error += cut * (left[count] / a + right[count] / b)
+        differ |= abs(p - q) > error
+        if criteria.entropy:
+            pooled = share * p + rest * q
+            gain += _divergence(share * p, p, pooled, rest * (p - q))
+            gain += _divergence(rest * q, q, pooled, share * (q - p))
+        else:
+            gain += share * rest * (p - q) ** 2
+    return gain if differ else 0.0
+
+
+@inline
+def _banded_key(sums: np.ndarray, units: np.ndarray, criteria: Criteria) -> float:
+    """What a category is sorted by, where rows lie in several bands."""
+    parts, step = criteria.parts, max(criteria.classes, 1) * criteria.parts
+    whole, key = _weigh(sums, units, int(criteria.weighted), parts), 0.0
+    if whole == 0:
+        return np.inf
+    if criteria.classes <= 2:
+        return _weigh(sums, units, step - 1, step) / (1 if criteria.classes else whole)
+    for c in range(parts - 1, step, parts):
+        share = _weigh(sums, units, c, step) / whole
+        key -= _x_log_x(share) if criteria.entropy else share**2
+    return key
+
+
 @kernel
 def find_splits(
     sums: np.ndarray,
@@ -68,17 +138,21 @@ def find_splits(
     totals: np.ndarray,
     arities: np.ndarray,
     criteria: Criteria,
+    units: np.ndarray | None,
     rules: np.ndarray,
     gains: np.ndarray,
     lefts: np.ndarray,
 ) -> None:
-    """Fill in each node's rule, its gain, and the totals of its left child."""
+    """Fill in each node's rule, its gain, and the totals of its left child.
+
+    ``units`` are the channels', if there are several bands. Otherwise that code is not compiled.
+    """
     classes, parts, weighted, entropy, min_count, min_weight, min_gain, max_unordered = criteria
     channels, count = sums.shape[1], features.shape[1]
     # Channels by steps of ``parts``: from 0 the counts, from ``weight`` the weights, and from
     # ``value`` what is averaged, which is a class's weight or the weighted target.
     weight, value = int(weighted), parts - 1
-    left, total = np.empty(channels, np.int64), np.empty(channels, np.int64)
+    left, right, total = np.empty((3, channels), np.int64)
     keys, order = np.empty(arities.max()), np.arange(arities.max())
 
     def add_up(array: np.ndarray, first: int) -> int:
@@ -141,12 +215,16 @@ def find_splits(
         for i in range(count):
             feature, start = features[node, i], slots[node * count + i]
             bins, arity = slots[node * count + i + 1] - start, arities[feature]
-            if not (arity or entropy or classes > 2 or may_beat(start, bins, whole, best)):
+            plain = units is None and not (arity or entropy or classes > 2)
+            if plain and not may_beat(start, bins, whole, best):
                 continue
             unordered = 0 < arity <= max_unordered
             if arity and not unordered:
                 for category in range(arity):
-                    keys[category] = sort_key(start + category)
+                    if units is None:
+                        keys[category] = sort_key(start + category)
+                    else:
+                        keys[category] = _banded_key(sums[start + category], units, criteria)
                 order[:arity] = np.argsort(keys[:arity], kind="mergesort")
             for channel in range(channels):
                 left[channel] = 0
@@ -163,8 +241,15 @@ def find_splits(
                         added |= sums[slot, channel]
                     if not added:
                         continue
-                gain = gain_of_left(rows, whole)
-                if gain > best * _TIE and gain * _TIE >= min_gain and means_differ(rows, whole):
+                if units is None:
+                    gain = gain_of_left(rows, whole)
+                    better = gain > best * TIE and means_differ(rows, whole)
+                else:
+                    for channel in range(channels):
+                        right[channel] = total[channel] - left[channel]
+                    gain = _banded_gain(left, right, units, criteria)
+                    better = gain > best * TIE
+                if better and gain * TIE >= min_gain:
                     best, rules[node, FEATURE], rules[node, CUT] = gain, feature, step
                     for channel in range(channels):
                         lefts[node, channel] = left[channel]

@@ -16,9 +16,9 @@ _LANES = 256  # rows that go their way side by side, so that their reads overlap
 
 
 @inline
-def class_of(classes: np.ndarray, row: Any) -> int:
-    """``classes`` is empty in a regression."""
-    return np.int64(classes[row]) if len(classes) else 0  # type: ignore[return-value]
+def group_of(groups: np.ndarray, row: Any) -> int:
+    """``groups`` is empty if there is only one."""
+    return np.int64(groups[row]) if len(groups) else 0  # type: ignore[return-value]
 
 
 @inline
@@ -40,7 +40,7 @@ def draw(
     held_out: np.ndarray,
     salts: np.ndarray,
     odds: np.ndarray,
-    classes: np.ndarray,
+    groups: np.ndarray,
     parts: Arrays,
     entries: np.ndarray,
     spans: np.ndarray,
@@ -58,7 +58,7 @@ def draw(
         for at in range(np.uint64(first), np.uint64(count)):
             own, copies = np.uint64(entries[at] >> COPY_BITS), entries[at] & COPIES
             for part in range(len(parts)):
-                channel = np.uint64(class_of(classes, own) * len(parts) + part)
+                channel = np.uint64(group_of(groups, own) * len(parts) + part)
                 totals[tree, channel] += copies * parts[part][own] if part else copies
 
 
@@ -131,15 +131,25 @@ def find_leaves(
             depths[node + 1] = depths[right[node]] = depths[node] + 1
             deepest, plain = max(deepest, depths[node] + 1), plain and rules[node, CUT] >= 0
     flat, own = steps.reshape(-1), np.empty(_LANES, np.uint64)
-    for start in range(0, len(leaves), _LANES):
+
+    def step(node: Any, row_start: int) -> Any:
+        at = node * index(4)
+        value = values[index(row_start + flat[at + index(2)])]
+        return index(flat[at + index(value <= flat[at + index(3)])])
+
+    # Four rows at a time, whose steps overlap and stay in registers.
+    fast, stride = len(leaves) // 4 * 4 * plain, strides[0]
+    for row in range(0, fast, 4):
+        a = b = c = d = index(0)
+        for _ in range(deepest):
+            a, b = step(a, row * stride), step(b, (row + 1) * stride)
+            c, d = step(c, (row + 2) * stride), step(d, (row + 3) * stride)
+        leaves[row], leaves[row + 1], leaves[row + 2], leaves[row + 3] = a, b, c, d
+    for start in range(fast, len(leaves), _LANES):
         size = min(_LANES, len(leaves) - start)
         own[:] = 0
         for _ in range(deepest):
-            for i in range(size if plain else 0):
-                at = own[i] * index(4)
-                value = values[index((start + i) * strides[0] + flat[at + index(2)])]
-                own[i] = flat[at + index(value <= flat[at + index(3)])]
-            for i in range(0 if plain else size):
+            for i in range(size):
                 if right[own[i]] > 0:
                     at, place = own[i], (start + i) * strides[0] + steps[own[i], 2]
                     value = (

@@ -44,14 +44,26 @@ class HostGrove(WholeGrove):
         self._boosted = False
 
     def aim(self, tally: Tally) -> None:
-        self._tally, own, weights = tally, self._own, self._own["weights"]
-        own["classes"] = self._targets()[: self._rows if tally.classes else 0].astype(np.uint16)
-        if tally.weight_unit is not None:
-            own["part 1"] = np.rint(weights / tally.weight_unit).astype(np.int64)
+        self._tally, own, targets = tally, self._own, self._targets()
+        weights, held_out, table = own["weights"], own["held_out"], np.array(tally.bands)
+        bands = np.empty(self._rows if len(table) > 1 else 0, np.uint16)
+        if len(bands):
+            rows.find_bands(targets, weights, tally.centre, table, bands)
+        groups = targets.astype(np.uint16) if tally.classes else bands
+        if tally.classes and len(bands):
+            groups += bands * np.uint16(tally.classes)
+        own["groups"] = groups
+
+        def set_part(part: int, values: np.ndarray, factors: np.ndarray, centre: float) -> None:
+            amounts, scales = np.empty(self._rows, np.int64), 1 / units[:, part]
+            rows.in_units(values, factors, held_out, centre, bands, scales, amounts)
+            own[f"part {part}"] = amounts
+
+        units = tally.units.reshape(len(table), -1)
+        if tally.weighted:
+            set_part(1, weights, np.empty(0), 0.0)
         if not tally.classes:
-            amounts, units = np.empty(self._rows, np.int64), (tally.centre, tally.target_unit)
-            rows.in_units(self._targets(), weights, own["held_out"], *units, amounts)
-            own[f"part {tally.parts - 1}"] = amounts
+            set_part(tally.parts - 1, targets, weights, tally.centre)
 
     def draw(self, draw: Draw) -> tuple[np.ndarray, np.ndarray]:
         own, trees = self._own, len(draw.salts)
@@ -60,7 +72,7 @@ class HostGrove(WholeGrove):
         drawn, spans = np.empty(trees * self._rows + 1, np.int64), np.empty((trees, 2), np.int64)
         totals = np.zeros((trees, self._tally.channels), np.int64)
         results = drawn, spans, totals
-        entries.draw(own["ids"], own["held_out"], *draw, own["classes"], self._parts(), *results)
+        entries.draw(own["ids"], own["held_out"], *draw, own["groups"], self._parts(), *results)
         own["entries"] = drawn[: spans[-1, 1]]
         return spans, totals
 
@@ -86,7 +98,7 @@ class HostGrove(WholeGrove):
         threads: int,
     ) -> None:
         bins, drawn, count = self._bins(), self._own["entries"], features.shape[1]
-        shared = drawn, spans, features, slots, self._own["classes"], self._parts(), sums
+        shared = drawn, spans, features, slots, self._own["groups"], self._parts(), sums
         sizes = spans[:, 1] - spans[:, 0]
 
         def add(kernel: Callable[..., None], source: object, wanted: np.ndarray) -> None:
@@ -120,30 +132,36 @@ class HostGrove(WholeGrove):
             self._shelf.write("entries", int(spans.min()), drawn[spans.min() : spans.max()])
         return middles
 
-    def sum_leaves(self, rules: np.ndarray, right: np.ndarray, draw: Draw) -> np.ndarray:
-        sums = np.zeros((len(rules), 3))
-        self.find_leaves(rules, right)
-        self.add_leaves(draw, sums)
-        return sums
-
-    def find_leaves(self, rules: np.ndarray, right: np.ndarray) -> None:
-        leaves = np.empty(self._rows, np.uint32)
+    def find_leaves(self, rules: np.ndarray, right: np.ndarray, draw: Draw) -> np.ndarray:
+        own, peaks = self._own, np.zeros((len(rules), 4))
+        leaves, copies = np.empty(self._rows, np.uint32), np.empty(self._rows, np.uint8)
         entries.find_leaves(*self._single_bins(self._rows), rules, right, leaves)
-        self._own["leaves"] = leaves
+        scalars = self._targets(), own["weights"], self._tally.centre, own["held_out"], own["ids"]
+        rows.find_peaks(leaves, *scalars, draw.salts[0], draw.odds, copies, peaks)
+        own["leaves"], own["copies"] = leaves, copies
+        return (peaks[:, :3].view(np.int64) >> 52).astype(np.int32)
 
-    def add_leaves(self, draw: Draw, sums: np.ndarray) -> None:
-        own = self._own
-        scalars = own["leaves"], self._targets(), own["weights"], own["held_out"], own["ids"]
-        rows.add_to_leaves(*scalars, draw.salts[0], draw.odds, self._tally.centre, sums)
+    def sum_leaves(self, scales: np.ndarray, fraction: float) -> np.ndarray:
+        own, sums, padded = (
+            self._own,
+            np.zeros((len(scales), 2, 4), np.int64),
+            np.zeros((len(scales), 4)),
+        )
+        padded[:, :3] = scales
+        scalars = own["leaves"], self._targets(), own["weights"], self._tally.centre, own["copies"]
+        rows.add_to_leaves(*scalars, padded, fraction, sums)
+        return sums[:, :, :3].copy()
 
     def boost(self, steps: np.ndarray, loss: str) -> np.ndarray:
         own = self._own
         predictions = own["predictions"] if self._boosted else np.zeros(self._rows)
         targets = own["targets"] if self._boosted else np.empty(self._rows)
         scalars = own["labels"], own["weights"], own["held_out"], predictions, targets
-        sums = rows.boost(own["leaves"], steps, LOSSES.index(loss), *scalars)
+        sums = rows.boost(
+            own["leaves"], steps, LOSSES.index(loss), *scalars, self._tally.weight_floors
+        )
         own["predictions"], own["targets"], self._boosted = predictions, targets, True
-        return np.array(sums)
+        return sums
 
     def _bins(self) -> Arrays:
         return *(self._own[name] for name in Bins._fields[:-1]), self._zeros

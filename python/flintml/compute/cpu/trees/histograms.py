@@ -4,7 +4,7 @@ import numpy as np
 
 from flintml.compute.cpu.instructions import add_pair, prefetch
 from flintml.compute.cpu.jit import kernel
-from flintml.compute.cpu.trees.entries import AHEAD, COPIES, class_of
+from flintml.compute.cpu.trees.entries import AHEAD, COPIES, group_of
 from flintml.compute.grove import COPY_BITS
 
 Arrays = tuple[np.ndarray, ...]
@@ -21,7 +21,7 @@ def add_dense(
     spans: np.ndarray,
     features: np.ndarray,
     slots: np.ndarray,
-    classes: np.ndarray,
+    groups: np.ndarray,
     parts: Arrays,
     sums: np.ndarray,
 ) -> None:
@@ -48,7 +48,7 @@ def add_dense(
             later = index(entries[index(min(position + AHEAD, last))] >> COPY_BITS)
             for j in range(index(lines)):
                 prefetch(values, later * index(width) + wanted[j])
-            prefetch(classes, later)
+            prefetch(groups, later)
             if len(parts) > 1:
                 prefetch(parts[-1], later)
 
@@ -56,7 +56,7 @@ def add_dense(
             row, copies = index(entry >> COPY_BITS), entry & COPIES
             second = copies * parts[1 % len(parts)][row] if len(parts) > 1 else 0
             third = copies * parts[2 % len(parts)][row] if len(parts) > 2 else 0
-            begin, channel = row * index(width), index(class_of(classes, row) * len(parts))
+            begin, channel = row * index(width), index(group_of(groups, row) * len(parts))
             for j in range(index(size)):
                 at = places[j] + channel + values[begin + columns[j]] * channels
                 if len(parts) == 1:
@@ -75,7 +75,7 @@ def add_sparse(
     spans: np.ndarray,
     features: np.ndarray,
     slots: np.ndarray,
-    classes: np.ndarray,
+    groups: np.ndarray,
     parts: Arrays,
     sums: np.ndarray,
 ) -> None:
@@ -89,7 +89,7 @@ def add_sparse(
             row, copies = entry >> COPY_BITS, entry & COPIES
             for part in range(len(parts)):
                 amounts[part] = copies * parts[part][row] if part else copies
-            channel = class_of(classes, row) * len(parts)
+            channel = group_of(groups, row) * len(parts)
             for stored in range(starts[row], starts[row + 1]):
                 slot = slot_of[columns[stored]]
                 if slot >= 0:
@@ -116,7 +116,7 @@ def add_by_column(
     spans: np.ndarray,
     features: np.ndarray,
     slots: np.ndarray,
-    classes: np.ndarray,
+    groups: np.ndarray,
     parts: Arrays,
     sums: np.ndarray,
 ) -> None:
@@ -130,7 +130,7 @@ def add_by_column(
     for node in nodes:
         for at in range(index(spans[node, 0]), index(spans[node, 1])):
             row, copies = entries[at] >> COPY_BITS, entries[at] & COPIES
-            words[at * size] = row << 24 | class_of(classes, row) * len(parts) << COPY_BITS | copies
+            words[at * size] = row << 24 | group_of(groups, row) * len(parts) << COPY_BITS | copies
             for part in range(1, len(parts)):
                 words[at * size + index(part)] = copies * parts[part][row]
 

@@ -1,5 +1,6 @@
 """A grove in parts: one for each thread, or as many as a budget needs that cannot hold them all."""
 
+import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
@@ -71,15 +72,24 @@ class PartedGrove(Grove):
 
         return np.stack(self._map(middles), axis=-1)
 
-    def sum_leaves(self, rules: np.ndarray, right: np.ndarray, draw: Draw) -> np.ndarray:
-        self._map(lambda _, part: part.find_leaves(rules, right))
-        sums = np.zeros((len(rules), 3))  # One running total, as in a whole grove, for its bits.
-        for part in self._parts:
-            part.add_leaves(draw, sums)
-        return sums
+    def find_leaves(self, rules: np.ndarray, right: np.ndarray, draw: Draw) -> np.ndarray:
+        return self._reduce(np.maximum, lambda part: part.find_leaves(rules, right, draw))
+
+    def sum_leaves(self, scales: np.ndarray, fraction: float) -> np.ndarray:
+        return self._reduce(np.add, lambda part: part.sum_leaves(scales, fraction))
 
     def boost(self, steps: np.ndarray, loss: str) -> np.ndarray:
         return np.sum(self._map(lambda _, part: part.boost(steps, loss)), axis=0)
+
+    def _reduce(self, combine: np.ufunc, work: Callable[[HostGrove], np.ndarray]) -> np.ndarray:
+        """Combine the parts' whole numbers as they come, so that few are in memory at once."""
+        threads = min(self._threads, len(self._parts))
+
+        def share(first: int) -> np.ndarray:
+            parts = pulse.current.get().stepping(self._parts[first::threads])
+            return functools.reduce(combine, map(work, parts))
+
+        return functools.reduce(combine, on_threads(share, threads))
 
     def _map(self, work: Callable[[int, HostGrove], T]) -> list[T]:
         count, threads = len(self._parts), min(self._threads, len(self._parts))

@@ -7,9 +7,10 @@ import math
 
 import numpy as np
 
+from flintml.compute.cpu.instructions import add_fixed_point, keep_largest
 from flintml.compute.cpu.jit import inline, strict_kernel
 from flintml.compute.cpu.trees.entries import copies_of, draws_all
-from flintml.compute.grove import LOSSES
+from flintml.compute.grove import EXPONENTS, LOSSES
 
 _SQUARED, _ABSOLUTE = LOSSES.index("squared"), LOSSES.index("absolute")
 
@@ -19,19 +20,70 @@ def _weight(weights: np.ndarray, row: int) -> float:
     return weights[row] if len(weights) else 1.0
 
 
+@inline
+def _exponent(value: float) -> np.uint64:
+    return np.float64(value).view(np.uint64) << np.uint64(1) >> np.uint64(53)
+
+
+@inline
+def _moments(weight: float, target: float) -> tuple[float, float, float, float]:
+    """The fourth only fills a vector, so arrays of moments have four columns here."""
+    return weight, weight * target, weight * target * target, 0.0
+
+
+@strict_kernel
+def find_bands(
+    targets: np.ndarray, weights: np.ndarray, centre: float, bands: np.ndarray, found: np.ndarray
+) -> None:
+    """``bands`` has a row for each ``Band``."""
+    for row in range(len(targets)):
+        weight, band = _weight(weights, row), 0
+        while weight < bands[band, 0] or abs(weight * (targets[row] - centre)) < bands[band, 2]:
+            band += 1
+        found[row] = band
+
+
 @strict_kernel
 def in_units(
     targets: np.ndarray,
     weights: np.ndarray,
     held_out: np.ndarray,
     centre: float,
-    unit: float,
+    bands: np.ndarray,
+    scales: np.ndarray,
     amounts: np.ndarray,
 ) -> None:
-    scale = 1 / unit  # A unit is a power of two.
+    """Each row's weighted target times its band's scale. ``bands`` is empty if there is one."""
+    first = scales[0]
     for row in range(len(targets)):
+        scale = scales[bands[row]] if len(bands) else first
         amount = _weight(weights, row) * (targets[row] - centre) * scale
         amounts[row] = np.rint(0.0 if held_out[row] else amount)
+
+
+@strict_kernel
+def find_peaks(
+    leaves: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    centre: float,
+    held_out: np.ndarray,
+    ids: np.ndarray,
+    salt: np.uint64,
+    odds: np.ndarray,
+    copies: np.ndarray,
+    peaks: np.ndarray,
+) -> None:
+    """Fill in each row's ``copies``, and the largest size of each leaf's moments."""
+    if draws_all(odds):
+        for row in range(len(leaves)):
+            copies[row] = not held_out[row]
+    else:
+        for row in range(len(leaves)):
+            copies[row] = copies_of(ids[row], salt, odds) * (not held_out[row])
+    for row in range(len(leaves)):
+        moments = _moments(copies[row] * _weight(weights, row), targets[row] - centre)
+        keep_largest(peaks, np.uint64(4) * leaves[row], moments)
 
 
 @strict_kernel
@@ -39,21 +91,15 @@ def add_to_leaves(
     leaves: np.ndarray,
     targets: np.ndarray,
     weights: np.ndarray,
-    held_out: np.ndarray,
-    ids: np.ndarray,
-    salt: np.uint64,
-    odds: np.ndarray,
     centre: float,
+    copies: np.ndarray,
+    scales: np.ndarray,
+    fraction: float,
     sums: np.ndarray,
 ) -> None:
-    everyone = draws_all(odds)
     for row in range(len(leaves)):
-        copies = 1 if everyone else copies_of(ids[row], salt, odds)
-        if not held_out[row]:
-            weight, target = copies * _weight(weights, row), targets[row] - centre
-            sums[leaves[row], 0] += weight
-            sums[leaves[row], 1] += weight * target
-            sums[leaves[row], 2] += weight * target * target
+        moments = _moments(copies[row] * _weight(weights, row), targets[row] - centre)
+        add_fixed_point(sums, scales, np.uint64(4) * leaves[row], moments, fraction)
 
 
 @strict_kernel
@@ -66,9 +112,11 @@ def boost(
     held_out: np.ndarray,
     predictions: np.ndarray,
     targets: np.ndarray,
-) -> tuple[float, float, float]:
-    """MLlib's losses, and as targets their negative gradients."""
-    training = validating = size = 0.0
+    floors: np.ndarray,
+) -> np.ndarray:
+    """MLlib's losses, and as targets their negative gradients. See ``Grove.boost``."""
+    training = validating = 0.0
+    census, highest = np.zeros(len(floors) * EXPONENTS, np.int64), floors[0]
     for row in range(len(leaves)):
         predictions[row] = prediction = predictions[row] + steps[leaves[row]]
         error = labels[row] - prediction
@@ -86,5 +134,13 @@ def boost(
             validating += weight * loss
         else:
             training += weight * loss
-            size += weight * abs(target)
-    return training, validating, size
+            cell = _exponent(weight * target)
+            if weight < highest:
+                for floor in floors:
+                    cell += np.uint64(EXPONENTS * (weight < floor))
+            census[cell] += 1
+    sums = np.empty(2 + census.size)
+    sums[0], sums[1] = training, validating
+    for i, count in enumerate(census):
+        sums[2 + i] = count
+    return sums

@@ -10,7 +10,7 @@ import numpy as np
 
 from flintml.compute.cpu.instructions import add_to_eight, prefetch
 from flintml.compute.cpu.jit import inline, kernel
-from flintml.compute.cpu.trees.entries import AHEAD, COPIES, class_of
+from flintml.compute.cpu.trees.entries import AHEAD, COPIES, group_of
 from flintml.compute.grove import COPY_BITS
 
 Arrays = tuple[np.ndarray, ...]
@@ -24,10 +24,10 @@ def suits(dtype: np.dtype, width: int, features: int, channels: int) -> bool:
 
 
 @inline
-def _amounts(entry: int, classes: np.ndarray, parts: Arrays) -> tuple[int, int, int, int]:
+def _amounts(entry: int, groups: np.ndarray, parts: Arrays) -> tuple[int, int, int, int]:
     """What an entry adds to each channel."""
     row, copies = np.uint64(entry >> COPY_BITS), entry & COPIES
-    own = class_of(classes, row)
+    own = group_of(groups, row)
     if len(parts) == 1:
         return copies * (own == 0), copies * (own == 1), copies * (own == 2), copies * (own == 3)
     second = copies * parts[1 % len(parts)][row]
@@ -55,7 +55,7 @@ def add_rows(
     spans: np.ndarray,
     features: np.ndarray,
     slots: np.ndarray,
-    classes: np.ndarray,
+    groups: np.ndarray,
     parts: Arrays,
     sums: np.ndarray,
 ) -> None:
@@ -79,12 +79,12 @@ def add_rows(
                 prefetch(values, later * index(width) + index(start))
                 prefetch(values, later * index(width) + index(start) + size - index(1))
                 prefetch(parts[-1], later)
-                prefetch(classes, later)
+                prefetch(groups, later)
 
                 entry = entries[index(position)]
                 begin, amounts = (
                     index(entry >> COPY_BITS) * index(width),
-                    _amounts(entry, classes, parts),
+                    _amounts(entry, groups, parts),
                 )
                 at, last, pair = begin + index(start), begin + index(width - 8), amounts[:2]
                 if lanes == 4:

@@ -10,13 +10,20 @@ from flintml.compute.cpu import tree_scores as host_scores
 from flintml.compute.cpu.trees.grove import HostGrove
 from flintml.compute.cuda.kernels import Kernels, Unit
 from flintml.compute.cuda.trees import DeviceGrove, tree_scores
-from flintml.compute.grove import LOSSES, Bins, Draw, Table, Tally, WholeGrove
+from flintml.compute.grove import LOSSES, Band, Bins, Draw, Table, Tally, WholeGrove
 from flintml.compute.tree import Forest, Tree
 
-_ROWS, _WIDTH, _BINS = 77, 40, 5
+_ROWS, _WIDTH, _BINS = 600, 40, 5  # Several blocks add to the same totals.
 # A continuous split, a categorical one below it, and three leaves.
 _RULES = np.array([[3, 1, 0], [7, -1, 0b01101], *[[-1, -1, -1]] * 3])
 _RIGHT = np.array([4, 3, -1, -1, -1])
+# Units so fine that amounts fill both of their words. Those below the centre are negative.
+_TALLIES = (
+    Tally(2, True, (Band(1.0, 2.0**-45), Band(0.0, 2.0**-46))),
+    Tally(500, True, (Band(0.0, 2.0**-45),)),  # too many channels for shared memory
+    Tally(0, True, (Band(0.0, 2.0**-45, 0.0, 2.0**-44),), 0.25),
+    Tally(0, True, (Band(1, 2.0**-45, 0.6, 2.0**-44), Band(1, 2.0**-45), Band(0, 2.0**-46)), 0.25),
+)
 
 
 def growing(kernels: Kernels, unit: Unit) -> Iterator[tuple[Any, Any]]:
@@ -36,21 +43,23 @@ def growing(kernels: Kernels, unit: Unit) -> Iterator[tuple[Any, Any]]:
 def _results(grove: WholeGrove) -> Iterator[Any]:
     draw = Draw(np.array([1, 2], np.uint64), np.array([0.3, 0.7]))
     features = np.array([np.arange(_WIDTH), np.arange(_WIDTH)[::-1]], np.int32)
-    for tally in (Tally(2, 2.0**-40), Tally(0, 2.0**-40, 0.25, 2.0**-38)):
+    for tally in _TALLIES:
         grove.aim(tally)
         spans, totals = grove.draw(draw)
         yield totals
         spans[:, 1] = grove.partition(spans, _RULES[:2])
         yield grove.histograms(spans, features, _BINS * np.arange(features.size + 1))
-    for loss in LOSSES:
-        yield grove.sum_leaves(_RULES, _RIGHT, draw._replace(salts=draw.salts[:1]))
+    for loss, unused in zip(LOSSES, (0, 0, 1500), strict=True):  # too many for shared memory
+        rules, right = np.pad(_RULES, [(0, unused), (0, 0)]), np.pad(_RIGHT, (0, unused))
+        yield grove.find_leaves(rules, right, draw._replace(salts=draw.salts[:1]))
+        yield grove.sum_leaves(np.full((len(rules), 3), 2.0**40), 2.0**48)
         yield grove.boost(np.linspace(-1, 2, len(_RULES)), loss)
         yield grove.snapshot()[0].labels
 
 
 def scoring(kernels: Kernels, unit: Unit) -> Iterator[tuple[Any, Any]]:
     rng, unused = np.random.default_rng(0), np.empty(0)
-    x = rng.integers(_BINS + 1, size=(_ROWS, _WIDTH)).astype(unit.dtype)
+    x = rng.integers(_BINS + 1, size=(77, _WIDTH)).astype(unit.dtype)
     x[::9, 3] = np.nan
     x = csr_array(x) if unit.sparse else x
     splits = _RULES[:, 0], _RIGHT, np.full(5, 2.0), np.array([0, _BINS, 0, 0, 0])

@@ -2,8 +2,10 @@
 
 #include "threads.cuh"
 #include "mix.cuh"
+#include "tallies.cuh"
 
 const int COPY_BITS = 4, COPIES = (1 << COPY_BITS) - 1;
+const int EXPONENTS = 2048;
 enum { FEATURE, CUT, MASK };
 enum { SQUARED, ABSOLUTE, LOGISTIC };
 
@@ -33,8 +35,9 @@ struct Table {
     return rule[CUT] >= 0 ? value <= rule[CUT] : rule[MASK + value / 64] >> value % 64 & 1;
   }
 
-  INLINE int copies(i64 row, u64 salt, const double* odds, i64 count) const {
-    double number = (double)(mix(ids[row] ^ salt) >> 11) / (1ull << 53);
+  // `odds` are in the units of a 53-bit random number.
+  INLINE int copies(i64 row, u64 salt, const u64* odds, i64 count) const {
+    u64 number = mix(ids[row] ^ salt) >> 11;
     int reached = 0;
     for (int i = 0; i < count; ++i) reached += number >= odds[i];
     return held_out[row] ? 0 : reached;
@@ -43,29 +46,35 @@ struct Table {
 
 // What one entry adds, and where among a bin's channels.
 struct Amounts {
-  u64 values[3];
+  unsigned copies;
+  u64 second, third;
   int parts, channel;
 
-  INLINE void add_to(u64* channels) const {
-#pragma unroll
-    for (int part = 0; part < 3; ++part) {
-      if (part < parts) atomicAdd(channels + channel + part, values[part]);
-    }
+  INLINE void add_to(const Sums<u64>& sums, i64 first) const {
+    sums.count(first + channel, copies);
+    if (parts > 1) sums.add(first + channel + 1, second);
+    if (parts > 2) sums.add(first + channel + 2, third);
   }
 };
 
-// A Tally, and the parts after the first of what each row adds.
+// A Tally, with each row's group if there are several, and its parts after the first.
 struct Tally {
+  unsigned short* groups;
   i64* amounts;
   i64 classes, parts, channels;
 
-  INLINE Amounts of(const Table& table, i64 entry) const {
-    i64 row = entry >> COPY_BITS, copies = entry & COPIES;
+  INLINE Amounts of(i64 entry) const {
+    i64 row = entry >> COPY_BITS;
     const i64* own = amounts + row * (parts - 1);
+    unsigned copies = entry & COPIES;
     u64 second = parts > 1 ? copies * own[0] : 0, third = parts > 2 ? copies * own[1] : 0;
-    return {
-        {(u64)copies, second, third}, (int)parts, classes ? (int)(table.targets[row] * parts) : 0};
+    return {copies, second, third, (int)parts, groups ? groups[row] * (int)parts : 0};
   }
+};
+
+// The host gives the units' inverses, which are exact.
+struct Band {
+  double least_weight, weight_scale, least_target, target_scale;
 };
 
 // A block's share of a node's entries.
@@ -73,13 +82,17 @@ struct Piece {
   i64 node, begin, end;
 };
 
-KERNEL void aim(Table table, Tally tally, double weight_unit, double centre, double target_unit) {
+KERNEL void aim(Table table, Tally tally, const Band* bands, double centre) {
   EACH_THREAD(row, table.rows) {
+    double weight = table.weight(row), amount = weight * (table.targets[row] - centre);
+    int band = 0;
+    while (weight < bands[band].least_weight || fabs(amount) < bands[band].least_target) ++band;
+    if (tally.groups)
+      tally.groups[row] = tally.classes ? band * tally.classes + (int)table.targets[row] : band;
+    if (table.held_out[row]) weight = amount = 0;
     i64* own = tally.amounts + row * (tally.parts - 1);
-    double weight = table.weight(row),
-           target = table.held_out[row] ? 0 : table.targets[row] - centre;
-    if (table.weights) *own++ = rint(weight / weight_unit);
-    if (!tally.classes) *own = rint(weight * target / target_unit);
+    if (table.weights) *own++ = rint(weight * bands[band].weight_scale);
+    if (!tally.classes) *own = rint(amount * bands[band].target_scale);
   }
 }
 
@@ -90,29 +103,14 @@ INLINE i64 take_place(bool wanted, u64* counter) {
   return __shfl_sync(ALL_LANES, first, 0) + __popc(takers & ((1u << lane()) - 1));
 }
 
-const int SHARED_SUMS = 4096;
-
-// Runs work(sums) on a copy in shared memory, if that fits, and then adds the copy to `totals`.
-template <class Work> INLINE void gather_near(u64* totals, i64 size, Work work) {
-  __shared__ u64 near[SHARED_SUMS];
-  if (size > SHARED_SUMS) return work(totals);
-  for (int i = threadIdx.x; i < size; i += THREADS) near[i] = 0;
-  __syncthreads();
-  work(near);
-  __syncthreads();
-  for (int i = threadIdx.x; i < size; i += THREADS) {
-    if (near[i]) atomicAdd(totals + i, near[i]);
-  }
-}
-
 // One tree's entries, in any order, with their count and their totals.
-KERNEL void draw(Table table, Tally tally, u64 salt, const double* odds, i64 odds_count,
+KERNEL void draw(Table table, Tally tally, u64 salt, const u64* odds, i64 odds_count,
                  i64* entries, u64* count, u64* totals) {
-  gather_near(totals, tally.channels, [&](u64* sums) {
+  gather(totals, tally.channels, [&](const Sums<u64>& sums) {
     EACH_THREAD_IN_STEP(row, table.rows) {
       int copies = row < table.rows ? table.copies(row, salt, odds, odds_count) : 0;
       i64 place = take_place(copies, count);
-      if (copies) tally.of(table, entries[place] = row << COPY_BITS | copies).add_to(sums);
+      if (copies) tally.of(entries[place] = row << COPY_BITS | copies).add_to(sums, 0);
     }
   });
 }
@@ -127,12 +125,12 @@ KERNEL void dense_histograms(Table table, Tally tally, const i64* entries, const
   features += piece.node * count + start, slots += piece.node * count + start;
   int feature = features[threadIdx.x % size], place = slots[threadIdx.x % size] - slots[0];
   i64 first = threadIdx.x < step * size ? piece.begin + threadIdx.x / size : piece.end;
-  i64 channels = tally.channels;
-  gather_near(totals + slots[0] * channels, (slots[size] - slots[0]) * channels, [&](u64* sums) {
+  i64 channels = tally.channels, cells = (slots[size] - slots[0]) * channels;
+  gather(totals + slots[0] * channels, cells, [&](const Sums<u64>& sums) {
 #pragma unroll 4
     for (i64 i = first; i < piece.end; i += step) {
-      i64 bin = table.bins[(entries[i] >> COPY_BITS) * table.width + feature];
-      tally.of(table, entries[i]).add_to(sums + (place + bin) * channels);
+      i64 entry = entries[i], bin = table.bins[(entry >> COPY_BITS) * table.width + feature];
+      tally.of(entry).add_to(sums, (place + bin) * channels);
     }
   });
 }
@@ -141,12 +139,13 @@ KERNEL void dense_histograms(Table table, Tally tally, const i64* entries, const
 KERNEL void sparse_histograms(Table table, Tally tally, const i64* entries, const Piece* pieces,
                               const int* features, const i64* slots, i64 count, u64* totals) {
   Piece piece = pieces[blockIdx.x];
+  Sums<u64> sums = {totals, nullptr, nullptr, 0};
   for (i64 i = piece.begin + threadIdx.x / WARP; i < piece.end; i += THREADS / WARP) {
     i64 row = entries[i] >> COPY_BITS;
-    Amounts amounts = tally.of(table, entries[i]);
+    Amounts amounts = tally.of(entries[i]);
     for (i64 at = table.starts[row] + lane(); at < table.starts[row + 1]; at += WARP) {
       i64 place = find(features, piece.node * count, (piece.node + 1) * count, table.columns[at]);
-      if (place >= 0) amounts.add_to(totals + (slots[place] + table.bins[at]) * tally.channels);
+      if (place >= 0) amounts.add_to(sums, (slots[place] + table.bins[at]) * tally.channels);
     }
   }
 }
@@ -172,13 +171,23 @@ KERNEL void copy_pieces(const Piece* pieces, const i64* sorted, i64* entries) {
   for (i64 i = piece.begin + threadIdx.x; i < piece.end; i += THREADS) entries[i] = sorted[i];
 }
 
-const int SHARED_NODES = 1024;
+INLINE int exponent_of(double value) { return __double_as_longlong(value) >> 52 & (EXPONENTS - 1); }
 
-KERNEL void sum_leaves(Table table, const i64* rules, i64 rule_size, const i64* right, i64 nodes,
-                       u64 salt, const double* odds, i64 odds_count, double centre, int* leaves,
-                       double* totals) {
-  __shared__ double near[3 * SHARED_NODES];
-  int size = nodes <= SHARED_NODES ? 3 * nodes : 0;
+// Only products, which no compiler can fuse. So their bits are the CPU's.
+struct Moments {
+  double values[3];
+
+  INLINE Moments(const Table& table, i64 row, int copies, double centre) {
+    double weight = copies * table.weight(row), target = table.targets[row] - centre;
+    values[0] = weight, values[1] = weight * target, values[2] = weight * target * target;
+  }
+};
+
+KERNEL void find_leaves(Table table, const i64* rules, i64 rule_size, const i64* right, i64 nodes,
+                        u64 salt, const u64* odds, i64 odds_count, double centre, int* leaves,
+                        unsigned char* copies, int* peaks) {
+  __shared__ int near[SHARED_SUMS];
+  int size = 3 * nodes <= SHARED_SUMS ? 3 * nodes : 0;
   for (int i = threadIdx.x; i < size; i += THREADS) near[i] = 0;
   __syncthreads();
   EACH_THREAD(row, table.rows) {
@@ -186,34 +195,62 @@ KERNEL void sum_leaves(Table table, const i64* rules, i64 rule_size, const i64* 
     while (right[node] >= 0)
       node = table.goes_left(row, rules + node * rule_size) ? node + 1 : right[node];
     leaves[row] = node;
-    if (int copies = table.copies(row, salt, odds, odds_count)) {
-      double w = copies * table.weight(row), t = table.targets[row] - centre;
-      double* sums = (size ? near : totals) + 3 * node;
-      atomicAdd(sums, w), atomicAdd(sums + 1, w * t), atomicAdd(sums + 2, w * t * t);
+    Moments moments(table, row, copies[row] = table.copies(row, salt, odds, odds_count), centre);
+#pragma unroll
+    for (int i = 0; i < 3; ++i) {
+      int exponent = exponent_of(moments.values[i]);
+      if (!size) atomicMax(peaks + 3 * node + i, exponent);
+      else if (exponent > near[3 * node + i]) atomicMax(near + 3 * node + i, exponent);
     }
   }
   __syncthreads();
-  for (int i = threadIdx.x; i < size; i += THREADS) atomicAdd(totals + i, near[i]);
+  for (int i = threadIdx.x; i < size; i += THREADS) {
+    if (near[i]) atomicMax(peaks + i, near[i]);
+  }
+}
+
+KERNEL void sum_leaves(Table table, const int* leaves, const unsigned char* copies, double centre,
+                       const double* scales, double fraction, i64 nodes, u64* totals) {
+  gather(totals, 6 * nodes, [&](const Sums<u64>& sums) {
+    EACH_THREAD(row, table.rows) {
+      if (!copies[row]) continue;
+      Moments moments(table, row, copies[row], centre);
+#pragma unroll
+      for (int i = 0; i < 3; ++i) {
+        i64 leaf = leaves[row];
+        double value = moments.values[i] * scales[3 * leaf + i], whole = rint(value);
+        sums.add(6 * leaf + i, (i64)whole);
+        if (i64 rest = rint((value - whole) * fraction)) sums.add(6 * leaf + 3 + i, rest);
+      }
+    }
+  });
 }
 
 KERNEL void boost(Table table, const int* leaves, const double* steps, i64 kind,
-                  double* predictions, double* totals) {
-  double training = 0, held_out = 0, size = 0;
-  EACH_THREAD(row, table.rows) {
-    double prediction = predictions[row] += steps[leaves[row]], label = table.labels[row];
-    double error = label - prediction, loss = error * error, target = 2 * error;
-    if (kind == ABSOLUTE) loss = fabs(error), target = error < 0 ? -1 : 1;
-    if (kind == LOGISTIC) {
-      double wrongness = -2 * label * prediction, small = exp(-fabs(wrongness));
-      loss = 2 * (fmax(wrongness, 0.0) + log1p(small));
-      target = 4 * label * (wrongness < 0 ? small : 1.0) / (1 + small);
+                  double* predictions, const double* floors, i64 levels, double* totals) {
+  double training = 0, held_out = 0;
+  gather(totals + 2, levels * EXPONENTS, [&](const Sums<double>& census) {
+    EACH_THREAD(row, table.rows) {
+      double prediction = predictions[row] += steps[leaves[row]], label = table.labels[row];
+      double error = label - prediction, loss = error * error, target = 2 * error;
+      if (kind == ABSOLUTE) loss = fabs(error), target = error < 0 ? -1 : 1;
+      if (kind == LOGISTIC) {
+        double wrongness = -2 * label * prediction, small = exp(-fabs(wrongness));
+        loss = 2 * (fmax(wrongness, 0.0) + log1p(small));
+        target = 4 * label * (wrongness < 0 ? small : 1.0) / (1 + small);
+      }
+      table.targets[row] = target;
+      double weight = table.weight(row);
+      if (table.held_out[row]) {
+        held_out += weight * loss;
+        continue;
+      }
+      training += weight * loss;
+      int level = 0;
+      while (weight < floors[level]) ++level;
+      census.count(level * EXPONENTS + exponent_of(weight * target), 1);
     }
-    table.targets[row] = target;
-    double weight = table.weight(row);
-    if (table.held_out[row]) held_out += weight * loss;
-    else training += weight * loss, size += weight * fabs(target);
-  }
+  });
   add_from_block(totals, training);
   add_from_block(totals + 1, held_out);
-  add_from_block(totals + 2, size);
 }
