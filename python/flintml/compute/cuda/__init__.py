@@ -10,7 +10,9 @@ import numpy as np
 
 from flintml.compute.block import Block, Matrix
 from flintml.compute.columns import ColumnSums
+from flintml.compute.cpu.trees.binning import Edges
 from flintml.compute.cuda import checks
+from flintml.compute.cuda.binning import bin_rows
 from flintml.compute.cuda.blocks import stream, upload
 from flintml.compute.cuda.columns import sum_columns
 from flintml.compute.cuda.gpu import DeviceArray, Gpu, GpuError, count_gpus
@@ -20,7 +22,7 @@ from flintml.compute.cuda.products import Operand
 from flintml.compute.cuda.shard import DeviceShard
 from flintml.compute.cuda.trees import DeviceGrove, tree_scores
 from flintml.compute.device import Device
-from flintml.compute.grove import Table
+from flintml.compute.grove import Bins, Table
 from flintml.compute.memory import Memory
 from flintml.compute.tree import Forest, Tree
 
@@ -65,6 +67,10 @@ class Cuda(Device):
     def sum_columns(self, blocks: Iterable[Block], covariance: bool) -> ColumnSums:
         limit = min(_STREAMED_BYTES, self.kernels.budget.block_bytes)
         return sum_columns(self.kernels, stream(self.gpu, blocks, limit), covariance)
+
+    def bin(self, edges: Edges, matrices: Iterable[Matrix], sparse: bool, size: int) -> Bins:
+        """For ``plant``: the rows' bins, at most ``size`` of them, which stay on the GPU."""
+        return bin_rows(self.kernels, edges, matrices, sparse, size)
 
     def plant(self, table: Table) -> DeviceGrove:
         return DeviceGrove(self.kernels, table)

@@ -4,15 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from flintml.compute.cpu import Cpu
+from flintml.comm import pulse
 from flintml.compute.cpu.trees.binning import Edges
 from flintml.compute.cpu.trees.grove import HostGrove
 from flintml.compute.cpu.trees.parts import PartedGrove, shelved
-from flintml.compute.grove import Grove, Table
+from flintml.compute.cuda import Cuda
+from flintml.compute.grove import Bins, Grove, Table
 from flintml.solvers.trees.load import RawRows
 
 # Bytes for a row, beside its bins: the table's, what passes change, and a pass's temporaries.
-_FIXED, _CHANGING, _TEMPORARY = 25, 38, 64
+_FIXED, _CHANGING, _TEMPORARY = 25, 39, 64
 # And for each tree that grows on it: an entry, and what a pass lays out for that.
 _ENTRY, _LAID_OUT = 8, 32
 _MIN_THREAD_ROWS = 4096
@@ -29,8 +30,15 @@ def plant(rows: RawRows, edges: Edges, sparse: bool, trees: int) -> Grove:
     # Bins count twice: CSR's are joined from pieces, and dense ones get a copy by columns.
     peaks = 2 * bins + lengths * (_FIXED + changing + _TEMPORARY + trees * _LAID_OUT)
 
+    def bin_blocks(numbers: range) -> Bins:
+        if not isinstance(device, Cuda):
+            return edges.bin(rows.matrices, numbers, sparse, device.threads)
+        matrices = (rows.matrices.pop(n).x for n in pulse.current.get().stepping(numbers))
+        count = sum(rows.stored) if sparse else rows.count * rows.width
+        return device.bin(edges, matrices, sparse, count)
+
     def table(first: int, end: int) -> Table:
-        binned = edges.bin(rows.matrices, range(first, end), sparse, device.threads)
+        binned = bin_blocks(range(first, end))
         run = slice(starts[first], starts[end])
         weights = None if rows.weights is None else rows.weights.view(run)
         labels, ids, held_out = (c.view(run) for c in (rows.labels, rows.ids, rows.held_out))
@@ -43,7 +51,7 @@ def plant(rows: RawRows, edges: Edges, sparse: bool, trees: int) -> Grove:
 
     grove: Grove
     room = memory.free + rows.held
-    if not isinstance(device, Cpu):
+    if isinstance(device, Cuda):  # The host needs the bins too, if a tree hands its nodes over.
         needed = int(bins.sum()) * (1 + sparse) + rows.count * (_FIXED + 8 + trees * _ENTRY)
         memory.require(needed, "On a GPU, the binned rows of trees", 'set device="cpu"')
         grove = device.plant(table(0, len(lengths)))

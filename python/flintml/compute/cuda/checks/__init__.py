@@ -24,6 +24,7 @@ _TRIALS: dict[str, Callable[[Kernels, Unit], Pairs]] = {
     "nearest_sparse": lambda *given: Trial(*given).nearest(),
     "racing": lambda *given: Trial(*given).racing(),
     "pairs": pairs.marking,
+    "binning": trees.binning,
     "trees": trees.growing,
     "tree_scores": trees.scoring,
 }

@@ -7,7 +7,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from flintml.compute.cpu import tree_scores as host_scores
+from flintml.compute.cpu.trees.binning import Edges
 from flintml.compute.cpu.trees.grove import HostGrove
+from flintml.compute.cuda.binning import bin_rows
 from flintml.compute.cuda.kernels import Kernels, Unit
 from flintml.compute.cuda.trees import DeviceGrove, tree_scores
 from flintml.compute.grove import LOSSES, Band, Bins, Draw, Table, Tally, WholeGrove
@@ -24,6 +26,21 @@ _TALLIES = (
     Tally(0, True, (Band(0.0, 2.0**-45, 0.0, 2.0**-44),), 0.25),
     Tally(0, True, (Band(1, 2.0**-45, 0.6, 2.0**-44), Band(1, 2.0**-45), Band(0, 2.0**-46)), 0.25),
 )
+
+
+def binning(kernels: Kernels, unit: Unit) -> Iterator[tuple[Any, Any]]:
+    rng = np.random.default_rng(0)
+    x = (rng.integers(-9, 10, (77, 3)) / 3).astype(unit.dtype)  # Some lie on a threshold.
+    stored = csr_array(x)
+    for most in (7, 300, 70_000):  # for each size of bin
+        own = [np.arange(-3, 4) / 3, np.empty(0), np.linspace(-2, 2, most)]
+        edges = Edges(np.concatenate(own), np.cumsum([0, *map(len, own)]))
+        expected = np.column_stack([np.searchsorted(own[j], x[:, j]) for j in range(3)])
+        rows = [stored if unit.sparse else x]
+        yield bin_rows(kernels, edges, rows, False, x.size).values, expected.ravel()
+        if unit.sparse:
+            bins = bin_rows(kernels, edges, rows, True, stored.nnz)
+            yield from zip(bins, (expected[x != 0], stored.indices, stored.indptr), strict=False)
 
 
 def growing(kernels: Kernels, unit: Unit) -> Iterator[tuple[Any, Any]]:

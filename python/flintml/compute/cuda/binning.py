@@ -1,0 +1,49 @@
+"""Bins rows on a GPU, where their bins then stay."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from flintml.compute.block import Block, Matrix, is_dense
+from flintml.compute.cpu.trees.binning import Edges
+from flintml.compute.cuda.blocks import stream
+from flintml.compute.cuda.kernels import Kernels, Struct
+from flintml.compute.grove import Bins
+
+_STREAMED_BYTES = 64 << 20
+
+
+def bin_rows(
+    kernels: Kernels, edges: Edges, matrices: Iterable[Matrix], sparse: bool, size: int
+) -> Bins:
+    """The rows' bins, in device arrays with room for ``size`` of them.
+
+    Sparse bins have the rows' own structure, so a stored value may lie in the bin of zero.
+    """
+    gpu, limit = kernels.gpu, min(_STREAMED_BYTES, kernels.budget.block_bytes)
+    values, columns = gpu.empty(size, edges.dtype), gpu.empty(size if sparse else 0, np.int32)
+    search = Struct(gpu.upload(edges.thresholds), gpu.upload(edges.starts), edges.dtype.itemsize)
+    lengths, end = [np.zeros(int(sparse), np.int64)], 0
+
+    def blocks() -> Iterator[Block]:
+        for x in matrices:
+            if sparse:
+                x = csr_array(x)
+                lengths.append(np.diff(x.indptr))
+            if x.shape[0]:
+                yield Block(x)
+
+    # Only neighbours of one form are joined, so that the rows keep their order.
+    for _, alike in itertools.groupby(blocks(), lambda block: (is_dense(block.x), block.x.dtype)):
+        for block in stream(gpu, alike, limit):
+            unit, shared = block.unit("binning"), (block.about(), search, values[end:])
+            count = block.values.size if sparse else block.rows * block.width
+            if not sparse:
+                kernels.launch(unit, "bin_all", count, *shared)
+            elif count:
+                kernels.launch(unit, "bin_stored", count, *shared, columns[end:])
+            end += count
+    starts = gpu.upload(np.cumsum(np.concatenate(lengths)))
+    return Bins(values[:end], columns[:end], starts, edges.zeros)
