@@ -40,7 +40,7 @@ def first_tally(rows: RawRows, comm: Communicator, settings: TreeSettings) -> Ta
     highest, lowest = comm.allreduce(np.max(ranges, axis=0), "max")
     weighted, levels = rows.weights is not None, [(0.0, 1.0)]
     if weighted:
-        census = comm.allreduce(sum(take_census(run.training) for run in rows.runs()))
+        census = comm.allreduce(np.sum([take_census(r.training) for r in rows.runs()], axis=0))
         levels = _find_levels(census, _LABEL_BITS)
     tally = Tally(0, weighted, tuple(Band(least, unit) for least, unit in levels))
     if settings.classifies:
@@ -56,7 +56,7 @@ def first_tally(rows: RawRows, comm: Communicator, settings: TreeSettings) -> Ta
         )
     # The label nearest to zero is the same in any layout, and takes a large offset away.
     tally = dataclasses.replace(tally, centre=float(np.clip(0, -lowest, highest)))
-    census = comm.allreduce(sum(_census_by_weight(run, tally) for run in rows.runs()))
+    census = comm.allreduce(np.sum([_census_by_weight(r, tally) for r in rows.runs()], axis=0))
     return dataclasses.replace(tally, bands=_find_bands(tally, census, _LABEL_BITS, False))
 
 
@@ -105,7 +105,8 @@ def _find_levels(census: np.ndarray, bits: int, noise: float = 0) -> list[tuple[
     Any spread of values has a few near zero, which are mixed among the others. Those that need a
     band of their own are the ones that a gap sets apart, or that thin out too slowly.
     """
-    rest, levels = census.copy(), []
+    levels: list[tuple[float, float]] = []
+    rest = census.copy()
     bits = min(bits, SUM_BITS - 10 - int(census.sum()).bit_length())
     first = _exponent(noise) + 4 if noise else 1
     while True:
