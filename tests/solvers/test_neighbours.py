@@ -14,7 +14,9 @@ from scipy.spatial.distance import cdist
 from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
 from flintml.compute.neighbours.approximate import build_index
+from flintml.compute.neighbours.cuvs import CuvsIndex
 from flintml.compute.neighbours.exact import HostIndex
+from flintml.compute.neighbours.faiss import FaissIndex
 from flintml.compute.neighbours.recipe import Recipe
 from flintml.errors import FlintError, InvalidDataError, InvalidParamError
 from flintml.solvers.neighbours import jobs, search, shelf
@@ -77,7 +79,7 @@ def exactly(items, queries, k, shares=((1,), (1,)), stores=(np.asarray,) * 2, de
 
 def approximately(items, queries, k, device, algorithm, metric="euclidean", **params):
     """Built on three ranks, and searched on two."""
-    recipe = Recipe.read(algorithm, metric, k, params)
+    recipe = Recipe.read(algorithm, metric, params)
     options = jobs.SearchSettings(k, "id", False, recipe=recipe)
     inputs = {"items": deal(items, numbered(items), (1, 0, 1))}
     first, _, last = run(jobs.build_indexes, inputs, options, device)
@@ -197,7 +199,8 @@ def test_effort_follows_how_hard_the_data_is(algorithm):
     for width in (2, 64):
         rows = np.random.default_rng(0).normal(size=(6200, width))
         items, queries = rows[:6000], rows[6000:]
-        index = build_index(items, np.arange(6000), Recipe(algorithm, "l2", 10), Cpu())
+        index = build_index(items, np.arange(6000), Recipe(algorithm, "l2"), Cpu())
+        index.tune(queries[:100], 10)
         truth = cdist(queries, items).argsort(axis=1)[:, :10]
         assert (index.search(queries, 10).rows[:, :, None] == truth[:, None]).any(2).mean() >= 0.95
         efforts.append(next(iter(index.effort.values())))
@@ -210,17 +213,59 @@ def test_copies_and_an_outlier_cost_no_recall(device, algorithm):
     items, queries = rng.normal(size=(2000, 16)).repeat(3, axis=0), rng.normal(size=(99, 16))
     items[::5], items[1, 0] = 0, 1e12
     with device() as opened:
-        index = build_index(items, np.arange(6000), Recipe(algorithm, "l2", 10), opened)
+        index = build_index(items, np.arange(6000), Recipe(algorithm, "l2"), opened)
+        index.tune(queries, 10)
         rows = index.search(queries, 10).rows
     distances = cdist(queries, items)
     assert (np.take_along_axis(distances, rows, 1) <= np.sort(distances)[:, 9:10]).mean() >= 0.95
     assert all(len(set(found)) == 10 for found in rows)
 
 
+def twins():
+    rng = np.random.default_rng(0)
+    items = rng.normal(size=(600, 32)).repeat(30, axis=0) + 0.01 * rng.normal(size=(18_000, 32))
+    return items, rng.normal(size=(600, 32))
+
+
+def recall(ids, items, queries, metric="euclidean", slack=0):
+    """Either of two items at the same distance will do."""
+    scores = scores_of(metric, queries, items) * (-1 if metric == "inner_product" else 1)
+    k = len(ids[0])
+    worst = np.partition(scores, k - 1)[:, k - 1 : k]
+    return (np.take_along_axis(scores, np.array(ids), 1) <= worst + slack * abs(worst)).mean()
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_queries_unlike_the_items_reach_the_recall(algorithm):
+    pytest.importorskip("faiss", reason="not run: faiss is not installed")
+    items, queries = twins()
+    assert recall(approximately(items, queries, 5, Cpu, algorithm)[0], items, queries) >= 0.95
+
+
+@pytest.mark.in_ci("*-euclidean")
+@pytest.mark.parametrize("metric", ["euclidean", "inner_product"])
+@pytest.mark.parametrize("algorithm", ["cagra", "ivfpq"])
+def test_an_index_at_its_limit_gives_way_to_exact_search(device, algorithm, metric, monkeypatch):
+    for library in (FaissIndex, CuvsIndex):
+        least = {"n_probes": 1, "refine_ratio": 1, "itopk_size": 8}
+        monkeypatch.setattr(library, "most_effort", lambda _, least=least: least)
+    items, queries = np.split(np.random.default_rng(0).normal(size=(3100, 48)), [3000])
+    ids, _ = approximately(items, queries, 5, device, algorithm, metric)
+    assert recall(ids, items, queries, metric) == 1
+
+
+def test_only_rows_that_float32_would_blur_are_kept_as_given():
+    pytest.importorskip("faiss", reason="not run: faiss is not installed")
+    items, keys = clusters(2000), np.arange(2000)
+    apart = items + 1e9 * (keys % 2)[:, None]
+    kept = [build_index(x, keys, Recipe("ivfflat", "l2"), Cpu()).dump() for x in (items, apart)]
+    assert ["unrounded" in arrays for arrays in kept] == [False, True]
+
+
 def test_wide_sparse_queries_are_made_dense_a_few_at_a_time():
     pytest.importorskip("faiss", reason="not run: faiss is not installed")
     rows = csr_array((np.ones(1500), np.arange(1500) % 9, np.arange(1501)), shape=(1500, 20_000))
-    index = build_index(rows[:9], np.arange(9), Recipe("ivfflat", "l2", 1), Cpu())
+    index = build_index(rows[:9], np.arange(9), Recipe("ivfflat", "l2"), Cpu())
     index.search(rows[:1], 1)
     found, peak = traced(lambda: index.search(rows, 1))
     assert (found.rows.ravel() == rows.indices).all()
@@ -252,8 +297,6 @@ def test_fewer_items_than_k(device, metric):
 def test_what_an_index_cannot_answer(device):
     with pytest.raises(InvalidDataError, match="items have 24 features, but the queries have 3"):
         approximately(clusters(9), clusters(9, 3), 1, device, "ivfflat")
-    with pytest.raises(InvalidDataError, match="too far for an index in float32"):
-        approximately(np.vstack([clusters(30), [3e38] * 24]), clusters(9), 1, device, "ivfflat")
     with pytest.raises(InvalidDataError, match="all zeros"):
         approximately(clusters(9), np.zeros((3, 24)), 1, device, "ivfflat", "cosine")
 
@@ -269,7 +312,7 @@ def test_what_an_index_cannot_answer(device):
 )
 def test_bad_algo_params(params, complaint):
     with pytest.raises(InvalidParamError, match=complaint):
-        Recipe.read("ivfflat", "l2", 5, params)
+        Recipe.read("ivfflat", "l2", params)
 
 
 def test_a_missing_library_gives_the_line_to_install_it(device, monkeypatch):

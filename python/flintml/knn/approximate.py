@@ -27,7 +27,7 @@ class _ApproximateParams(SearchParams):
     metric = new_param("metric", "one of " + ", ".join(METRICS), TypeConverters.toString)
     algoParams = new_param(
         "algoParams",
-        "the index's params, such as nlist and nprobe; those left out are tuned on the items",
+        "the index's params, such as nlist and nprobe; those left out are tuned on the queries",
         to_plain_dict,
     )
 
@@ -36,9 +36,8 @@ class _ApproximateParams(SearchParams):
         self._setDefault(algorithm="ivfflat", metric="euclidean")
 
     def _recipe(self) -> Recipe:
-        names = "algorithm", "metric", "k"
-        algorithm, metric, k = map(self.getOrDefault, names)
-        return Recipe.read(algorithm, metric, k, self._get("algoParams") or {})
+        algorithm, metric = map(self.getOrDefault, ("algorithm", "metric"))
+        return Recipe.read(algorithm, metric, self._get("algoParams") or {})
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,11 +1,11 @@
-"""An index that FAISS or cuVS builds of a rank's distinct rows, and that is tuned on them.
+"""An index that FAISS or cuVS builds of a rank's distinct rows, and that is tuned on the queries.
 
-A few rows are held out of the library's index. They are the queries that tune it, which rows
-inside it would flatter, and afterwards every search goes through them one by one.
+The library sees float32 rows and only shortlists. Its candidates are measured here, and where no
+effort makes it find enough, the search is exact.
 """
 
-import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -15,44 +15,58 @@ from flintml.compute.cpu.hashing import RowHasher
 from flintml.compute.cuda import Cuda
 from flintml.compute.device import Device
 from flintml.compute.matrices import stored_as, unit_rows
+from flintml.compute.memory import ModelSize
 from flintml.compute.neighbours.copies import Copies
 from flintml.compute.neighbours.cuvs import CuvsIndex
-from flintml.compute.neighbours.exact import HostIndex
+from flintml.compute.neighbours.exact import HostIndex, exact_index
 from flintml.compute.neighbours.faiss import FaissIndex
-from flintml.compute.neighbours.index import Found, in_order, nothing_found
-from flintml.compute.neighbours.library import LibraryIndex, measure
+from flintml.compute.neighbours.index import Found, Index, nothing_found
+from flintml.compute.neighbours.library import LibraryIndex
 from flintml.compute.neighbours.recipe import EFFORTS, Recipe
 from flintml.compute.neighbours.rounding import MAX_MAGNITUDE, Rounding, sample_of
-from flintml.compute.neighbours.tuning import least_effort
+from flintml.compute.neighbours.tuning import least_effort, recall_of
 from flintml.errors import InvalidDataError
 
-_HELD_OUT = 256
-_MIN_INDEXED = 1024  # Fewer rows cannot train a quantiser, and need no index.
-_MIN_TUNED_K = 10
+_MIN_INDEXED = 1280  # Fewer rows cannot train a quantiser, and need no index.
 _QUERY_VALUES = 1 << 22  # at once, since sparse queries are made dense
+_PROBED_ROWS = 128
+# Rounding moves a row by 2^-24 of its norm, so a distance above this share keeps four digits.
+_RESOLVED = 2.0**-10
 
 
 def build_index(x: Matrix, keys: np.ndarray, recipe: Recipe, device: Device) -> "ApproximateIndex":
-    rounded_twice = 8 * x.shape[0] * x.shape[1]
-    device.memory.require(rounded_twice, "An approximate index", "use exact search if it is sparse")
+    rows, width = x.shape
+    rounded_twice, remedy = 8 * rows * width, "use exact search if it is sparse"
+    device.memory.require(rounded_twice, "An approximate index", remedy)
+    if x.size < rows * width:
+        what = f"A dense index of {rows:,} rows and {width:,} features"
+        working = 8 * 8 * min(rows, 16) * width  # the float64 copies of a few rows
+        device.memory.require_model(ModelSize(rounded_twice + working, what, "Use exact search"))
     index = ApproximateIndex(keys, recipe, device)
     index.build(x)
     return index
 
 
 class ApproximateIndex:
-    """Scores are squared distances (of unit vectors, for cosine), or negated products."""
+    """Scores are squared distances (of unit vectors, for cosine), or negated products.
+
+    After ``build`` or ``restore``, call ``tune`` and then ``search``.
+    """
+
+    _rows: np.ndarray  # the distinct ones, by which candidates are measured
+    _unrounded: bool  # whether those are as given, since the library's would blur distances
 
     def __init__(self, keys: np.ndarray, recipe: Recipe, device: Device) -> None:
         self.keys = keys
         self._recipe = recipe
+        self._device = device
         self._library: LibraryIndex = (
             CuvsIndex(recipe, device.gpu)
             if isinstance(device, Cuda)
             else FaissIndex(recipe, device.threads)
         )
-        self._tuned_k = max(recipe.k, _MIN_TUNED_K)
-        self.effort: dict[str, int] = {}
+        self._exact: Index | None = None
+        self.effort: dict[str, Any] | None = None  # the library's params, or None to be exact
 
     @property
     def width(self) -> int:
@@ -60,35 +74,61 @@ class ApproximateIndex:
 
     @property
     def _has_library(self) -> bool:
-        return len(self._copies) >= _HELD_OUT + _MIN_INDEXED
+        return len(self._copies) >= _MIN_INDEXED
 
     @long_running
     def build(self, x: Matrix) -> None:
         sample = self._in_space(sample_of(x))
         self._rounding = Rounding.typical(sample, centred=not self._recipe.by_product)
-        rows = self._round(x)
-        self._copies = Copies.of(RowHasher()(rows), self.keys)
-        self._held = rows = rows[self._copies.firsts]
+        rounded, hashes = np.empty(x.shape, np.float32), np.empty(x.shape[0], np.uint64)
+        hasher, farthest = RowHasher(), 0.0
+        for some in small_slices(*x.shape):
+            rounded[some], norms = self._rounding.apply(rows := self._in_space(x[some]))
+            hashes[some], farthest = hasher(rows), max(farthest, norms.max())
+        self._copies = Copies.of(hashes, self.keys)
+        firsts = self._copies.firsts
+        self._rows = rounded = rounded[firsts]
+        self._unrounded = not self._has_library or self._is_blurred(rounded, farthest)
         if self._has_library:
-            self._held, rows = rows[:_HELD_OUT].copy(), rows[_HELD_OUT:]
-            self._library.build(rows)
-            truth = self._search_all(rows, self._held, min(self._tuned_k, len(rows)))
-            self.effort = least_effort(self._library, self._recipe, self._held, truth)
+            self._library.build(rounded)
+        if self._unrounded:
+            self._rows = np.empty(rounded.shape, sample.dtype)
+            for some in small_slices(*rounded.shape):
+                self._rows[some] = self._in_space(x[firsts[some]])
+
+    @long_running
+    def tune(self, queries: Matrix, k: int) -> None:
+        """Choose the effort for searches of which ``queries`` are a fair sample."""
+        given, names = self._recipe.for_search, EFFORTS[self._recipe.algorithm]
+        self.effort = None
+        if self._has_library and all(name in given for name in names):
+            self.effort = given
+        elif self._has_library:
+            forms = self._forms(queries)
+            truth = self._ranked(forms[0], self._host_index().search(forms[0], k).rows, k)
+            most = {name: self._library.most_effort()[name] for name in names}
+            if self._unrounded:  # More candidates make up for the library's blurred order.
+                most.setdefault("refine_ratio", 16)
+            effort, enough = least_effort(
+                most, lambda effort: recall_of(self._search(*forms, k, given | effort), truth)
+            )
+            # An effort that the user gave stands, however little it finds.
+            self.effort = effort | given if enough or given.keys() & names else None
 
     @long_running
     def search(self, queries: Matrix, k: int) -> Found:
         found, step = nothing_found(queries.shape[0], k), max(16, _QUERY_VALUES // self.width)
         for some in (slice(start, start + step) for start in range(0, queries.shape[0], step)):
-            groups = self._search_groups(self._round(queries[some]), k)
-            found.scores[some], found.rows[some] = self._copies.expand(groups)
-        return in_order(k, Found(found.scores / self._rounding.scale**2, found.rows), self.keys)
+            forms = self._forms(queries[some])
+            found.scores[some], found.rows[some] = self._search(*forms, k, self.effort)
+        unit = 1.0 if self._unrounded else self._rounding.scale**2
+        return Found(found.scores / unit, found.rows)
 
     def dump(self) -> dict[str, np.ndarray]:
         return {
             "rounding": np.append(self._rounding.origin, self._rounding.scale),
-            "tuning": np.array([self._tuned_k, *self.effort.values()]),
-            "held": self._held,
             **vars(self._copies),
+            **({"unrounded": self._rows} if self._unrounded else {}),
             **(self._library.dump() if self._has_library else {}),
         }
 
@@ -96,22 +136,58 @@ class ApproximateIndex:
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         """From what ``dump`` gave, flattened."""
         self._rounding = Rounding(arrays["rounding"][:-1], float(arrays["rounding"][-1]))
-        self._tuned_k, *effort = arrays["tuning"].tolist()
-        self.effort = dict(zip(EFFORTS[self._recipe.algorithm], effort, strict=False))
-        self._held = arrays["held"].reshape(-1, self.width)
         self._copies = Copies(arrays["members"], arrays["starts"])
+        self._unrounded = "unrounded" in arrays
         if self._has_library:
             self._library.restore(arrays, self.width)
+        rows = arrays["unrounded"] if self._unrounded else self._library.rows()
+        self._rows = rows.reshape(-1, self.width)
 
-    def _search_groups(self, queries: np.ndarray, k: int) -> Found:
-        scores, rows = self._search_all(self._held, queries, k)
-        if self._has_library:
-            more, most = math.ceil(k / self._tuned_k), self._library.most_effort()
-            effort = {name: min(more * value, most[name]) for name, value in self.effort.items()}
-            others = self._library.search(queries, k, effort | self._recipe.for_search)
-            scores = np.hstack([scores, others.scores])
-            rows = np.hstack([rows, np.where(others.rows < 0, -1, others.rows + _HELD_OUT)])
-        return in_order(k, Found(scores, rows), self.keys[self._copies.firsts])
+    def _search(
+        self, queries: np.ndarray, rounded: np.ndarray, k: int, effort: Mapping[str, Any] | None
+    ) -> Found:
+        if effort is None:
+            return self._ranked(queries, self._exact_index().search(queries, k).rows, k)
+        params = dict(effort)
+        count = min(k * params.pop("refine_ratio", 1), len(self._rows))
+        found = nothing_found(len(queries), k)
+        for some in small_slices(len(queries), max(count // 8, 1)):
+            candidates = self._library.search(rounded[some], count, params)
+            found.scores[some], found.rows[some] = self._ranked(queries[some], candidates, k)
+        return found
+
+    def _ranked(self, queries: np.ndarray, candidates: np.ndarray, k: int) -> Found:
+        options = self.keys, k, self._recipe.by_product, self._device.threads
+        return self._copies.best(self._rows, queries, candidates, *options)
+
+    def _host_index(self) -> Index:
+        keys = self.keys[self._copies.firsts]
+        return HostIndex(self._rows, keys, self._device.threads, self._recipe.by_product)
+
+    def _exact_index(self) -> Index:
+        if self._exact is None and self._has_library and not self._recipe.by_product:
+            self._exact = exact_index(self._rows, self.keys[self._copies.firsts], self._device)
+        self._exact = self._exact or self._host_index()
+        return self._exact
+
+    def _forms(self, queries: Matrix) -> tuple[np.ndarray, np.ndarray]:
+        """The queries in the units of the measured rows, and as the library takes them."""
+        queries, rounding = self._in_space(queries), self._rounding
+        rounded, norms = rounding.apply(queries)
+        if self._unrounded:
+            return queries, rounded
+        clipped = np.flatnonzero(norms > MAX_MAGNITUDE**2)
+        measured = rounded.astype(float)
+        measured[clipped] = (queries[clipped] - rounding.origin) * rounding.scale
+        return measured, rounded
+
+    def _is_blurred(self, rounded: np.ndarray, farthest: float) -> bool:
+        """Whether near rows lie too close for float32, given the greatest squared norm."""
+        if farthest > MAX_MAGNITUDE**2:
+            return True
+        index = HostIndex(rounded, np.arange(len(rounded)), self._device.threads)
+        nearest = index.search(rounded[:_PROBED_ROWS], 2).scores[:, 1]  # They come shuffled.
+        return bool(nearest.min() <= farthest * _RESOLVED**2)
 
     def _in_space(self, x: Matrix) -> np.ndarray:
         if self._recipe.metric == "cosine":
@@ -121,25 +197,3 @@ class ApproximateIndex:
                     "A row is all zeros, so it has no cosine distance. Filter out those rows."
                 )
         return stored_as(x, dense=True)
-
-    def _round(self, x: Matrix) -> np.ndarray:
-        rounded = np.empty(x.shape, np.float32)
-        for some in small_slices(*x.shape):
-            rounded[some], norms = self._rounding.apply(self._in_space(x[some]))
-            if norms.max() > MAX_MAGNITUDE**2:
-                raise InvalidDataError(
-                    f"A row lies over {MAX_MAGNITUDE:g} times as far out as most items, which is "
-                    "too far for an index in float32. Filter out such rows, or use exact search."
-                )
-        return rounded
-
-    def _search_all(self, items: np.ndarray, queries: np.ndarray, k: int) -> Found:
-        keys = np.arange(len(items))
-        if not self._recipe.by_product:
-            return HostIndex(items, keys).search(queries, k)
-        found, count = nothing_found(len(queries), k), min(k, len(items))
-        for some in small_slices(len(queries), len(items)):
-            best = np.argpartition(-queries[some] @ items.T, count - 1)[:, :count]
-            scored = in_order(count, measure(items, queries[some], best, True), keys)
-            found.scores[some, :count], found.rows[some, :count] = scored
-        return found

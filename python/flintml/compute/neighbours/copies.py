@@ -1,8 +1,11 @@
-"""Items that are copies of each other. They would fill a graph's links, and flatter its tuning."""
+"""Items that are copies of each other. An index holds one, since they would fill a graph's links."""
 
 import numpy as np
 
 from flintml.compute.cpu.jit import kernel
+from flintml.compute.cpu.threads import on_threads
+from flintml.compute.neighbours.dense import squared_distance
+from flintml.compute.neighbours.heaps import offer, sort_heap
 from flintml.compute.neighbours.index import Found, nothing_found
 
 
@@ -27,27 +30,64 @@ class Copies:
     def firsts(self) -> np.ndarray:
         return self.members[self.starts[:-1]]
 
-    def expand(self, groups: Found) -> Found:
-        """From each query's best groups to as many items."""
-        items = nothing_found(*groups.rows.shape)
-        _expand(groups.scores, groups.rows, self.members, self.starts, items.scores, items.rows)
-        return items
+    def best(
+        self,
+        rows: np.ndarray,
+        queries: np.ndarray,
+        candidates: np.ndarray,
+        keys: np.ndarray,
+        k: int,
+        by_product: bool,
+        threads: int,
+    ) -> Found:
+        """Measure each query's candidate groups, which have a row each, and give its k best items.
+
+        Candidates may repeat, and a number that is no group's is a filler.
+        """
+        found = nothing_found(len(queries), k)
+        queries = np.ascontiguousarray(queries, float)
+        candidates = np.ascontiguousarray(candidates, np.int64)
+        groups = rows, self.members, self.starts, np.ascontiguousarray(keys), by_product
+
+        def rank_share(thread: int) -> None:
+            some = slice(*(len(queries) * part // threads for part in (thread, thread + 1)))
+            _rank(*groups, queries[some], candidates[some], found.scores[some], found.rows[some])
+
+        on_threads(rank_share, threads)
+        return found
 
 
 @kernel
-def _expand(
-    group_scores: np.ndarray,
-    groups: np.ndarray,
+def _rank(
+    rows: np.ndarray,
     members: np.ndarray,
     starts: np.ndarray,
+    keys: np.ndarray,
+    by_product: bool,
+    queries: np.ndarray,
+    candidates: np.ndarray,
     scores: np.ndarray,
-    rows: np.ndarray,
+    items: np.ndarray,
 ) -> None:
-    for i in range(len(rows)):
-        filled = 0
-        for j, group in enumerate(groups[i]):
-            if group >= 0:
-                count = min(starts[group + 1] - starts[group], rows.shape[1] - filled)
-                scores[i, filled : filled + count] = group_scores[i, j]
-                rows[i, filled : filled + count] = members[starts[group] :][:count]
-                filled += count
+    last_met = np.zeros(len(rows), np.int32)  # by which query, counting from 1
+    measured = np.empty(candidates.shape[1])
+    for i in range(len(queries)):
+        query, heap_scores, heap_items = queries[i], scores[i], items[i]
+        # A loop with no heap in it, so that the rows' cache misses overlap.
+        for j, group in enumerate(candidates[i]):
+            measured[j] = np.nan
+            if 0 <= group < len(rows) and last_met[group] != i + 1:
+                last_met[group] = i + 1
+                if by_product:
+                    total = 0.0
+                    for column in range(len(query)):
+                        total -= query[column] * rows[group, column]
+                    measured[j] = total
+                else:
+                    measured[j] = squared_distance(query, rows[group])
+        for j, group in enumerate(candidates[i]):
+            if measured[j] <= heap_scores[0]:
+                first = starts[group]
+                for place in range(first, min(starts[group + 1], first + len(heap_items))):
+                    offer(heap_scores, heap_items, keys, measured[j], members[place])
+        sort_heap(heap_scores, heap_items, keys)

@@ -12,8 +12,9 @@ from flintml.compute.block import Matrix
 from flintml.compute.cuda.gpu import DeviceArray, Gpu
 from flintml.compute.extras import import_extra
 from flintml.compute.matrices import stored_as
-from flintml.compute.neighbours.index import Found, Index, in_order
-from flintml.compute.neighbours.library import LibraryIndex, measure, widen
+from flintml.compute.neighbours.copies import Copies
+from flintml.compute.neighbours.index import Found, Index
+from flintml.compute.neighbours.library import LibraryIndex, widen
 from flintml.compute.neighbours.recipe import Recipe
 from flintml.compute.neighbours.rounding import Rounding
 
@@ -42,16 +43,18 @@ class CuvsIndex(LibraryIndex):
         )
         self._borrowed = [dataset] * self._is_graph
 
-    def search(self, queries: np.ndarray, k: int, params: Mapping[str, Any]) -> Found:
+    def search(self, queries: np.ndarray, count: int, params: Mapping[str, Any]) -> np.ndarray:
         params = {n: np.dtype(v).type if n.endswith("_dtype") else v for n, v in params.items()}
-        count = min(k * params.pop("refine_ratio", 1), len(self._rows))
         if self._is_graph:
             params["itopk_size"] = max(params["itopk_size"], count)
         else:
             params["n_probes"] = min(params["n_probes"], self.most_effort()["n_probes"])
         on_gpu = _upload(self._gpu, queries)
         _, rows = self._cuvs.search(self._cuvs.SearchParams(**params), self._index, on_gpu, count)
-        return measure(self._rows, queries, rows.copy_to_host(), self._recipe.by_product)
+        return rows.copy_to_host()
+
+    def rows(self) -> np.ndarray:
+        return self._rows
 
     def most_effort(self) -> dict[str, int]:
         lists = self._recipe.list_count(len(self._rows))
@@ -79,10 +82,12 @@ class CuvsIndex(LibraryIndex):
 class CuvsExactIndex:
     """Where rounding could have kept a neighbour off the shortlist, ``host`` searches again."""
 
-    def __init__(self, items: np.ndarray, host: Index, gpu: Gpu) -> None:
+    def __init__(self, items: np.ndarray, host: Index, gpu: Gpu, threads: int) -> None:
         self._cuvs = import_extra("cuvs.neighbors.brute_force")
         self.keys = host.keys
         self._items, self._host, self._gpu = items, host, gpu
+        self._threads = threads
+        self._singles = Copies(np.arange(len(items)), np.arange(len(items) + 1))
         self._rounding = Rounding.of(items)
         self._borrowed = _upload(gpu, self._rounding.apply(items)[0])
         self._index = self._cuvs.build(self._borrowed, metric="sqeuclidean")
@@ -95,7 +100,8 @@ class CuvsExactIndex:
         queries, rounding = stored_as(queries, dense=True), self._rounding
         rounded, norms = rounding.apply(queries)
         rough, rows = self._cuvs.search(self._index, _upload(self._gpu, rounded), count)
-        found = in_order(k, measure(self._items, queries, rows.copy_to_host(), False), self.keys)
+        options = self.keys, k, False, self._threads
+        found = self._singles.best(self._items, queries, rows.copy_to_host(), *options)
 
         # An item nearer than the worst found has a norm of at most this.
         worst = found.scores[:, -1] * rounding.scale**2

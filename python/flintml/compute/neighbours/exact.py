@@ -1,4 +1,4 @@
-"""Indexes that miss nothing. Their scores are squared Euclidean distances."""
+"""Indexes that miss nothing. Their scores are squared distances, or negated products."""
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -11,6 +11,7 @@ from flintml.compute.device import Device
 from flintml.compute.neighbours.cuvs import CuvsExactIndex
 from flintml.compute.neighbours.dense import DenseScan
 from flintml.compute.neighbours.index import Found, Index, in_order, nothing_found
+from flintml.compute.neighbours.products import ProductScan
 from flintml.compute.neighbours.sparse import SparseScan
 
 _MAX_QUERY_VALUES = 1 << 22  # at once, since sparse queries of dense items are made dense
@@ -20,15 +21,18 @@ def exact_index(items: Matrix, keys: np.ndarray, device: Device) -> Index:
     """Sparse items are searched on the host, on any device."""
     host = HostIndex(items, keys, device.threads)
     if isinstance(device, Cuda) and is_dense(items):
-        return CuvsExactIndex(items, host, device.gpu)
+        return CuvsExactIndex(items, host, device.gpu, device.threads)
     return host
 
 
 class HostIndex:
-    def __init__(self, items: Matrix, keys: np.ndarray, threads: int = 1) -> None:
+    def __init__(
+        self, items: Matrix, keys: np.ndarray, threads: int = 1, by_product: bool = False
+    ) -> None:
         self.keys = np.array(keys, np.int64)
         self._threads = threads
-        self._scan = (DenseScan if is_dense(items) else SparseScan)(items, self.keys)
+        scan = ProductScan if by_product else DenseScan if is_dense(items) else SparseScan
+        self._scan = scan(items, self.keys)
         self._step = max(64, _MAX_QUERY_VALUES // (items.shape[1] if is_dense(items) else 1))
 
     @long_running

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from flintml.compute.extras import import_extra
-from flintml.compute.neighbours.index import Found
-from flintml.compute.neighbours.library import LibraryIndex, measure, widen
+from flintml.compute.neighbours.library import LibraryIndex, widen
 from flintml.compute.neighbours.recipe import Recipe
 
 _TRAINING_ROWS_PER_LIST = 64
@@ -34,22 +33,21 @@ class FaissIndex(LibraryIndex):
         self._index.train(rows)
         self._index.add(rows)
 
-    def search(self, queries: np.ndarray, k: int, params: Mapping[str, Any]) -> Found:
+    def search(self, queries: np.ndarray, count: int, params: Mapping[str, Any]) -> np.ndarray:
         index = self._index
         if self._recipe.algorithm == "cagra":
             index.hnsw.efSearch = int(params["itopk_size"])
         else:
             index.nprobe = int(params["n_probes"])
-        count = min(k * int(params.get("refine_ratio", 1)), index.ntotal)
-        scores, rows = index.search(widen(queries, index.d), count)
-        if self._rows is not None:
-            return measure(self._rows, queries, rows, self._recipe.by_product)
-        scores = -scores if self._recipe.by_product else scores
-        return Found(np.where(rows < 0, np.inf, scores.astype(float)), rows)
+        return index.search(widen(queries, index.d), count)[1]
+
+    def rows(self) -> np.ndarray:
+        index = self._index
+        return index.reconstruct_n(0, index.ntotal) if self._rows is None else self._rows
 
     def most_effort(self) -> dict[str, int]:
-        if self._recipe.algorithm == "cagra":
-            return {"itopk_size": 8192}
+        if self._recipe.algorithm == "cagra":  # Past this, exact search is the faster.
+            return {"itopk_size": min(max(self._index.ntotal // 32, 512), 8192)}
         return {"n_probes": self._index.nlist, "refine_ratio": 256}
 
     def dump(self) -> dict[str, np.ndarray]:

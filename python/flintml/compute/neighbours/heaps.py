@@ -23,6 +23,15 @@ def offer(scores: np.ndarray, rows: np.ndarray, keys: np.ndarray, score: float, 
 
 
 @inline
+def sort_heap(scores: np.ndarray, rows: np.ndarray, keys: np.ndarray) -> None:
+    """Turn one query's heap into a list with the best first."""
+    for end in range(len(rows) - 1, 0, -1):
+        score, row = scores[end], rows[end]
+        scores[end], rows[end] = scores[0], rows[0]
+        offer(scores[:end], rows[:end], keys, score, row)
+
+
+@inline
 def _worse(score: float, row: int, other_score: float, other: int, keys: np.ndarray) -> bool:
     if score != other_score:
         return score > other_score

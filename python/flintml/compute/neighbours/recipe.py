@@ -57,7 +57,7 @@ _PARAMS = {
 }
 _ALIASES = {"nlist": "n_lists", "nprobe": "n_probes", "M": "pq_dim", "n_bits": "pq_bits"}
 
-# More of these finds more. Each is tuned as an index is built, unless the user gives it.
+# More of these finds more. Each is tuned for each search, unless the user gives it.
 EFFORTS = {"ivfflat": ["n_probes"], "ivfpq": ["n_probes", "refine_ratio"], "cagra": ["itopk_size"]}
 _GPU_SEARCH = {"lut_dtype", "internal_distance_dtype", "search_width", "num_random_samplings"}
 _GPU_SEARCH |= {"min_iterations", "max_iterations"}
@@ -68,11 +68,10 @@ GPU_ONLY = {"build_algo", "nn_descent_niter", *_GPU_SEARCH}
 class Recipe:
     algorithm: str
     metric: str
-    k: int  # what the index is tuned for
     params: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, algorithm: str, metric: str, k: int, given: Mapping[str, Any]) -> "Recipe":
+    def read(cls, algorithm: str, metric: str, given: Mapping[str, Any]) -> "Recipe":
         """Check the user's algoParams."""
         algorithm, params = algorithm.replace("_", ""), {}
         known = _PARAMS[algorithm]
@@ -90,7 +89,7 @@ class Recipe:
                     f"algoParams: {written} must be {known[name].description}. Got {value!r}."
                 )
             params[name] = value
-        return cls(algorithm, metric, k, params)
+        return cls(algorithm, metric, params)
 
     @property
     def by_product(self) -> bool:

@@ -28,7 +28,7 @@ class Rounding:
         """One that suits most rows, however far out a few lie."""
         origin = np.median(sample, axis=0).astype(float) * centred
         reaches = np.abs(sample - origin).max(axis=1)
-        return cls(origin, _scale_for(np.median(reaches[reaches > 0]) if reaches.any() else 1))
+        return cls(origin, _scale_for(np.median(reaches[reaches > 0]) if reaches.any() else 1, 400))
 
     @property
     def slack(self) -> float:
@@ -46,8 +46,8 @@ def sample_of(x: Matrix) -> Matrix:
     return x[:: math.ceil(x.shape[0] / wanted)]
 
 
-def _scale_for(reach: float) -> float:
-    return 2.0 ** min(-math.frexp(reach)[1], 100)
+def _scale_for(reach: float, most: int = 100) -> float:
+    return 2.0 ** min(-math.frexp(reach)[1], most)
 
 
 @kernel

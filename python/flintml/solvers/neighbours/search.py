@@ -12,7 +12,9 @@ from scipy.sparse import csr_array
 
 from flintml.comm.base import Communicator
 from flintml.compute.block import Matrix, is_dense
+from flintml.compute.neighbours.approximate import ApproximateIndex
 from flintml.compute.neighbours.index import Found, Index, best_of, nothing_found
+from flintml.compute.neighbours.tuning import SAMPLE_QUERIES
 from flintml.solvers.exchange import exchange
 from flintml.solvers.post import pack, unpack
 from flintml.solvers.progress import Progress
@@ -28,12 +30,20 @@ def search(
     count, width = (0, 0) if queries is None else queries.shape
     stored = 0 if queries is None else queries.size
     own = [sum(len(index.keys) for index in indexes), count, stored, width]
-    own.append(queries is not None and not is_dense(queries))
-    items, counts, values, widths, sparse = np.concatenate(comm.allgather(np.array([own]))).T
+    tunable = [index for index in indexes if isinstance(index, ApproximateIndex)]
+    own += [queries is not None and not is_dense(queries), len(tunable)]
+    facts = np.concatenate(comm.allgather(np.array([own])))
+    items, counts, values, widths, sparse, approximate = facts.T
     if queries is None:
         queries = np.empty((0, widths.max()))
     if sparse.any():
         queries = csr_array(queries)
+    if approximate.any() and counts.any():
+        share = min(math.ceil(SAMPLE_QUERIES * count / counts.sum()), count)
+        drawn = np.random.default_rng(comm.rank).choice(count, share, replace=False)
+        sample = _gather(comm, queries[drawn])
+        for index in tunable:
+            index.tune(sample, k)
 
     # A rank holds all of a round's queries and candidates, and all ranks' for its own queries.
     candidates = _CANDIDATE_BYTES * k * max(counts.sum(), counts.max() * comm.size)
@@ -67,6 +77,8 @@ def _search_here(indexes: list[Index], first: int, queries: Matrix, k: int) -> l
 
 
 def _send_home(comm: Communicator, best: list[np.ndarray], ends: np.ndarray) -> list[np.ndarray]:
+    if comm.size == 1:
+        return best
     k = best[0].shape[1]
     received = exchange(comm, lambda rank: [array[ends[rank] : ends[rank + 1]] for array in best])
     return best_of(k, *(np.hstack(np.split(array, comm.size)) for array in received))

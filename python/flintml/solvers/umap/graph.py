@@ -4,6 +4,7 @@ Rows are numbered in the order of a hash of their content, so the graph does not
 were split or sorted.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,7 +18,7 @@ from flintml.compute.cpu.hashing import RowHasher, mix
 from flintml.compute.device import Device
 from flintml.compute.extras import import_extra
 from flintml.compute.matrices import count_nonzero, stored_as
-from flintml.compute.memory import Memory
+from flintml.compute.memory import Memory, ModelSize
 from flintml.compute.memory.arrays import InMemory
 from flintml.compute.neighbours.approximate import build_index
 from flintml.compute.neighbours.index import Index
@@ -34,6 +35,7 @@ from flintml.solvers.umap.tables import to_batches
 _BATCH_BYTES = 16 << 20
 _MAX_EXACT_ROWS = 50_000  # as in cuML
 _MAX_SPARSE_DENSITY = 0.2
+_MIN_TUNED = 8
 _SKETCH_WIDTH = 16
 
 
@@ -45,7 +47,7 @@ def find_graph(
     progress: Progress,
 ) -> Iterator[pa.RecordBatch]:
     """Each sampled row with its number, neighbours, their distances, its sketch and its label."""
-    rows, keys = _sample(inputs["rows"], comm, settings)
+    rows, keys = _sample(inputs["rows"], comm, device.memory, settings)
     keys_by_rank = comm.allgather(keys)
     numbers = np.concatenate(keys_by_rank).argsort(kind="stable").argsort().astype(np.int32)
     if not len(numbers):
@@ -55,19 +57,21 @@ def find_graph(
 
     k, metric = min(settings.n_neighbors, len(numbers)), settings.metric
     approximate = _approximates(len(numbers), is_dense(rows.x), comm, device, settings)
+    # A row is sure to find itself, which would flatter the tuning of a short list.
+    searched = min(max(k, _MIN_TUNED), len(numbers)) if approximate else k
     if not len(rows):
-        search(comm, [], None, k, progress)
+        search(comm, [], None, searched, progress)
         return iter([])
     prepared = long_running(metric.prepare)(rows.x)
     index: Index
     if approximate:
-        index = build_index(prepared, keys, Recipe("ivfflat", "sqeuclidean", k), device)
+        index = build_index(prepared, keys, Recipe("ivfflat", "sqeuclidean"), device)
     else:
         index = metric.index(prepared, keys, device)
-    found = search(comm, [index], prepared, k, progress)
+    scores, found = (part[:, :k] for part in search(comm, [index], prepared, searched, progress))
 
     own = sum(map(len, keys_by_rank[: comm.rank])) + np.arange(len(rows))
-    neighbours, distances = itself_first(own, found.rows, metric.distances(found.scores))
+    neighbours, distances = itself_first(own, found, metric.distances(scores))
     return to_batches(
         rows.x,
         _BATCH_BYTES,
@@ -97,12 +101,17 @@ def itself_first(
 
 @long_running
 def _sample(
-    blocks: list[Block], comm: Communicator, settings: GraphSettings
+    blocks: list[Block], comm: Communicator, memory: Memory, settings: GraphSettings
 ) -> tuple[Block, np.ndarray]:
     """This rank's share of the sample, in the form that all ranks use, and its keys."""
     for block in blocks:
         settings.metric.check(block.x, settings.where)
     dense = not _stays_sparse(blocks, comm) if settings.sparse is None else not settings.sparse
+    if dense and any(not is_dense(block.x) for block in blocks):
+        count, width = math.ceil(sum(map(len, blocks)) * settings.sample_fraction), blocks[0].width
+        what = f"A dense copy of {count:,} rows and {width:,} features"
+        remedy = "Set enable_sparse_data_optim=True, or lower sample_fraction"
+        memory.require_model(ModelSize(blocks[0].x.dtype.itemsize * count * width, what, remedy))
     ids = np.concatenate(list(map(RowHasher().with_scalars, blocks)))
     make_ids(InMemory(ids), comm, Memory())  # Each copy of a row gets its own, and its own draw.
     draws = mix(ids ^ mix(np.array([settings.seed + 1], np.uint64))) >> np.uint64(11)
