@@ -194,6 +194,16 @@ def test_a_wide_sparse_model_in_pieces_and_in_a_pipeline(spark, tmp_path, monkey
         UMAPModel.load(str(last.parents[1]))
 
 
+def test_a_damaged_page_is_refused(model, tmp_path):
+    model.save(str(tmp_path / "model"))
+    part = next(tmp_path.glob("model/data/*.parquet"))
+    data = bytearray(part.read_bytes())
+    data[data.index(model.embedding[1].tobytes())] ^= 1
+    part.write_bytes(data)
+    with pytest.raises(ModelFileError, match="CRC"):
+        UMAPModel.load(str(tmp_path / "model"))
+
+
 def test_a_model_needs_no_library_and_cannot_be_changed(df, model, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "umap", None)
     model.save(str(tmp_path / "model"))

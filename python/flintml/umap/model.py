@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
 from scipy.sparse import csr_matrix
 
 from flintml.compute.block import Matrix, is_dense
 from flintml.errors import InvalidParamError
 from flintml.estimator import rules
+from flintml.estimator.formats import open_writer
 from flintml.estimator.model import BaseModel
 from flintml.local.files.tables import read_parts
 from flintml.solvers.umap.atlas import Atlas
@@ -93,9 +93,8 @@ class UMAPModel(BaseModel, UMAPParams):
             raise ValueError(f"its data folder holds {found:,} rows, and not {extras['rows']:,}.")
 
     def _write_data(self, folder: Path, spark_version: str) -> None:
-        (folder / "data").mkdir()
         for number, piece in enumerate(self._atlas.pieces()):
-            with pq.ParquetWriter(folder / f"data/part-{number:05}.parquet", piece.schema) as file:
+            with open_writer(folder / f"data/part-{number:05}.parquet", piece.schema) as file:
                 file.write_batch(piece)
 
     @classmethod
