@@ -45,11 +45,12 @@ def check(kernels: Kernels, unit: Unit) -> None:
 def every_unit() -> Iterator[Unit]:
     """With one of the fused kernel's many shapes, and one size of bin."""
     for sparse, other in ((False, "nearest_sparse"), (True, "nearest_dense")):
-        plain = [file for file in _TRIALS if file not in (other, "fused", "trees")]
+        plain = [file for file in _TRIALS if file not in (other, "fused", "trees", "pairs")]
         for dtype in ("float64", "float32"):
             yield from (Unit(file, dtype, sparse) for file in plain)
             yield Unit("fused", dtype, sparse, *((SPARSE_TEAM, 1) if sparse else team_for(256)))
         yield Unit("trees", "uint8", sparse)
+        yield Unit("pairs", "float32", sparse)
 
 
 def _agree(ours: np.ndarray, expected: np.ndarray) -> bool:

@@ -13,7 +13,7 @@ _LIMIT = 9.0
 
 
 def marking(kernels: Kernels, unit: Unit) -> Iterator[tuple[Any, Any]]:
-    # Small integers, so that squares are exact and some are at the limit.
+    # Small integers, so that some squares are at the limit, and no others are close to it.
     x = np.random.default_rng(0).integers(3, size=(52, 7)).astype(unit.dtype)
     queries, items = x[:11], x[11:]
     squares = np.square(queries[:, None] - items).sum(axis=2)
