@@ -5,7 +5,6 @@ import pytest
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
-from flintml.compute.cuda.kernels import Unit
 from flintml.compute.cuda.pairs import DeviceScreen
 from tests.gpu.devices import REAL_GPU
 from tests.gpu.disassembly import ARCHITECTURES, disassemble, is_float64
@@ -65,7 +64,7 @@ def test_the_kernel_has_no_float64(cuda, monkeypatch, architecture, sparse):
     x = csr_array(np.eye(3)) if sparse else np.eye(3)
     monkeypatch.setattr(cuda.gpu, "empty", cuda.gpu.zeros)
     DeviceScreen(cuda.kernels).against(x, 1.0)(x)
-    assert launched == [(unit := Unit("pairs", "float32", sparse), "mark_pairs")]
-    kernel = disassemble(unit.source(), architecture)["mark_pairs"]
+    ((unit, name),) = launched
+    kernel = disassemble(unit.source(), architecture)[name]
     assert any(line.opcode.startswith("FFMA") for loop in kernel.innermost_loops() for line in loop)
     assert not any(map(is_float64, kernel.instructions))

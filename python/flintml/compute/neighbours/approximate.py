@@ -176,7 +176,8 @@ class ApproximateIndex:
         rounded, norms = rounding.apply(queries)
         if self._unrounded:
             return queries, rounded
-        clipped = np.flatnonzero(norms > MAX_MAGNITUDE**2)
+        if not (clipped := norms > MAX_MAGNITUDE**2).any():
+            return rounded, rounded
         measured = rounded.astype(float)
         measured[clipped] = (queries[clipped] - rounding.origin) * rounding.scale
         return measured, rounded

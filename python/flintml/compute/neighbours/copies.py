@@ -1,4 +1,4 @@
-"""Items that are copies of each other. An index holds one, since they would fill a graph's links."""
+"""Items that are copies of each other. An index holds one, or they would fill a graph's links."""
 
 import numpy as np
 
@@ -45,7 +45,7 @@ class Copies:
         Candidates may repeat, and a number that is no group's is a filler.
         """
         found = nothing_found(len(queries), k)
-        queries = np.ascontiguousarray(queries, float)
+        queries = np.ascontiguousarray(queries)
         candidates = np.ascontiguousarray(candidates, np.int64)
         groups = rows, self.members, self.starts, np.ascontiguousarray(keys), by_product
 
@@ -70,9 +70,11 @@ def _rank(
     items: np.ndarray,
 ) -> None:
     last_met = np.zeros(len(rows), np.int32)  # by which query, counting from 1
-    measured = np.empty(candidates.shape[1])
+    query, measured = np.empty(queries.shape[1]), np.empty(candidates.shape[1])
     for i in range(len(queries)):
-        query, heap_scores, heap_items = queries[i], scores[i], items[i]
+        for column in range(len(query)):
+            query[column] = queries[i, column]
+        heap_scores, heap_items = scores[i], items[i]
         # A loop with no heap in it, so that the rows' cache misses overlap.
         for j, group in enumerate(candidates[i]):
             measured[j] = np.nan
