@@ -276,7 +276,7 @@ def test_wide_sparse_queries_are_made_dense_a_few_at_a_time():
     ("algorithm", "params"),
     [
         ("ivfflat", {"nlist": 200, "nprobe": 1, "kmeans_trainset_fraction": 1}),
-        ("ivfpq", {"n_lists": 200, "n_probes": 1, "M": 5, "n_bits": 6, "lut_dtype": "float16"}),
+        ("ivfpq", {"n_lists": 200, "n_probes": 1, "M": 4, "n_bits": 6, "lut_dtype": "float16"}),
     ],
 )
 def test_a_search_that_finds_too_few_adds_no_filler(device, algorithm, params):

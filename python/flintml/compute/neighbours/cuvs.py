@@ -17,14 +17,20 @@ from flintml.compute.neighbours.index import Found, Index
 from flintml.compute.neighbours.library import LibraryIndex, widen
 from flintml.compute.neighbours.recipe import Recipe
 from flintml.compute.neighbours.rounding import Rounding
+from flintml.errors import InvalidParamError
 
 _MODULES = {"ivfflat": "ivf_flat", "ivfpq": "ivf_pq", "cagra": "cagra"}
-_ALIGNED_COLUMNS = 4  # CAGRA wants rows of a multiple of 16 bytes.
+# CAGRA wants rows of a multiple of 16 bytes. And from 8 columns on, the pq_dim that cuVS chooses is
+# a multiple of 8, which suits any pq_bits.
+_ALIGNED_COLUMNS = 8
+_MAX_HALF_NORM = 100  # The squared distance between two such rows fits in float16.
 _SPARE_CANDIDATES = 16
 
 
 class CuvsIndex(LibraryIndex):
     def __init__(self, recipe: Recipe, gpu: Gpu) -> None:
+        if complaint := recipe.gpu_complaint:
+            raise InvalidParamError(complaint)
         self._cuvs = import_extra(f"cuvs.neighbors.{_MODULES[recipe.algorithm]}")
         self._recipe = recipe
         self._gpu = gpu
@@ -32,18 +38,17 @@ class CuvsIndex(LibraryIndex):
         self._metric = "inner_product" if recipe.by_product else "sqeuclidean"
 
     def build(self, rows: np.ndarray) -> None:
-        params = self._recipe.for_build
+        self._rows, params = rows, self._recipe.for_build
         if self._is_graph:
             params.setdefault("build_algo", "nn_descent")
+            self._use_graph(self._link(_within_float16(rows), params))
         else:
             params["n_lists"] = self._recipe.list_count(len(rows))
-        self._rows, dataset = rows, _upload(self._gpu, rows)
-        self._index = self._cuvs.build(
-            self._cuvs.IndexParams(metric=self._metric, **params), dataset
-        )
-        self._borrowed = [dataset] * self._is_graph
+            self._index = self._build(_upload(self._gpu, rows), params)
 
     def search(self, queries: np.ndarray, count: int, params: Mapping[str, Any]) -> np.ndarray:
+        if params.get("internal_distance_dtype") == "float16":
+            params = {"lut_dtype": "float16", **params}  # cuVS refuses its own default here.
         params = {n: np.dtype(v).type if n.endswith("_dtype") else v for n, v in params.items()}
         if self._is_graph:
             params["itopk_size"] = max(params["itopk_size"], count)
@@ -70,13 +75,23 @@ class CuvsIndex(LibraryIndex):
     def restore(self, arrays: Mapping[str, np.ndarray], width: int) -> None:
         self._rows = rows = arrays["rows"].reshape(-1, width)
         if self._is_graph:
-            graph = self._gpu.upload(arrays["graph"].reshape(len(rows), -1))
-            self._borrowed = [graph, _upload(self._gpu, rows)]
-            self._index = self._cuvs.from_graph(*self._borrowed, metric=self._metric)
+            self._use_graph(arrays["graph"].reshape(len(rows), -1))
             return
         with tempfile.NamedTemporaryFile(prefix="flintml-") as file:
             arrays["cuvs"].tofile(file.name)
             self._index = self._cuvs.load(file.name)
+
+    def _build(self, dataset: DeviceArray, params: Mapping[str, Any]) -> Any:
+        return self._cuvs.build(self._cuvs.IndexParams(metric=self._metric, **params), dataset)
+
+    def _link(self, rows: np.ndarray, params: Mapping[str, Any]) -> np.ndarray:
+        dataset = _upload(self._gpu, rows)
+        index = self._build(dataset, params)  # It borrows the rows, and lends its graph.
+        return index.graph.copy_to_host()
+
+    def _use_graph(self, graph: np.ndarray) -> None:
+        self._borrowed = [self._gpu.upload(graph), _upload(self._gpu, self._rows)]
+        self._index = self._cuvs.from_graph(*self._borrowed, metric=self._metric)
 
 
 class CuvsExactIndex:
@@ -109,6 +124,13 @@ class CuvsExactIndex:
         doubtful = np.flatnonzero(~(worst + error < rough.copy_to_host().max(axis=1)))
         found.scores[doubtful], found.rows[doubtful] = self._host.search(queries[doubtful], k)
         return found
+
+
+def _within_float16(rows: np.ndarray) -> np.ndarray:
+    """CAGRA links its graph in float16. So most rows get a norm near 1, and far ones move in."""
+    norms = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=float))
+    divisors = np.maximum(norms / _MAX_HALF_NORM, np.median(norms) or 1)
+    return rows / divisors.astype(np.float32)[:, None]
 
 
 def _upload(gpu: Gpu, rows: np.ndarray) -> DeviceArray:

@@ -105,6 +105,22 @@ class Recipe:
     def for_build(self) -> dict[str, Any]:
         return {name: value for name, value in self.params.items() if name not in self.for_search}
 
+    @property
+    def gpu_complaint(self) -> str | None:
+        """Why cuVS would refuse these params, all of which FAISS takes."""
+        get = self.params.get
+        if get("pq_dim", 0) * get("pq_bits", 8) % 8:
+            return (
+                "algoParams: on GPUs, M (pq_dim) × n_bits (pq_bits) must be a multiple of 8. Got "
+                f"{get('pq_dim')} × {get('pq_bits')}. Make M a multiple of 8, or leave it out."
+            )
+        if (get("internal_distance_dtype"), get("lut_dtype")) == ("float16", "float32"):
+            return (
+                "algoParams: on GPUs, internal_distance_dtype 'float16' needs the lut_dtype "
+                "'float16' or 'uint8'. Got 'float32'. Change it, or leave it out."
+            )
+        return None
+
     def shares_index_with(self, other: "Recipe") -> bool:
         def essence(recipe: Recipe) -> tuple:
             space = recipe.metric in ("inner_product", "cosine") and recipe.metric

@@ -45,9 +45,14 @@ class Index:
 
 
 def build(index_params, dataset, resources=None):
+    """Both ways to link the graph work in float16: one rounds the rows, and one the distances."""
     assert index_params.build_algo in ("ivf_pq", "nn_descent")
-    items, metric = read(dataset), index_params.metric
-    _, graph = best(scores(items, items, metric), index_params.graph_degree, metric, np.uint32)
+    with np.errstate(all="ignore"):
+        items, metric = read(dataset).astype(np.float16).astype(np.float32), index_params.metric
+        found = scores(items, items, metric)
+    if not np.abs(found).max() <= (65504 if index_params.build_algo == "ivf_pq" else 1e38):
+        raise RuntimeError("the initial graph has too many invalid neighbours, from overflows")
+    _, graph = best(found, index_params.graph_degree, metric, np.uint32)
     return Index(graph.copy_to_host(), dataset, metric)
 
 
