@@ -3,8 +3,13 @@
 Its embedding is the graph's leading eigenvectors, so it is good only if the graph is right.
 """
 
+import importlib
+
 import numpy as np
 from scipy.sparse.csgraph import laplacian
+
+cuda = importlib.import_module(__package__.replace("cuml", "cupy")).cuda
+cuda.set_allocator(object())  # cuML's import makes CuPy use RMM's.
 
 
 class UMAP:
@@ -45,6 +50,7 @@ class UMAP:
 
     def fit(self, X, y=None, *, knn_graph=None):
         self._check_params()
+        assert cuda.get_current_stream() is None, "cuML's stream does not wait for another's copies"
         count = len(X)
         assert count >= 2 and X.ndim == 2 and X.dtype == np.float32
         assert y is None or (y.shape == (count,) and (y.astype(np.float32) == y).all())

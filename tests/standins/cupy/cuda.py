@@ -94,6 +94,16 @@ def using_allocator(allocator):
         _current.allocator = before
 
 
+def set_allocator(allocator):
+    if getattr(_current, "allocator", None) is not None:
+        raise ValueError("The global allocator cannot change inside using_allocator.")
+
+
+def get_current_stream():
+    """None stands for the default stream."""
+    return getattr(_current, "stream", None)
+
+
 class Device:
     cublas_handle = 1
 
@@ -104,11 +114,17 @@ class Device:
         log(f"use {_visible()[self._index]}")
 
 
-class Stream(contextlib.nullcontext):
+class Stream:
     ptr, done = 1, True
 
     def __init__(self, non_blocking):
-        super().__init__()
+        pass
+
+    def __enter__(self):
+        self._before, _current.stream = get_current_stream(), self
+
+    def __exit__(self, *error):
+        _current.stream = self._before
 
     def synchronize(self):
         pass

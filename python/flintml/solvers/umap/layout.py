@@ -122,7 +122,10 @@ def lay_out_on_gpu(
     settings: LayoutSettings,
     progress: Progress,
 ) -> Iterator[pa.RecordBatch]:
-    """A job for one rank. As a generator, it runs once the communicator has closed."""
+    """A job for one rank. As a generator, it runs once the communicator and the device have closed.
+
+    cuML needs that: its import replaces CuPy's allocator, and it works on the default stream.
+    """
     yield from to_batches(lay_out(read_graph(inputs["graph"]), settings, with_cuml), _BATCH_BYTES)
 
 
