@@ -93,3 +93,15 @@ def test_what_needs_dense_rows_is_refused_with_its_size():
         run(jobs.build_indexes, {"items": rows}, options, small_cpu)
     with pytest.raises(FlintError, match=f"{complaint}.* enable_sparse_data_optim"):
         run(find_graph, {"rows": rows}, GraphSettings(5, Metric(), sparse=False), small_cpu)
+
+
+def test_results_that_outgrow_a_rank_are_refused_with_their_size():
+    x = np.arange(9000.0)[:, None]
+    rows, complaint = [[Block(x, ids=pa.array(np.arange(len(x))))]], r"needs about [\d,.]+ [MGT]iB"
+    options = jobs.SearchSettings(10**9, "id", False)
+    with pytest.raises(FlintError, match=f"9,000 neighbours .* {complaint}.* Lower k"):
+        run(jobs.search_exactly, {"items": rows, "queries": rows}, options, small_cpu)
+    for name in ("n_neighbors", "n_components"):
+        settings = GraphSettings(**{"n_neighbors": 5, "metric": Metric(), name: 10**9})
+        with pytest.raises(FlintError, match=f"{complaint}.* Lower {name}"):
+            run(find_graph, {"rows": rows}, settings, small_cpu)

@@ -101,6 +101,7 @@ class UMAP(BaseEstimator[UMAPModel], UMAPParams):
             seed=secrets.randbits(32) if seed is None else seed,
             sparse=self._get("enable_sparse_data_optim"),
             where=describe_features(spec),
+            n_components=self._get("n_components"),
         )
 
 

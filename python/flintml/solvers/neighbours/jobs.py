@@ -18,7 +18,7 @@ from flintml.compute.neighbours.rows import join_blocks
 from flintml.errors import InvalidDataError
 from flintml.solvers.neighbours import shelf
 from flintml.solvers.neighbours.ids import look_up, require_unique
-from flintml.solvers.neighbours.search import search
+from flintml.solvers.neighbours.search import search, size_of_result
 from flintml.solvers.progress import Progress
 
 Batches = Iterator[pa.RecordBatch]
@@ -48,7 +48,7 @@ def search_exactly(
 ) -> Batches:
     items, ids = _hold(inputs["items"], comm, settings.id_column, settings.text_item_ids, "items")
     indexes = [exact_index(items.x, keys_of(ids), device)] if items else []
-    return _answer(inputs["queries"], indexes, ids, comm, settings, progress)
+    return _answer(inputs["queries"], indexes, ids, comm, device, settings, progress)
 
 
 def build_indexes(
@@ -81,7 +81,8 @@ def search_indexes(
             f"The items have {width} features, but the queries have {queries[0].width}. "
             "Prepare the queries as the items were prepared."
         )
-    return _answer(queries, [index for _, index in shelved], ids, comm, settings, progress)
+    indexes = [index for _, index in shelved]
+    return _answer(queries, indexes, ids, comm, device, settings, progress)
 
 
 def _no_ids(text: bool) -> pa.Array:
@@ -102,12 +103,14 @@ def _answer(
     indexes: list[Index],
     item_ids: pa.Array,
     comm: Communicator,
+    device: Device,
     settings: SearchSettings,
     progress: Progress,
 ) -> Batches:
     """Batches of (query's id, items' ids, distances)."""
     queries, ids = _hold(blocks, comm, settings.id_column, settings.text_query_ids, "queries")
     k = min(settings.k, int(comm.allreduce(np.array(len(item_ids)))))
+    device.memory.require_model(size_of_result(len(ids), k, "k"))
     scores, rows = search(comm, indexes, queries and queries.x, k, progress)
     found = rows >= 0
     neighbours = look_up(comm, item_ids, rows[found])

@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 
 from flintml.comm.base import Communicator
 from flintml.compute.block import Matrix, is_dense
+from flintml.compute.memory import ModelSize
 from flintml.compute.neighbours.approximate import ApproximateIndex
 from flintml.compute.neighbours.index import Found, Index, best_of, nothing_found
 from flintml.compute.neighbours.tuning import SAMPLE_QUERIES
@@ -21,6 +22,12 @@ from flintml.solvers.progress import Progress
 
 _ROUND_BYTES = 32 << 20
 _CANDIDATE_BYTES = 24
+
+
+def size_of_result(queries: int, k: int, param: str) -> ModelSize:
+    """What a rank needs for its queries' neighbours, and for the copies that it makes of them."""
+    what = f"A list of {k:,} neighbours for each of {queries:,} rows"
+    return ModelSize(2 * _CANDIDATE_BYTES * queries * k, what, f"Lower {param}")
 
 
 def search(

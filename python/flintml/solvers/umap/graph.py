@@ -25,7 +25,7 @@ from flintml.compute.neighbours.index import Index
 from flintml.compute.neighbours.recipe import Recipe
 from flintml.compute.neighbours.rows import join_blocks
 from flintml.errors import FlintError, InvalidDataError, InvalidParamError
-from flintml.solvers.neighbours.search import search
+from flintml.solvers.neighbours.search import search, size_of_result
 from flintml.solvers.progress import Progress
 from flintml.solvers.trees.identity import make_ids
 from flintml.solvers.umap.metric import EUCLIDEAN
@@ -56,6 +56,10 @@ def find_graph(
         )
 
     k, metric = min(settings.n_neighbors, len(numbers)), settings.metric
+    device.memory.require_model(size_of_result(len(rows), k, "n_neighbors or sample_fraction"))
+    what = f"An embedding of {len(numbers):,} rows and {settings.n_components:,} components"
+    size = 4 * len(numbers) * settings.n_components
+    device.memory.require_model(ModelSize(size, what, "Lower n_components or sample_fraction"))
     approximate = _approximates(len(numbers), is_dense(rows.x), comm, device, settings)
     # A row is sure to find itself, which would flatter the tuning of a short list.
     searched = min(max(k, _MIN_TUNED), len(numbers)) if approximate else k

@@ -34,6 +34,7 @@ class GraphSettings:
     seed: int = 0
     sparse: bool | None = None  # whether to keep the rows as CSR; None follows the rows
     where: str = "The features"  # for errors
+    n_components: int = 2  # so that an embedding which no worker could hold is refused at once
 
 
 def fit_curve(min_dist: float, spread: float) -> tuple[float, float]:
