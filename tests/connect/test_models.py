@@ -16,9 +16,10 @@ from flintml.clustering import DBSCAN
 from flintml.errors import FlintError, ModelFileError
 from flintml.knn import NearestNeighbors
 from flintml.regression import LinearRegressionModel
-from flintml.spark.connect import artifacts, folder
+from flintml.spark.connect import artifacts, folder, stored
 from flintml.tuning import CrossValidator
 from tests.estimators.catalogue import ENTRIES
+from tests.estimators.neighbours.test_ids import assert_one_label_a_blob, write_blobs
 from tests.frames import frame, sample
 
 SAVED = Path(__file__).parents[1] / "estimators/saved/v1"
@@ -156,6 +157,14 @@ def test_jobs_that_put_out_rows(spark):
     labelled = DBSCAN(eps=1.5, min_samples=2, num_workers=1).fit(points).transform(points)
     labels = [row.prediction for row in labelled.sort("id").collect()]
     assert labels == [labels[0]] * 6 + [1 - labels[0]] * 6
+
+
+@pytest.mark.in_ci("True")
+@pytest.mark.parametrize("checkpoints", [True, False])
+def test_generated_ids_stay_with_their_rows(spark, tmp_path, checkpoints, monkeypatch):
+    monkeypatch.setattr(stored, "can_checkpoint", lambda _: checkpoints)  # Spark 3.5 cannot.
+    rows = write_blobs(spark, tmp_path / "rows").repartition(4)
+    assert_one_label_a_blob(rows.withColumn("id", F.monotonically_increasing_id()))
 
 
 def test_a_validators_save_spares_a_working_folder_and_leaves_no_half(spark, tmp_path, monkeypatch):

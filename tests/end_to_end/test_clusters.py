@@ -10,7 +10,15 @@ import pytest
 from tests.conftest import WORKER_PATH
 from tests.end_to_end.test_doctor import assert_healthy_on_two_executors, flat
 from tests.faults import fits
-from tests.processes import ROOT, SCRIPTS, call, standalone_cluster, still_running, submit
+from tests.processes import (
+    ROOT,
+    SCRIPTS,
+    SPARK_HOME,
+    call,
+    standalone_cluster,
+    still_running,
+    submit,
+)
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -90,11 +98,28 @@ def test_an_executor_is_killed(fixed, expected):
     assert fixed["executor killed"]["resumed_from"] >= 1
 
 
-def test_made_ids_and_indexes_outlive_an_executor(spark, fixed):
+def test_results_made_ids_and_indexes_outlive_an_executor(spark, fixed):
     assert fixed["dbscan victims"] == 1
     assert fixed["dbscan"] == fits.dbscan().fit(fits.rows(spark)).tolist()
     before, after = fixed["nearest before and after"]
     assert before == after and len(set(before)) == 30
+    assert fixed["labels read late"] == fixed["dbscan"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", ["replicas", "folder"])
+@pytest.mark.parametrize("kind", ["classic", "connect"])
+def test_results_outlive_killed_executors(kind, place, tmp_path):
+    """Results outlive one, or with a checkpoint folder all. A search model always outlives all."""
+    script = SCRIPTS / "lost_executors.py"
+    variables = {"SPARK_HOME": SPARK_HOME, "SPARK_SCALA_VERSION": "2.13", "PYTHONPATH": ROOT}
+    call(sys.executable, script, kind, place, cwd=tmp_path, **variables)
+    result = json.loads((tmp_path / "result.json").read_text())
+    assert result["victims"][0] == (2 if place == "folder" else 1) and result["victims"][1] > 0
+    assert result["after"] == result["before"] and all(result["before"].values())
+    assert (
+        result["nearest after"] == result["nearest before"] == [[i, i] for i in range(0, 3000, 100)]
+    )
 
 
 def test_an_executor_leaves_after_the_ranks_were_counted(fixed, expected):

@@ -104,6 +104,16 @@ def workers():
     return found
 
 
+def executors():
+    """The executors of a local-cluster that this process started."""
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if any(part.endswith(".CoarseGrainedExecutorBackend") for part in process.cmdline()):
+                found.append(process)
+    return found
+
+
 def _python_threads(process):
     """Arrow's allocator keeps a thread too, under a name of its own."""
     if "STANDIN_GPUS" in process.environ():  # Another test's worker, which widened BLAS's pool.

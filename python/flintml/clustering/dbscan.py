@@ -10,7 +10,7 @@ from pyspark.sql.types import StructType
 
 from flintml.estimator import rules
 from flintml.estimator.base import BaseEstimator
-from flintml.estimator.ids import with_new_ids
+from flintml.estimator.ids import with_fixed_ids, with_new_ids
 from flintml.estimator.model import BaseModel
 from flintml.estimator.params import HasFeaturesCols, new_param
 from flintml.solvers.dbscan import DbscanSettings, solve_dbscan
@@ -58,7 +58,7 @@ class _DBSCANParams(HasFeaturesCols, HasFeaturesCol, HasPredictionCol):
     )
     idCol = new_param(
         "idCol",
-        "a column of unique integers or strings, which saves storing a copy of the frame",
+        "a column of unique integers or strings, which can save storing a copy of the frame",
         TypeConverters.toString,
     )
 
@@ -102,7 +102,7 @@ class DBSCANModel(BaseModel, _DBSCANParams):
         conf, own_ids = self._check(dataset)
         require_pandas("to read the labels")
         ids = own_ids or f"id_{uuid.uuid4().hex}"
-        frame = dataset if own_ids else with_new_ids(dataset, ids)
+        frame = with_fixed_ids(dataset, ids) if own_ids else with_new_ids(dataset, ids)
         settings = DbscanSettings(
             eps=self._get("eps"),
             min_samples=self._get("min_samples"),
@@ -125,14 +125,15 @@ def _with_labels(
     # Spark knows neither side's size. Left alone, it would sort both into 200 partitions, or bring
     # the labels to the driver. It keeps our count only if a step (here toDF) follows the shuffle.
     partitions = max(report.ranks, sum(report.rows_per_rank) // _JOINED_ROWS)
-    labels = labels.repartition(partitions, "id").toDF("key", "label").hint("shuffle_hash")
-    joined = frame.join(labels, key == labels["key"], "left")
+    added = [f"{part}_{uuid.uuid4().hex}" for part in ("id", "label")]
+    labels = labels.repartition(partitions, "id").toDF(*added).hint("shuffle_hash")
+    joined = frame.join(labels, key == labels[added[0]], "left")
     changed = functions.raise_error(
         f"Id column {ids!r} holds a value that it did not hold when DBSCAN read it. "
         "Use ids that do not change, or leave idCol unset."
     )
-    label = functions.coalesce(labels["label"], changed)
-    return joined.select(frame["*"], label.alias(name))
+    # As in MLlib, it replaces a column whose name differs only in its letter case.
+    return joined.withColumn(name, functions.coalesce(labels[added[1]], changed)).drop(*added)
 
 
 class DBSCAN(BaseEstimator[DBSCANModel], _DBSCANParams):

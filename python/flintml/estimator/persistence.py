@@ -227,10 +227,6 @@ class _Reader(MLReader[S]):
                 instance._read_frames(saved.source)
                 # Saving to this path deletes its backup too.
                 instance._frames_folder = str(backend.folder(os.fspath(path)))
-            if Path(path).parent.name == "stages":
-                # Overwriting the pipeline deletes these files.
-                for name in instance._frames.values():
-                    setattr(instance, name, backend.freeze(getattr(instance, name), lasting=True))
             return instance
 
     def _read(self, header: Header, fetch: Callable[[str], Path]) -> S:

@@ -43,6 +43,7 @@ class _ApproximateParams(SearchParams):
 @dataclasses.dataclass(frozen=True)
 class _Indexes:
     stored: Stored
+    items: DataFrame
     recipe: Recipe
     spec: RowSpec
     asked_device: str
@@ -64,27 +65,27 @@ class ApproximateNearestNeighborsModel(SearchModel, _ApproximateParams):
     def _adopt(self, items: DataFrame) -> None:
         self._recipe()
         super()._adopt(items)
-        conf = self._conf(items.sparkSession)
-        self._indexed(self._inputs(self._items, conf), conf)
+        self._indexed(self._items, self._conf(items.sparkSession))
 
-    def _search(self, items: Inputs, queries: Inputs, conf: Conf) -> Stored:
-        indexes = self._indexed(items, conf)
+    def _search(self, item_df: DataFrame, queries: Inputs, conf: Conf) -> Stored:
+        items, indexes = self._inputs(item_df, conf), self._indexed(item_df, conf)
         job = RowJob(self._settings(items, queries, recipe=self._recipe()), search_indexes)
         conf = dataclasses.replace(conf, device=indexes.device)
         return run_row_job({"indexes": indexes.stored, "queries": queries}, job, conf)[0]
 
-    def _indexed(self, items: Inputs, conf: Conf) -> _Indexes:
-        """The indexes, which are built again only if a param that shapes them has changed."""
-        recipe, kept = self._recipe(), self._indexes
+    def _indexed(self, item_df: DataFrame, conf: Conf) -> _Indexes:
+        """The indexes, which are built again only for new ids, or new params that shape them."""
+        items, recipe, kept = self._inputs(item_df, conf), self._recipe(), self._indexes
         if not (
             kept
+            and kept.items is item_df
             and recipe.shares_index_with(kept.recipe)
             and (items.spec, conf.device) == (kept.spec, kept.asked_device)
         ):
             job = RowJob(self._settings(items, items, recipe=recipe), build_indexes, "cuvs")
             stored, report = run_row_job({"items": items}, job, conf)
-            kept = self._indexes = _Indexes(stored, recipe, items.spec, conf.device, report.device)
-            self.fit_report = report
+            kept = _Indexes(stored, item_df, recipe, items.spec, conf.device, report.device)
+            self._indexes, self.fit_report = kept, report
         if kept.device == "cpu" and (idle := sorted(GPU_ONLY & recipe.params.keys())):
             warn(f"On CPUs, these algoParams have no effect: {', '.join(idle)}.")
         return kept

@@ -1,5 +1,6 @@
 """What exact and approximate search share: params, ids, and the frames that come back."""
 
+import functools
 from abc import abstractmethod
 from typing import Any, ClassVar, TypeVar
 
@@ -17,17 +18,18 @@ from pyspark.sql.types import (
 )
 
 from flintml.compute.neighbours.recipe import Recipe
-from flintml.errors import FlintError, InvalidDataError
+from flintml.errors import FlintError, InvalidParamError
 from flintml.estimator import rules
 from flintml.estimator.base import BaseEstimator
-from flintml.estimator.ids import with_new_ids
+from flintml.estimator.ids import KeptFrame, with_fixed_ids, with_new_ids
 from flintml.estimator.model import BaseModel
 from flintml.estimator.params import HasInputCols, new_param
 from flintml.solvers.neighbours.jobs import SearchSettings
 from flintml.spark.arrow import require_pandas
-from flintml.spark.backend import Stored
+from flintml.spark.backend import Stored, backend_of
 from flintml.spark.columns import Inputs, feature_column, quoted, resolve, select_inputs
 from flintml.spark.conf import Conf
+from flintml.spark.folder import Folder
 from flintml.spark.runtime import require_batch
 
 M = TypeVar("M", bound="SearchModel")
@@ -59,8 +61,18 @@ class SearchModel(BaseModel, SearchParams):
     _frames: ClassVar = {"items": "_items"}
     _settable: ClassVar[tuple[str, ...]] = ("k", "device", "num_workers", "verbose")
 
-    _items: DataFrame
+    _kept: KeptFrame
     _made_ids: str | None = None  # the column, if we added it
+    _saved_count: int | None = None  # of the items, by the files that this model was loaded from
+
+    @property
+    def _items(self) -> DataFrame:
+        return self._kept.get()
+
+    @_items.setter
+    def _items(self, saved: DataFrame) -> None:
+        """A loaded model copies its items, since its folder may be overwritten or deleted."""
+        self._kept = KeptFrame(saved, backend_of(saved.sparkSession).freeze)
 
     def kneighbors(
         self, query_df: DataFrame, sort_knn_df_by_query_id: bool = True
@@ -70,11 +82,18 @@ class SearchModel(BaseModel, SearchParams):
         The last has the columns query_<idCol>, indices and distances.
         """
         require_batch(query_df)
+        if not isinstance(sort_knn_df_by_query_id, bool):
+            raise InvalidParamError(
+                f"sort_knn_df_by_query_id must be True or False. Got {sort_knn_df_by_query_id!r}. "
+                "To change the number of neighbours, call setK."
+            )
         require_pandas("to read the neighbours")
         rules.enforce(self, self._rules)
-        queries, conf = self._with_ids(query_df), self._conf(query_df.sparkSession)
-        items, asked = (self._inputs(frame, conf) for frame in (self._items, queries))
-        found = self._search(items, asked, conf).frame(
+        item_df, conf = self._items, self._conf(query_df.sparkSession)
+        # A row that is both an item and a query has one id.
+        queries = item_df if query_df is self._kept.source else self._with_ids(query_df)
+        items, asked = (self._inputs(frame, conf) for frame in (item_df, queries))
+        found = self._search(item_df, asked, conf).frame(
             StructType()
             .add("query", _carried_type(asked))
             .add("indices", ArrayType(_carried_type(items)))
@@ -88,14 +107,20 @@ class SearchModel(BaseModel, SearchParams):
         )
         if sort_knn_df_by_query_id:
             neighbours = neighbours.sort(quoted(name))
-        return self._items, queries, neighbours
+        return item_df, queries, neighbours
 
     @abstractmethod
-    def _search(self, items: Inputs, queries: Inputs, conf: Conf) -> Stored: ...
+    def _search(self, item_df: DataFrame, queries: Inputs, conf: Conf) -> Stored: ...
 
     def _join(self, query_df: DataFrame, distCol: str) -> DataFrame:
-        if distCol in ("", "item_df", "query_df"):
-            raise InvalidDataError(f"The distances cannot be called {distCol!r}. Set distCol.")
+        if not isinstance(distCol, str):
+            raise InvalidParamError(
+                f"distCol names the column of distances, so it must be a string. Got {distCol!r}. "
+                "Unlike MLlib's LSH join, this one takes only the queries, and no threshold: it "
+                "finds each one's k nearest items. To apply a threshold, filter its result."
+            )
+        if distCol.lower() in ("", "item_df", "query_df"):
+            raise InvalidParamError(f"The distances cannot be called {distCol!r}. Set distCol.")
         items, queries, neighbours = self.kneighbors(query_df, sort_knn_df_by_query_id=False)
         zipped = functions.inline(functions.arrays_zip("indices", "distances"))
         pairs = neighbours.toDF("query", "indices", "distances").select("query", zipped)
@@ -104,7 +129,7 @@ class SearchModel(BaseModel, SearchParams):
             f"Id column {self.getOrDefault('idCol')!r} has lost a value that the search found. "
             "Use ids that do not change, or fit again."
         )
-        added = None if queries is query_df else self.getOrDefault("idCol")
+        added = self.getOrDefault("idCol") if queries.columns != query_df.columns else None
         for role, frame, hidden in (("item", items, self._made_ids), ("query", queries, added)):
             whole = functions.struct("*")
             whole = whole.dropFields(quoted(hidden)) if hidden else whole
@@ -124,15 +149,16 @@ class SearchModel(BaseModel, SearchParams):
             while self._made_ids in map(str.lower, items.columns):
                 self._made_ids += "_dedup"
             self._setDefault(idCol=self._made_ids)
-        self._items = self._with_ids(items, lasting=True)
+        feature_column(items, self._features())  # Before the cost of a copy.
+        make = with_new_ids if self._made_ids else with_fixed_ids
+        self._kept = KeptFrame(items, functools.partial(make, name=self.getOrDefault("idCol")))
 
-    def _with_ids(self, df: DataFrame, lasting: bool = False) -> DataFrame:
-        feature_column(df, self._features())  # Before the cost of a copy.
-        if self.isSet("idCol"):
-            return df
+    def _with_ids(self, queries: DataFrame) -> DataFrame:
+        feature_column(queries, self._features())
         name = self.getOrDefault("idCol")
-        # Such as the items that kneighbors gave back.
-        return df if name in map(str.lower, df.columns) else with_new_ids(df, name, lasting)
+        # The items that kneighbors gave back have the column, for one.
+        has_ids = self.isSet("idCol") or name in map(str.lower, queries.columns)
+        return (with_fixed_ids if has_ids else with_new_ids)(queries, name)
 
     def _inputs(self, df: DataFrame, conf: Conf) -> Inputs:
         name = self.getOrDefault("idCol")
@@ -149,11 +175,16 @@ class SearchModel(BaseModel, SearchParams):
         return SearchSettings(k, column, text_items, text_queries, recipe)
 
     def _extras(self) -> dict[str, Any]:
-        return {"madeIds": self._made_ids, **super()._extras()}
+        return {"madeIds": self._made_ids, "items": self._items.count(), **super()._extras()}
 
     def _restore_extras(self, extras: dict[str, Any]) -> None:
         super()._restore_extras(extras)
-        self._made_ids = extras["madeIds"]
+        self._made_ids, self._saved_count = extras["madeIds"], extras.get("items")
+
+    def _read_frames(self, folder: Folder) -> None:
+        super()._read_frames(folder)
+        if self._saved_count is not None and (found := self._items.count()) != self._saved_count:
+            raise ValueError(f"its items folder holds {found:,} rows, not {self._saved_count:,}.")
 
 
 class SearchEstimator(BaseEstimator[M], SearchParams):

@@ -18,7 +18,8 @@ class NearestNeighborsModel(SearchModel):
         """A row for each neighbour of each query: structs item_df and query_df, and distCol."""
         return self._join(query_df, distCol)
 
-    def _search(self, items: Inputs, queries: Inputs, conf: Conf) -> Stored:
+    def _search(self, item_df: DataFrame, queries: Inputs, conf: Conf) -> Stored:
+        items = self._inputs(item_df, conf)
         job = RowJob(self._settings(items, queries), search_exactly, gpu_library="cuvs")
         found, self.fit_report = run_row_job({"items": items, "queries": queries}, job, conf)
         return found

@@ -35,7 +35,7 @@ class Stored(Protocol):
     spark: SparkSession
 
     def frame(self, schema: StructType) -> DataFrame:
-        """The batches' columns must have the schema's order and types."""
+        """The batches as a frame that outlives an executor. The schema must be theirs."""
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """On the driver, in rank order."""
@@ -110,9 +110,18 @@ class Backend(ABC):
     def allows_profiles(self) -> bool:
         """Whether a stage of ranks may ask for GPUs of its own."""
 
+    @property
     @abstractmethod
-    def freeze(self, df: DataFrame, lasting: bool) -> DataFrame:
-        """A stored copy with no lineage. A ``lasting`` one outlives executors, where it can."""
+    def cuts_lineage(self) -> bool:
+        """Whether Spark can never compute a frame from ``freeze`` again."""
+
+    @abstractmethod
+    def freeze(self, df: DataFrame) -> DataFrame:
+        """A stored copy that outlives an executor: in the checkpoint folder, or on two of them."""
+
+    @abstractmethod
+    def is_repeatable(self, df: DataFrame, ids: Column) -> bool:
+        """Whether every read of the frame is known to give each id the same row."""
 
     @abstractmethod
     def folder(self, path: str) -> Folder: ...

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from pyspark import SparkContext, StorageLevel
-from pyspark.sql import DataFrame
+from pyspark import SparkContext
+from pyspark.sql import Column, DataFrame
 
 from flintml.spark import resume
 from flintml.spark.attempt import Attempt
@@ -12,7 +12,8 @@ from flintml.spark.backend import Backend, Order, Success, stopped
 from flintml.spark.cluster import Cluster, TooFewSlotsError
 from flintml.spark.conf import Conf, read_conf
 from flintml.spark.filesystem import RemoteFolder
-from flintml.spark.output import Stored
+from flintml.spark.output import Stored, freeze
+from flintml.spark.repeatable import is_repeatable
 from flintml.spark.version import checked
 
 T = TypeVar("T")
@@ -62,12 +63,15 @@ class Classic(Backend):
     def allows_profiles(self) -> bool:
         return self._cluster().allows_profiles()
 
-    def freeze(self, df: DataFrame, lasting: bool) -> DataFrame:
-        if lasting and self.application.getCheckpointDir():
-            return df.checkpoint()  # Spark leaves it in that folder.
-        if self.local or self.spark.version.startswith("3."):
-            return df.localCheckpoint()
-        return df.localCheckpoint(storageLevel=StorageLevel.MEMORY_AND_DISK_2)
+    @property
+    def cuts_lineage(self) -> bool:
+        return True
+
+    def freeze(self, df: DataFrame) -> DataFrame:
+        return freeze(df)
+
+    def is_repeatable(self, df: DataFrame, ids: Column) -> bool:
+        return is_repeatable(df, ids)
 
     def folder(self, path: str) -> RemoteFolder:
         return RemoteFolder(self.spark, path)

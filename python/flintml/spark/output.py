@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 from py4j.java_gateway import JavaObject
 from py4j.protocol import Py4JError
-from pyspark import RDD
+from pyspark import RDD, SparkContext
 from pyspark.serializers import CPickleSerializer
 from pyspark.sql import DataFrame, SparkSession, functions
 from pyspark.sql.types import StructType
@@ -55,6 +55,7 @@ class RowOutput(Output):
         # stored RDD is a plain one, and a step after it asks for the barrier.
         self.rows = super().stage(blocks, task, barrier=False)
         rdd = self.rows.rdd().localCheckpoint()
+        _replicate(self.spark.sparkContext, rdd)
         if not barrier:
             return self.rows
         assert self.spark._jvm is not None
@@ -81,8 +82,9 @@ class Stored:
         self._remake = remake
 
     def frame(self, schema: StructType) -> DataFrame:
-        """The batches' columns must have the schema's order and types."""
-        return self._table().mapInArrow(checked(unpack_batches(schema.names)), schema)
+        """The batches as a frame that outlives an executor. The schema must be theirs."""
+        frame = self._table().mapInArrow(checked(unpack_batches(schema.names)), schema)
+        return frame.checkpoint() if _wants_folder(self.spark.sparkContext) else frame
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """On the driver, in rank order."""
@@ -101,6 +103,29 @@ class Stored:
 
     def _table(self) -> DataFrame:
         return _batch_table(self.spark, self.records)
+
+
+def freeze(df: DataFrame) -> DataFrame:
+    """A copy with no lineage, in the checkpoint folder or else on two executors."""
+    sc = df.sparkSession.sparkContext
+    if _wants_folder(sc):
+        return df.checkpoint()
+    copy = df.localCheckpoint(eager=False)  # Before Spark 4 it takes no storage level.
+    rdd = copy._jdf.queryExecution().analyzed().rdd()
+    _replicate(sc, rdd)
+    rdd.count()
+    return copy
+
+
+def _wants_folder(sc: SparkContext) -> bool:
+    return not sc._jsc.isLocal() and sc.getCheckpointDir() is not None
+
+
+def _replicate(sc: SparkContext, rdd: JavaObject) -> None:
+    """Store a local checkpoint on two executors. When one goes, Spark copies it to another."""
+    if not sc._jsc.isLocal():
+        assert sc._jvm is not None
+        rdd.persist(sc._jvm.org.apache.spark.storage.StorageLevel.MEMORY_AND_DISK_2())
 
 
 def fetch_batches(spark: SparkSession, records: JavaObject) -> Iterator[pa.RecordBatch]:

@@ -146,8 +146,8 @@ def _giving_up(cause: str, attempts: int) -> str:
     text = f"{cause}\nGave up after {attempts} attempt(s) without progress ({limit})."
     if "Checkpoint block" in cause:
         text += (
-            " A stored copy of the rows went with its executor. If flintml made it, to give them "
-            "ids, fit again, and set idCol or sparkContext.setCheckpointDir."
+            " A stored copy of the rows went with all the executors that held it. If flintml made "
+            "it, call again. With a checkpoint folder, copies are kept there."
         )
     elif cause.startswith(("Lost ", "Spark lost ")):
         text += (

@@ -9,6 +9,7 @@ from pyspark.sql import SparkSession
 
 from flintml.classification import RandomForestClassificationModel
 from flintml.cli.doctor import diagnose
+from flintml.clustering import DBSCAN
 from flintml.knn import ApproximateNearestNeighbors
 from flintml.spark import plan
 from tests.faults import fits
@@ -52,11 +53,13 @@ with planted("faults", Fault("kill executor", 1, "iteration 3")):
 fits.wait_for_slots(spark, 2)
 indexed = ApproximateNearestNeighbors().fit(rows)  # One executor holds half of its ids and indexes.
 queries = rows.where("id % 100 = 0")
-found = [indexed.kneighbors(queries)[2].collect()]
+early = indexed.kneighbors(queries)[2]
+labelled = DBSCAN(eps=0.08).fit(rows).transform(rows)
 with planted("more faults", Fault("kill executor", 1, "solve")) as faults:
     result["dbscan"] = fits.dbscan(num_workers=2).fit(rows).tolist()
 result["dbscan victims"] = len(faults.victims())
-found.append(indexed.kneighbors(queries)[2].collect())
+found = [early.collect(), indexed.kneighbors(queries)[2].collect()]
+result["labels read late"] = sorted(labelled.select("id", "prediction").collect())
 result["nearest before and after"] = [[row.indices[0] for row in table] for table in found]
 
 context = spark.sparkContext._jsc.sc()

@@ -109,13 +109,12 @@ def test_a_frame_joins_with_itself(spark):
     assert sorted(map(tuple, pairs)) == [(a, b) for a in range(5) for b in range(5)]
 
 
-def test_a_join_refuses_ids_that_have_changed(spark):
-    fickle = points(spark, 0, 5, partitions=1).withColumn(
-        "id", F.expr("java_method('java.util.UUID', 'randomUUID')")
-    )
-    joined = (
-        NearestNeighbors(idCol="id", num_workers=1).fit(fickle).exactNearestNeighborsJoin(fickle)
-    )
+def test_a_join_refuses_files_that_have_changed(spark, tmp_path):
+    (file := tmp_path / "rows.csv").write_text("1,0\n2,0\n")
+    rows = spark.read.csv(str(file), "id int, x double")
+    model = NearestNeighbors(idCol="id", inputCols=["x"], num_workers=1).fit(rows)
+    joined = model.exactNearestNeighborsJoin(rows)
+    file.write_text("1,0\n3,0\n")
     with pytest.raises(Exception, match="has lost a value that the search found"):
         joined.count()
 
@@ -174,8 +173,9 @@ def test_indexes_that_were_lost_are_built_again(indexed, queries):
 
 def test_a_failed_job_keeps_no_rows(spark, items, queries):
     kept = set(spark.sparkContext._jsc.getPersistentRDDs())
+    twice = queries.crossJoin(spark.range(2).toDF("copy"))
     with pytest.raises(InvalidDataError):
-        NearestNeighbors(idCol="id", num_workers=2).fit(items).kneighbors(queries.union(queries))
+        NearestNeighbors(idCol="id", num_workers=2).fit(items).kneighbors(twice)
     assert set(spark.sparkContext._jsc.getPersistentRDDs()) <= kept
 
 

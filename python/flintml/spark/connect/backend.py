@@ -7,10 +7,9 @@ from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import pyarrow as pa
-from pyspark import StorageLevel
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 
-from flintml.errors import FlintError, InvalidParamError
+from flintml.errors import InvalidParamError
 from flintml.spark import records, resume
 from flintml.spark.backend import Backend, Order, Success, stopped
 from flintml.spark.conf import PREFIX, Conf, parse_conf
@@ -18,7 +17,7 @@ from flintml.spark.connect import artifacts, tables
 from flintml.spark.connect.attempt import attempt
 from flintml.spark.connect.folder import ServerFolder
 from flintml.spark.connect.server import Server
-from flintml.spark.connect.stored import StoredTable, can_checkpoint
+from flintml.spark.connect.stored import StoredTable, can_checkpoint, freeze
 
 T = TypeVar("T")
 
@@ -74,17 +73,16 @@ class Connect(Backend):
     def allows_profiles(self) -> bool:
         return False
 
-    def freeze(self, df: DataFrame, lasting: bool) -> DataFrame:
-        if not can_checkpoint(df):
-            raise FlintError(
-                "Before Spark 4.0, Connect cannot store rows so that new ids stay with them. "
-                "Set idCol to a column of unique integers or strings."
-            )
+    @property
+    def cuts_lineage(self) -> bool:
+        return can_checkpoint(self.spark)
+
+    def freeze(self, df: DataFrame) -> DataFrame:
         with self._server.running(self.conf().timeout):
-            if lasting and self.setting("spark.checkpoint.dir"):
-                return df.checkpoint()
-            level = None if self.local else StorageLevel.MEMORY_AND_DISK_2
-            return df.localCheckpoint(storageLevel=level)
+            return freeze(df)
+
+    def is_repeatable(self, df: DataFrame, ids: Column) -> bool:
+        return False  # Only the server knows what a plan means.
 
     def folder(self, path: str) -> ServerFolder:
         return ServerFolder(self.spark, path)

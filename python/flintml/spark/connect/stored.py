@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
+from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
@@ -26,17 +27,33 @@ class Rows:
 def keep(records: DataFrame, ranks: int) -> Rows:
     """Whatever reads a barrier stage's output is one too, until a shuffle comes between."""
     dealt = tables.deal(records, records["part"], ranks).sortWithinPartitions("place")
-    if can_checkpoint(records):
-        return Rows(dealt.localCheckpoint(), ranks)
-    table, release = tables.cache(dealt)
+    return Rows(_on_executors(dealt), ranks)
+
+
+def freeze(df: DataFrame) -> DataFrame:
+    """A copy in the checkpoint folder, or else on two executors."""
+    return df.checkpoint() if _wants_folder(df.sparkSession) else _on_executors(df)
+
+
+def can_checkpoint(spark: SparkSession) -> bool:
+    return hasattr(type(spark.range(0)), "localCheckpoint") and not spark.version.startswith("3.")
+
+
+def _wants_folder(spark: SparkSession) -> bool:
+    server = Server(spark)
+    return not server.local and "spark.checkpoint.dir" in server.settings and can_checkpoint(spark)
+
+
+def _on_executors(df: DataFrame) -> DataFrame:
+    """Before Spark 4.0 it is only cached, and so keeps its lineage."""
+    level = None if Server(df.sparkSession).local else StorageLevel.MEMORY_AND_DISK_2
+    if can_checkpoint(df.sparkSession):
+        return df.localCheckpoint(storageLevel=level)
+    table, release = tables.cache(df, level)
     # Every frame that is made from this one refers to its plan.
     weakref.finalize(table._plan, release).atexit = False
     table.count()
-    return Rows(table, ranks)
-
-
-def can_checkpoint(df: DataFrame) -> bool:
-    return hasattr(type(df), "localCheckpoint") and not df.sparkSession.version.startswith("3.")
+    return table
 
 
 class StoredTable:
@@ -49,7 +66,8 @@ class StoredTable:
 
     def frame(self, schema: StructType) -> DataFrame:
         unpack = checked(unpack_batches(schema.names))
-        return tables.spaced(self.rows.table).mapInArrow(unpack, schema)
+        frame = tables.spaced(self.rows.table).mapInArrow(unpack, schema)
+        return frame.checkpoint() if _wants_folder(self.spark) else frame
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         limit = Server(self.spark).result_limit(FETCH_BYTES)

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
-from pyspark import TaskContext
+from pyspark import StorageLevel, TaskContext
 from pyspark.sql import Column, DataFrame, functions
 from pyspark.sql.types import BinaryType, IntegerType, LongType, StructType
 
@@ -73,7 +73,7 @@ def _position(row: tuple) -> Column:
     return functions.struct(part.alias("part"), place.alias("place"))
 
 
-def cache(df: DataFrame) -> tuple[DataFrame, Callable[[], None]]:
+def cache(df: DataFrame, level: StorageLevel | None = None) -> tuple[DataFrame, Callable[[], None]]:
     """A frame that is stored when it is first read, and the function that releases it.
 
     It is a view. A plan that was sent again might not match the cached one, and run again.
@@ -86,7 +86,7 @@ def cache(df: DataFrame) -> tuple[DataFrame, Callable[[], None]]:
 
     df.createTempView(name)
     try:
-        spark.catalog.cacheTable(name)
+        spark.catalog.cacheTable(name, level)
         return spark.table(name), release
     except BaseException:
         release()
