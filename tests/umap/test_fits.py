@@ -17,7 +17,9 @@ from flintml.errors import FlintError, InvalidDataError, InvalidParamError, Mode
 from flintml.solvers.umap import atlas, layout
 from flintml.solvers.umap.metric import Metric
 from flintml.umap import UMAP, UMAPModel, estimator
+from tests.estimators.neighbours.test_columns import widest
 from tests.frames import frame, sparse
+from tests.solvers.spoiling import KEEPING_DISTANCES, OVERWRITING, SPOILERS, spoil
 from tests.umap.fitting import agreement, blobs, graph_batches, layout_settings
 
 pytestmark = pytest.mark.timeout(600)  # The first test compiles umap-learn, beside other tests.
@@ -192,6 +194,33 @@ def test_a_wide_sparse_model_in_pieces_and_in_a_pipeline(spark, tmp_path, monkey
     last.unlink()
     with pytest.raises(ModelFileError, match="rows, and not"):
         UMAPModel.load(str(last.parents[1]))
+
+
+def test_places_replace_a_column_of_another_case_as_in_mllib(df, model):
+    embedded = model.transform(df.selectExpr("'old' as Embedding", "features"))
+    assert embedded.dtypes == [("embedding", "array<float>"), ("features", "vector")]
+
+
+@pytest.mark.slow
+def test_the_widest_sparse_rows(spark, tmp_path):
+    rows = widest(spark)
+    UMAP(n_neighbors=5, random_state=0, num_workers=2).fit(rows).save(str(tmp_path / "model"))
+    assert agreement(places(UMAPModel.load(str(tmp_path / "model")), rows), np.arange(40) % 4) == 1
+
+
+@pytest.mark.in_ci("tiny_scale", "sentinels")
+@pytest.mark.parametrize("spoiler", KEEPING_DISTANCES | OVERWRITING)
+def test_spoiled_clusters_stay_together(spoiler):
+    x, labels = blobs(3, 60)
+    spoiled = spoil(x, SPOILERS[spoiler], 0)
+    (known, new), (kept, new_kept) = (
+        (part[::2], part[1::2]) for part in (spoiled.x, spoiled.intact)
+    )
+    fitted = fit(known, n_neighbors=8)
+    placed = atlas.Placer(fitted, Metric(), layout_settings(n_neighbors=8), Cpu())(new)
+    ours = fitted.embedding[kept], labels[::2][kept]
+    assert np.isfinite(placed).all()
+    assert agreement(*ours) == agreement(*ours, placed[new_kept], labels[1::2][new_kept]) == 1
 
 
 def test_a_damaged_page_is_refused(model, tmp_path):
