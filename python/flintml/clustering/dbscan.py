@@ -13,7 +13,7 @@ from flintml.estimator.base import BaseEstimator
 from flintml.estimator.ids import with_fixed_ids, with_new_ids
 from flintml.estimator.model import BaseModel
 from flintml.estimator.params import HasFeaturesCols, new_param
-from flintml.solvers.dbscan import DbscanSettings, solve_dbscan
+from flintml.solvers.dbscan import DbscanSettings, prefers_cpu, solve_dbscan
 from flintml.spark.arrow import require_pandas
 from flintml.spark.backend import Stored
 from flintml.spark.columns import Inputs, id_column, select_inputs
@@ -112,7 +112,8 @@ class DBSCANModel(BaseModel, _DBSCANParams):
             id_column=own_ids,
         )
         inputs = {"rows": self._select(frame, ids, conf)}
-        labels, self.fit_report = run_row_job(inputs, RowJob(settings, solve_dbscan), conf)
+        job = RowJob(settings, solve_dbscan, prefers_cpu=prefers_cpu)
+        labels, self.fit_report = run_row_job(inputs, job, conf)
         labelled = _with_labels(frame, ids, labels, self.fit_report, self._get("predictionCol"))
         return labelled if own_ids else labelled.drop(ids)
 

@@ -11,7 +11,7 @@ from flintml.errors import warn
 from flintml.estimator import rules
 from flintml.estimator.params import new_param, to_plain_dict
 from flintml.knn.base import RULES, SearchEstimator, SearchModel, SearchParams
-from flintml.solvers.neighbours.jobs import build_indexes, search_indexes
+from flintml.solvers.neighbours.jobs import build_indexes, index_prefers_cpu, search_indexes
 from flintml.spark.backend import Stored
 from flintml.spark.columns import Inputs
 from flintml.spark.conf import Conf
@@ -82,7 +82,8 @@ class ApproximateNearestNeighborsModel(SearchModel, _ApproximateParams):
             and recipe.shares_index_with(kept.recipe)
             and (items.spec, conf.device) == (kept.spec, kept.asked_device)
         ):
-            job = RowJob(self._settings(items, items, recipe=recipe), build_indexes, "cuvs")
+            settings = self._settings(items, items, recipe=recipe)
+            job = RowJob(settings, build_indexes, "cuvs", index_prefers_cpu)
             stored, report = run_row_job({"items": items}, job, conf)
             kept = _Indexes(stored, item_df, recipe, items.spec, conf.device, report.device)
             self._indexes, self.fit_report = kept, report

@@ -3,7 +3,7 @@
 from pyspark.sql import DataFrame
 
 from flintml.knn.base import SearchEstimator, SearchModel
-from flintml.solvers.neighbours.jobs import search_exactly
+from flintml.solvers.neighbours.jobs import exact_prefers_cpu, search_exactly
 from flintml.spark.backend import Stored
 from flintml.spark.columns import Inputs
 from flintml.spark.conf import Conf
@@ -20,7 +20,7 @@ class NearestNeighborsModel(SearchModel):
 
     def _search(self, item_df: DataFrame, queries: Inputs, conf: Conf) -> Stored:
         items = self._inputs(item_df, conf)
-        job = RowJob(self._settings(items, queries), search_exactly, gpu_library="cuvs")
+        job = RowJob(self._settings(items, queries), search_exactly, "cuvs", exact_prefers_cpu)
         found, self.fit_report = run_row_job({"items": items, "queries": queries}, job, conf)
         return found
 

@@ -53,6 +53,7 @@ class UMAP(BaseEstimator[UMAPModel], UMAPParams):
             import_extra("umap")
 
         with ExitStack() as cleanup:
+            # The layout gains from a GPU, even where the graph has no kernel.
             job = RowJob(self._graph_settings(inputs.spec), find_graph, lacking)
             graph, report = run_row_job({"rows": inputs}, job, conf)
             cleanup.callback(graph.release)

@@ -11,6 +11,11 @@ from flintml.compute.matrices import stored_as
 MAX_SPARSE_DENSITY = 0.1  # Above this, dense products are the faster.
 
 
+def is_mostly_zeros(blocks: list[Block]) -> bool:
+    stored = sum(block.x.size for block in blocks)
+    return stored < MAX_SPARSE_DENSITY * sum(map(len, blocks)) * blocks[0].width
+
+
 @long_running
 def join_blocks(blocks: list[Block]) -> Block:
     """Empties the list as it goes, so that dense rows are never held twice."""
@@ -18,8 +23,7 @@ def join_blocks(blocks: list[Block]) -> Block:
     y = None if first.y is None else np.concatenate([block.labels for block in blocks])
     ids = None if first.ids is None else pa.concat_arrays([block.ids for block in blocks])
     shape = sum(map(len, blocks)), first.width
-    stored = sum(block.x.size for block in blocks)
-    if stored < MAX_SPARSE_DENSITY * shape[0] * shape[1]:
+    if is_mostly_zeros(blocks):
         x = csr_array(vstack([csr_array(block.x) for block in blocks], format="csr"))
         blocks.clear()
         return Block(x, y, ids=ids)

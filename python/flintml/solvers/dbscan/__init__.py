@@ -20,6 +20,7 @@ from flintml.compute.dbscan.tiles import TiledIndex
 from flintml.compute.dbscan.tree import TreeIndex
 from flintml.compute.device import Device
 from flintml.compute.matrices import stored_as, unit_rows
+from flintml.compute.neighbours.gain import if_few_pairs, if_sparse
 from flintml.compute.neighbours.rows import MAX_SPARSE_DENSITY, join_blocks
 from flintml.errors import InvalidDataError, InvalidParamError
 from flintml.solvers.dbscan import passes
@@ -60,6 +61,13 @@ def solve_dbscan(
     labels = pa.array(cluster(blocks, comm, device, settings), pa.int32())
     table = pa.table([ids, labels], names=["id", "label"])
     return table.to_batches(max_chunksize=_BATCH_ROWS)
+
+
+def prefers_cpu(inputs: dict[str, list[Block]], settings: DbscanSettings) -> str | None:
+    (blocks,) = inputs.values()
+    if _takes_tree(settings.algorithm, blocks[0].width):
+        return "DBSCAN's kd-tree, which suits few features, runs on CPUs."
+    return if_sparse(blocks) or if_few_pairs(blocks)
 
 
 def cluster(
@@ -112,6 +120,10 @@ def _in_common_form(comm: Communicator, x: Matrix) -> Matrix:
     return stored_as(x, dense=not is_sparse)
 
 
+def _takes_tree(algorithm: str, width: int) -> bool:
+    return algorithm == "rbc" or (algorithm == "auto" and width <= _MAX_TREE_WIDTH)
+
+
 def _index_builder(
     x: Matrix, limit: float, device: Device, algorithm: str, budget: int
 ) -> Callable[[Matrix], RadiusIndex]:
@@ -120,7 +132,7 @@ def _index_builder(
             "DBSCAN: algorithm 'rbc' asks for a spatial index, but these rows are sparse. "
             "Leave algorithm unset, or set it to 'brute'."
         )
-    if algorithm == "rbc" or (algorithm == "auto" and x.shape[1] <= _MAX_TREE_WIDTH):
+    if _takes_tree(algorithm, x.shape[1]):
         return functools.partial(TreeIndex, limit=limit, threads=device.threads)
     screen: Screen = (DenseScreen if is_dense(x) else SparseScreen)(device.threads)
     if isinstance(device, Cuda):

@@ -1,5 +1,6 @@
 """What the ranks do for the two search estimators."""
 
+import importlib.util
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from flintml.compute.block import Block, small_slices
 from flintml.compute.device import Device
 from flintml.compute.neighbours.approximate import build_index
 from flintml.compute.neighbours.exact import exact_index
+from flintml.compute.neighbours.gain import if_few_pairs, if_sparse
 from flintml.compute.neighbours.ids import keys_of
 from flintml.compute.neighbours.index import Index
 from flintml.compute.neighbours.recipe import Recipe
@@ -81,8 +83,21 @@ def search_indexes(
             f"The items have {width} features, but the queries have {queries[0].width}. "
             "Prepare the queries as the items were prepared."
         )
-    indexes = [index for _, index in shelved]
+    indexes: list[Index] = [index for _, index in shelved]
     return _answer(queries, indexes, ids, comm, device, settings, progress)
+
+
+def exact_prefers_cpu(inputs: dict[str, list], settings: SearchSettings) -> str | None:
+    items, queries = inputs["items"], inputs["queries"]
+    return if_sparse(items or queries) or if_few_pairs(items + queries)
+
+
+def index_prefers_cpu(inputs: dict[str, list], settings: SearchSettings) -> str | None:
+    """An index is searched on the device that built it."""
+    assert settings.recipe is not None
+    if importlib.util.find_spec("faiss") is None:  # Then only the GPU can build one.
+        return None
+    return settings.recipe.gpu_complaint or if_few_pairs(inputs["items"])
 
 
 def _no_ids(text: bool) -> pa.Array:
