@@ -150,3 +150,16 @@ def test_the_model_before_an_unfinished_overwrite_is_read(tmp_path):
     copy_of("KMeans", tmp_path).rename(tmp_path / ".model.flintml-old")
     with pytest.warns(UserWarning, match="has not ended"):
         assert len(flintml.load_local(tmp_path / "model").predict(X)) == len(X)
+
+
+@pytest.mark.parametrize("lost", ["data", "metadata"])
+def test_a_marked_backup_is_read_and_not_the_half_written_folder(tmp_path, lost):
+    backup = copy_of("KMeans", tmp_path).rename(tmp_path / ".model.flintml-old")
+    path = copy_of("PCA", tmp_path)
+    assert flintml.read_metadata(path.as_uri())["class"].endswith("PCAModel")
+    (backup / "_being_replaced").touch()
+    shutil.rmtree(path / lost)
+    with pytest.warns(UserWarning, match="has not ended"):
+        assert repr(flintml.load_local(path)) == "LocalModel(KMeansModel)"
+    with pytest.warns(UserWarning, match="has not ended"):
+        assert flintml.read_metadata(path.as_uri())["class"].endswith("KMeansModel")

@@ -20,13 +20,12 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from flintml.errors import ModelFileError, warn
-from flintml.local.files.header import hidden_name, warn_of_backup
+from flintml.local.files.header import MARK, hidden_name, warn_of_backup
 from flintml.spark.lease import exclusive
 
 if TYPE_CHECKING:  # Local metadata is read without pyspark.
     from flintml.spark.folder import Folder
 
-_MARK = "_being_replaced"
 _NEW = r"\.flintml-\d+-[0-9a-f]{32}\.new"
 _ABANDONED_SECONDS = 7 * 24 * 3600
 
@@ -90,10 +89,10 @@ def _rewrite(target: Folder, write: Callable[[Folder], None]) -> None:
     if not _interrupted(target, backup):
         backup.remove()
         _create(backup, write)
-    backup.mark(_MARK)
+    backup.mark(MARK)
     target.remove()
     _create(target, write)
-    backup.delete(_MARK, whole=True)
+    backup.delete(MARK, whole=True)
     _discard(backup, spare=backup)
 
 
@@ -107,22 +106,22 @@ def _swap(new: Folder, target: Folder) -> None:
         if restorable:
             _set_aside(target, backup)
         if not target.renames_at_once and (restorable or interrupted):
-            backup.mark(_MARK)
+            backup.mark(MARK)
             target.remove()
         elif interrupted:
             target.remove()
         new.move_to(target)
-        backup.delete(_MARK, whole=True)
+        backup.delete(MARK, whole=True)
     except BaseException:
         # If this fails too, readers still find the backup.
         with contextlib.suppress(ModelFileError):
             if not restorable:
                 target.remove()
-            elif backup.has(_MARK) or not target.exists():
+            elif backup.has(MARK) or not target.exists():
                 target.remove()
                 _set_aside(backup, target)
-                target.delete(_MARK, whole=True)
-                backup.delete(_MARK, whole=True)
+                target.delete(MARK, whole=True)
+                backup.delete(MARK, whole=True)
             if restorable:
                 backup.remove()
         raise
@@ -169,4 +168,4 @@ def _is_taken(target: Folder) -> bool:
 def _interrupted(target: Folder, backup: Folder) -> bool:
     if not backup.exists():
         return False
-    return backup.has(_MARK) or (backup.has("metadata") and not target.exists())
+    return backup.has(MARK) or (backup.has("metadata") and not target.exists())

@@ -15,6 +15,7 @@ from flintml.errors import ModelFileError, warn
 FORMAT_VERSION = 2
 SIDE_FILE = "flintml.json"
 SIDE_KEY = "flintml"  # Spark Connect cannot write a lone file, so it puts that in the metadata.
+MARK = "_being_replaced"  # in the backup, for as long as the folder itself may be incomplete
 HIDDEN = ".", "_"  # Spark does not read a file whose name starts so.
 
 _STOCK_KEYS: dict[str, type] = {
@@ -64,13 +65,13 @@ def hidden_name(name: str, role: str) -> str:
 
 def last_saved_locally(target: Path) -> Path:
     """The target, or its backup if the last save did not end."""
-    if target.exists():
-        return target
-    backup = target.with_name(hidden_name(target.name, "old"))
-    if not (backup / "metadata").exists():
+    backup = target.parent / hidden_name(target.name, "old")
+    if (backup / MARK).exists() or ((backup / "metadata").exists() and not target.exists()):
+        warn_of_backup(target, backup)
+        return backup
+    if not target.exists():
         raise FileNotFoundError(f"{target} does not exist.")
-    warn_of_backup(target, backup)
-    return backup
+    return target
 
 
 def warn_of_backup(target: object, backup: object) -> None:
