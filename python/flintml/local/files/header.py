@@ -1,15 +1,20 @@
 """A saved model's two small files, and errors that name the file at fault."""
 
+import bz2
 import contextlib
+import gzip
 import hashlib
 import json
-from collections.abc import Iterator
+import re
+import zlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from flintml.errors import ModelFileError, warn
+from flintml.local.files.defaults import default_params
 
 # Version 2 adds arrays too large for one value. Any other model is still saved as version 1.
 FORMAT_VERSION = 2
@@ -23,7 +28,12 @@ _STOCK_KEYS: dict[str, type] = {
     "uid": str,
     "sparkVersion": str,
     "paramMap": dict,
-    "defaultParamMap": dict,
+}
+# Spark compresses the metadata on a cluster that is set to compress all output.
+_CODECS: dict[str, Callable[[bytes], bytes]] = {
+    ".bz2": bz2.decompress,
+    ".deflate": zlib.decompress,
+    ".gz": gzip.decompress,
 }
 _SIDE_KEYS: dict[str, type] = {"flintmlVersion": str, "paramMap": dict}
 FAULTS = ValueError, TypeError, LookupError, AttributeError, AssertionError, ArithmeticError
@@ -79,13 +89,13 @@ def warn_of_backup(target: object, backup: object) -> None:
 
 
 @contextlib.contextmanager
-def blaming(path: Path, also: type[Exception] = ValueError) -> Iterator[None]:
+def blaming(path: Path, *also: type[Exception]) -> Iterator[None]:
     """Whatever goes wrong inside is the fault of this file, or of those in this folder."""
     try:
         yield
     except (BadFileError, ModelFileError, MemoryError):
         raise
-    except (*FAULTS, OSError, also) as error:
+    except (*FAULTS, OSError, *also) as error:
         names = [part.name for part in parts(path)] if path.is_dir() else []
         where = f", in {' or '.join(names[:3])}{' or another' * (len(names) > 3)}" if names else ""
         raise BadFileError(f"{path} is damaged ({cause_of(error).rstrip('.')}{where}).") from error
@@ -104,12 +114,22 @@ def read_header(folder: Path) -> Header:
     if not found:
         raise BadFileError(f"{folder / 'metadata' / 'part-00000'} is missing. No model is there.")
     metadata = _read_json(file := found[-1], _STOCK_KEYS)
+    with blaming(file):
+        if saved_before(metadata, 2, 4):
+            metadata["defaultParamMap"] = default_params(metadata["class"], metadata["uid"])
+        _require_keys(metadata, {"defaultParamMap": dict})
     if not side and SIDE_KEY in metadata:
         side, side_file = _checked_side(metadata[SIDE_KEY], file), file
     name = metadata["class"]  # Stock code writes the tuning classes.
     if not side and name.startswith("flintml.") and not name.startswith("flintml.tuning."):
         raise missing_side(side_file)
     return Header(file, metadata, side_file, side)
+
+
+def saved_before(metadata: dict[str, Any], major: int, minor: int) -> bool:
+    """Whether an older Spark than this wrote the files."""
+    version = re.match(r"(\d+)\.(\d+)", metadata["sparkVersion"])
+    return version is not None and (int(version[1]), int(version[2])) < (major, minor)
 
 
 def missing_side(file: Path) -> BadFileError:
@@ -145,8 +165,8 @@ def saved_count(metadata: dict[str, Any], name: str) -> int:
 
 
 def _read_json(file: Path, keys: dict[str, type]) -> dict[str, Any]:
-    with blaming(file, RecursionError):
-        found = json.loads(file.read_bytes())
+    with blaming(file, RecursionError, EOFError, zlib.error):
+        found = json.loads(_CODECS.get(file.suffix, bytes)(file.read_bytes()))
         _require_keys(found, keys)
         return found
 

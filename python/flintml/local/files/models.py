@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from flintml.compute.block import Matrix
 from flintml.compute.matrices import stack, stored_as
-from flintml.local.files.header import blaming
+from flintml.local.files.header import blaming, saved_before
 from flintml.local.files.tables import Fetch, Kind, only_row, read_rows
 
 
@@ -22,11 +22,18 @@ def data_rows(fetch: Fetch, metadata: dict[str, Any], **kinds: Kind) -> Iterator
 
 def read_linear(fetch: Fetch, metadata: dict[str, Any]) -> tuple[np.ndarray, float, float]:
     double = pa.float64()
+    if saved_before(metadata, 2, 3):
+        with data_rows(fetch, metadata, coefficients="vector", intercept=double) as rows:
+            return *only_row(rows), 1.0
     with data_rows(fetch, metadata, coefficients="vector", intercept=double, scale=double) as rows:
         return only_row(rows)
 
 
 def read_logistic(fetch: Fetch, metadata: dict[str, Any]) -> tuple[Matrix, np.ndarray, int, bool]:
+    if saved_before(metadata, 2, 1):  # It was always binomial.
+        with data_rows(fetch, metadata, coefficients="vector", intercept=pa.float64()) as rows:
+            coefficients, intercept = only_row(rows)
+            return coefficients[None], np.array([intercept]), 2, False
     with data_rows(
         fetch,
         metadata,
@@ -43,12 +50,18 @@ def read_logistic(fetch: Fetch, metadata: dict[str, Any]) -> tuple[Matrix, np.nd
 
 
 def read_pca(fetch: Fetch, metadata: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    if saved_before(metadata, 2, 0):
+        with data_rows(fetch, metadata, pc="matrix") as rows:
+            return stored_as(only_row(rows)[0], dense=True), np.empty(0)
     with data_rows(fetch, metadata, pc="matrix", explainedVariance="vector") as rows:
         components, explained = only_row(rows)
         return stored_as(components, dense=True), explained
 
 
 def read_kmeans(fetch: Fetch, metadata: dict[str, Any]) -> Matrix:
+    if saved_before(metadata, 2, 0):
+        with data_rows(fetch, metadata, clusterCenters="rows") as rows:
+            return only_row(rows)[0]
     with data_rows(fetch, metadata, clusterIdx=pa.int32(), clusterCenter="row") as rows:
         numbers, centres = zip(*sorted(rows, key=lambda row: row[0]), strict=True)
         if numbers != tuple(range(len(rows))):

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from scipy.sparse import csc_array, csr_array
 
 from flintml.compute.block import Matrix
-from flintml.compute.matrices import stored_as
+from flintml.compute.matrices import stack, stored_as
 from flintml.local.files.header import BadFileError, blaming, parts
 
 # An array that is too large for a value of Parquet's or Spark's is a file of its own in here.
@@ -18,8 +18,9 @@ LARGE_ARRAYS = "arrays"
 
 # Gives one of a model's folders on the local disk, only to be read.
 Fetch = Callable[[str], Path]
-# A "vector" becomes a dense one. A "row" is a vector as a matrix of one row, dense or CSR as saved.
-Kind: TypeAlias = pa.DataType | Literal["vector", "row", "matrix"]
+# A "vector" becomes a dense one. A "row" is a vector as a matrix of one row, dense or CSR as saved,
+# and "rows" is a list of vectors as one such matrix.
+Kind: TypeAlias = pa.DataType | Literal["vector", "row", "rows", "matrix"]
 
 
 def large_array_file(column: str, member: str, row: int) -> str:
@@ -51,6 +52,8 @@ def read_rows(folder: Path, kinds: Mapping[str, Kind], fetch: Fetch | None = Non
             raise ValueError(f"{column} is null")
         if not isinstance(kind := kinds[column], str):
             return cell.cast(kind).as_py()
+        if kind == "rows":
+            return stack([as_row(vector.__getitem__) for vector in cell.as_py()])
         if kind == "matrix":
             return _matrix(member)
         return as_row(member) if kind == "row" else stored_as(as_row(member), dense=True)[0]

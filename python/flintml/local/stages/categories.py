@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 
 from flintml.compute.block import is_dense
 from flintml.errors import InvalidDataError
+from flintml.local.files.header import saved_before
 from flintml.local.rows import Rows, objects
 from flintml.local.stages.base import ColumnStage, Saved, handle, vectors_of
 
@@ -22,7 +23,10 @@ class StringIndexer(ColumnStage):
     def __init__(self, saved: Saved) -> None:
         super().__init__(saved)
         self._policy = saved.handle_invalid()
-        (labels,) = saved.data(labelsArray=pa.list_(pa.list_(pa.string())))
+        if saved_before(saved.metadata, 3, 0):  # It had only one column.
+            labels = list(saved.data(labels=pa.list_(pa.string())))
+        else:
+            (labels,) = saved.data(labelsArray=pa.list_(pa.list_(pa.string())))
         self._labels = list(map(_Labels, self._match(labels, "list of labels")))
 
     def apply(self, rows: Rows) -> None:

@@ -1,0 +1,50 @@
+"""MLlib's default params, for files of Spark 2.3 and earlier, which have no ``defaultParamMap``.
+
+These are the ones that decide what a stage puts out. Such a file lacks any that MLlib added later.
+"""
+
+from typing import Any
+
+_STRICT = {"handleInvalid": "error"}
+_FEATURES = {"featuresCol": "features"}
+_PREDICTOR = _FEATURES | {"predictionCol": "prediction"}
+_CLASSIFIER = _PREDICTOR | {"rawPredictionCol": "rawPrediction", "probabilityCol": "probability"}
+_MODELS: dict[str, dict[str, Any]] = {
+    "KMeansModel": _PREDICTOR | {"distanceMeasure": "euclidean"},
+    "LinearRegressionModel": _PREDICTOR,
+    "LogisticRegressionModel": _CLASSIFIER | {"threshold": 0.5},
+    "DecisionTreeClassificationModel": _CLASSIFIER,
+    "DecisionTreeRegressionModel": _PREDICTOR,
+    "RandomForestClassificationModel": _CLASSIFIER,
+    "RandomForestRegressionModel": _PREDICTOR,
+    "GBTClassificationModel": _CLASSIFIER,
+    "GBTRegressionModel": _PREDICTOR,
+    "VectorSizeHint": _STRICT,
+}
+# Each of these also has an outputCol, which is named after its uid.
+_TRANSFORMERS: dict[str, dict[str, Any]] = {
+    "Binarizer": {"threshold": 0.0},
+    "Bucketizer": _STRICT,
+    "ChiSqSelectorModel": _FEATURES,
+    "ElementwiseProduct": {},
+    "IDFModel": {},
+    "ImputerModel": {"strategy": "mean", "missingValue": "NaN"},
+    "IndexToString": {},
+    "MaxAbsScalerModel": {},
+    "MinMaxScalerModel": {"min": 0.0, "max": 1.0},
+    "Normalizer": {"p": 2.0},
+    "OneHotEncoderModel": _STRICT | {"dropLast": True},
+    "PCAModel": {},
+    "StandardScalerModel": {"withMean": False, "withStd": True},
+    "StringIndexerModel": _STRICT,
+    "VectorAssembler": _STRICT,
+    "VectorIndexerModel": _STRICT,
+    "VectorSlicer": {},
+}
+
+
+def default_params(class_name: str, uid: str) -> dict[str, Any]:
+    name = class_name.rpartition(".")[2]
+    if name in _TRANSFORMERS:
+        return _TRANSFORMERS[name] | {"outputCol": f"{uid}__output"}
+    return dict(_MODELS.get(name, {}))
