@@ -39,7 +39,8 @@ REPLACED = {module: {*names, *map(_model_of, names)} for module, names in _ESTIM
 _SOURCES = {f"pyspark.ml.{name}": name for name in REPLACED} | {"pyspark.ml": "pipeline"}
 
 # These look stock classes up by name, to load or pickle them, or tell them from ours.
-_WANT_STOCK = {"pyspark", "flintml", "mlflow", "cloudpickle", "pickle"}
+# importlib only asks whether a package has a name, and does so for flintml's own imports too.
+_WANT_STOCK = {"pyspark", "flintml", "mlflow", "cloudpickle", "pickle", "importlib"}
 
 _twins: dict[type, type] = {}  # our classes that have been handed out, and the stock ones
 
