@@ -131,7 +131,7 @@ def test_a_weight_counts_as_copies_of_the_row():
     ("value", "options", "complaint"),
     [
         (4, {}, "Feature 1 holds 4, .* 0 to 3"),
-        (-1, {}, "Feature 1 holds -1"),
+        (-1, {"names": ((1, "origin"),)}, "Feature 'origin', at index 1, holds -1"),
         (0.5, {}, "Feature 1 holds 0.5"),
         (1, {"max_bins": 8}, "Feature 4 has 9 categories.*maxBins=8"),
         (1, {"arities": ((6, 2),)}, "describes feature 6"),

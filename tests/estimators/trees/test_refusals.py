@@ -1,10 +1,12 @@
 """Params and rows that trees cannot use."""
 
 import pytest
+from pyspark.ml.feature import StringIndexer, VectorAssembler
+from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
 
 from flintml.classification import DecisionTreeClassifier, GBTClassifier, RandomForestClassifier
-from flintml.errors import InvalidDataError, InvalidParamError
+from flintml.errors import FlintError, InvalidDataError, InvalidParamError
 from flintml.regression import DecisionTreeRegressor, GBTRegressor, RandomForestRegressor
 
 
@@ -78,7 +80,11 @@ def test_labels_with_gaps_and_without_sense(df):
 
     assert fit("array(0, 2, 5)[int(three)]").numClasses == 6
     assert fit("two", ml_attr={"type": "nominal", "num_vals": 4}).numClasses == 4
-    for label, complaint in (("three - 1", "holds -1"), ("three * 50", "100")):
+    for label, complaint in (
+        ("three - 1", "holds -1"),
+        ("three * 50", "100"),
+        ("if(label > 4, 65535, two)", "65535"),
+    ):
         with pytest.raises(InvalidDataError, match=complaint):
             fit(label)
 
@@ -96,6 +102,29 @@ def test_categories_that_do_not_fit(df, nominal, complaint):
     described = df.withMetadata("features", {"ml_attr": {"attrs": {"nominal": [nominal]}}})
     with pytest.raises(InvalidDataError, match=complaint):
         DecisionTreeRegressor().fit(described)
+
+
+def test_too_many_categories_name_their_column(spark):
+    rows = spark.range(80).selectExpr("id as label", "id as distance", "string(id % 40) as dest")
+    rows = StringIndexer(inputCol="dest", outputCol="airport").fit(rows).transform(rows)
+    columns = ["distance", "airport"]
+    rows = VectorAssembler(inputCols=columns, outputCol="features").transform(rows)
+    for estimator in (GBTRegressor(), DecisionTreeRegressor(featuresCols=columns)):
+        with pytest.raises(
+            InvalidDataError, match=r"'airport', at index 1, has 40 .*maxBins to 40"
+        ):
+            estimator.fit(rows)
+
+
+def test_a_model_that_no_rank_could_hold(spark, df):
+    needs = r" needs about .* but the limit is"
+    wide = [(Vectors.sparse(2**31 - 1, {n: 1.0}), n % 2.0) for n in range(40)]
+    with pytest.raises(FlintError, match="2,147,483,647 features" + needs):
+        GBTClassifier().fit(spark.createDataFrame(wide, ["features", "label"]))
+    with pytest.raises(FlintError, match=rf"1,000,000,000 tree\(s\){needs}.*numTrees"):
+        RandomForestRegressor(numTrees=10**9).fit(df)
+    model = GBTRegressor(maxIter=2 * 10**9, validationIndicatorCol="held").fit(df)
+    assert 1 < model.getNumTrees < 100
 
 
 @pytest.mark.parametrize("param", ["leafCol", "varianceCol"])

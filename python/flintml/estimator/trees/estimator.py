@@ -1,12 +1,14 @@
 """The tree estimators' params, and how they become a job."""
 
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 from flintml.estimator import rules
 from flintml.estimator.base import FlintEstimator
 from flintml.estimator.rules import Rule
 from flintml.estimator.trees.model import TreeModel, TreeParams
+from flintml.solvers.trees import costs
 from flintml.solvers.trees.boosting import fit_boosting
 from flintml.solvers.trees.forest import fit_forest
 from flintml.solvers.trees.load import load_trees
@@ -52,6 +54,10 @@ _RULES = {
 }
 
 
+def _job_for(settings: TreeSettings, solve: Callable[..., TreesFit | None]) -> Job:
+    return Job(settings, solve, load_trees, costs.least_size, costs.prefers_cpu)
+
+
 class TreeEstimator(FlintEstimator[M], TreeParams):
     """Fits one tree, on every row and every feature."""
 
@@ -65,10 +71,12 @@ class TreeEstimator(FlintEstimator[M], TreeParams):
         rules.enforce(self, {"impurity": rules.any_case(*self.supportedImpurities)})
 
     def _settings(self, spec: RowSpec) -> dict[str, Any]:
+        names = ((feature, spec.feature_name(feature)) for feature, _ in spec.arities)
         return {
             "impurity": self._get("impurity").lower(),
             "num_classes": None if self._binary_labels else spec.num_classes,
             "arities": spec.arities,
+            "names": tuple((feature, name) for feature, name in names if name is not None),
             "max_depth": self._get("maxDepth"),
             "max_bins": self._get("maxBins"),
             "min_instances": self._get("minInstancesPerNode"),
@@ -80,7 +88,7 @@ class TreeEstimator(FlintEstimator[M], TreeParams):
         }
 
     def _job(self, spec: RowSpec) -> Job:
-        return Job(TreeSettings(**self._settings(spec)), fit_forest, load_trees)
+        return _job_for(TreeSettings(**self._settings(spec)), fit_forest)
 
     def _model(self, result: TreesFit) -> M:
         classes = 2 if self._binary_labels else result.num_classes
@@ -119,4 +127,4 @@ class BoostingEstimator(TreeEstimator[M]):
             validates=spec.validation is not None,
             validation_tol=self._get("validationTol"),
         )
-        return Job(settings, fit_boosting, load_trees)
+        return _job_for(settings, fit_boosting)

@@ -84,7 +84,7 @@ def _bin_limit(count: int, arities: np.ndarray, settings: TreeSettings) -> int:
         )
     if (arity := int(arities.max())) > settings.max_bins:
         raise InvalidDataError(
-            f"Feature {arities.argmax()} has {arity} categories, which is more than "
-            f"maxBins={settings.max_bins}. Raise maxBins, or leave that feature out."
+            f"{settings.describe(int(arities.argmax()))} has {arity} categories, which is more "
+            f"than maxBins={settings.max_bins}. Raise maxBins to {arity}, or leave it out."
         )
     return min(settings.max_bins, count)

@@ -36,13 +36,14 @@ def grow(
     report: Report | None = None,
 ) -> list[Sapling]:
     grown: list[Sapling] = list(inherited)
-    impurities: list[float] = []
+    impurity, counted = 0.0, 0
     while len(grown) < settings.trees:
         end = min(len(grown) + nursery.binned.group, settings.trees)
         grown += nursery.grow(np.arange(len(grown), end))
         if report:
-            impurities += [_impurity(nodes, settings) for nodes in grown[len(impurities) :]]
-            report(grown, float(np.mean(impurities)))
+            impurity += sum(_impurity(nodes, settings) for nodes in grown[counted:])
+            counted = len(grown)
+            report(grown, float(impurity / counted))
     return grown
 
 

@@ -8,9 +8,9 @@ from flintml.comm.base import Communicator
 from flintml.compute.cpu.threads import on_threads
 from flintml.compute.device import Device
 from flintml.compute.grove import FEATURE, Grove, Tally
-from flintml.solvers.trees import splits
+from flintml.solvers.trees import costs, splits
 from flintml.solvers.trees.handover import hand_over
-from flintml.solvers.trees.nodes import Nodes, Splits
+from flintml.solvers.trees.nodes import PATH_BITS, Nodes, Splits
 from flintml.solvers.trees.recipe import Recipe
 
 # Less traffic than this is not worth a hand-over's rounds of messages.
@@ -43,9 +43,15 @@ class Grower:
     def grow(self, roots: Nodes) -> Splits:
         """Every split below these nodes, on every rank."""
         found = [Splits.none(self._tally.channels, self._recipe.rule_size)]
+        settings, classes, count = self._recipe.settings, self._tally.classes, len(roots)
+        require, trees = self._device.memory.require_model, len(np.unique(roots.ids >> PATH_BITS))
         self._queue(roots, self._may_split(roots))
         while self._pending:
+            waiting = sum(len(batch.nodes) for batch in self._pending if batch.sums is not None)
+            require(costs.histograms_size(self._node_bytes, waiting, classes))
             found.append(self._split(self._pending.pop()))
+            count += 2 * len(found[-1])
+            require(costs.trees_size(settings, trees, count, classes, self._recipe.rule_size))
         if self._comm and self._small:
             small, own = Nodes.join(self._small), found[:1]
             sizes, work = self._counts(small) * self._recipe.row_bytes, self._recipe.work

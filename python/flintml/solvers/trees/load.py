@@ -66,7 +66,7 @@ class RawRows:
         for block in blocks:
             arities = arities if len(arities) else _arities(block.width, settings)
             if settings.arities:
-                _check_categories(block.x, arities)
+                _check_categories(block.x, arities, settings)
             hashes = hasher.with_scalars(block)
             self.fingerprint = (self.fingerprint + int(hashes.sum())) % 2**64
             scalars.append(Block(hashes, *block.scalars), to_come=blocks)
@@ -134,7 +134,7 @@ def _arities(width: int, settings: TreeSettings) -> np.ndarray:
     return arities
 
 
-def _check_categories(x: Matrix, arities: np.ndarray) -> None:
+def _check_categories(x: Matrix, arities: np.ndarray, settings: TreeSettings) -> None:
     if is_dense(x):
         values = x[:, (features := np.flatnonzero(arities))]
     else:
@@ -144,7 +144,7 @@ def _check_categories(x: Matrix, arities: np.ndarray) -> None:
     if wrong.any():
         feature = np.broadcast_to(features, values.shape)[wrong][0]
         raise InvalidDataError(
-            f"Feature {feature} holds {values[wrong][0]:g}, but the features column's metadata "
-            f"makes it categorical, with the values 0 to {arities[feature] - 1}. Index it again "
-            "on these rows, or drop the metadata."
+            f"{settings.describe(feature)} holds {values[wrong][0]:g}, but its metadata makes it "
+            f"categorical, with the values 0 to {arities[feature] - 1}. Index it again on these "
+            "rows, or drop the metadata."
         )

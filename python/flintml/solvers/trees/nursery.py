@@ -6,7 +6,7 @@ import numpy as np
 
 from flintml.compute.grove import BIAS, Tally
 from flintml.compute.shard import Sums
-from flintml.solvers.trees import saplings
+from flintml.solvers.trees import costs, saplings
 from flintml.solvers.trees.binned import BinnedRows
 from flintml.solvers.trees.grower import Grower
 from flintml.solvers.trees.nodes import PATH_BITS, Nodes
@@ -23,6 +23,7 @@ class Nursery:
     def __init__(self, binned: BinnedRows, settings: TreeSettings) -> None:
         self.binned, self._recipe = binned, binned.recipe(settings)
         self._grove, self._comm = binned.grove, binned.comm
+        self._trees = self._nodes = 0  # grown so far
         self._grove.restart()
         self.aim(binned.tally)
 
@@ -43,11 +44,22 @@ class Nursery:
             if not self.tally.classes:
                 saplings.set_sums(nodes, self._sum_leaves(nodes, tree))
             grown.append(nodes)
+        self._require_room(grown, int(trees[-1]))
         return grown
 
     def send_rows_down(self, nodes: Sapling, tree: int) -> Sums:
         rules, right = (np.ascontiguousarray(nodes[field]) for field in ("rule", "right"))
         return self._grove.find_leaves(rules, right, self._recipe.draw(np.array([tree])))
+
+    def _require_room(self, grown: list[Sapling], last: int) -> None:
+        """Refuse a model whose other trees, if they are like those so far, would not fit."""
+        self._trees += len(grown)
+        self._nodes += sum(map(len, grown))
+        settings = self._recipe.settings
+        trees = last + 1 if settings.stops_early else settings.trees
+        nodes = self._nodes * trees // self._trees
+        size = costs.trees_size(settings, trees, nodes, self.tally.classes, self._recipe.rule_size)
+        self.binned.device.memory.require_model(size)
 
     def _sum_leaves(self, nodes: Sapling, tree: int) -> np.ndarray:
         """Nodes × (Σw, Σw·t, Σw·t²), with the same bits in whatever order the rows are added.

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -28,6 +29,19 @@ class TreeSettings:
     subsampling_rate: float = 1.0
     bootstrap: bool = False
     seed: int = 0
+    names: tuple[tuple[int, str], ...] = ()  # (categorical feature, the column that it came from)
+
+    count_param: ClassVar[str] = "numTrees"  # what users call ``trees``
+
+    @property
+    def stops_early(self) -> bool:
+        """Whether ``trees`` is only a limit."""
+        return False
+
+    def describe(self, feature: int) -> str:
+        """The subject of an error's sentence."""
+        name = dict(self.names).get(feature)
+        return f"Feature {feature}" if name is None else f"Feature {name!r}, at index {feature},"
 
     @property
     def classifies(self) -> bool:
@@ -63,6 +77,12 @@ class BoostingSettings(TreeSettings):
     step_size: float = 0.1
     validates: bool = False  # whether blocks have ``held_out``
     validation_tol: float = 0.01
+
+    count_param: ClassVar[str] = "maxIter"
+
+    @property
+    def stops_early(self) -> bool:
+        return self.validates
 
     @property
     def signs_labels(self) -> bool:
