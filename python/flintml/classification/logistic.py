@@ -33,6 +33,7 @@ from flintml.local.files.tables import Fetch
 from flintml.local.predictors import Logistic, matrix_is_sparse
 from flintml.solvers.linear.bounds import Bounds
 from flintml.solvers.linear.logistic import LogisticFit, LogisticSettings, fit_logistic
+from flintml.solvers.sizes import for_moments
 from flintml.spark.packed import RowSpec
 from flintml.spark.scoring.tasks import LinearScores, Products
 from flintml.spark.task import Job
@@ -223,7 +224,7 @@ class LogisticRegression(
             num_classes=spec.num_classes,
             bounds=self._bounds(),
         )
-        return Job(settings, fit_logistic)
+        return Job(settings, fit_logistic, model_size=for_moments)
 
     def _model(self, result: LogisticFit) -> LogisticRegressionModel:
         rules.check_threshold_count(self._get("thresholds"), result.num_classes)

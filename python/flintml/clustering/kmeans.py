@@ -23,6 +23,7 @@ from flintml.local.files.models import read_kmeans
 from flintml.local.files.tables import Fetch
 from flintml.local.predictors import unit_centres
 from flintml.solvers.kmeans import KMeansFit, KMeansSettings, directions_of, fit_kmeans, load_kmeans
+from flintml.solvers.sizes import for_moments
 from flintml.spark.ingest import describe_features
 from flintml.spark.packed import RowSpec
 from flintml.spark.scoring.centres import centres_in_jvm
@@ -147,7 +148,7 @@ class KMeans(FlintEstimator[KMeansModel], _KMeansParams):
         # Not by the spec's precision: a column of floats gives the same model as one of doubles.
         float32 = self._conf(SparkSession.active()).float32_inputs
         load = functools.partial(load_kmeans, where=describe_features(spec), float32=float32)
-        return Job(settings, fit_kmeans, load)
+        return Job(settings, fit_kmeans, load, for_moments)
 
     def _model(self, result: KMeansFit) -> KMeansModel:
         return KMeansModel(result.centres)

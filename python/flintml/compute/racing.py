@@ -28,6 +28,7 @@ class CopySketch:
 
     def __init__(self, counts: np.ndarray) -> None:
         self.counts = counts
+        self.rows = int(counts.sum()) // self.TABLES
         crowding = np.median(counts)  # what unrelated rows add to a bucket
         self.noise = float(crowding + 2 * np.sqrt(crowding))
 

@@ -17,7 +17,7 @@ from flintml.estimator.outputs import Outputs
 from flintml.estimator.params import HasInputCols
 from flintml.local.files.models import read_pca
 from flintml.local.files.tables import Fetch
-from flintml.solvers.pca import PCAFit, PCASettings, fit_pca, load_pca
+from flintml.solvers.pca import PCAFit, PCASettings, fit_pca, load_pca, pca_size
 from flintml.spark.packed import RowSpec
 from flintml.spark.scoring.tasks import Products
 from flintml.spark.task import Job
@@ -78,7 +78,7 @@ class PCA(FlintEstimator[PCAModel], HasInputCols, stock._PCAParams):
     def _job(self, spec: RowSpec) -> Job:
         if not self.isDefined(self.k):
             raise InvalidParamError("PCA: set k, the number of components.")
-        return Job(PCASettings(self.getK()), fit_pca, load_pca, prefers_cpu=if_small_or_narrow)
+        return Job(PCASettings(self.getK()), fit_pca, load_pca, pca_size, if_small_or_narrow)
 
     def _model(self, result: PCAFit) -> PCAModel:
         if not result.convergence.converged:

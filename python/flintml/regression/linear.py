@@ -22,8 +22,10 @@ from flintml.solvers.linear.least_squares import (
     LeastSquaresFit,
     LeastSquaresSettings,
     fit_least_squares,
+    least_squares_size,
     load_least_squares,
 )
+from flintml.solvers.sizes import for_moments
 from flintml.spark.packed import RowSpec
 from flintml.spark.scoring.tasks import LinearScores, Products
 from flintml.spark.task import Job
@@ -118,9 +120,12 @@ class LinearRegression(
 
     def _job(self, spec: RowSpec) -> Job:
         if self.getLoss() == "huber":
-            return Job(HuberSettings(**linear_settings(self), epsilon=self.getEpsilon()), fit_huber)
+            huber = HuberSettings(**linear_settings(self), epsilon=self.getEpsilon())
+            return Job(huber, fit_huber, model_size=for_moments)
         settings = LeastSquaresSettings(**linear_settings(self), solver=self.getSolver())
-        return Job(settings, fit_least_squares, load_least_squares, prefers_cpu=if_small_or_narrow)
+        return Job(
+            settings, fit_least_squares, load_least_squares, least_squares_size, if_small_or_narrow
+        )
 
     def _model(self, result: LeastSquaresFit) -> LinearRegressionModel:
         return LinearRegressionModel(result.coefficients, result.intercept, result.scale)

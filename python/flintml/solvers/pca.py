@@ -11,9 +11,11 @@ from flintml.comm.pulse import long_running
 from flintml.compute.block import Block, is_dense
 from flintml.compute.columns import ColumnSums
 from flintml.compute.device import Device
+from flintml.compute.memory import ModelSize
 from flintml.compute.memory.blocks import BlockStore, size_of
 from flintml.compute.shard import Shard
 from flintml.errors import InvalidDataError
+from flintml.solvers import sizes
 from flintml.solvers.deflation import Complement, Eigenpairs, solve_in_stages
 from flintml.solvers.lanczos import top_eigenpairs
 from flintml.solvers.moments import Moments, merge_moments
@@ -37,6 +39,8 @@ class PCASettings:
 class PCAFit:
     components: np.ndarray  # width × k
     explained_variance: np.ndarray
+    mean: np.ndarray
+    singular_values: np.ndarray  # of the centred rows
     convergence: Convergence = Convergence()
 
 
@@ -49,9 +53,19 @@ def load_pca(blocks: Iterator[Block], device: Device, settings: PCASettings) -> 
         )
     if _trial_passes(width, settings.k) and device.name == "cpu" and is_dense(first.x):
         return _hold_if_they_fit(blocks, device)
-    if width <= NARROW_WIDTH or (width <= MAX_WIDTH and settings.k > width // 64):
+    if _forms_covariance(width, settings.k):
         return device.sum_columns(blocks, covariance=True)
     return device.hold(blocks)
+
+
+def pca_size(settings: PCASettings, width: int) -> ModelSize:
+    if _forms_covariance(width, settings.k):
+        return sizes.for_covariance(width)
+    return sizes.for_components(min(settings.k, width), 0, width)
+
+
+def _forms_covariance(width: int, k: int) -> bool:
+    return width <= NARROW_WIDTH or (width <= MAX_WIDTH and k > width // 64)
 
 
 def _trial_passes(width: int, k: int) -> int:
@@ -118,6 +132,7 @@ def _fit_by_passes(
 ) -> PCAFit | None:
     """Each pass multiplies a few vectors by the covariance. Rank 0 chooses them."""
     covariance = _SharedCovariance(shard, comm, moments, k)
+    shard.memory.require_model(sizes.for_components(k, len(covariance.columns), shard.width))
     if comm.rank != 0:
         covariance.follow()
         return None
@@ -190,7 +205,9 @@ def _finish(values: np.ndarray, vectors: np.ndarray, moments: Moments, end: Conv
     leading = (magnitudes > 0.9 * magnitudes.max(axis=0)).argmax(axis=0)
     vectors = vectors * np.sign(vectors[leading, np.arange(len(values))])
     with np.errstate(invalid="ignore"):  # Constant data gives NaN, as in MLlib.
-        return PCAFit(vectors, np.maximum(values, 0) / moments.variance[:-1].sum(), end)
+        shares = np.maximum(values, 0) / moments.variance[:-1].sum()
+    singular_values = np.sqrt(values.clip(0) * moments.weight)
+    return PCAFit(vectors, shares, moments.mean[:-1], singular_values, end)
 
 
 def _top_eigenpairs(matrix: np.ndarray, k: int) -> Eigenpairs:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from flintml.compute.memory import SETTING, Limit, Memory
+from flintml.compute.memory import SETTING, Limit, Memory, ModelLimit
 
 MIB = 1 << 20
 _JVM_BYTES = 384 * MIB  # beside its heap: Spark's least overhead, which is meant for the JVM alone
@@ -20,6 +20,7 @@ _ROWS_SHARE = 0.8  # of the rest. The remainder is for the model and its sums.
 _WORTHWHILE_BYTES = 256 * MIB  # A rank with less room beside its worker had better be a thread.
 _MIN_BYTES = 64 * MIB  # Even a container that is full on paper has this, in unused heap.
 _ADDRESSES_TO_COME = 512 * MIB  # for Numba's libraries, and threads' stacks and heaps
+_PER_WORKER = "spark.executor.pyspark.memory"
 _UNITS = {"b": 0, "k": 10, "m": 20, "g": 30, "t": 40, "p": 50}
 
 
@@ -107,14 +108,15 @@ class RankMemory:
         room = self._room(machine, cpus, addresses, spare_heap=0)
         return replace(room, size=max(int(_ROWS_SHARE * room.size), _MIN_BYTES))
 
-    def model_limit(self, machine: int, cpus: int, addresses: int | None = None) -> Limit:
+    def model_limit(self, machine: int, cpus: int, addresses: int | None = None) -> ModelLimit:
         """The most that a model may take. It cannot spill, so it may count on half the heap."""
         room = self._room(machine, cpus, addresses, spare_heap=self.executor.jvm // 2)
         size = max(room.size, self.asked or 0, _MIN_BYTES)
-        remedy = "Or run fewer ranks on each executor (num_workers), or "
-        if room.binding:
-            return Limit(size, remedy=remedy + room.remedy.replace("Raise", "raise"))
-        return Limit(size, remedy=f"{remedy}set {SETTING} if a rank really has more")
+        if room.remedy.endswith(_PER_WORKER):
+            return ModelLimit(size, remedy=f"Or raise {_PER_WORKER}.")
+        more = "raise spark.executor.memoryOverhead" if room.binding else "use larger machines"
+        fewer = " run fewer ranks (num_workers), or" if self.sharers > 1 else ""
+        return ModelLimit(size, self.sharers, f"Or{fewer} {more}. {SETTING} can raise the limit.")
 
     def _room(self, machine: int, cpus: int, addresses: int | None, spare_heap: int) -> Limit:
         """What is left to a rank once its worker has started."""
@@ -130,7 +132,7 @@ class RankMemory:
         caps = [] if executor.per_worker is None else [executor.per_worker - worker]
         caps += [] if addresses is None else [addresses - _ADDRESSES_TO_COME]
         if caps and min(caps) < size:
-            size, binding, setting = min(caps), True, "spark.executor.pyspark.memory"
+            size, binding, setting = min(caps), True, _PER_WORKER
         return Limit(size, binding, f"Raise {setting}")
 
 

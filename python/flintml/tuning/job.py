@@ -9,6 +9,7 @@ from typing import Any
 from pyspark.ml import Model
 from pyspark.sql import DataFrame
 
+from flintml.compute.memory import ModelSize
 from flintml.solvers.tuning.plan import Findings, Point, TuningSettings, suits_moments
 from flintml.solvers.tuning.rows import FoldRows
 from flintml.solvers.tuning.search import search_grid
@@ -56,7 +57,8 @@ def search_on_ranks(
     spec = parts[0].spec
     inputs = Inputs(functools.reduce(lambda a, b: a.union(b), (p.frame for p in parts)), spec)
 
-    settings = [point.estimator._job(spec).settings for point in points]
+    jobs = [point.estimator._job(spec) for point in points]
+    settings = [job.settings for job in jobs]
     keys = [pickle.dumps(own) for own in settings]  # Bounds are arrays, so == would not do.
     distinct = dict(zip(keys, settings, strict=True))
     places = {key: place for place, key in enumerate(distinct)}
@@ -79,8 +81,14 @@ def search_on_ranks(
     )
     # The user's own frame may be cached, and so tell how large the rows are.
     origin = inputs.frame if view.stages else split.dataset
-    findings, report = run_job(origin, inputs, Job(search, search_grid, FoldRows), conf)
+    job = Job(search, search_grid, FoldRows, functools.partial(_largest_model, jobs))
+    findings, report = run_job(origin, inputs, job, conf)
     if findings.needs_rows:
         search = dataclasses.replace(search, from_moments=False)
-        findings, report = run_job(origin, inputs, Job(search, search_grid, FoldRows), conf)
+        findings, report = run_job(origin, inputs, dataclasses.replace(job, settings=search), conf)
     return Searched(points, search, findings, report, spec)
+
+
+def _largest_model(jobs: list[Job], search: TuningSettings, width: int) -> ModelSize:
+    sizes = [job.model_size(job.settings, width) for job in jobs if job.model_size]
+    return max(sizes, key=lambda own: own.size + own.on_rank_0, default=ModelSize(0, "", ""))

@@ -10,6 +10,7 @@ from flintml.compute.memory.files import Disks, FullDiskError
 from flintml.errors import FlintError
 
 SETTING = "spark.flintml.memoryPerRank"
+FEWER_FEATURES = "Use fewer features, for example by a lower numFeatures in HashingTF"
 _MIN_WORK_BYTES = 8 << 20  # In smaller steps, Python would take longer than the kernels.
 
 
@@ -27,6 +28,14 @@ class ModelSize:
     size: int
     what: str  # such as "A model of 1,000 classes and 50 features"
     remedy: str  # a sentence without its full stop, such as "Lower k"
+    on_rank_0: int = 0  # more bytes, which only the rank that leads the solve takes
+
+
+@dataclass(frozen=True)
+class ModelLimit:
+    size: int = 1 << 62  # for each rank
+    sharers: int = 1  # ranks that draw on the same memory, so that one can use what others leave
+    remedy: str = ""
 
 
 class Holder(Protocol):
@@ -40,10 +49,10 @@ class Memory:
         self,
         limit: Limit | None = None,
         folders: Sequence[str] = (),
-        model_limit: Limit | None = None,
+        model_limit: ModelLimit | None = None,
     ) -> None:
         self.limit = limit or Limit()
-        self.model_limit = model_limit or Limit()
+        self.model_limit = model_limit or ModelLimit()
         self.spilled = 0  # bytes of disk that were taken, whether or not they are still in use
         self.holders: weakref.WeakSet[Holder] = weakref.WeakSet()
         self._folders = folders
@@ -77,11 +86,11 @@ class Memory:
 
     def require_model(self, model: ModelSize) -> None:
         """Refuse a model that outgrows the rank, before any of it is allocated."""
-        if model.size > self.model_limit.size:
+        limit = self.model_limit
+        if (size := model.size + model.on_rank_0 // limit.sharers) > limit.size:
             raise FlintError(
-                f"{model.what} needs about {in_words(model.size)} of memory on each rank, but the "
-                f"limit is {in_words(self.model_limit.size)}. {model.remedy}. "
-                f"{self.model_limit.remedy}."
+                f"{model.what} needs about {in_words(size)} of memory for each rank, but the "
+                f"limit is {in_words(limit.size)}. {model.remedy}. {limit.remedy}"
             )
 
     def require_disk(self, size: int) -> None:

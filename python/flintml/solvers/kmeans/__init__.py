@@ -13,6 +13,7 @@ from flintml.compute.matrices import compact, unit_rows
 from flintml.compute.racing import CopySketch
 from flintml.compute.shard import Shard
 from flintml.errors import InvalidDataError
+from flintml.solvers import sizes
 from flintml.solvers.kmeans.draw import RowSampler, sketch_copies
 from flintml.solvers.kmeans.lloyd import from_state, run_lloyd
 from flintml.solvers.kmeans.seeding import seed_in_parallel
@@ -99,6 +100,9 @@ def fit_kmeans_grid(
 def _first_centres(
     shard: Shard, comm: Communicator, stepper: Stepper, copies: CopySketch, settings: KMeansSettings
 ) -> Matrix:
+    count = settings.k * (1 if settings.init_mode == "random" else 2 * settings.init_steps)
+    values = stepper.stored_values(min(count, copies.rows))
+    shard.memory.require_model(sizes.for_centres(settings.k, values, shard.width))
     rng = np.random.default_rng(settings.seed % 2**64)
     sampler = RowSampler(shard, comm, rng, copies, stepper.dense_rows)
     if settings.init_mode == "random":

@@ -44,6 +44,10 @@ class Stepper:
         """Sparse means hold at most the rows' values, and dense ones are quicker per value."""
         return self._values > count * self._shard.width
 
+    def stored_values(self, count: int) -> int:
+        """How many values that many centres store, at most."""
+        return int(min(self._values, count * self._shard.width))
+
     def prepare(self, count: int, repeated: bool) -> Callable[[Matrix], Step]:
         """For centres that are stored as ``dense_for`` says."""
         dense_pass = self._shard.lloyd_pass(repeated) if self.dense_for(count) else None

@@ -13,8 +13,10 @@ from flintml.compute.block import Block
 from flintml.compute.columns import ColumnSums
 from flintml.compute.device import Device
 from flintml.compute.losses import SquaredLoss
+from flintml.compute.memory import ModelSize
 from flintml.compute.shard import Shard
 from flintml.errors import InvalidDataError
+from flintml.solvers import sizes
 from flintml.solvers.linear.iterative import minimise_over_rows
 from flintml.solvers.linear.objective import SharedLoss
 from flintml.solvers.linear.scaling import LinearSettings, Scaling
@@ -54,6 +56,12 @@ def load_least_squares(
     if takes_covariance(first.width, settings):
         return device.sum_columns(blocks, covariance=True)
     return device.hold(blocks)
+
+
+def least_squares_size(settings: LeastSquaresSettings, width: int) -> ModelSize:
+    if takes_covariance(width, settings):
+        return sizes.for_covariance(width)
+    return sizes.for_moments(settings, width)
 
 
 def takes_covariance(width: int, settings: LeastSquaresSettings) -> bool:

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from flintml.comm.base import Communicator
 from flintml.compute.block import Matrix
 from flintml.compute.losses import BinomialLoss, Loss, MultinomialLoss
+from flintml.compute.matrices import stored_as
 from flintml.compute.shard import Shard
 from flintml.errors import InvalidDataError
 from flintml.solvers.linear.bounds import Bounds
@@ -56,15 +58,16 @@ def fit_logistic(
     boxes = (settings.bounds or Bounds()).boxes(loss.outputs, shard.width)
     if settings.fit_intercept and np.count_nonzero(shares) == 1 and not any(boxes):
         certain = np.where(shares > 0, np.inf, 0.0) if multinomial else _logs(shares, False)
-        return LogisticFit(np.zeros((loss.outputs, shard.width)), certain, classes, multinomial)
+        zeros = stored_as(csr_array((loss.outputs, shard.width)), dense=classes <= 2)
+        return LogisticFit(zeros, certain, classes, multinomial)
 
     moments = moments or merge_moments(shard.sum_columns(), comm)
     std = np.sqrt(moments.variance[:-1] * moments.sample_correction)
     scaling = Scaling(moments.mean[:-1], std, loss.outputs, settings, boxes)
+    shared = SharedLoss(shard, comm, loss, scaling, moments.weight)
     # An absent class's optimum is at minus infinity, so it starts as good as there.
     guess = scaling.start(np.clip(_logs(shares, multinomial), -_CERTAIN, _CERTAIN))
     start = start or Checkpoint(0, np.inf, guess)
-    shared = SharedLoss(shard, comm, loss, scaling, moments.weight)
     if not shares.all() or (multinomial and settings.elastic_net == 1):
         trail = None  # Many models may be equally good, and then the start would choose.
     # A rare class, or a few heavy weights, leave the curvature to fewer rows.

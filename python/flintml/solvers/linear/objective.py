@@ -8,6 +8,7 @@ from flintml.compute.shard import Shard, Sums
 from flintml.solvers.linear.scaling import LinearSettings, Scaling
 from flintml.solvers.moments import mirror_lower
 from flintml.solvers.optimize.problem import Problem
+from flintml.solvers.sizes import for_coefficients
 
 STOP, EVALUATE, HESSIAN = range(3)
 
@@ -24,6 +25,8 @@ class SharedLoss:
     def __init__(
         self, shard: Shard, comm: Communicator, loss: Loss, scaling: Scaling, total_weight: float
     ) -> None:
+        size = for_coefficients(loss.outputs, len(scaling.occurring), shard.width)
+        shard.memory.require_model(size)
         self.outputs = loss.outputs
         self.width = shard.width  # of the models that passes take
         self._passes = shard.linear_passes(loss, scaling.origin)
