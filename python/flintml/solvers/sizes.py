@@ -9,10 +9,10 @@ from typing import Any
 from flintml.compute.memory import FEWER_FEATURES, ModelSize
 
 _MOMENTS = 14  # for each feature: its sums, origin, mean and variance, and their copies in transit
-_COVARIANCE, _FACTORING = 3, 4  # for each pair of features, on every rank and on rank 0
-_GRADIENT, _OPTIMISER = 6, 34  # for each unknown
+_COVARIANCE, _FACTORING = 3, 3  # for each pair of features, on every rank and on rank 0
+_GRADIENT, _OPTIMISER, _BOUNDS = 6, 34, 24  # for each unknown
 _PRODUCTS, _BASIS, _MIN_BASIS = 4, 10, 48  # for each feature and component
-_CENTRES = 6  # for each value of a centre
+_DENSE_CENTRES, _SPARSE_CENTRES = 6, 24  # for each value of a centre
 
 
 def for_moments(settings: Any, width: int) -> ModelSize:
@@ -25,7 +25,7 @@ def for_covariance(width: int, remedy: str = FEWER_FEATURES) -> ModelSize:
     return ModelSize(8 * _COVARIANCE * width**2, what, remedy, 8 * _FACTORING * width**2)
 
 
-def for_coefficients(outputs: int, used: int, width: int) -> ModelSize:
+def for_coefficients(outputs: int, used: int, width: int, bounded: bool) -> ModelSize:
     """A linear model with a row for each output, over the ``used`` columns that are not all 0."""
     what, remedy = f"A model of {used:,} features in use", FEWER_FEATURES
     if outputs > 1:
@@ -36,7 +36,7 @@ def for_coefficients(outputs: int, used: int, width: int) -> ModelSize:
         )
     unknowns = outputs * (used + 1)
     size = 8 * (_MOMENTS * width + _GRADIENT * unknowns)
-    return ModelSize(size, what, remedy, 8 * _OPTIMISER * unknowns)
+    return ModelSize(size, what, remedy, 8 * (_OPTIMISER + _BOUNDS * bounded) * unknowns)
 
 
 def for_components(k: int, used: int, width: int) -> ModelSize:
@@ -49,8 +49,8 @@ def for_components(k: int, used: int, width: int) -> ModelSize:
     )
 
 
-def for_centres(k: int, values: int, width: int) -> ModelSize:
+def for_centres(k: int, values: int, width: int, dense: bool) -> ModelSize:
     """KMeans, whose centres or candidates for them store at most this many ``values``."""
     what = f"KMeans with k={k:,} on {width:,} features"
-    size = 8 * (_MOMENTS * width + _CENTRES * values)
+    size = 8 * (_MOMENTS * width + (_DENSE_CENTRES if dense else _SPARSE_CENTRES) * values)
     return ModelSize(size, what, "Lower k, or use fewer features")

@@ -101,8 +101,9 @@ def _first_centres(
     shard: Shard, comm: Communicator, stepper: Stepper, copies: CopySketch, settings: KMeansSettings
 ) -> Matrix:
     count = settings.k * (1 if settings.init_mode == "random" else 2 * settings.init_steps)
-    values = stepper.stored_values(min(count, copies.rows))
-    shard.memory.require_model(sizes.for_centres(settings.k, values, shard.width))
+    count = min(count, copies.rows)
+    values, dense = stepper.stored_values(count), stepper.dense_for(count)
+    shard.memory.require_model(sizes.for_centres(settings.k, values, shard.width, dense))
     rng = np.random.default_rng(settings.seed % 2**64)
     sampler = RowSampler(shard, comm, rng, copies, stepper.dense_rows)
     if settings.init_mode == "random":

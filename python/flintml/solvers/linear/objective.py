@@ -3,7 +3,7 @@
 import numpy as np
 
 from flintml.comm.base import Communicator
-from flintml.compute.losses import Loss
+from flintml.compute.losses import HuberLoss, Loss
 from flintml.compute.shard import Shard, Sums
 from flintml.solvers.linear.scaling import LinearSettings, Scaling
 from flintml.solvers.moments import mirror_lower
@@ -25,7 +25,8 @@ class SharedLoss:
     def __init__(
         self, shard: Shard, comm: Communicator, loss: Loss, scaling: Scaling, total_weight: float
     ) -> None:
-        size = for_coefficients(loss.outputs, len(scaling.occurring), shard.width)
+        bounded = scaling.bounded or isinstance(loss, HuberLoss)  # whose scale is positive
+        size = for_coefficients(loss.outputs, len(scaling.occurring), shard.width, bounded)
         shard.memory.require_model(size)
         self.outputs = loss.outputs
         self.width = shard.width  # of the models that passes take

@@ -47,6 +47,7 @@ class Scaling:
         self.origin = np.where((std > 0) & (np.abs(mean) > _FAR * std), mean, 0.0)
         self._settings = settings
         self._coefficient_box, self._intercept_box = bounds
+        self.bounded = any(bounds)
         # Centring mixes the coefficients into the intercept, whose bounds would then be no box.
         self._centred = settings.fit_intercept and not self._intercept_box
         self._mean = mean[self.columns]
