@@ -103,7 +103,7 @@ def _hand_over(estimator: Any, dataset: Any, refusal: BaseException) -> Any:
     _log(estimator, f"goes to stock MLlib, as flintml refused it: {reason}")
     try:
         if isinstance(estimator, stock_class):
-            model = estimator._model_class._adopt(stock_class._fit(estimator, dataset))
+            model = estimator._fit_in_turn(dataset)
             return estimator._copyValues(model)
         stock = stock_class()._resetUid(estimator.uid)
         # Under the same uid, so that the estimator's params still address the model's.

@@ -32,6 +32,11 @@ class _TunedModel(Persistent):
         that.tuning_report, that.fit_report = self.tuning_report, self.fit_report
         return self._copyValues(that, extra)
 
+    @property
+    def _mean_metrics(self) -> np.ndarray:
+        """Each point's, over the folds."""
+        return np.array(getattr(self, self._metric_names[0]), float)
+
     def _results(self) -> dict[str, Any]:
         return {name: list(map(float, getattr(self, name))) for name in self._metric_names}
 

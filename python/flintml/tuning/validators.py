@@ -5,15 +5,17 @@ import time
 from collections.abc import Sized
 from typing import Any, ClassVar
 
+import numpy as np
 from pyspark.ml import Estimator
 from pyspark.ml import tuning as stock
 from pyspark.ml.evaluation import Evaluator
 from pyspark.sql import DataFrame
 from pyspark.sql.types import NumericType
 
-from flintml.errors import InvalidParamError
+from flintml.errors import InvalidParamError, warn
 from flintml.estimator import rules
 from flintml.estimator.tracking import allow_autologging
+from flintml.solvers.tuning.plan import best_point
 from flintml.spark.columns import resolve
 from flintml.spark.runtime import require_batch
 from flintml.tuning.evaluators import UnsharedError
@@ -64,20 +66,38 @@ class _Validator(Persistent):
         except UnsharedError as error:
             split, reason = None, str(error)
         if split is None:
-            model = self._model_class._adopt(self._stock_class._fit(self, dataset))
+            model = self._fit_in_turn(dataset)
             model.tuning_report = TuningReport("ordinary", reason, time.perf_counter() - started)
         else:
             tuned = Tuner(self, points, split).run()
             model = self._model_class._of(tuned.best, tuned.metrics, tuned.sub_models)
             model.tuning_report, model.fit_report = tuned.report, tuned.fit_report
+            _warn_of_nan(model._mean_metrics)
         _log.info("%s: %s", type(self).__name__, model.tuning_report)
         return self._copyValues(model)
+
+    def _fit_in_turn(self: Any, dataset: DataFrame) -> Any:
+        """pyspark's own loop, corrected where it lets a NaN metric win."""
+        model = self._model_class._adopt(self._stock_class._fit(self, dataset))
+        if np.isnan(metrics := model._mean_metrics).any():
+            best = best_point(metrics[None], self.getEvaluator().isLargerBetter())
+            model.bestModel = self.getEstimator().fit(dataset, self.getEstimatorParamMaps()[best])
+            _warn_of_nan(metrics)
+        return model
 
     def _check_params(self: Any) -> None:
         for name in ("estimator", "estimatorParamMaps", "evaluator"):
             if not self.isDefined(name) or self.getOrDefault(name) is None:
                 raise InvalidParamError(f"{type(self).__name__}: set {name}.")
         rules.enforce(self, _RULES)
+
+
+def _warn_of_nan(metrics: np.ndarray) -> None:
+    if points := np.flatnonzero(np.isnan(metrics)).tolist():
+        warn(
+            f"The evaluator's metric is NaN at these points of the grid, counted from 0: {points}. "
+            "The best model is the best of the others."
+        )
 
 
 class CrossValidator(_Validator, stock.CrossValidator):  # type: ignore[misc]

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from flintml.compute.block import Matrix
+from flintml.errors import InvalidDataError
 from flintml.solvers.linear.least_squares import LeastSquaresSettings
 from flintml.solvers.tuning.curves import Binary
 from flintml.solvers.tuning.metrics import Multiclass, Regression
@@ -71,6 +72,11 @@ def suits_moments(settings: Iterable[Any], metric: Metric) -> bool:
 
 
 def best_point(metrics: np.ndarray, larger_is_better: bool) -> int:
-    """As pyspark chooses: the first of the best means, where NaN beats everything."""
+    """The first of the best means over the folds, as in pyspark. But NaN never wins."""
     means = np.mean(metrics, axis=0)
-    return int(means.argmax() if larger_is_better else means.argmin())
+    if not len(measured := np.flatnonzero(~np.isnan(means))):
+        raise InvalidDataError(
+            "The evaluator's metric is NaN at every point of the grid, so none is the best. Check "
+            "the predictions for NaN, and that the labels vary in every fold."
+        )
+    return int(measured[(means[measured] * (1 if larger_is_better else -1)).argmax()])

@@ -60,7 +60,7 @@ def _search(
                 metrics[fold, number], done[fold, number] = value, 1
             begun = done.any(axis=0)
             means = metrics.sum(axis=0)[begun] / done.sum(axis=0)[begun]
-            best_mean = float(means.max() if search.larger_is_better else means.min())
+            best_mean = float((np.fmax if search.larger_is_better else np.fmin).reduce(means))
             # A checkpoint holds no models, so a search that must return them starts again.
             progress(int(done.sum()), best_mean, None if search.keep_fits else state.copy())
             for place, fit in fits.items():
