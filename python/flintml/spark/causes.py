@@ -15,6 +15,9 @@ _LOST = re.compile(
     r"|Checkpoint block \S+ not found|SPARK-24819"
 )
 _WRAPPED = re.compile(r"<flintml:([\w+/=]+)>")
+_INNER_ERROR = re.compile(r"\nCaused by: |finished unsuccessfully\.\n|failure: Lost task .*?\): ")
+_PYTHON_TRACEBACK = "Traceback (most recent call last):"
+_UPSTREAM = "A Spark task failed:"
 
 
 class UnreachableError(FlintError):
@@ -28,7 +31,7 @@ def wrap_for_spark(error: Exception) -> FlintError:
 
 
 def explain_spark_error(error: Exception) -> Exception:
-    """Our own error for a failure that we know. Any other, such as a user's UDF's, stays."""
+    """Our own error for a failure that we know. Any other, such as a UDF's, keeps its type."""
     text = str(error)
     explained: Exception
     if wrapped := _WRAPPED.search(text):
@@ -47,6 +50,26 @@ def explain_spark_error(error: Exception) -> Exception:
         what = f"rank {task[1]}" if task else "an executor or a Python worker"
         explained = RankFailedError(f"Spark lost {what}: {text[lost.start() :].splitlines()[0]}")
     else:
-        return error
+        return _with_cause_first(error, text)
     explained.__cause__ = error
     return explained
+
+
+def _with_cause_first(error: Exception, text: str) -> Exception:
+    """Open a failed task's error with its root cause, which Spark buries under the stage's."""
+    if text.startswith(_UPSTREAM) or not (cause := _root_cause(text)):
+        return error
+    message, kind = f"{_UPSTREAM} {cause}\n\n{text}", type(error)
+    # A subclass, since these errors make their text anew from Java's, and scripts catch them.
+    members = {"__str__": lambda _: message, "__module__": kind.__module__}
+    error.__class__ = type(kind.__name__, (kind,), members)
+    return error
+
+
+def _root_cause(text: str) -> str | None:
+    if _PYTHON_TRACEBACK in text:
+        raised = re.search(r"\n(\S.*)", text.rpartition(_PYTHON_TRACEBACK)[2])
+        return raised and raised[1]
+    *outer, innermost = _INNER_ERROR.split(text)
+    message = re.split(r"\n(?:\s+at |\s+\.\.\. |==|\n)", innermost)[0]
+    return " ".join(message.split()) if outer else None

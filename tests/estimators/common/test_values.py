@@ -4,6 +4,9 @@ import re
 
 import numpy as np
 import pytest
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.functions import vector_to_array
 from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
@@ -175,3 +178,28 @@ def test_a_wrong_column_is_named(entry, df):
         entry.fit(df.withColumn("features", F.lit("1,2")))
     with pytest.raises(InvalidDataError, match="ambiguous"):
         entry.fit(df.select("features", F.col("w").alias("features"), "label"))
+
+
+@pytest.mark.in_ci("LinearRegression", "DBSCAN")
+@pytest.mark.shared_code
+def test_a_bad_value_in_an_assembled_vector_is_named_by_its_column(entry, df):
+    columns = scalars(df).withColumn("c", F.lit(np.inf))
+    assembled = VectorAssembler(inputCols=list("abcd"), outputCol="features").transform(columns)
+    with pytest.raises(InvalidDataError, match="Feature 'c', at index 2 of the column 'features'"):
+        entry.fit(assembled)
+
+
+@pytest.mark.runtime
+@pytest.mark.parametrize("fault", ["assembler", "shuffled", "udf"])
+def test_an_error_upstream_opens_with_its_cause(entry, df, fault):
+    columns = scalars(df).withColumn("c", F.when(F.col("a") > 0, F.col("c")))
+    broken = VectorAssembler(inputCols=list("abcd"), outputCol="features").transform(columns)
+    cause = "Encountered null while assembling a row"
+    if fault == "shuffled":
+        broken = broken.repartition(2)
+    elif fault == "udf":
+        broken = df.withColumn("label", F.udf(lambda label: {}["colour"], "double")("label"))
+        cause = "KeyError: 'colour'"
+    with pytest.raises((Py4JJavaError, PySparkException)) as raised:  # as from MLlib
+        entry.fit(broken)
+    assert cause in str(raised.value).splitlines()[0]
