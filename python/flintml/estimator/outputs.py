@@ -20,12 +20,12 @@ def with_outputs(
     """Those that the model has a name for."""
     # In a column of their own, so that Spark computes them once for all outputs.
     added = f"flintml_{uuid.uuid4().hex}"
-    columns = [
-        column.alias(name, metadata={"ml_attr": attribute})
-        for param, (column, attribute) in outputs(functions.col(added)).items()
-        if (name := model._get(param))
-    ]
-    return dataset.withColumn(added, scores).select("*", *columns).drop(added)
+    scored = dataset.withColumn(added, scores)
+    for param, (column, attribute) in outputs(functions.col(added)).items():
+        if name := model._get(param):
+            # As in MLlib, it replaces a column whose name differs only in its letter case.
+            scored = scored.withColumn(name, column.alias(name, metadata={"ml_attr": attribute}))
+    return scored.drop(added)
 
 
 def class_outputs(scores: Column, classes: int) -> Outputs:

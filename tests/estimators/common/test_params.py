@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pyspark
 import pytest
+from pyspark.sql import functions as F
 
 from flintml.errors import InvalidDataError, InvalidParamError
 from flintml.estimator.params import RUN_PARAMS
@@ -100,3 +101,12 @@ def test_the_fit_report(spark, entry, model):
     assert {"plan", "load", "meet", "join", "solve"} < report.seconds.keys()
     assert max(report.seconds.values()) == report.seconds["total"]
     assert f"{entry.reads * 60} rows on 1 cpu rank" in str(report)
+
+
+@pytest.mark.transforms
+@pytest.mark.shared_code
+def test_an_output_replaces_a_column_in_another_letter_case_as_in_mllib(entry, df, model):
+    clashing = df.select(F.lit("old").alias(entry.output.upper()), "*")
+    assert model.transform(clashing).columns[:2] == [entry.output, "features"]
+    np.testing.assert_array_equal(entry.outputs(model, clashing), entry.outputs(model, df))
+    model.transform(clashing).select(entry.output)  # It is not ambiguous.
