@@ -8,10 +8,10 @@ from pyspark.errors import IllegalArgumentException
 from pyspark.ml import Pipeline
 from pyspark.ml.evaluation import MulticlassClassificationEvaluator
 from pyspark.ml.functions import vector_to_array
-from pyspark.ml.linalg import DenseMatrix, DenseVector, SparseMatrix, SparseVector
+from pyspark.ml.linalg import DenseMatrix, DenseVector, SparseMatrix, SparseVector, Vectors
 from pyspark.ml.tuning import CrossValidator, CrossValidatorModel, ParamGridBuilder
 
-from flintml.classification import LogisticRegression
+from flintml.classification import LogisticRegression, LogisticRegressionModel
 from flintml.clustering import KMeans
 from flintml.errors import FlintError, InvalidDataError, InvalidParamError
 from flintml.feature import PCA, StandardScaler
@@ -243,3 +243,27 @@ def test_the_stock_cross_validator_scores_us_as_it_does_mllib(real_data, tmp_pat
     loaded = CrossValidatorModel.load(str(tmp_path))
     assert type(loaded.getEstimator().getStages()[-1]) is LogisticRegression
     assert loaded.transform(real_data("wine")).first() == ours.transform(real_data("wine")).first()
+
+
+def test_two_infinite_margins_give_one_certain_class():
+    model = LogisticRegressionModel(np.zeros((3, 1)), np.array([0, np.inf, np.inf]), 3, True)
+    assert model.predictProbability(Vectors.dense(1)).tolist() == [0, 1, 0]
+    assert model.predict(Vectors.dense(1)) == 1
+
+
+def test_thresholds_that_disagree_are_refused_where_they_are_set():
+    with pytest.raises(ValueError, match="inconsistent values"):
+        LogisticRegression(threshold=0.42, thresholds=[0.5, 0.5])
+    with pytest.raises(ValueError, match="inconsistent values"):
+        LogisticRegression(threshold=0.42).setParams(thresholds=[0.5, 0.5])
+
+
+@pytest.mark.parametrize(
+    "estimator", [LogisticRegression(), LinearRegression(loss="huber")], ids=["logistic", "huber"]
+)
+def test_a_fit_that_stops_short_warns(spark, estimator, recwarn):
+    df = frame(spark, *sample())
+    assert estimator.fit(df).fit_report.converged
+    assert not [seen for seen in recwarn if "converge" in str(seen.message)]
+    with pytest.warns(UserWarning, match="did not converge.*Raise maxIter"):
+        assert not estimator.fit(df, {estimator.maxIter: 1}).fit_report.converged

@@ -17,14 +17,13 @@ from pyspark.ml.linalg import (
 from pyspark.sql import Column, DataFrame
 from pyspark.sql.types import BooleanType, IntegerType, StructType
 from scipy.sparse import csr_array
-from scipy.special import expit, softmax
 
 from flintml.compute import block
 from flintml.compute.matrices import stored_as
 from flintml.errors import FlintError
 from flintml.estimator import rules
 from flintml.estimator.base import FlintEstimator
-from flintml.estimator.linear import LinearModel, linear_settings
+from flintml.estimator.linear import LinearModel, linear_settings, warn_if_short
 from flintml.estimator.outputs import Outputs, class_outputs
 from flintml.estimator.params import HasFeaturesCols
 from flintml.estimator.summaries.classification import logistic_summary
@@ -119,23 +118,35 @@ class LogisticRegressionModel(
         self._require_binomial("interceptVector")
         return float(self._intercepts[0])
 
+    @property
+    def coef_(self) -> list[list[float]]:
+        """``coefficientMatrix``, as spark-rapids-ml gives it."""
+        return stored_as(self._coefficients, dense=True).tolist()
+
+    @property
+    def intercept_(self) -> list[float]:
+        """``interceptVector``, as spark-rapids-ml gives it."""
+        return self._intercepts.tolist()
+
+    @property
+    def classes_(self) -> list[float]:
+        """The labels, as spark-rapids-ml gives them."""
+        return [float(label) for label in range(self.numClasses)]
+
+    @property
+    def num_iters(self) -> int | None:
+        """``fit_report.iterations``, under spark-rapids-ml's name. None if MLlib fitted it."""
+        return self.fit_report.iterations if self.fit_report else None
+
     def predictRaw(self, value: Vector) -> Vector:
-        margins = self._coefficients @ self._row(value) + self._intercepts
-        return DenseVector(margins if self._multinomial else [-margins[0], margins[0]])
+        return DenseVector(self._score_row(value, "rawPredictionCol"))
 
     def predictProbability(self, value: Vector) -> Vector:
-        raw = self.predictRaw(value).toArray()
-        if not self._multinomial:
-            return DenseVector(expit(raw))
-        return DenseVector(1.0 * np.isposinf(raw) if np.isposinf(raw).any() else softmax(raw))
+        return DenseVector(self._score_row(value, "probabilityCol"))
 
     def predict(self, value: Vector) -> float:
         self._check_thresholds()
-        probabilities = self.predictProbability(value).toArray()
-        if not self._multinomial:
-            return float(probabilities[1] > self._binary_threshold())
-        with np.errstate(all="ignore"):
-            return float(np.nan_to_num(probabilities / (self._get("thresholds") or 1)).argmax())
+        return float(self._score_row(value, "predictionCol"))
 
     def __repr__(self) -> str:
         sizes = f"numClasses={self.numClasses}, numFeatures={self.numFeatures}"
@@ -144,10 +155,6 @@ class LogisticRegressionModel(
     def _transform(self, dataset: DataFrame) -> DataFrame:
         self._check_thresholds()
         return super()._transform(dataset)
-
-    def _binary_threshold(self) -> float:
-        thresholds = self._get("thresholds")
-        return thresholds[1] / sum(thresholds) if thresholds else self.getThreshold()
 
     def _check_thresholds(self) -> None:
         rules.enforce(self, _THRESHOLD_RULES)
@@ -203,6 +210,11 @@ class LogisticRegression(
         "family": rules.any_case("auto", "binomial", "multinomial"),
     }
 
+    def setParams(self, **params: Any) -> "LogisticRegression":
+        super().setParams(**params)
+        self._checkThresholdConsistency()
+        return self
+
     def _check_params(self) -> None:
         super()._check_params()
         if self._bounds():
@@ -228,6 +240,7 @@ class LogisticRegression(
 
     def _model(self, result: LogisticFit) -> LogisticRegressionModel:
         rules.check_threshold_count(self._get("thresholds"), result.num_classes)
+        warn_if_short(self, result.convergence)
         return LogisticRegressionModel(
             result.coefficients, result.intercepts, result.num_classes, result.multinomial
         )

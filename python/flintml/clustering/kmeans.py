@@ -59,6 +59,11 @@ class KMeansModel(FlintModel, _KMeansParams):
     def clusterCenters(self) -> list[np.ndarray]:
         return list(self._centres.copy() if is_dense(self._centres) else self._centres.toarray())
 
+    @property
+    def cluster_centers_(self) -> list[list[float]]:
+        """``clusterCenters()``, as spark-rapids-ml gives them."""
+        return matrices.stored_as(self._centres, dense=True).tolist()
+
     def predict(self, value: Vector) -> int:
         """The index of the nearest centre."""
         row, centres = self._row(value), self._used_centres()

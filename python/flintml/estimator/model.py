@@ -71,6 +71,16 @@ class FlintModel(BaseModel):
     def numFeatures(self) -> int: ...
 
     @property
+    def n_cols(self) -> int:
+        """``numFeatures``, under spark-rapids-ml's name."""
+        return self.numFeatures
+
+    @property
+    def dtype(self) -> str:
+        """The precision of the model's numbers, as in spark-rapids-ml."""
+        return "float64"
+
+    @property
     def hasSummary(self) -> bool:
         return self._training_summary is not None
 

@@ -1,5 +1,6 @@
 """Principal component analysis."""
 
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,18 +10,20 @@ from pyspark.sql import Column
 from pyspark.sql.types import StructType
 
 from flintml.compute.gain import if_small_or_narrow
-from flintml.errors import InvalidParamError, warn
-from flintml.estimator import rules
+from flintml.errors import InvalidParamError, NoSummaryError, warn
+from flintml.estimator import formats, rules
 from flintml.estimator.base import FlintEstimator
 from flintml.estimator.model import FlintModel
 from flintml.estimator.outputs import Outputs
 from flintml.estimator.params import HasInputCols
 from flintml.local.files.models import read_pca
-from flintml.local.files.tables import Fetch
+from flintml.local.files.tables import Fetch, Kind, only_row, read_rows
 from flintml.solvers.pca import PCAFit, PCASettings, fit_pca, load_pca, pca_size
 from flintml.spark.packed import RowSpec
 from flintml.spark.scoring.tasks import Products
 from flintml.spark.task import Job
+
+_STATISTICS = StructType().add("mean", VectorUDT()).add("singularValues", VectorUDT())
 
 
 class PCAModel(FlintModel, HasInputCols, stock._PCAParams):
@@ -29,10 +32,16 @@ class PCAModel(FlintModel, HasInputCols, stock._PCAParams):
     _stock_class = stock.PCAModel
     _data_schema = StructType().add("pc", MatrixUDT()).add("explainedVariance", VectorUDT())
 
-    def __init__(self, components: np.ndarray, explained_variance: np.ndarray) -> None:
+    def __init__(
+        self,
+        components: np.ndarray,
+        explained_variance: np.ndarray,
+        statistics: dict[str, np.ndarray] | None = None,
+    ) -> None:
         super().__init__()
         self._components = components
         self._explained_variance = explained_variance
+        self._statistics = statistics  # those of ``_STATISTICS``, which MLlib's files lack
 
     @property
     def numFeatures(self) -> int:
@@ -49,6 +58,36 @@ class PCAModel(FlintModel, HasInputCols, stock._PCAParams):
         """Each component's share of the variance."""
         return DenseVector(self._explained_variance.copy())
 
+    @property
+    def mean(self) -> list[float]:
+        """The mean of the fitted rows, as in spark-rapids-ml."""
+        return self._statistic("mean")
+
+    mean_ = mean
+
+    @property
+    def singular_values_(self) -> list[float]:
+        """The centred rows' singular value for each component, as in spark-rapids-ml."""
+        return self._statistic("singularValues")
+
+    @property
+    def components_(self) -> list[list[float]]:
+        """``pc``, as spark-rapids-ml gives it: one component to a row."""
+        return self._components.T.tolist()
+
+    @property
+    def explained_variance_ratio_(self) -> list[float]:
+        """``explainedVariance``, as spark-rapids-ml gives it."""
+        return self._explained_variance.tolist()
+
+    def _statistic(self, name: str) -> list[float]:
+        if self._statistics is None:
+            raise NoSummaryError(
+                "This PCAModel was loaded from files that hold neither the rows' mean nor their "
+                "singular values. Fit it again, or take the mean with pyspark.ml.stat.Summarizer."
+            )
+        return self._statistics[name].tolist()
+
     def __repr__(self) -> str:
         return f"PCAModel: uid={self.uid}, k={self._components.shape[1]}"
 
@@ -64,9 +103,23 @@ class PCAModel(FlintModel, HasInputCols, stock._PCAParams):
     def _data_rows(self) -> list[tuple]:
         return [(self.pc, self.explainedVariance)]
 
+    def _metadata(self, spark_version: str) -> dict[str, Any]:
+        return super()._metadata(spark_version) | {"hasStatistics": self._statistics is not None}
+
+    def _write_data(self, folder: Path, spark_version: str) -> None:
+        super()._write_data(folder, spark_version)
+        if self._statistics is not None:
+            row = tuple(DenseVector(self._statistics[name]) for name in _STATISTICS.names)
+            formats.write_table(folder / "statistics", _STATISTICS, [row])
+
     @classmethod
     def _read_data(cls, fetch: Fetch, metadata: dict[str, Any]) -> "PCAModel":
-        return cls(*read_pca(fetch, metadata))
+        statistics = None
+        if metadata.get("hasStatistics"):
+            kinds: dict[str, Kind] = dict.fromkeys(_STATISTICS.names, "vector")
+            row = only_row(read_rows(fetch("statistics"), kinds, fetch))
+            statistics = dict(zip(kinds, row, strict=True))
+        return cls(*read_pca(fetch, metadata), statistics)
 
 
 class PCA(FlintEstimator[PCAModel], HasInputCols, stock._PCAParams):
@@ -86,4 +139,5 @@ class PCA(FlintEstimator[PCAModel], HasInputCols, stock._PCAParams):
                 f"PCA stopped after {result.convergence.iterations} passes over the rows. Some "
                 "components' variances lie so close that they are still mixed. Try another k."
             )
-        return PCAModel(result.components, result.explained_variance)
+        statistics = {"mean": result.mean, "singularValues": result.singular_values}
+        return PCAModel(result.components, result.explained_variance, statistics)

@@ -11,7 +11,7 @@ from flintml.compute.gain import if_small_or_narrow
 from flintml.errors import warn
 from flintml.estimator import rules
 from flintml.estimator.base import FlintEstimator
-from flintml.estimator.linear import LinearModel, linear_settings
+from flintml.estimator.linear import LinearModel, linear_settings, warn_if_short
 from flintml.estimator.params import HasFeaturesCols
 from flintml.estimator.summaries.regression import linear_summary
 from flintml.local.files.models import read_linear
@@ -70,8 +70,18 @@ class LinearRegressionModel(
             return SparseVector(self.numFeatures, stored, self._coefficients[stored])
         return DenseVector(self._coefficients.copy())
 
+    @property
+    def coef_(self) -> list[float]:
+        """``coefficients``, as spark-rapids-ml gives them."""
+        return self._coefficients.tolist()
+
+    @property
+    def intercept_(self) -> float:
+        """``intercept``, under spark-rapids-ml's name."""
+        return self.intercept
+
     def predict(self, value: Vector) -> float:
-        return float(self._row(value) @ self._coefficients + self.intercept)
+        return float(self._score_row(value, "predictionCol"))
 
     def __repr__(self) -> str:
         return f"LinearRegressionModel: uid={self.uid}, numFeatures={self.numFeatures}"
@@ -128,4 +138,5 @@ class LinearRegression(
         )
 
     def _model(self, result: LeastSquaresFit) -> LinearRegressionModel:
+        warn_if_short(self, result.convergence)
         return LinearRegressionModel(result.coefficients, result.intercept, result.scale)
