@@ -13,7 +13,7 @@ case $command in
     cat >&2 <<'USAGE'
 Usage: ./build.sh COMMAND [ARGUMENTS]
 
-  run    fit each estimator on real data, beside MLlib
+  run    fit every family of estimators on real data, beside MLlib or NumPy
   test   run the tests; arguments go to pytest
   bench  time flintml against MLlib; --help lists the options
   gpu    on a machine with a GPU: its tests and its benchmark, without Spark or Java

@@ -41,8 +41,9 @@ def run_demo(python, *prefix, **environment):
 
 
 def check_table(text):
-    rows = [line.split() for line in text.splitlines()[1:]]
-    assert [row[0] for row in rows] == ["KMeans", "PCA", "LinearRegression", "LogisticRegression"]
+    rows = [line.split() for line in text.splitlines() if not line.startswith("Estimator")]
+    cases = demo.BESIDE_MLLIB + demo.BESIDE_NUMPY
+    assert [row[0] for row in rows] == [estimator.__name__ for estimator, *_ in cases]
     for *_, ours, theirs in rows:
         assert float(ours) == pytest.approx(float(theirs), rel=0.01)
 

@@ -41,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     run.add_argument("script", help="a Python file, or a folder or zip file with a __main__.py")
     commands.add_parser("submit", help="the same through spark-submit, whose arguments it takes")
-    demo = commands.add_parser("demo", help="fit each estimator on real data, beside MLlib")
+    demo = commands.add_parser("demo", help="fit every family of estimators on real data")
     demo.set_defaults(run=_demo)
     doctor = commands.add_parser(
         "doctor", help="check the driver and executors, and say what to fix"
