@@ -64,3 +64,17 @@ def test_the_disassembly_shows_loops_and_what_they_hold():
 
     assert kinds(kernel.innermost_loops()) == [(False, False), (False, True)]
     assert kinds(kernel.loops()) == [(False, False), (False, True), (True, False)]
+
+
+@pytest.mark.in_ci("float32-sm_75", "float64-sm_89")
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_kmeans_screens_its_centres_without_float64(dtype, architecture):
+    """Only the recheck's sums of squares, which compare nothing, are left in float64."""
+    pick = disassemble(Unit("nearest_dense", dtype, False).source(), architecture)["pick"]
+    screens = [
+        loop
+        for loop in pick.innermost_loops()
+        if any(re.match("[FD](SETP|MNMX)", line.opcode) for line in loop)
+    ]
+    assert screens and not any(is_float64(line) for loop in screens for line in loop)

@@ -149,8 +149,29 @@ def unlike_columns(rng, width, k):
     return [rng.normal(size=(rows, width)) * scales for rows in (50, k)]
 
 
+def near_ties_among_far_centres(rng, width, k):
+    """Their lengths differ by less than float32 can tell."""
+    centres = rng.normal(size=(k, width))
+    centres *= 1e8 / np.linalg.norm(centres, axis=1, keepdims=True)
+    return rng.normal(size=(50, width)), centres * (1 + 1e-7 * rng.normal(size=(k, 1)))
+
+
+def beyond_float32(rng, width, k):
+    """The centres, and some rows, are far larger or smaller than most rows."""
+    x, centres = rng.normal(size=(25, width)), rng.normal(size=(k, width))
+    scale = 10.0 ** rng.choice([-60, -38, -22, -19, 18, 19, 60])
+    x[:10] *= scale
+    return np.r_[x, -x], centres * scale * rng.choice([0.1, 1, 10], (k, 1))
+
+
 @both_storages
-@pytest.mark.parametrize("make", [awkward_scale, near_ties, tight_groups_far_apart, unlike_columns])
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(awkward_scale, near_ties, tight_groups_far_apart, unlike_columns),
+        *(near_ties_among_far_centres, beyond_float32),
+    ],
+)
 @quick
 @given(rngs, widths, counts)
 def test_the_nearest_centre_is_exact(store, make, rng, width, k):

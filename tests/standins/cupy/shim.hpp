@@ -172,5 +172,6 @@ template <class T> T atomicMax(T* most, T value) {
 static int __popc(unsigned bits) { return __builtin_popcount(bits); }
 static int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 static unsigned __float_as_uint(float value) { return shim::bits_of<unsigned>(value); }
+static float __uint_as_float(unsigned bits) { return shim::bits_of<float>(bits); }
 static long long __double_as_longlong(double value) { return shim::bits_of<long long>(value); }
 static double __longlong_as_double(long long bits) { return shim::bits_of<double>(bits); }

@@ -14,21 +14,26 @@ from flintml.compute.shift import far_origin
 
 _SORTED_ROWS = 2048  # in a tile
 _RUN = 128  # sorted rows that one thread adds up
+_LEAST = 1e-110  # In this unit, a length whose square underflows in float64 is 0 in float32.
 
 
 class Directions:
-    """Dense rows as lengths and float16 directions from a point among them."""
+    """Dense rows as float32 lengths and float16 directions from a point among them."""
 
     def __init__(self, kernels: Kernels, block: DeviceBlock) -> None:
         self._kernels, self._unit = kernels, block.unit("nearest_dense")
-        self._origin = Origin(kernels.gpu, np.median(block.sample.x, axis=0).astype(float))
+        origin = np.median(block.sample.x, axis=0).astype(float)
+        self._origin = Origin(kernels.gpu, origin)
+        # Lengths within 1e18 times this fit float32. Others only make more rows doubtful.
+        sizes = np.abs(block.sample.x - origin).max(axis=1)
+        self._typical = max(np.median(sizes) or sizes.max() or np.abs(origin).max() or 1.0, _LEAST)
         self.directions, self.lengths = self.split("split_rows", block)
 
     def split(self, kernel: str, block: DeviceBlock) -> tuple[DeviceArray, DeviceArray]:
         gpu, padded = self._kernels.gpu, _padded(block.width)
-        parts = gpu.empty((block.rows, padded), np.float16), gpu.empty(block.rows)
-        rows = block.about(self._origin)
-        self._kernels.launch(self._unit, kernel, WARP * block.rows, rows, padded, *parts)
+        parts = gpu.empty((block.rows, padded), np.float16), gpu.empty(block.rows, np.float32)
+        arguments = block.about(self._origin), self._typical, padded, *parts
+        self._kernels.launch(self._unit, kernel, WARP * block.rows, *arguments)
         return parts
 
 

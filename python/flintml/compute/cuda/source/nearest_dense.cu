@@ -1,11 +1,16 @@
 // Nearest centres of dense rows.
 //
-// Centres are ranked by a float16 product of directions, on the tensor cores. Every centre that
-// rounding could have put in the wrong order is measured again in float64, so the answer is exact.
+// Centres are ranked in float32, from a float16 product of directions on the tensor cores. Every
+// centre that rounding could have put in the wrong order is measured again in float64, so the
+// answer is exact.
 
 #include "rows.cuh"
 
-const double UNIT = 1 << 14;  // A direction's length, which keeps small entries in range.
+const float UNIT = 1 << 14;  // A direction's length, which keeps small entries in range.
+const float LONGEST = 1ll << 60;  // Lengths are cut to this, so that their products are finite.
+const float UNDERFLOW_ERROR = 1e-36f;  // A score's, for each unit of length.
+
+INLINE float float_infinity() { return __uint_as_float(0x7f800000); }
 
 INLINE unsigned short to_half(float value) {
   unsigned bits = __float_as_uint(value), size = bits & 0x7fffffff;
@@ -13,9 +18,10 @@ INLINE unsigned short to_half(float value) {
   return (bits >> 16 & 0x8000) | (((size + 0x1000) >> 13) - (112 << 10));
 }
 
-// Splits each row into its length and its direction, of `padded` entries.
+// Splits each row into its length, in units of `typical`, and its direction, of `padded` entries.
 template <class Any>
-INLINE void split(Any rows, i64 padded, unsigned short* directions, double* lengths) {
+INLINE void split(Any rows, double typical, i64 padded, unsigned short* directions,
+                  float* lengths) {
   EACH_WARP(row, rows.count) {
     double square = 0;
     rows.each(row, lane(), WARP, [&](int, double x) { square += x * x; });
@@ -23,17 +29,18 @@ INLINE void split(Any rows, i64 padded, unsigned short* directions, double* leng
     unsigned short* direction = directions + row * padded;
     rows.each(row, lane(), WARP, [&](int j, double x) { direction[j] = to_half(x * scale); });
     if (rows.width + lane() < padded) direction[rows.width + lane()] = 0;
-    if (lane() == 0) lengths[row] = length;
+    if (lane() == 0) lengths[row] = least<double>(length / typical, LONGEST);
   }
 }
 
-KERNEL void split_rows(Rows rows, i64 padded, unsigned short* directions, double* lengths) {
-  split(rows, padded, directions, lengths);
+KERNEL void split_rows(Rows rows, double typical, i64 padded, unsigned short* directions,
+                       float* lengths) {
+  split(rows, typical, padded, directions, lengths);
 }
 
-KERNEL void split_centres(RowsOf<double, false> centres, i64 padded, unsigned short* directions,
-                          double* lengths) {
-  split(centres, padded, directions, lengths);
+KERNEL void split_centres(RowsOf<double, false> centres, double typical, i64 padded,
+                          unsigned short* directions, float* lengths) {
+  split(centres, typical, padded, directions, lengths);
 }
 
 // The whole warp measures one row's squared distance.
@@ -44,43 +51,59 @@ INLINE double distance(const Rows& rows, i64 row, const double* centre) {
   return lane_sum(square);
 }
 
-// Between these lies |c|² / 2 - x·c, by which a row x ranks the centres c.
-struct Score {
-  double low, high;
+// Bounds on |c|² / 2 - x·c, by which a row x ranks the centres c.
+struct Scores {
+  float length, per_product, row_doubt, centre_doubt;
 
-  INLINE Score(float product, double row_length, double centre_length, i64 width) {
-    double rounding = (width + 16.0) / (1 << 22);
-    double middle = centre_length / 2 - row_length / (UNIT * UNIT) * product;
-    double doubt = row_length * (1.0 / 1024 + rounding) + centre_length * (rounding / (1 << 29));
-    low = centre_length * (middle - doubt), high = centre_length * (middle + doubt);
+  // The doubts allow for float16 directions, their sum in any order, and this arithmetic.
+  INLINE Scores(float row_length, int width) : length(row_length) {
+    per_product = length / (UNIT * UNIT);
+    row_doubt = length * (1.0f / 1024 + (width + 20.0f) / (1 << 22));
+    centre_doubt = 1.0f / (1 << 21) + (float)width / (1ll << 51);
+  }
+
+  INLINE float low(float product, float centre_length) const {
+    float along = per_product * product + row_doubt;
+    return centre_length * (centre_length * (0.5f - centre_doubt) - along);
+  }
+
+  // No centre whose `low` exceeds this is as near. Where a length was cut, any may be.
+  INLINE float ceiling(float product, float centre_length) const {
+    if (!(4 * length < LONGEST && centre_length < LONGEST)) return float_infinity();
+    float along = per_product * product - row_doubt;
+    float high = centre_length * (centre_length * (0.5f + centre_doubt) - along);
+    return high + UNDERFLOW_ERROR * (1 + length);
   }
 };
 
 // `products` of directions has a run of `stride` for each centre.
-KERNEL void pick(Rows rows, const double* row_lengths, const double* centres, const double* lengths,
+KERNEL void pick(Rows rows, const float* row_lengths, const double* centres, const float* lengths,
                  i64 k, const float* products, i64 stride, int* labels) {
   EACH_THREAD_IN_STEP(i, rows.count) {
     i64 row = least(i, rows.count - 1);
-    double length = row_lengths[row], ceiling = infinity(), lowest = ceiling, second = ceiling;
+    Scores own(row_lengths[row], rows.width);
+    float lowest = float_infinity(), second = lowest;
     int label = 0;
 #pragma unroll 10
     for (int c = 0; c < k; ++c) {
-      Score score(products[c * stride + row], length, lengths[c], rows.width);
-      bool best = score.low < lowest;
-      second = best ? lowest : least(second, score.low);
-      if (best) lowest = score.low, ceiling = score.high, label = c;
+      float low = own.low(products[c * stride + row], lengths[c]);
+      bool best = low < lowest;
+      second = best ? lowest : least(second, low);
+      if (best) lowest = low, label = c;
     }
+    float ceiling = own.ceiling(products[label * stride + row], lengths[label]);
 
     unsigned doubtful = __ballot_sync(ALL_LANES, i == row && second <= ceiling);
     for (; doubtful; doubtful &= doubtful - 1) {
       int owner = __ffs(doubtful) - 1;
       i64 shared_row = i - lane() + owner;
-      double limit = __shfl_sync(ALL_LANES, ceiling, owner), nearest = infinity();
+      Scores shared(row_lengths[shared_row], rows.width);
+      float limit = __shfl_sync(ALL_LANES, ceiling, owner);
+      double nearest = infinity();
       for (i64 first = 0; first < k; first += WARP) {
         i64 c = least(first + lane(), k - 1);
-        Score score(products[c * stride + shared_row], row_lengths[shared_row], lengths[c],
-                    rows.width);
-        unsigned rivals = __ballot_sync(ALL_LANES, first + lane() < k && score.low <= limit);
+        float low = shared.low(products[c * stride + shared_row], lengths[c]);
+        unsigned rivals = __ballot_sync(ALL_LANES, first + lane() < k && low <= limit);
         for (; rivals; rivals &= rivals - 1) {
           i64 rival = first + __ffs(rivals) - 1;
           double square = distance(rows, shared_row, centres + rival * rows.width);
