@@ -1,6 +1,6 @@
 // Runs a CUDA kernel on the CPU. Blocks run in turn, and a block's threads are coroutines that give
 // way at each barrier and shuffle. So a missing barrier shows, and so does one that some thread
-// skips.
+// skips. As on a GPU, the order of blocks and warps, and so of atomic sums, changes between launches.
 
 #include <setjmp.h>
 #include <stdio.h>
@@ -51,6 +51,7 @@ struct Launch {
 };
 
 static thread_local Launch* now;
+static thread_local unsigned rotation;
 
 static void give_way() {
   if (!_setjmp(now->places[now->thread.x])) _longjmp(now->scheduler, 1);
@@ -101,7 +102,8 @@ static bool run_block() {
   memset(now->ended, 0, sizeof now->ended);
   for (now->running = now->threads; now->running;) {
     long before = now->progress;
-    for (int thread = 0; thread < now->threads; ++thread) {
+    for (int turn = 0; turn < now->threads; ++turn) {
+      int thread = (turn + 32 * (rotation >> 24)) % now->threads;
       if (!now->ended[thread]) resume(thread);
     }
     if (now->progress == before) return false;
@@ -130,8 +132,12 @@ int launch(void (*)(Parameters...), int blocks, int threads, void** arguments, c
   memset(now, 0, (char*)&now->scheduler - (char*)now);
   now->kernel = [](void** given) { call(Kernel, given, std::index_sequence_for<Parameters...>()); };
   now->arguments = arguments, now->grid.x = blocks, now->threads = threads;
-  while (now->block.x < now->grid.x && run_block()) ++now->block.x;
-  bool finished = now->block.x == now->grid.x;
+  rotation = rotation * 1664525 + 1013904223;
+  bool finished = true;
+  for (int turn = 0; turn < blocks && finished; ++turn) {
+    now->block.x = (turn + (rotation >> 8)) % blocks;
+    finished = run_block();
+  }
   free(now);
   return finished ? 0 : 2;
 }
