@@ -16,7 +16,7 @@ Usage: ./build.sh COMMAND [ARGUMENTS]
   run    fit every family of estimators on real data, beside MLlib or NumPy
   test   run the tests; arguments go to pytest
   bench  time flintml against MLlib; --help lists the options
-  gpu    on a machine with a GPU: its tests and its benchmark, without Spark or Java
+  gpu    on a machine with a GPU: its tests and benchmark, in stages; --help lists them
   dist   build the wheel and the source archive in dist/
 
 Each first sets up what it needs of .venv, a JDK and the jar.

@@ -35,6 +35,7 @@ FIRST = [
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that CI leaves out")
     parser.addoption("--connect", action="store_true", help="use a local Spark Connect server")
+    parser.addoption("--first-of-each-file", action="store_true", help="run only those tests")
 
 
 def pytest_configure(config):
@@ -64,8 +65,21 @@ def _is_left_out(item, config):
 def pytest_collection_modifyitems(config, items):
     items.sort(key=_turn)
     left_out = {item for item in items if _is_left_out(item, config)}
+    if config.getoption("--first-of-each-file"):
+        firsts = {item.path: item for item in reversed(items) if item not in left_out}
+        left_out = set(items) - set(firsts.values())
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_runtest_logfinish():
+    """CUDA repeats a kernel's fault at every later call, so xdist must replace this process."""
+    if "PYTEST_XDIST_WORKER" in os.environ and "FLINTML_TEST_GPU" in os.environ:
+        try:
+            if cupy := sys.modules.get("cupy"):
+                cupy.cuda.runtime.deviceSynchronize()
+        except RuntimeError:
+            os._exit(1)
 
 
 @pytest.fixture(scope="session")

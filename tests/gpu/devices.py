@@ -5,6 +5,7 @@ import os
 from flintml.compute.cuda import Cuda, gpu
 
 REAL_GPU = os.environ.get("FLINTML_TEST_GPU") == "1"
+GPU_BY_DEFAULT = "FLINTML_TEST_GPU" in os.environ  # "stand-in" rehearses a run on a real one.
 
 
 def open_gpu(**options):

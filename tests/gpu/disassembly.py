@@ -13,6 +13,10 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
+
+from tests.gpu.devices import REAL_GPU
+
 ARCHITECTURES = ("sm_75", "sm_80", "sm_89", "sm_90")  # T4; A100; L4; H100
 
 
@@ -134,5 +138,7 @@ def _load_nvrtc():
 
 def _find(pattern):
     """A file in one of NVIDIA's wheels."""
+    if REAL_GPU:
+        pytest.skip("it needs no GPU, but wheels that a GPU machine may lack")
     folders = importlib.util.find_spec("nvidia").submodule_search_locations
     return next(file for folder in folders for file in Path(folder).rglob(pattern))

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
-from tests.gpu.devices import REAL_GPU, open_gpu
+from tests.gpu.devices import GPU_BY_DEFAULT, open_gpu
 from tests.ranks import run_ranks
 
 
@@ -19,7 +19,7 @@ class Layout:
     dtype: type = np.float64
     threads: int = 1
     blocks_per_rank: int = 3
-    cuda: bool = REAL_GPU  # Where there is one, every layout runs on it.
+    cuda: bool = GPU_BY_DEFAULT
 
     def run(self, work, x, y=None, w=None, held_out=None):
         """Call ``work(blocks, comm, device)`` on every rank, and return all ranks' results."""

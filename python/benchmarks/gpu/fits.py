@@ -1,13 +1,17 @@
 """Whole fits on one rank, from blocks in the host's memory: on the GPU, and on all the cores."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from benchmarks.gpu.passes import Measurement
 from benchmarks.lone_rank import lone_rank
 from flintml.compute.block import Block
+from flintml.compute.cpu import Cpu
+from flintml.compute.cuda import Cuda
 from flintml.compute.device import Device
 from flintml.solvers.kmeans import KMeansSettings, fit_kmeans
 from flintml.solvers.linear import least_squares
@@ -17,6 +21,9 @@ from flintml.solvers.trees.boosting import fit_boosting
 from flintml.solvers.trees.forest import fit_forest
 from flintml.solvers.trees.load import load_trees
 from flintml.solvers.trees.settings import BoostingSettings, TreeSettings
+
+_MIN_SPEED_UP = 10
+_TREE_VALUES = 1 << 27  # More would keep the cores busy for minutes.
 
 
 def _hold(blocks: Iterator[Block], device: Device, settings: object) -> object:
@@ -37,8 +44,26 @@ class Fit:
     solve: Callable[..., Any]
     load: Callable[..., Any] = _hold
     objective: Callable[[Any], float] = lambda result: result.convergence.objective
+    iterative: bool = True
 
-    def measure(self, blocks: list[Block], device: Callable[[], Device], repeats: int) -> Timing:
+    def compare(self, blocks: list[Block], cores: int, repeats: int) -> Measurement:
+        """The cores, which take far longer, run it once."""
+        if self.load is load_trees:
+            blocks = blocks[: max(_TREE_VALUES // blocks[0].x.size, 1)]
+        gpu = self._measure(blocks, lambda: Cuda(0), repeats)
+        cpu = self._measure(blocks, lambda: Cpu(cores), 1)
+        if not math.isclose(gpu.objective, cpu.objective, rel_tol=1e-9):
+            raise ValueError(f"The objective is {gpu.objective}, but {cpu.objective} on the CPU.")
+        ratio = cpu.solve / gpu.solve
+        detail = (
+            f"load + solve of {sum(map(len, blocks)):,} rows: {gpu.load:.2f} + {gpu.solve:.3f} s, "
+            f"cores {cpu.load:.2f} + {cpu.solve:.3f} s"
+        )
+        if not self.iterative:
+            return Measurement(detail, None)
+        return Measurement(f"{detail}, {ratio:.1f}× their speed", ratio >= _MIN_SPEED_UP)
+
+    def _measure(self, blocks: list[Block], device: Callable[[], Device], repeats: int) -> Timing:
         """Medians, after a small fit that compiles and checks the kernels."""
         self._run(blocks[:8], device())
         runs = [vars(self._run(blocks, device())).values() for _ in range(repeats)]
@@ -62,8 +87,13 @@ FITS = [
         least_squares.LeastSquaresSettings(),
         least_squares.fit_least_squares,
         least_squares.load_least_squares,
+        iterative=False,
     ),
-    Fit("PCA", PCASettings(k=3), fit_pca, load_pca, lambda fit: 1 - fit.explained_variance.sum()),
+    Fit(
+        *("PCA", PCASettings(k=3), fit_pca, load_pca),
+        objective=lambda fit: 1 - fit.explained_variance.sum(),
+        iterative=False,
+    ),
     Fit("RandomForest", _FOREST, fit_forest, load_trees),
     Fit("GBT", BoostingSettings(loss="logistic", trees=20), fit_boosting, load_trees),
 ]

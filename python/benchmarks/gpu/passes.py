@@ -1,81 +1,95 @@
-"""Each hot pass, beside the hardware's limit for it."""
+"""Each hot pass, beside the hardware's limit for it.
+
+Ours go from a model on the host to sums on the host. Bare products stay on the GPU.
+"""
 
 import statistics
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import NamedTuple
 
-import cupy
 import numpy as np
 
+from flintml.compute.block import Block
 from flintml.compute.cuda import Cuda
 from flintml.compute.cuda.columns import sum_columns
+from flintml.compute.cuda.gpu import DeviceArray, load_cupy
 from flintml.compute.cuda.shard import DeviceShard
 from flintml.compute.losses import BinomialLoss
 
-MIN_BANDWIDTH_SHARE, MAX_PRODUCT_RATIO = 0.7, 1.3
+_MIN_BANDWIDTH_SHARE, _MAX_PRODUCT_RATIO = 0.7, 1.3
+_CENTRES = 100
 _REPEATS = 15
 
 
-@dataclass(frozen=True)
-class Pass:
-    name: str
-    seconds: float
-    yardstick: str
-    yardstick_seconds: float
-    verdict: str
-    met: bool
+class Measurement(NamedTuple):
+    detail: str
+    met: bool | None  # an H100's target, if there is one
 
 
 def peak_bandwidth() -> float:
     """Bytes per second by the memory's clock and width, which no program quite reaches."""
-    attributes = cupy.cuda.Device().attributes
+    attributes = load_cupy().cuda.Device(0).attributes
     return 2e3 * attributes["MemoryClockRate"] * attributes["GlobalMemoryBusWidth"] / 8
 
 
-def measure_passes(cuda: Cuda, shard: DeviceShard, centres: np.ndarray) -> Iterator[Pass]:
-    """Ours go from a model on the host to sums on the host. Bare products stay on the GPU."""
-    matrices = [block.values.reshape(block.rows, -1) for block in shard.blocks.resident]
-    if sum(map(len, matrices)) < shard.rows:
-        raise SystemExit("The rows do not fit in this GPU. Lower --rows.")
-    dtype, width = matrices[0].dtype, shard.width
-
+def _logistic(cuda: Cuda, shard: DeviceShard, sample: Block) -> Measurement:
+    size, width = sum(x.nbytes for x in _matrices(shard)), shard.width
     linear = shard.linear_passes(BinomialLoss(), np.zeros(width))
     model = np.random.default_rng(0).normal(size=(1, width)) / width, np.zeros(1)
-    seconds = _time(lambda: linear.gradient(*model).get())
-    floor = sum(x.nbytes for x in matrices) / peak_bandwidth()
-    share = floor / seconds
-    verdict = f"{share:.0%} of bandwidth"
-    yield Pass(
-        "logistic", seconds, "one read at peak", floor, verdict, share >= MIN_BANDWIDTH_SHARE
-    )
+    seconds = _time(cuda, lambda: linear.gradient(*model).get())
+    share = size / peak_bandwidth() / seconds
+    detail = f"{seconds * 1e3:.2f} ms, {share:.0%} of peak bandwidth"
+    return Measurement(detail, share >= _MIN_BANDWIDTH_SHARE)
 
-    def against_product(name: str, ours: Callable[[], object], bare: Callable[[], object]) -> Pass:
-        seconds, floor = _time(ours), _time(bare)
-        ratio = seconds / floor
-        return Pass(
-            name, seconds, "cuBLAS product", floor, f"{ratio:.2f}×", ratio <= MAX_PRODUCT_RATIO
-        )
 
-    yield against_product(
-        "Gram",
-        lambda: sum_columns(cuda.kernels, shard.blocks, covariance=True),
-        lambda: [x.T @ x for x in matrices],
-    )
-    assign, transposed = shard.lloyd_pass(repeated=True), cupy.asarray(centres.T.astype(dtype))
-    yield against_product(
-        f"KMeans, k={len(centres)}",
-        lambda: assign(centres).get(),
-        lambda: [x @ transposed for x in matrices],
+def _gram(cuda: Cuda, shard: DeviceShard, sample: Block) -> Measurement:
+    matrices = _matrices(shard)
+    out = cuda.gpu.empty((shard.width, shard.width), matrices[0].dtype)
+    return _against_product(
+        _time(cuda, lambda: sum_columns(cuda.kernels, shard.blocks, covariance=True)),
+        _time(cuda, lambda: _multiply(cuda, [(x, x) for x in matrices], out, "a")),
     )
 
 
-def _time(work: Callable[[], object]) -> float:
+def _kmeans(cuda: Cuda, shard: DeviceShard, sample: Block) -> Measurement:
+    matrices, centres = _matrices(shard), sample.x[:_CENTRES]
+    assign = shard.lloyd_pass(repeated=True)
+    on_gpu = cuda.gpu.upload(centres.astype(matrices[0].dtype))
+    out = cuda.gpu.empty((max(map(len, matrices)), len(centres)), on_gpu.dtype)
+    return _against_product(
+        _time(cuda, lambda: assign(centres).get()),
+        _time(cuda, lambda: _multiply(cuda, [(x, on_gpu) for x in matrices], out, "b")),
+    )
+
+
+PASSES = {"Logistic pass": _logistic, "Gram matrix": _gram, "KMeans pass": _kmeans}
+
+
+def _matrices(shard: DeviceShard) -> list[DeviceArray]:
+    matrices = [block.values.reshape(block.rows, -1) for block in shard.blocks.resident]
+    if sum(map(len, matrices)) < shard.rows:
+        raise ValueError("The rows do not fit in this GPU. Lower --rows.")
+    return matrices
+
+
+def _multiply(cuda: Cuda, pairs: list[tuple], out: DeviceArray, transposed: str) -> None:
+    for a, b in pairs:
+        cuda.gpu.multiply(a, b, out, transposed)
+
+
+def _against_product(seconds: float, bare: float) -> Measurement:
+    detail = f"{seconds * 1e3:.2f} ms, {seconds / bare:.2f}× cuBLAS's product"
+    return Measurement(detail, seconds <= _MAX_PRODUCT_RATIO * bare)
+
+
+def _time(cuda: Cuda, work: Callable[[], object]) -> float:
     """The median, after a warm-up."""
     seconds = []
     for _ in range(1 + _REPEATS):
         started = time.perf_counter()
         work()
-        cupy.cuda.Device().synchronize()
+        while not cuda.gpu.is_idle():
+            pass
         seconds.append(time.perf_counter() - started)
     return statistics.median(seconds[1:])

@@ -106,6 +106,7 @@ def get_current_stream():
 
 class Device:
     cublas_handle = 1
+    attributes = {"MemoryClockRate": 1_000_000, "GlobalMemoryBusWidth": 64}  # noqa: RUF012
 
     def __init__(self, index):
         self._index = index
@@ -151,6 +152,9 @@ class runtime:
         if 0 <= resource.getrlimit(resource.RLIMIT_AS)[0] < _capacity():
             raise CUDARuntimeError("cudaErrorMemoryAllocation: out of memory")
         return len(_visible())
+
+    def deviceSynchronize():
+        pass
 
     def getDeviceProperties(index):
         return {"name": b"stand-in GPU", "multiProcessorCount": 1}

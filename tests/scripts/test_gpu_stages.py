@@ -1,0 +1,65 @@
+"""``./build.sh gpu``, on the stand-ins and without pyspark."""
+
+import re
+import shutil
+import sys
+
+import pytest
+
+from tests.processes import ROOT
+from tests.scripts.commands import run
+
+STAGES = ["self-tests", "fits", "nccl", "benchmark", "kernels", "memory", "solvers"]
+
+
+def build_gpu(*arguments, **environment):
+    """The exit status, each row's result by its name, and the table."""
+    command = [ROOT / "build.sh", "gpu", *arguments]
+    done = run(command, ROOT, **{"PYTHON": sys.executable, "PYTHONPATH": None} | environment)
+    print(done.stdout, done.stderr)
+    _, table = re.split(r"(?m)^Stage +Result.*\n", done.stdout)
+    return done.returncode, dict(re.findall(r"(?m)^ *(\S.*?)  +(\S.*?)(?:  |$)", table)), table
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_every_stage_runs_to_the_table():
+    status, results, table = build_gpu("--stand-ins", "--small")
+    assert [(name, results[name]) for name in results if name in STAGES] == [
+        (name, "passed") for name in STAGES
+    ]
+    assert len(re.findall(r"\d+ passed", table)) == len(STAGES) - 1
+    assert list(results.values()).count("measured") == 12
+    assert status == 0
+
+
+def test_a_stage_runs_alone():
+    status, results, table = build_gpu("self-tests", "--stand-ins", "--small")
+    assert (status, results) == (0, {"self-tests": "passed"}) and "1 passed" in table
+
+
+def test_a_stage_says_which_import_failed(tmp_path):
+    (tmp_path / "numba.py").write_text("raise OSError('no libllvmlite')")
+    for tool in ("bash", "dirname"):  # With no nvidia-smi on the path, nothing is installed.
+        (tmp_path / tool).symlink_to(shutil.which(tool))
+    status, results, table = build_gpu("benchmark", PYTHONPATH=tmp_path, PATH=tmp_path)
+    assert (status, results) == (1, {"benchmark": "NOT RUN"})
+    assert "import numba failed (OSError: no libllvmlite)" in table
+
+
+@pytest.mark.slow
+def test_a_failure_stops_no_later_stage():
+    status, results, table = build_gpu(
+        *("fits", "benchmark", "--stand-ins", "--small", "--repeats=0"), STANDIN_GPUS=0
+    )
+    assert (status, results["fits"], results["benchmark"]) == (1, "FAILED", "FAILED")
+    assert re.search(r"test_the_model_is_the_cpus\[KMeans\] +FAILED .*CUDA cannot be used", table)
+
+
+@pytest.mark.slow
+def test_a_stage_that_hangs_is_stopped():
+    status, results, _ = build_gpu(
+        *("nccl", "self-tests", "--stand-ins", "--small", "--seconds=25"),
+        STANDIN_NCCL_KERNEL_SECONDS=3600,
+    )
+    assert (status, results["nccl"], results["self-tests"]) == (1, "TIMED OUT", "passed")
