@@ -14,6 +14,7 @@ from flintml.compute import gain
 from flintml.compute.cuda import checks, gpu, kernels
 from flintml.errors import FlintError
 from flintml.feature import PCA
+from flintml.knn import NearestNeighbors
 from flintml.spark import attempt
 from flintml.spark.claim import GpuClaim
 from flintml.spark.columns import select_inputs
@@ -142,3 +143,14 @@ def test_a_fit_goes_on_without_an_nccl_that_fails(spark, set_conf, part, cause, 
     np.testing.assert_allclose(fits.numbers(model), fits.numbers(fit(spark, device="cpu")))
     with pytest.raises(FlintError, match="NCCL"):
         fit(spark, part, device="cuda")
+
+
+@pytest.mark.slow
+def test_a_search_outlasts_three_heartbeat_timeouts_in_cuvs(spark, set_conf, monkeypatch):
+    monkeypatch.setitem(spark.sparkContext.environment, "STANDIN_CUVS_SECONDS", "9.5")
+    set_conf("spark.flintml.heartbeatTimeout", "3s")
+    set_conf("spark.flintml.maxAttempts", "1")
+    rows = spark.range(0, 200, 1, 2).selectExpr("id", "array(double(id), 1d) as features")
+    search = NearestNeighbors(k=1, inputCol="features", idCol="id", device="cuda")
+    *_, found = search.fit(rows).kneighbors(rows)
+    assert sorted(row.indices for row in found.collect()) == [[i] for i in range(200)]

@@ -103,8 +103,9 @@ def test_nearest_neighbors(monkeypatch):
 
 def test_approximate_nearest_neighbors(monkeypatch):
     use_library(monkeypatch, "cuvs.neighbors.ivf_flat")
-    ours, _ = approximately(X, X[:50] + 0.1, 5, open_gpu, "ivfflat")
-    expected, _ = exactly(X, X[:50] + 0.1, 5)
+    items = random_rows(max(len(X), 3000), 12)  # Fewer would get no index.
+    ours, _ = approximately(items, X[:50] + 0.1, 5, open_gpu, "ivfflat")
+    expected, _ = exactly(items, X[:50] + 0.1, 5)
     assert np.mean([np.isin(*lists) for lists in zip(expected, ours, strict=True)]) > 0.9
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from flintml.comm import gil
 from flintml.comm.pulse import long_running
 from flintml.compute.block import Matrix
 from flintml.compute.cuda.gpu import DeviceArray, Gpu
@@ -27,11 +28,23 @@ _MAX_HALF_NORM = 100  # The squared distance between two such rows fits in float
 _SPARE_CANDIDATES = 16
 
 
+class _Module:
+    """One of ``cuvs.neighbors``, whose functions never release the GIL."""
+
+    def __init__(self, name: str) -> None:
+        with gil.held():
+            self._module = import_extra(f"cuvs.neighbors.{name}")
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self._module, name)
+        return member if isinstance(member, type) else gil.held()(member)
+
+
 class CuvsIndex(LibraryIndex):
     def __init__(self, recipe: Recipe, gpu: Gpu) -> None:
         if complaint := recipe.gpu_complaint:
             raise InvalidParamError(complaint)
-        self._cuvs = import_extra(f"cuvs.neighbors.{_MODULES[recipe.algorithm]}")
+        self._cuvs = _Module(_MODULES[recipe.algorithm])
         self._recipe = recipe
         self._gpu = gpu
         self._is_graph = recipe.algorithm == "cagra"
@@ -98,7 +111,7 @@ class CuvsExactIndex:
     """Where rounding could have kept a neighbour off the shortlist, ``host`` searches again."""
 
     def __init__(self, items: np.ndarray, host: Index, gpu: Gpu, threads: int) -> None:
-        self._cuvs = import_extra("cuvs.neighbors.brute_force")
+        self._cuvs = _Module("brute_force")
         self.keys = host.keys
         self._items, self._host, self._gpu = items, host, gpu
         self._threads = threads

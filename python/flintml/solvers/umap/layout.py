@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array
 
+from flintml.comm import gil
 from flintml.comm.base import Communicator
 from flintml.comm.pulse import long_running
 from flintml.compute.block import Matrix
@@ -108,6 +109,7 @@ def with_umap_learn(graph: Graph, options: dict[str, Any]) -> np.ndarray:
 
 
 @long_running
+@gil.held()
 def with_cuml(graph: Graph, options: dict[str, Any]) -> np.ndarray:
     umap = import_extra("cuml.manifold").UMAP
     model = umap(**options, build_algo="brute_force_knn", output_type="numpy")

@@ -1,3 +1,6 @@
+import ctypes
+import os
+
 import numpy as np
 
 METRICS = ("sqeuclidean", "inner_product")
@@ -12,6 +15,8 @@ class DeviceResult:
 
 
 def read(array, dtype=np.float32):
+    """Like cuVS, it keeps the GIL while it works: for STANDIN_CUVS_SECONDS."""
+    ctypes.PyDLL(None).usleep(int(1e6 * float(os.environ.get("STANDIN_CUVS_SECONDS", 0))))
     assert hasattr(array, "__cuda_array_interface__"), "cuVS takes device arrays"
     assert array.dtype == dtype and array.ndim == 2
     return array.get()
