@@ -14,7 +14,7 @@ from flintml.compute import gain
 from flintml.compute.cuda import checks, gpu, kernels
 from flintml.errors import FlintError
 from flintml.feature import PCA
-from flintml.knn import NearestNeighbors
+from flintml.knn import ApproximateNearestNeighbors, NearestNeighbors
 from flintml.spark import attempt
 from flintml.spark.claim import GpuClaim
 from flintml.spark.columns import select_inputs
@@ -143,6 +143,20 @@ def test_a_fit_goes_on_without_an_nccl_that_fails(spark, set_conf, part, cause, 
     np.testing.assert_allclose(fits.numbers(model), fits.numbers(fit(spark, device="cpu")))
     with pytest.raises(FlintError, match="NCCL"):
         fit(spark, part, device="cuda")
+
+
+@pytest.mark.slow
+def test_a_search_that_keeps_to_its_indexes_gpus_also_goes_on_without_nccl(spark):
+    rows = spark.range(0, 200, 1, 2).selectExpr("id", "array(double(id), 1d) as features")
+    search = ApproximateNearestNeighbors(k=1, inputCol="features", idCol="id", num_workers=2)
+    claim = functools.partial(BrokenClaim, part="init")
+    with mock.patch.object(attempt, "GpuClaim", claim), as_if_large():
+        with pytest.warns(UserWarning, match="used sockets"):
+            model = search.fit(rows)
+        with pytest.warns(UserWarning, match="used sockets"):
+            *_, found = model.kneighbors(rows)
+    assert model.fit_report.device == "cuda"
+    assert sorted(row.indices for row in found.collect()) == [[i] for i in range(200)]
 
 
 @pytest.mark.slow

@@ -70,7 +70,7 @@ class ApproximateNearestNeighborsModel(SearchModel, _ApproximateParams):
     def _search(self, item_df: DataFrame, queries: Inputs, conf: Conf) -> Stored:
         items, indexes = self._inputs(item_df, conf), self._indexed(item_df, conf)
         job = RowJob(self._settings(items, queries, recipe=self._recipe()), search_indexes)
-        conf = dataclasses.replace(conf, device=indexes.device)
+        conf = conf.pinned_to(indexes.device)
         return run_row_job({"indexes": indexes.stored, "queries": queries}, job, conf)[0]
 
     def _indexed(self, item_df: DataFrame, conf: Conf) -> _Indexes:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pyspark.sql import SparkSession
@@ -36,6 +36,15 @@ class Conf:
     num_workers: int | None = None
     float32_inputs: bool = False
     verbose: bool = False
+    pinned: bool = False  # No setting: whether "auto" chose the device, for an earlier job.
+
+    @property
+    def nccl_optional(self) -> bool:
+        return self.device == "auto" or self.pinned
+
+    def pinned_to(self, device: str) -> "Conf":
+        """For a job that must stay on the device of an earlier one."""
+        return replace(self, device=device, pinned=self.nccl_optional)
 
 
 def _duration(text: str) -> float | None:

@@ -57,7 +57,7 @@ def run_row_job(
     first = next(iter(inputs.values()))
     backend = backend_of(first.frame.sparkSession if isinstance(first, Inputs) else first.spark)
     success, report = _run(backend, inputs, job, conf)
-    again = replace(conf, device=report.device)  # Later jobs count on that device's output.
+    again = conf.pinned_to(report.device)  # Later jobs count on that device's output.
     return backend.stored(success.rows, lambda: run_row_job(inputs, job, again)[0]), report
 
 
@@ -93,11 +93,11 @@ def _run_with_fallbacks(
             success, attempts, hosted = _persist(backend, order)
             break
         except (GpuError, NcclStartError) as error:
-            if order.conf.device != "auto" or order.seating is None:
-                raise
             failures += 1
-            if isinstance(error, NcclStartError) and order.nccl:
+            if isinstance(error, NcclStartError) and order.nccl and order.conf.nccl_optional:
                 nccl_problem, order = str(error), replace(order, nccl=False)
+            elif order.conf.device != "auto" or order.seating is None:
+                raise
             else:
                 warn(f"A GPU failed, so this job runs on CPUs. {error}")
                 nccl_problem, order = None, replace(order, seating=None)
