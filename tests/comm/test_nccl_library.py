@@ -104,10 +104,10 @@ def test_without_the_wheel_the_systems_library_is_tried(monkeypatch):
     assert library._locate() == "libnccl.so.2"
 
 
-def test_a_version_that_would_not_read_the_config_is_refused(standin, monkeypatch):
+def test_a_version_that_could_hang_in_an_abort_is_refused(standin, monkeypatch):
     assert nccl.find_version() == "2.28.9"
-    monkeypatch.setenv("STANDIN_NCCL_VERSION", "21605")
-    with pytest.raises(FlintError, match=r"older than 2\.17"):
+    monkeypatch.setenv("STANDIN_NCCL_VERSION", "22501")
+    with pytest.raises(FlintError, match=r"older than 2\.26"):
         nccl.find_version()
 
 
