@@ -8,6 +8,7 @@ from pyspark.ml import regression as stock
 from pyspark.sql import DataFrame, Row
 from scipy.special import stdtr
 
+from flintml.compute.gain import if_small_or_narrow
 from flintml.errors import InvalidDataError, NoSummaryError
 from flintml.estimator.summaries.base import LabelledSummary, Summary, Trained
 from flintml.solvers.inference import Ridge, load_moments, unit_variances
@@ -145,7 +146,8 @@ class LinearRegressionTrainingSummary(  # type: ignore[misc]
         columns = model._features(), self.labelCol, self._weight_name()
         inputs = select_inputs(dataset, *columns, float32=conf.float32_inputs)
         ridge = Ridge(penalty, self._has_intercept, model._get("standardization"))
-        variances, _ = run_job(dataset, inputs, Job(ridge, unit_variances, load_moments), conf)
+        job = Job(ridge, unit_variances, load_moments, prefers_cpu=if_small_or_narrow)
+        variances, _ = run_job(dataset, inputs, job, conf)
         if variances is None:
             raise _no_errors("for collinear features. Drop the redundant ones, or set regParam.")
         return variances
