@@ -53,7 +53,8 @@ with planted("faults", Fault("raise", 1, "iteration 2")):
 with planted("more faults", Fault("fill the gpu", 2, "iteration 2")):
     result["full"] = fit(device="cuda")
 result["bad row"] = fit(
-    rows.selectExpr("array_repeat(if(id = 2999, double('nan'), id), 500) as features")
+    rows.selectExpr("array_repeat(if(id = 2999, double('nan'), id), 500) as features"),
+    device="cuda",  # "auto" would meet the row before it opens a GPU.
 )
 result["no nccl"] = fit(hide_nccl=True)
 spark.conf.set("spark.flintml.managedMemory", "true")
