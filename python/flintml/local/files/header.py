@@ -91,11 +91,12 @@ def warn_of_backup(target: object, backup: object) -> None:
 @contextlib.contextmanager
 def blaming(path: Path, *also: type[Exception]) -> Iterator[None]:
     """Whatever goes wrong inside is the fault of this file, or of those in this folder."""
+    faults: tuple[type[Exception], ...] = (*FAULTS, OSError, *also)
     try:
         yield
     except (BadFileError, ModelFileError, MemoryError):
         raise
-    except (*FAULTS, OSError, *also) as error:
+    except faults as error:
         names = [part.name for part in parts(path)] if path.is_dir() else []
         where = f", in {' or '.join(names[:3])}{' or another' * (len(names) > 3)}" if names else ""
         raise BadFileError(f"{path} is damaged ({cause_of(error).rstrip('.')}{where}).") from error

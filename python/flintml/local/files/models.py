@@ -24,7 +24,8 @@ def read_linear(fetch: Fetch, metadata: dict[str, Any]) -> tuple[np.ndarray, flo
     double = pa.float64()
     if saved_before(metadata, 2, 3):
         with data_rows(fetch, metadata, coefficients="vector", intercept=double) as rows:
-            return *only_row(rows), 1.0
+            coefficients, intercept = only_row(rows)
+            return coefficients, intercept, 1.0
     with data_rows(fetch, metadata, coefficients="vector", intercept=double, scale=double) as rows:
         return only_row(rows)
 
