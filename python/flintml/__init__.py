@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import os
 import sys
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from flintml import namesakes
@@ -36,9 +37,15 @@ def read_metadata(path: str | os.PathLike) -> dict[str, Any]:
     return importlib.import_module("flintml.estimator.metadata").read_metadata(path)
 
 
-def load_local(path: str | os.PathLike) -> Any:
-    """A saved model or PipelineModel that scores NumPy, SciPy or pandas rows, without Spark."""
-    return importlib.import_module("flintml.local.loading").load_local(path)
+def load_local(
+    path: str | os.PathLike, types: Mapping[str, str] | Iterable[tuple[str, str]] | None = None
+) -> Any:
+    """A saved model or PipelineModel that scores NumPy, SciPy or pandas rows, without Spark.
+
+    ``types`` gives the Spark types of the fitted columns, as ``df.dtypes`` does. Only files that
+    lack them may need it: a model fitted by ``flintml.Pipeline`` has its own.
+    """
+    return importlib.import_module("flintml.local.loading").load_local(path, types)
 
 
 def install() -> None:

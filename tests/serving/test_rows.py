@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 from numpy.testing import assert_array_equal
 
-from flintml.local.rows import Rows, as_column
+from flintml.local.cells import as_column
+from flintml.local.rows import Rows
 
 
 def test_pandas_na_is_missing_outside_a_frame_too():

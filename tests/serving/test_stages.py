@@ -92,7 +92,7 @@ def test_the_usual_stages_keep_what_spark_keeps(spark, usual):
     model, path = usual
     rows = pd.concat([table().astype({"n": "Int32", "code": "Int64"}), with_faults()])
     before = rows.copy()
-    found = flintml.load_local(path).transform(rows)
+    found = flintml.load_local(path, {"n": "int"}).transform(rows)
     assert_same_columns(found, model.transform(in_spark(spark, rows)), list(rows))
     pd.testing.assert_frame_equal(rows, before)
     pd.testing.assert_frame_equal(found[list(rows)], before)
@@ -105,7 +105,7 @@ def test_skipped_rows_leave_transform_and_are_nan_in_predict(spark, usual, tmp_p
     for stage in model.stages:
         if stage.hasParam("handleInvalid") and stage.getHandleInvalid() == "keep":
             stage._set(handleInvalid="skip")
-    local, rows = flintml.load_local(path), with_faults()
+    local, rows = flintml.load_local(path, {"n": "int"}), with_faults()
     found = local.transform(rows)
     df = in_spark(spark, rows)
     indexed, fitted = (PipelineModel(m.stages[:2]).transform(df) for m in (model, usual[0]))

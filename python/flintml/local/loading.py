@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from flintml.errors import ModelFileError
+from flintml.errors import InvalidParamError, ModelFileError
+from flintml.local import column_types
 from flintml.local.files import header as files
 from flintml.local.model import LocalModel
 from flintml.local.stages import categories, models, numbers, vectors
@@ -46,30 +47,43 @@ _READERS: dict[str, Callable[[Saved], Stage]] = {
 }
 
 
-def load_local(path: str | os.PathLike) -> LocalModel:
+def load_local(path: str | os.PathLike, types: column_types.Types | None) -> LocalModel:
+    try:
+        given = column_types.checked(types or {})
+    except (ValueError, TypeError) as error:
+        raise InvalidParamError(
+            f"types is not valid: {error}. Give df.dtypes, or a dict such as "
+            "{'age': 'int', 'price': 'decimal(9,2)', 'ratio': 'double', 'city': 'string'}."
+        ) from None
     path = os.fspath(path)
     if (folder := files.local_folder(path)) is None:
         raise ModelFileError(f"Cannot load {path} without Spark. Copy it to the local disk first.")
     if (folder / "MLmodel").exists():  # MLflow's folder around a pipeline
         folder /= "sparkml"
     try:
-        return LocalModel(list(_stages(folder)))
+        saved: dict[str, str] = {}
+        stages = list(_stages(folder, saved))
+        return LocalModel(stages, saved | given)
     except (*files.FAULTS, OSError) as error:
         raise ModelFileError(f"Cannot load {path}: {files.cause_of(error)}") from error
 
 
-def _stages(folder: Path) -> Iterator[Stage]:
+def _stages(folder: Path, types: dict[str, str]) -> Iterator[Stage]:
+    """Adds the saved types of columns to ``types``. The outermost pipeline's come first."""
     folder = files.last_saved_locally(folder)
     saved = Saved(folder, header := files.read_header(folder))
     name = saved.name if saved.metadata["class"].startswith(_PACKAGES) else ""
+    with files.blaming(header.side_file):
+        for column, kind in header.side.get(column_types.SIDE_KEY, {}).items():
+            types.setdefault(column_types.key_of(column), kind.lower())
     if name in ("CrossValidatorModel", "TrainValidationSplitModel"):
-        yield from _stages(folder / "bestModel")
+        yield from _stages(folder / "bestModel", types)
     elif name == "PipelineModel":
         with files.blaming(header.file):
             uids = saved.get("stageUids", list)
             children = [f"{n:0{len(str(len(uids)))}}_" + uid for n, uid in enumerate(uids)]
         for child in children:
-            yield from _stages(folder / "stages" / child)
+            yield from _stages(folder / "stages" / child, types)
     else:
         try:
             with files.blaming(header.file):  # The data's own faults are named where it is read.

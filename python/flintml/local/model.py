@@ -1,5 +1,6 @@
 """What ``load_local`` gives."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +9,9 @@ import numpy as np
 from flintml.compute.block import is_dense
 from flintml.compute.matrices import stored_as
 from flintml.errors import FlintError, InvalidDataError
-from flintml.local.rows import Rows, as_column, is_frame, objects
+from flintml.local.cells import as_column, is_frame, is_vector, objects
+from flintml.local.column_types import key_of
+from flintml.local.rows import Added, Rows
 from flintml.local.stages.base import Stage
 from flintml.local.stages.categories import StringIndexer
 from flintml.local.stages.models import ModelStage
@@ -21,9 +24,11 @@ class LocalModel:
     sparse, stands for ``input_columns``: the only one, or each in turn.
     """
 
-    def __init__(self, stages: list[Stage]) -> None:
+    def __init__(self, stages: list[Stage], types: Mapping[str, str]) -> None:
         self._stages = stages
         self._inputs = _needs(stages)
+        read = {key_of(name) for stage in stages for name in stage.inputs}
+        self._types = {key: kind for key, kind in types.items() if key in read}
 
     @property
     def input_columns(self) -> list[str]:
@@ -40,13 +45,17 @@ class LocalModel:
         with np.errstate(all="ignore"):
             for stage in self._stages:
                 stage.apply(found)
+        # A new column takes the place of one whose name is the same in any case.
+        replaced = {name: found.added.get(key_of(name)) for name in found.given}
+        names = [made.name if made else name for name, made in replaced.items()]
         if not is_frame(rows):
-            return {
-                name: found.remaining(given) for name, given in found.given.items()
-            } | found.added
+            given = zip(names, map(found.remaining, found.given.values()), strict=True)
+            return dict(given) | {made.name: made.values for made in found.added.values()}
         scored = found.remaining(rows).copy(deep=False)
-        for name, column in found.added.items():
-            scored[name] = column if column.ndim == 1 else _cells(column)
+        if any(replaced.values()):
+            scored.columns = names
+        for made in found.added.values():
+            scored[made.name] = made.values if made.values.ndim == 1 else _cells(made)
         return scored
 
     def predict(self, rows: Any) -> np.ndarray:
@@ -67,7 +76,8 @@ class LocalModel:
         found = self._read(rows)
         count, before = len(found), self._stages[: self._stages.index(able[-1])]
         # Not the other columns, so that a label that is unseen or missing costs no prediction.
-        found = Rows({name: found.column(name) for name in _needs([*before, able[-1]])}, count)
+        needed = {name: found.column(name) for name in _needs([*before, able[-1]])}
+        found = Rows(needed, count, self._types)
         with np.errstate(all="ignore"):
             for stage in before:
                 stage.apply(found)
@@ -82,7 +92,7 @@ class LocalModel:
         if is_frame(rows):
             if len(twice := rows.columns[rows.columns.duplicated()]):
                 raise InvalidDataError(f"The rows have two columns {twice[0]!r}. Drop one.")
-            found = Rows(rows, len(rows))
+            found = Rows(rows, len(rows), self._types)
         else:
             columns = {name: as_column(values) for name, values in self._named(rows).items()}
             shapes = {name: column.shape for name, column in columns.items()}
@@ -92,7 +102,7 @@ class LocalModel:
                     f"Each column needs a value or a vector for each row, but the shapes are "
                     f"{shapes}. Put a single row in a list."
                 )
-            found = Rows(columns, max(counts, default=0))
+            found = Rows(columns, max(counts, default=0), self._types)
         for name in self._inputs:
             found.column(name)
         return found
@@ -105,20 +115,27 @@ class LocalModel:
                 f"Got a {type(rows).__module__}.{type(rows).__name__}. Convert it to a pandas "
                 "DataFrame or a dict of columns."
             )
+        if getattr(getattr(rows, "dtype", None), "names", None):  # a structured array
+            return {name: rows[name] for name in rows.dtype.names}
         if listed := isinstance(rows, list | tuple):
             rows = list(map(_with_names, rows))
         if listed and all(isinstance(row, Mapping) for row in rows):
             names = dict.fromkeys([name for row in rows for name in row] if rows else self._inputs)
+            keys = Counter(map(key_of, names))
+            if twice := [name for name in self._inputs if keys[key_of(name)] > 1]:
+                raise InvalidDataError(f"The rows spell column {twice[0]!r} in two ways. Use one.")
             return {name: [row.get(name) for row in rows] for name in names}
-        if listed and len(self._inputs) == 1 and not np.isscalar(rows[0]):
+        lone_values = listed and all(isinstance(r, list | tuple) and len(r) == 1 for r in rows)
+        if listed and len(self._inputs) == 1 and not np.isscalar(rows[0]) and not lone_values:
             return {self._inputs[0]: rows}
-        x = np.array(rows, object) if listed else as_column(rows)
+        x = _table(rows) if listed else as_column(rows)
         if x.ndim != 2:
             raise InvalidDataError(
                 f"Got {type(rows).__name__} of the shape {x.shape}. Give a pandas DataFrame, a "
                 "dict of columns, a list of dicts or a 2-D array, even for a single row."
             )
-        if len(self._inputs) == 1:
+        holds_cells = x.dtype == object and x.shape[1] == 1 and any(map(is_vector, x.flat))
+        if len(self._inputs) == 1 and not holds_cells:
             return {self._inputs[0]: x}
         if x.shape[1] != len(self._inputs):
             raise InvalidDataError(
@@ -129,13 +146,22 @@ class LocalModel:
 
 
 def _with_names(row: Any) -> Any:
-    """A pyspark Row, a named tuple or a Series as a dict, so that its order cannot matter."""
+    """A pyspark Row, named tuple, NumPy record or Series as a dict, so that order cannot matter."""
     if isinstance(row, tuple):
         names = getattr(row, "__fields__", None) or getattr(row, "_fields", None)
         return dict(zip(names, row, strict=True)) if names else row
+    if isinstance(row, np.void) and row.dtype.names:
+        return {name: row[name] for name in row.dtype.names}
     if hasattr(row, "iloc") and row.ndim == 1 and all(isinstance(n, str) for n in row.index):
         return row.to_dict()
     return row
+
+
+def _table(rows: list[Any]) -> np.ndarray:
+    """Rows × columns. NumPy alone would make a third axis of cells that are vectors."""
+    if all(isinstance(row, list | tuple) for row in rows) and len(set(map(len, rows))) == 1:
+        return np.stack(list(map(objects, rows)))
+    return np.array(rows, object)
 
 
 def _needs(stages: list[Stage]) -> list[str]:
@@ -154,5 +180,9 @@ def _needs(stages: list[Stage]) -> list[str]:
     return list(needed)
 
 
-def _cells(x: Any) -> np.ndarray:
-    return objects(x if is_dense(x) else [x[row : row + 1] for row in range(x.shape[0])])
+def _cells(made: Added) -> np.ndarray:
+    x = made.values
+    cells = objects(x if is_dense(x) else [x[row : row + 1] for row in range(x.shape[0])])
+    if made.nulls is not None:
+        cells[made.nulls] = None
+    return cells

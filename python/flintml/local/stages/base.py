@@ -11,7 +11,7 @@ from flintml.local.files.header import Header
 from flintml.local.files.models import data_rows
 from flintml.local.files.tables import Kind, only_row
 from flintml.local.predictors import check_width
-from flintml.local.rows import Rows
+from flintml.local.rows import Rows, Storage
 
 
 class Saved:
@@ -81,6 +81,20 @@ def vectors_of(rows: Rows, name: str, width: int) -> Matrix:
         return np.empty((0, width))
     check_width(x := rows.vectors(name), width, f"Column {name!r}")
     return x
+
+
+def same_storage(source: str) -> Storage:
+    return lambda rows: rows.sparse_in_spark(source)
+
+
+def smaller_storage(name: str) -> Storage:
+    """For a column whose vectors Spark makes with ``Vector.compressed``."""
+
+    def sparse(rows: Rows) -> np.ndarray:
+        x = rows.column(name)
+        return 1.5 * ((x != 0).sum(axis=1) + 1) < x.shape[1]
+
+    return sparse
 
 
 def handle(policy: str, rows: Rows, bad: np.ndarray, name: str, fault: str) -> None:

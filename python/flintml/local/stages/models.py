@@ -45,9 +45,8 @@ class ModelStage(Stage):
         x = np.empty((len(rows), len(self.inputs)))
         for place, name in enumerate(self.inputs):
             x[:, place] = values = rows.numbers(name)
-            if np.isnan(values).any():  # Spark takes NaN, but no null.
-                nulls = np.array([value is None for value in rows.values(name)], bool)
-                rows.refuse(nulls, name, "has no value", "Filter out or impute those rows")
+            nulls = rows.nulls(name, np.isnan(values))  # Spark takes NaN, but no null.
+            rows.refuse(nulls, name, "has no value", "Filter out or impute those rows")
         return x
 
 

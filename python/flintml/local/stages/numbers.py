@@ -1,29 +1,77 @@
 """The stages that change a column of numbers."""
 
+from decimal import Decimal
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
 from flintml.compute.block import is_dense
 from flintml.compute.matrices import stored_as
-from flintml.local.rows import Rows
-from flintml.local.stages.base import ColumnStage, Saved, handle
+from flintml.local import column_types
+from flintml.local.rows import Added, Rows
+from flintml.local.stages.base import ColumnStage, Saved, handle, smaller_storage
 
 
 class Imputer(ColumnStage):
     def __init__(self, saved: Saved) -> None:
         super().__init__(saved)
         self._missing = saved.number("missingValue")
+        self._is_mean = saved.params["strategy"] == "mean"  # Any other is one of the values.
         kinds = dict.fromkeys(self.inputs, pa.float64())
         self._surrogates = dict(zip(kinds, saved.data(**kinds), strict=True))
 
     def apply(self, rows: Rows) -> None:
-        for name, output in zip(self.inputs, self.outputs, strict=True):
-            values, kind = rows.numbers(name), rows.column(name).dtype
-            missing = np.isnan(values) | (values == self._missing)
-            filled = np.where(missing, self._surrogates[name], values)
-            # Spark casts back to the column's type, which cuts an integer's fraction off.
-            kind = getattr(kind, "numpy_dtype", kind)
-            rows.add(output, filled.astype(kind) if kind.kind in "iuf" else filled)
+        # All are read before any is written, since an output may have an input's name.
+        pairs = zip(self.inputs, self.outputs, strict=True)
+        for column, kind in [self._filled(rows, *pair) for pair in pairs]:
+            rows.put(column, kind)
+
+    def _filled(self, rows: Rows, name: str, output: str) -> tuple[Added, str | None]:
+        values, kind = rows.numbers(name), rows.type_of(name)
+        missing = np.isnan(values)
+        if not np.isnan(self._missing):  # Then Spark fills a null, but passes a NaN on.
+            if rows.tells_null_from_nan(name):
+                missing = rows.nulls(name, missing, matters=True)
+            missing = missing | (values == self._missing)
+        surrogate = self._surrogates[name]
+        if kind is not None and column_types.is_number(kind):
+            surrogate = column_types.cast(surrogate, kind)  # Spark keeps the column's type.
+        elif self._is_mean and missing.any():
+            surrogate = _cast_to_unknown(surrogate, rows, name, missing)
+        filled = np.where(missing, surrogate, values)
+        given = rows.column(name).dtype
+        dtype = np.dtype(column_types.DTYPES.get(kind, float) if kind else _numpy_type(given))
+        narrowed = filled.astype(dtype)
+        return Added(output, narrowed if np.array_equal(narrowed, filled, True) else filled), kind
+
+
+def _numpy_type(given: Any) -> Any:
+    given = getattr(given, "numpy_dtype", given)
+    return given if isinstance(given, np.dtype) and given.kind in "iuf" else float
+
+
+def _cast_to_unknown(mean: float, rows: Rows, name: str, missing: np.ndarray) -> float:
+    """The mean in the column's type, where the values leave no doubt of what that makes of it."""
+    dtype, single = rows.column(name).dtype, column_types.cast(mean, "float")
+    if _numpy_type(dtype) == np.float32:
+        return single
+    possible = {mean}
+    if rows.may_be_integers(name):
+        possible.add(column_types.cast(mean, "bigint"))
+    if dtype.kind == "O" and not mean.is_integer():
+        present = rows.numbers(name)[~missing]
+        if any(isinstance(value, Decimal) for value in rows.values(name)):
+            possible.add(np.nan)  # Its scale is not known.
+        elif (present == present.astype(np.float32)).all():  # Python makes doubles of floats.
+            possible.add(single)
+    if len(possible) > 1:
+        remedy = (
+            f"Spark fills it with {mean} cast to the column's type, which may round it. "
+            + column_types.how_to_give(name, "double")
+        )
+        rows.refuse(missing, name, "has no value", remedy)
+    return mean
 
 
 class Bucketizer(ColumnStage):
@@ -37,7 +85,10 @@ class Bucketizer(ColumnStage):
 
     def apply(self, rows: Rows) -> None:
         for name in self.inputs:
-            handle(self._policy, rows, np.isnan(rows.numbers(name)), name, "has no value")
+            bad = np.isnan(rows.numbers(name))
+            if self._policy == "error":  # Spark passes a null on.
+                bad = bad & ~rows.nulls(name, bad)
+            handle(self._policy, rows, bad, name, "has no value")
         for name, output, splits in zip(self.inputs, self.outputs, self._splits, strict=True):
             values = rows.numbers(name)
             outside = (values < splits[0]) | (values > splits[-1])
@@ -46,7 +97,10 @@ class Bucketizer(ColumnStage):
             buckets = np.searchsorted(splits[1:-1], values, side="right")
             if 0 in splits[1:-1]:  # To Java's search, -0 is below 0.
                 buckets -= (values == 0) & np.signbit(values)
-            rows.add(output, np.where(np.isnan(values), len(splits) - 1.0, buckets))
+            nulls = rows.nulls(name, nans := np.isnan(values), matters=True)
+            buckets = np.where(nans, len(splits) - 1.0, buckets)
+            buckets[nulls] = np.nan
+            rows.add(output, buckets, nulls=nulls)
 
 
 class Binarizer(ColumnStage):
@@ -61,4 +115,4 @@ class Binarizer(ColumnStage):
         for name, output, limit in zip(self.inputs, self.outputs, self._thresholds, strict=True):
             x = rows.vectors(name) if rows.holds_vectors(name) else rows.numbers(name)
             x = x if is_dense(x) or limit >= 0 else stored_as(x, dense=True)
-            rows.add(output, (x > limit).astype(float))
+            rows.add(output, (x > limit).astype(float), storage=smaller_storage(output))

@@ -9,9 +9,17 @@ from scipy import sparse
 from flintml.compute.block import Matrix, is_dense
 from flintml.compute.matrices import scale_rows, stored_as
 from flintml.errors import InvalidDataError
+from flintml.local.column_types import key_of
 from flintml.local.files.tables import as_row
-from flintml.local.rows import Rows
-from flintml.local.stages.base import Saved, Stage, handle, vectors_of
+from flintml.local.rows import Rows, Storage
+from flintml.local.stages.base import (
+    Saved,
+    Stage,
+    handle,
+    same_storage,
+    smaller_storage,
+    vectors_of,
+)
 
 
 class VectorAssembler(Stage):
@@ -25,6 +33,9 @@ class VectorAssembler(Stage):
         for name in self.inputs:
             if rows.holds_vectors(name):
                 part, missing = rows.vectors_or_nan(name)
+                if self._policy == "keep" and not part.shape[1]:
+                    remedy = "Its size is not known, so put a VectorSizeHint before the assembler"
+                    rows.refuse(missing, name, "has no vector", remedy)
             else:
                 part = rows.numbers(name)[:, None]
                 missing = np.isnan(part[:, 0])
@@ -36,7 +47,8 @@ class VectorAssembler(Stage):
             joined = np.hstack(parts)
         else:
             joined = sparse.csr_array(sparse.hstack([stored_as(x, False) for x in parts], "csr"))
-        rows.add(self.outputs[0], joined)
+            joined.eliminate_zeros()
+        rows.add(self.outputs[0], joined, storage=smaller_storage(self.outputs[0]))
         if self._policy == "skip":
             rows.skip(skipped)
 
@@ -48,10 +60,11 @@ class VectorSizeHint(Stage):
         self._size, self._policy = saved.get("size", int), saved.handle_invalid("optimistic")
 
     def apply(self, rows: Rows) -> None:
+        (name,) = self.inputs
         if self._policy != "optimistic":
-            x, missing = rows.vectors_or_nan(self.inputs[0])
-            bad = missing | (x.shape[1] != self._size)
-            handle(self._policy, rows, bad, self.inputs[0], f"has no vector of {self._size} values")
+            bad = rows.vector_sizes(name) != self._size
+            handle(self._policy, rows, bad, name, f"has no vector of {self._size} values")
+        rows.types[key_of(name)] = f"vector({self._size})"
 
 
 class VectorMap(Stage):
@@ -66,7 +79,10 @@ class VectorMap(Stage):
     def apply(self, rows: Rows) -> None:
         name = self.inputs[0]
         x = rows.vectors(name) if self._width is None else vectors_of(rows, name, self._width)
-        rows.add(self.outputs[0], self._map(x))
+        rows.add(self.outputs[0], self._map(x), storage=self._storage())
+
+    def _storage(self) -> Storage | None:
+        return same_storage(self.inputs[0])
 
     @abstractmethod
     def _map(self, x: Matrix) -> Matrix: ...
@@ -80,6 +96,9 @@ class Scaler(VectorMap):
         self._factors, self._shift, self._width = factors, shift, len(factors)
         if shift is not None and len(shift) != len(factors):
             raise ValueError("its vectors differ in length")
+
+    def _storage(self) -> Storage | None:
+        return super()._storage() if self._shift is None else None
 
     def _map(self, x: Matrix) -> Matrix:
         if self._shift is not None:
@@ -127,6 +146,9 @@ class MinMaxScaler(Scaler):
         lowest, highest = saved.data(originalMin="vector", originalMax="vector")
         self._low, self._high = saved.number("min"), saved.number("max")
         super().__init__(saved, _over(self._high - self._low, highest - lowest), lowest)
+
+    def _storage(self) -> Storage:
+        return smaller_storage(self.outputs[0])
 
     def _map(self, x: Matrix) -> Matrix:
         x = stored_as(x, dense=True)
