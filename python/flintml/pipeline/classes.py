@@ -1,15 +1,18 @@
 """pyspark's pipelines, with flintml's way of saving and loading."""
 
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import pyspark.ml.pipeline as stock
 from pyspark.ml.util import MLReader, MLWriter
 from pyspark.sql import DataFrame
+from pyspark.sql.types import StructType
 
 from flintml.errors import InvalidParamError
 from flintml.estimator.persistence import opening, save_folder
 from flintml.estimator.tracking import allow_autologging
+from flintml.local import column_types
 from flintml.pipeline.parts import Layout, load_pipeline
 
 
@@ -34,7 +37,7 @@ class Pipeline(_Persistent, stock.Pipeline):
 
     def _fit(self, dataset: DataFrame) -> "PipelineModel":
         allow_autologging()
-        return PipelineModel(super()._fit(dataset).stages)
+        return fitted_on(dataset, super()._fit(dataset).stages)
 
 
 class PipelineModel(_Persistent, stock.PipelineModel):
@@ -47,8 +50,35 @@ class PipelineModel(_Persistent, stock.PipelineModel):
     >>> PipelineModel.load(path).stages[-1].fit_report  # doctest: +SKIP
     """
 
+    _column_types: dict[str, str] | None = None  # of the rows that it was fitted on
+
     def copy(self, extra: Any = None) -> "PipelineModel":
-        return PipelineModel(super().copy(extra).stages)
+        copied = PipelineModel(super().copy(extra).stages)
+        copied._column_types = self._column_types
+        return copied
+
+    def _extras(self) -> dict[str, Any]:
+        return {column_types.SIDE_KEY: self._column_types} if self._column_types else {}
+
+    def _restore_extras(self, extras: dict[str, Any]) -> None:
+        self._column_types = extras.get(column_types.SIDE_KEY)
+
+
+def fitted_on(dataset: DataFrame, stages: list[Any]) -> PipelineModel:
+    """A model that saves the types of the dataset's columns, which ``load_local`` needs."""
+    model = PipelineModel(stages)
+    model._column_types = dict(_types_in(dataset.schema, ""))
+    return model
+
+
+def _types_in(schema: StructType, prefix: str) -> Iterator[tuple[str, str]]:
+    for field in schema.fields:
+        name, kind = prefix + field.name, field.dataType
+        size = field.metadata.get("ml_attr", {}).get("num_attrs")
+        if isinstance(kind, StructType):
+            yield from _types_in(kind, f"{name}.")
+        else:
+            yield name, f"vector({size})" if size else kind.simpleString()
 
 
 class _Writer(MLWriter):

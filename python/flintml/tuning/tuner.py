@@ -12,7 +12,7 @@ import pyspark
 from pyspark.ml import Estimator, Model, Transformer
 from pyspark.sql import SparkSession
 
-from flintml.pipeline import PipelineModel
+from flintml.pipeline.classes import fitted_on
 from flintml.solvers.tuning.plan import best_point
 from flintml.spark.backend import is_connect
 from flintml.spark.report import FitReport
@@ -127,7 +127,8 @@ class Tuner:
     def _assemble(self, point: GridPoint, fitted: tuple[Transformer, ...]) -> Any:
         if not self._in_pipeline:
             return fitted[0]
-        return PipelineModel([*fitted, *(step.prepared() for step in point.steps[len(fitted) :])])
+        later = (step.prepared() for step in point.steps[len(fitted) :])
+        return fitted_on(self._split.dataset, [*fitted, *later])
 
     def _best_point(self) -> int:
         return best_point(self._metrics, self._evaluator.isLargerBetter())
