@@ -100,7 +100,10 @@ def _keep_largest(builder: Any, peaks: Any, index: Any, values: Any) -> None:
     bits = builder.bitcast(_vector(builder, cgutils.unpack_tuple(builder, values)), _FOUR_WORDS)
     sizes = builder.bitcast(builder.and_(bits, _FOUR_WORDS([2**63 - 1] * 4)), _FOUR_FLOATS)
     old = builder.load(address, align=1)
-    builder.store(builder.select(builder.fcmp_ordered(">", sizes, old), sizes, old), address, 1)
+    larger = builder.fcmp_ordered(">", sizes, old)
+    # It is seldom so, and a store would hold up the next load from the same place.
+    with builder.if_then(cgutils.is_true(builder, builder.bitcast(larger, ir.IntType(4))), False):
+        builder.store(builder.select(larger, sizes, old), address, 1)
 
 
 @_lowers(instructions.add_fixed_point)

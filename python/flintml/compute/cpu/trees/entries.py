@@ -131,25 +131,15 @@ def find_leaves(
             depths[node + 1] = depths[right[node]] = depths[node] + 1
             deepest, plain = max(deepest, depths[node] + 1), plain and rules[node, CUT] >= 0
     flat, own = steps.reshape(-1), np.empty(_LANES, np.uint64)
-
-    def step(node: Any, row_start: int) -> Any:
-        at = node * index(4)
-        value = values[index(row_start + flat[at + index(2)])]
-        return index(flat[at + index(value <= flat[at + index(3)])])
-
-    # Four rows at a time, whose steps overlap and stay in registers.
-    fast, stride = len(leaves) // 4 * 4 * plain, strides[0]
-    for row in range(0, fast, 4):
-        a = b = c = d = index(0)
-        for _ in range(deepest):
-            a, b = step(a, row * stride), step(b, (row + 1) * stride)
-            c, d = step(c, (row + 2) * stride), step(d, (row + 3) * stride)
-        leaves[row], leaves[row + 1], leaves[row + 2], leaves[row + 3] = a, b, c, d
-    for start in range(fast, len(leaves), _LANES):
+    for start in range(0, len(leaves), _LANES):
         size = min(_LANES, len(leaves) - start)
         own[:] = 0
         for _ in range(deepest):
-            for i in range(size):
+            for i in range(size if plain else 0):
+                at = own[i] * index(4)
+                value = values[index((start + i) * strides[0] + flat[at + index(2)])]
+                own[i] = flat[at + index(value <= flat[at + index(3)])]
+            for i in range(0 if plain else size):
                 if right[own[i]] > 0:
                     at, place = own[i], (start + i) * strides[0] + steps[own[i], 2]
                     value = (

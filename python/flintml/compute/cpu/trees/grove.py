@@ -142,11 +142,8 @@ class HostGrove(WholeGrove):
         return (peaks[:, :3].view(np.int64) >> 52).astype(np.int32)
 
     def sum_leaves(self, scales: np.ndarray, fraction: float) -> np.ndarray:
-        own, sums, padded = (
-            self._own,
-            np.zeros((len(scales), 2, 4), np.int64),
-            np.zeros((len(scales), 4)),
-        )
+        own, sums = self._own, np.zeros((len(scales), 2, 4), np.int64)
+        padded = np.zeros((len(scales), 4))
         padded[:, :3] = scales
         scalars = own["leaves"], self._targets(), own["weights"], self._tally.centre, own["copies"]
         rows.add_to_leaves(*scalars, padded, fraction, sums)
@@ -157,11 +154,10 @@ class HostGrove(WholeGrove):
         predictions = own["predictions"] if self._boosted else np.zeros(self._rows)
         targets = own["targets"] if self._boosted else np.empty(self._rows)
         scalars = own["labels"], own["weights"], own["held_out"], predictions, targets
-        sums = rows.boost(
-            own["leaves"], steps, LOSSES.index(loss), *scalars, self._tally.weight_floors
-        )
+        losses = rows.boost(own["leaves"], steps, LOSSES.index(loss), *scalars)
+        census = rows.take_census(targets, *scalars[1:3], self._tally.weight_floors)
         own["predictions"], own["targets"], self._boosted = predictions, targets, True
-        return sums
+        return np.append(losses, census)
 
     def _bins(self) -> Arrays:
         return *(self._own[name] for name in Bins._fields[:-1]), self._zeros

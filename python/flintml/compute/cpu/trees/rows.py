@@ -4,6 +4,7 @@
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +14,11 @@ from flintml.compute.cpu.trees.entries import copies_of, draws_all
 from flintml.compute.grove import EXPONENTS, LOSSES
 
 _SQUARED, _ABSOLUTE = LOSSES.index("squared"), LOSSES.index("absolute")
+_LANES, _CHUNK = 4, 1024
 
 
 @inline
-def _weight(weights: np.ndarray, row: int) -> float:
+def _weight(weights: np.ndarray, row: Any) -> float:
     return weights[row] if len(weights) else 1.0
 
 
@@ -112,11 +114,9 @@ def boost(
     held_out: np.ndarray,
     predictions: np.ndarray,
     targets: np.ndarray,
-    floors: np.ndarray,
-) -> np.ndarray:
-    """MLlib's losses, and as targets their negative gradients. See ``Grove.boost``."""
+) -> tuple[float, float]:
+    """MLlib's losses, and as targets their negative gradients."""
     training = validating = 0.0
-    census, highest = np.zeros(len(floors) * EXPONENTS, np.int64), floors[0]
     for row in range(len(leaves)):
         predictions[row] = prediction = predictions[row] + steps[leaves[row]]
         error = labels[row] - prediction
@@ -130,17 +130,31 @@ def boost(
             loss = 2 * (max(wrongness, 0.0) + math.log1p(small))
             target = 4 * labels[row] * (max(small, 1.0 * (wrongness >= 0)) / (1 + small))
         targets[row], weight = target, _weight(weights, row)
-        if held_out[row]:
-            validating += weight * loss
-        else:
-            training += weight * loss
-            cell = _exponent(weight * target)
-            if weight < highest:
-                for floor in floors:
-                    cell += np.uint64(EXPONENTS * (weight < floor))
-            census[cell] += 1
-    sums = np.empty(2 + census.size)
-    sums[0], sums[1] = training, validating
-    for i, count in enumerate(census):
-        sums[2 + i] = count
-    return sums
+        validating += weight * loss if held_out[row] else 0.0
+        training += 0.0 if held_out[row] else weight * loss
+    return training, validating
+
+
+@strict_kernel
+def take_census(
+    targets: np.ndarray, weights: np.ndarray, held_out: np.ndarray, floors: np.ndarray
+) -> np.ndarray:
+    """For each floor of weight, how many training rows have each exponent in w·target."""
+    index, size = np.uint64, len(floors) * EXPONENTS
+    # Neighbours often share an exponent, so they count in different lanes.
+    counts, cells = np.zeros((size + 1, _LANES), np.uint32), np.empty(_CHUNK, np.uint32)
+    for start in range(0, len(targets), _CHUNK):
+        first, count = index(start), index(min(_CHUNK, len(targets) - start))
+        for i in range(count):
+            cell = _exponent(_weight(weights, first + i) * targets[first + i])
+            cells[i] = index(size) if held_out[first + i] else cell
+        for floor in floors[:-1]:
+            for i in range(count):
+                cells[i] += EXPONENTS * (weights[first + i] < floor and not held_out[first + i])
+        for i in range(count):
+            counts[cells[i], i % index(_LANES)] += 1
+    totals = np.zeros(size)
+    for cell in range(size):
+        for lane in range(_LANES):
+            totals[cell] += counts[cell, lane]
+    return totals
