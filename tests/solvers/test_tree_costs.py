@@ -9,10 +9,11 @@ from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
 from flintml.compute.memory import Limit, Memory
 from flintml.errors import FlintError
-from flintml.solvers.trees import costs
+from flintml.regression import DecisionTreeRegressor, GBTRegressor
 from flintml.solvers.trees.grid import fit_tree_grid
 from flintml.solvers.trees.grower import Grower
 from flintml.solvers.trees.settings import BoostingSettings, TreeSettings
+from flintml.spark.packed import RowSpec
 from tests.ranks import run_ranks
 from tests.solvers.trees import table
 
@@ -71,7 +72,12 @@ def test_what_fits_is_fitted():
 
 def test_only_many_levels_on_many_rows_ask_for_a_gpu():
     few, many = ([Block(np.broadcast_to(1.0, (n, 1)))] for n in (1000, gain.PREVIEW_VALUES))
-    assert costs.prefers_cpu(many, TreeSettings(trees=20)) is None
-    assert costs.prefers_cpu(many, TreeSettings(max_depth=20)) is None
-    assert "levels" in costs.prefers_cpu(many, TreeSettings())
-    assert "values" in costs.prefers_cpu(few, TreeSettings(trees=20))
+
+    def objection(estimator, blocks):
+        job = estimator._job(RowSpec("features"))
+        return job.prefers_cpu(blocks, job.settings)
+
+    assert objection(GBTRegressor(), many) is None
+    assert objection(DecisionTreeRegressor(maxDepth=20), many) is None
+    assert "levels" in objection(DecisionTreeRegressor(), many)
+    assert "values" in objection(GBTRegressor(), few)

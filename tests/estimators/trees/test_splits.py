@@ -84,6 +84,7 @@ def test_ranks_with_only_validation_rows_or_none_stop_together(spark, validated,
 
 
 @pytest.mark.filterwarnings("ignore:Reading rows")
+@pytest.mark.classic
 def test_validation_flags_arrive_without_the_jar(df, validated, without_jar):
     estimator, expected = validated
     assert_same_trees(estimator.fit(df), expected)
