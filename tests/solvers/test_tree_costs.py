@@ -7,9 +7,10 @@ from scipy.sparse import csr_array
 from flintml.compute import gain
 from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
-from flintml.compute.memory import Limit, Memory
+from flintml.compute.memory import Memory, ModelLimit
 from flintml.errors import FlintError
 from flintml.regression import DecisionTreeRegressor, GBTRegressor
+from flintml.solvers.trees import costs
 from flintml.solvers.trees.grid import fit_tree_grid
 from flintml.solvers.trees.grower import Grower
 from flintml.solvers.trees.settings import BoostingSettings, TreeSettings
@@ -21,7 +22,8 @@ MIB = 1 << 20
 
 
 def fit_within(limit, settings, block):
-    device = Cpu(1, Memory(model_limit=Limit(limit)))
+    device = Cpu(1, Memory(model_limit=ModelLimit(limit)))
+    device.memory.require_model(costs.least_size(settings, block.width))  # as a job does
     return run_ranks(1, lambda comm: next(fit_tree_grid([block], device, comm, [settings])))[0][1]
 
 

@@ -27,7 +27,7 @@ def least_size(settings: TreeSettings, width: int) -> ModelSize:
     )
     trees = 1 if settings.stops_early else settings.trees
     stumps = trees_size(settings, trees, trees, settings.num_classes or 0, MASK)
-    return max(features, stumps, key=lambda need: need.size)
+    return max(features, stumps, key=lambda need: need.size + need.on_rank_0)
 
 
 def trees_size(
@@ -35,10 +35,12 @@ def trees_size(
 ) -> ModelSize:
     """For ``trees`` that have ``nodes`` between them."""
     node_bytes = 8 * _NODE_COPIES * (_NODE_SCALARS + (classes or 3) + rule_size)
+    half = (trees * _TREE_BYTES + nodes * node_bytes) // 2
     return ModelSize(
-        trees * _TREE_BYTES + nodes * node_bytes,
+        half,
         f"A model of {trees:,} tree(s){_with_classes(classes)}",
         f"Lower {settings.count_param + ' or ' if trees > 1 else ''}maxDepth{_or_merge(classes)}",
+        on_rank_0=half,  # Only it makes checkpoints, and sends the model.
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from flintml.comm.base import Communicator
 from flintml.compute.block import Block
 from flintml.compute.device import Device
-from flintml.solvers.trees import boosting, costs, forest
+from flintml.solvers.trees import boosting, forest
 from flintml.solvers.trees.binned import BinnedRows, binning_key
 from flintml.solvers.trees.load import borrow_rows
 from flintml.solvers.trees.nursery import Nursery
@@ -23,8 +23,6 @@ def fit_tree_grid(
     A model is that of a lone fit on these blocks, which stay as they are. A rank that has no rows
     gives one empty block.
     """
-    for settings in grid:
-        device.memory.require_model(costs.least_size(settings, blocks[0].width))
     for alike in _grouped(dict(enumerate(grid)), binning_key):
         yield from _on_shared_bins(blocks, device, comm, alike)
 

@@ -154,7 +154,7 @@ def take_census(
         for i in range(count):
             counts[cells[i], i % index(_LANES)] += 1
     totals = np.zeros(size)
-    for cell in range(size):
+    for own in range(size):
         for lane in range(_LANES):
-            totals[cell] += counts[cell, lane]
+            totals[own] += counts[cell, lane]
     return totals
