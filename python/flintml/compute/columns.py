@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from flintml.compute.block import Block
-from flintml.compute.shift import median_origin
+from flintml.compute.shift import median_origin, usual_gaps
 
 
 class ColumnSums:
@@ -17,6 +17,7 @@ class ColumnSums:
         self.covariance = covariance
         self.origin = median_origin(first.x)
         self.label_origin = 0.0 if first.y is None else float(median_origin(first.y[:, None])[0])
+        self.gaps = usual_gaps(first.x) if covariance else np.empty(0)
         self.scalars = np.zeros(4)  # of w, w², w·y and w·y²
         self.sums = np.zeros((self.width, 2))  # of w·x and w·x·y
         # The lower triangle of Σ w·x·xᵀ, or only its diagonal.

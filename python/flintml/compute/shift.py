@@ -24,6 +24,14 @@ def far_origin(x: Matrix) -> np.ndarray:
     return _origin(x, spreads_from_zero=100)
 
 
+def usual_gaps(x: Matrix) -> np.ndarray:
+    """The median gap between the first rows' distinct values. Infinite where all are the same."""
+    sample = x[:SAMPLE_ROWS] if is_dense(x) else x[:SAMPLE_ROWS].toarray()
+    gaps = np.diff(np.sort(sample, axis=0).astype(float), axis=0, append=np.inf)
+    gaps = np.sort(np.where(gaps > 0, gaps, np.inf), axis=0)
+    return gaps[np.maximum(np.isfinite(gaps).sum(axis=0) - 1, 0) // 2, np.arange(x.shape[1])]
+
+
 def _origin(x: Matrix, spreads_from_zero: float) -> np.ndarray:
     sample = x[:SAMPLE_ROWS]
     columns = slice(None) if is_dense(x) else np.unique(sample.indices)

@@ -19,6 +19,7 @@ class Moments:
     mean: np.ndarray
     variance: np.ndarray
     covariance: np.ndarray | None
+    gaps: np.ndarray | None = None  # With the covariance: the least ``ColumnSums.gaps``.
 
     @property
     def sample_correction(self) -> float:
@@ -49,6 +50,7 @@ def merge_moments(own: ColumnSums, comm: Communicator, root: int = 0) -> Moments
         mean=shared + mean,
         variance=np.maximum(np.diagonal(scatter) if own.covariance else scatter, 0),
         covariance=mirror_lower(scatter) if own.covariance else None,
+        gaps=comm.allreduce(own.gaps, "min") if own.covariance else None,
     )
 
 
@@ -65,7 +67,7 @@ def pool_moments(parts: Sequence[Moments]) -> Moments:
         if covariance is not None:
             covariance += share * (part.covariance + np.outer(gap, gap))
     squares = sum(part.weight_squares for part in parts)
-    return Moments(weight, squares, origin + mean, variance, covariance)
+    return Moments(weight, squares, origin + mean, variance, covariance, parts[0].gaps)
 
 
 @long_running

@@ -115,4 +115,5 @@ def _kind_of_path(settings: LinearSettings) -> Hashable:
         return None
     if not (will_settle(settings, iterations=50) and settings.reg_param > 0):
         return None
-    return settings.fit_intercept, settings.family, settings.num_classes
+    may_pivot = not (settings.fit_intercept or settings.elastic_net)  # which changes the unknowns
+    return settings.fit_intercept, may_pivot, settings.family, settings.num_classes

@@ -12,6 +12,7 @@ from flintml.compute.shard import Shard, Sums
 from flintml.solvers.linear.iterative import minimise_over_rows
 from flintml.solvers.linear.least_squares import LeastSquaresFit
 from flintml.solvers.linear.objective import EVALUATE, HESSIAN, SharedLoss
+from flintml.solvers.linear.sample import find_outliers
 from flintml.solvers.linear.scaling import LinearSettings, Scaling
 from flintml.solvers.moments import Moments, merge_moments
 from flintml.solvers.optimize.problem import Box, Point, Problem
@@ -47,7 +48,7 @@ def fit_huber(
     std = np.sqrt(moments.variance[:-1] * moments.sample_correction)
     # With the label in those units the loss is divided by one, and the penalty by their square.
     settings = dataclasses.replace(settings, reg_param=settings.reg_param * unit)
-    scaling = Scaling(moments.mean[:-1], std, 1, settings)
+    scaling = Scaling(moments.mean[:-1], std, 1, settings, outliers=find_outliers(shard, comm, std))
     loss = HuberLoss(centre, unit, settings.epsilon)
     solution = minimise_over_rows(
         shard,
@@ -99,11 +100,12 @@ class _SharedHuberLoss(SharedLoss):
         self._unknowns += 1
 
     def problem(self, settings: LinearSettings, iterations_done: int) -> Problem:
-        l2 = np.append(self._scaling.penalties()[1], 0.0)
-        lower = np.append(np.full(self._scaling.size, -np.inf), _LEAST_SCALE)
-        box, sizes = Box(lower, np.full(len(l2), np.inf)), np.hypot(1, self._scaling.means()[0])
+        l2 = np.append(self.scaling.penalties()[1], 0.0)
+        lower = np.append(np.full(self.scaling.size, -np.inf), _LEAST_SCALE)
+        box, sizes = Box(lower, np.full(len(l2), np.inf)), np.hypot(1, self.scaling.means()[0])
         limits = settings.max_iter, settings.tol, iterations_done
-        return _HuberProblem(self, np.zeros(len(l2)), l2, *limits, box, sizes)
+        stretch = np.append(np.broadcast_to(self.scaling.stretch(), self.scaling.size), 1.0)
+        return _HuberProblem(self, np.zeros(len(l2)), l2, *limits, box, stretch, sizes=sizes)
 
     def means(self) -> np.ndarray:
         return np.c_[super().means(), 0.0]

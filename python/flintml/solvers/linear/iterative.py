@@ -1,12 +1,13 @@
 """Fits a linear model by passes over the rows, with whichever method costs less."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from flintml.comm.base import Communicator
 from flintml.compute.shard import Shard
 from flintml.solvers.linear.objective import SharedLoss
+from flintml.solvers.linear.sample import least_variance
 from flintml.solvers.linear.scaling import LinearSettings
 from flintml.solvers.optimize.curvature import Curvature
 from flintml.solvers.optimize.lbfgs import minimise_lbfgs
@@ -22,6 +23,9 @@ _CHEAP_ITERATION = 5e7
 _MAX_STEPS_PER_ITERATION = 10
 _MIN_SAMPLED_VALUES = 1 << 21  # Fewer take a moment anyway.
 _SAMPLE_PER_UNKNOWN = 32  # rows, in the first and smallest sample
+_WEAK_PENALTY = 1e-5  # Under it, only the rows can show that L-BFGS is near the optimum.
+# Past these, means make columns so collinear that a method cannot tell the optimum from a stall.
+MAX_NEWTON_COLLINEARITY, _MAX_LBFGS_COLLINEARITY = 1e7, 1e4
 
 
 @dataclass
@@ -51,9 +55,13 @@ def minimise_over_rows(
     # The method depends on the data's shape alone, so that every layout takes the same steps.
     # Only samples differ, and those are for fits that run to the optimum.
     rows = int(comm.allreduce(np.array(shard.rows)))
-    lifetime = _hessian_lifetime(rows, shard.width, shared.outputs)
+    scaling, variance = shared.scaling, 0.0
+    is_hard = np.any(scaling.stretch() > 1) or scaling.collinearity() > _MAX_LBFGS_COLLINEARITY
+    lifetime = _hessian_lifetime(rows, shard.width, shared.outputs, bool(is_hard))
     if lifetime is None:
         shared.narrow()
+        if settings.reg_param < _WEAK_PENALTY or not settings.standardization:
+            variance = least_variance(shard, comm, scaling.columns, scaling.std)
     if comm.rank != 0:
         shared.follow()
         return None
@@ -61,10 +69,12 @@ def minimise_over_rows(
     if lifetime is None:
         cheap_steps = int(_CHEAP_ITERATION / (rows * shared.width * shared.outputs))
         steps = min(max(cheap_steps, 1), _MAX_STEPS_PER_ITERATION)
-        solution = minimise_lbfgs(problem, start.state, progress, shared.means(), steps)
+        solution = minimise_lbfgs(problem, start.state, progress, shared.means(), steps, variance)
     else:
         telling_rows = telling_rows if will_settle(settings) else 0.0
         stride = _first_stride(rows, telling_rows, shard.width, shared.outputs)
+        if problem.has_outliers:  # Their curvature changes by orders of magnitude in one step.
+            lifetime = stride = 1
         curvature = Curvature(shared.hessian, lifetime, shared.sampled_hessian, stride)
         trail = trail or Trail()
         if trail.hessian is not None:
@@ -73,6 +83,8 @@ def minimise_over_rows(
         solution = minimise_newton(problem, x, progress, curvature)
         trail.x, trail.hessian = solution[0].copy(), curvature.matrix
     shared.dismiss()
+    if scaling.collinearity() > (MAX_NEWTON_COLLINEARITY if lifetime else _MAX_LBFGS_COLLINEARITY):
+        return solution[0], replace(solution[1], converged=False)
     return solution
 
 
@@ -85,12 +97,12 @@ def _first_stride(rows: int, telling_rows: float, width: int, outputs: int) -> i
     return min(int(telling_rows / (_SAMPLE_PER_UNKNOWN * unknowns)), 2 * passes)
 
 
-def _hessian_lifetime(rows: int, width: int, outputs: int) -> int | None:
+def _hessian_lifetime(rows: int, width: int, outputs: int, is_hard: bool = False) -> int | None:
     """Keep a Hessian for as many passes as it costs. None if Newton's method would not pay."""
     unknowns = outputs * (width + 1)
     if unknowns > _MAX_NEWTON_UNKNOWNS:
         return None
-    if rows * unknowns**2 <= _CHEAP_HESSIAN:
+    if is_hard or rows * unknowns**2 <= _CHEAP_HESSIAN:
         return 1
     # A pass is bound by memory, and a Hessian by arithmetic: about 30 products per value read.
     passes = 2 + unknowns**2 // (30 * (width + 8 * outputs))

@@ -17,16 +17,19 @@ from flintml.compute.memory import ModelSize
 from flintml.compute.shard import Shard
 from flintml.errors import InvalidDataError
 from flintml.solvers import sizes
-from flintml.solvers.linear.iterative import minimise_over_rows
+from flintml.solvers.linear.iterative import MAX_NEWTON_COLLINEARITY, minimise_over_rows
 from flintml.solvers.linear.objective import SharedLoss
+from flintml.solvers.linear.sample import MIN_RATIO, NO_OUTLIERS, find_outliers
 from flintml.solvers.linear.scaling import LinearSettings, Scaling
 from flintml.solvers.moments import Moments, merge_moments
 from flintml.solvers.optimize.newton import minimise_newton
-from flintml.solvers.optimize.problem import Problem
+from flintml.solvers.optimize.outliers import hides_other_rows
+from flintml.solvers.optimize.problem import Problem, largest
 from flintml.solvers.optimize.quadratic import solve_semidefinite
 from flintml.solvers.progress import Checkpoint, Convergence, Progress, no_progress
 
 MAX_NORMAL_WIDTH = 4096  # MLlib's limit, past which its objective changes too
+_MAX_COEFFICIENT = 2e6  # standardised. The covariance's rounding counts by its square.
 
 
 @dataclass(frozen=True)
@@ -110,7 +113,8 @@ def fit_moments(
     # Solve for the label in units of its std, where MLlib's penalty is regParam / std.
     loss = SquaredLoss(label_mean if settings.fit_intercept else 0.0, label_std or abs(label_mean))
     settings = dataclasses.replace(settings, reg_param=settings.reg_param / loss.scale)
-    scaling = Scaling(moments.mean[:-1], std[:-1], 1, settings)
+    outliers = find_outliers(passes.shard, passes.comm, std[:-1]) if passes else NO_OUTLIERS
+    scaling = Scaling(moments.mean[:-1], std[:-1], 1, settings, outliers=outliers)
     zero = scaling.start()
 
     def report(iteration: int, objective: float, state: np.ndarray | None) -> None:
@@ -126,6 +130,8 @@ def fit_moments(
         problem = Problem(quadratic, *scaling.penalties(), settings.max_iter, settings.tol)
         closed_form = normal and not problem.has_l1
         solution = _solve(problem, zero) if closed_form else minimise_newton(problem, zero, report)
+        if not _is_resolved(problem, solution[0], moments, scaling):
+            solution = solution[0], dataclasses.replace(solution[1], converged=False)
     if solution is None:
         return None
 
@@ -140,7 +146,25 @@ def _solve(problem: Problem, zero: np.ndarray) -> tuple[np.ndarray, Convergence]
     matrix = problem.loss.hessian(zero)
     matrix[np.diag_indices_from(matrix)] += problem.l2
     x = solve_semidefinite(matrix, -problem.at(zero).gradient)
-    return x, Convergence(objective=problem.at(x).objective)
+    point, units = problem.at(x), np.sqrt(np.diagonal(matrix))
+    # Columns that differ by too little for their squares count as twins, but leave a gradient.
+    solved = largest(point.gradient / units) <= 1e-10 * max(1.0, largest(x * units) / 1e3)
+    return x, Convergence(0, solved, point.objective)
+
+
+def _is_resolved(problem: Problem, x: np.ndarray, moments: Moments, scaling: Scaling) -> bool:
+    """Whether the covariance's rounding leaves the loss at ``x`` within about 10⁻⁶ of the least."""
+    if scaling.collinearity() > MAX_NEWTON_COLLINEARITY:
+        return False
+    if largest(x) > _MAX_COEFFICIENT * np.sqrt(2 * problem.at(0 * x).objective):
+        return False
+    assert moments.gaps is not None and moments.covariance is not None
+    columns, penalties = scaling.columns, np.maximum(problem.l1, np.sqrt(problem.l2))
+    stretch = 1 / np.maximum(moments.gaps[columns] / scaling.std, penalties[: len(columns)])
+    kept = columns[stretch > MIN_RATIO]
+    std = np.sqrt(moments.variance[kept])
+    correlations = moments.covariance[np.ix_(kept, kept)] / std / std[:, None]
+    return not hides_other_rows(correlations, stretch[stretch > MIN_RATIO])
 
 
 class _Quadratic:
@@ -152,7 +176,7 @@ class _Quadratic:
         assert moments.covariance is not None
         columns, units = np.append(scaling.columns, -1), np.append(scaling.std, loss.scale)
         products = moments.covariance[np.ix_(columns, columns)]
-        if not fit_intercept:
+        if not (fit_intercept or scaling.pivot):
             products += np.outer(moments.mean[columns], moments.mean[columns])
         products /= units
         products /= units[:, None]
@@ -163,6 +187,12 @@ class _Quadratic:
             self._matrix = products
         else:
             self._matrix, self._target = products[:-1, :-1], products[-1, :-1]
+        if pivot := scaling.pivot:
+            label_mean, own = moments.mean[-1] / loss.scale, (pivot.column, pivot.column)
+            self._label_square += label_mean**2
+            self._matrix[own] += scaling.pivot_penalty()
+            pivot.pull_back(pivot.pull_back(self._matrix, 0.0).T, 0.0)[own] += 1.0
+            pivot.pull_back(self._target, label_mean)
 
     def evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         gradient = self._matrix @ x - self._target

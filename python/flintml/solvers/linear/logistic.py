@@ -14,6 +14,7 @@ from flintml.errors import InvalidDataError
 from flintml.solvers.linear.bounds import Bounds
 from flintml.solvers.linear.iterative import Trail, minimise_over_rows
 from flintml.solvers.linear.objective import SharedLoss
+from flintml.solvers.linear.sample import find_outliers
 from flintml.solvers.linear.scaling import LinearSettings, Scaling
 from flintml.solvers.moments import Moments, merge_moments
 from flintml.solvers.progress import Checkpoint, Convergence, Progress, no_progress
@@ -63,7 +64,8 @@ def fit_logistic(
 
     moments = moments or merge_moments(shard.sum_columns(), comm)
     std = np.sqrt(moments.variance[:-1] * moments.sample_correction)
-    scaling = Scaling(moments.mean[:-1], std, loss.outputs, settings, boxes)
+    outliers = find_outliers(shard, comm, std)
+    scaling = Scaling(moments.mean[:-1], std, loss.outputs, settings, boxes, outliers)
     shared = SharedLoss(shard, comm, loss, scaling, moments.weight)
     # An absent class's optimum is at minus infinity, so it starts as good as there.
     guess = scaling.start(np.clip(_logs(shares, multinomial), -_CERTAIN, _CERTAIN))
@@ -79,10 +81,8 @@ def fit_logistic(
         return None
 
     # Softmax ignores what all classes share, so MLlib takes it out.
-    if multinomial and settings.reg_param == 0 and not boxes[0]:
-        scaled = solution[0].reshape(scaling.shape)[:, : len(scaling.columns)]
-        scaled -= scaled.mean(axis=0)
-    coefficients, intercepts = scaling.to_model(solution[0])
+    sum_to_zero = multinomial and settings.reg_param == 0 and not boxes[0]
+    coefficients, intercepts = scaling.to_model(solution[0], sum_to_zero)
     if multinomial and not boxes[1]:
         intercepts -= intercepts.mean()
     return LogisticFit(coefficients, intercepts, classes, multinomial, solution[1])

@@ -32,29 +32,30 @@ class SharedLoss:
         self.width = shard.width  # of the models that passes take
         self._passes = shard.linear_passes(loss, scaling.origin)
         self._comm = comm
-        self._scaling = scaling
+        self.scaling = scaling
         self._total_weight = total_weight
         self._unknowns = scaling.size
         self._places = scaling.columns  # of the varying columns, in those models
 
     def narrow(self) -> None:
         """Leave out the columns of only zeros, if they are most. Then ask for no Hessian."""
-        occurring = self._scaling.occurring
+        occurring = self.scaling.occurring
         if 0 < 2 * len(occurring) < self.width:
             self._passes.narrow(occurring)
             self.width, self._places = len(occurring), np.searchsorted(occurring, self._places)
 
     def problem(self, settings: LinearSettings, iterations_done: int) -> Problem:
-        penalties, box = self._scaling.penalties(), self._scaling.box()
-        return Problem(self, *penalties, settings.max_iter, settings.tol, iterations_done, box)
+        penalties, box = self.scaling.penalties(), self.scaling.box()
+        limits = settings.max_iter, settings.tol, iterations_done
+        return Problem(self, *penalties, *limits, box, self.scaling.stretch(), self.outputs)
 
     def means(self) -> np.ndarray:
-        return self._scaling.means()
+        return self.scaling.means()
 
     def evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         sums = self._ask(EVALUATE, x)
         gradient = self._pull_back(sums[1:].reshape(-1, self.outputs).T)
-        return float(sums[0]) + self._scaling.fixed_penalty, gradient.ravel()
+        return float(sums[0]) + self.scaling.fixed_penalty, gradient.ravel()
 
     def hessian(self, x: np.ndarray) -> np.ndarray:
         return self._arrange(self._ask(HESSIAN, x))
@@ -62,7 +63,7 @@ class SharedLoss:
     def sampled_hessian(self, x: np.ndarray, stride: int) -> np.ndarray | None:
         """None if it looks as though a few rows, in the sample or not, decide some column."""
         hessian = self._arrange(self._ask(HESSIAN, x, stride))
-        sizes = np.diagonal(hessian).reshape(self._scaling.shape) / (1 + self._scaling.means() ** 2)
+        sizes = np.diagonal(hessian).reshape(self.scaling.shape) / (1 + self.scaling.means() ** 2)
         return hessian if (sizes.max(axis=1) < _UNEVEN * sizes.min(axis=1)).all() else None
 
     def dismiss(self) -> None:
@@ -77,10 +78,23 @@ class SharedLoss:
         self._comm.broadcast(np.append(x, [stride, request]))
         sums = self._comm.allreduce(self._add_up(request, x, stride))
         sums /= self._total_weight
+        if self.scaling.pivot:
+            self._add_pivot_penalty(request, x, sums, self.scaling.pivot.column)
         return sums
 
+    def _add_pivot_penalty(self, request: int, x: np.ndarray, sums: np.ndarray, pivot: int) -> None:
+        """That coefficient is no unknown, so its penalty counts as part of the loss."""
+        scaling, place, outputs = self.scaling, self._places[pivot], self.outputs
+        factor = scaling.pivot_penalty() * scaling.std[pivot] ** 2
+        if request == HESSIAN:
+            sums[np.equal(*np.tril_indices(outputs)), place, place] += factor
+        elif request == EVALUATE:
+            coefficients = scaling.for_passes(x[: scaling.size])[0][:, pivot]
+            sums[0] += factor * coefficients @ coefficients / 2
+            sums[1 + place * outputs :][:outputs] += factor * coefficients
+
     def _add_up(self, request: int, x: np.ndarray, stride: int) -> Sums:
-        coefficients, intercepts = self._scaling.for_passes(x)
+        coefficients, intercepts = self.scaling.for_passes(x)
         if len(self._places) < self.width:
             varying, coefficients = coefficients, np.zeros((self.outputs, self.width))
             for row, values in zip(coefficients, varying, strict=True):
@@ -95,10 +109,10 @@ class SharedLoss:
         hessian[first, :, second] = hessian[second, :, first] = mirror_lower(pairs)
         for _ in range(2):
             hessian = self._pull_back(hessian).transpose(2, 3, 0, 1)
-        return hessian.reshape(self._scaling.size, self._scaling.size)
+        return hessian.reshape(self.scaling.size, self.scaling.size)
 
     def _pull_back(self, derivatives: np.ndarray) -> np.ndarray:
         """The last axis is a pass's: its columns, then the intercept."""
         all_vary = len(self._places) == self.width
         by_columns = derivatives[..., :-1] if all_vary else derivatives.take(self._places, axis=-1)
-        return self._scaling.pull_back(by_columns, derivatives[..., -1:])
+        return self.scaling.pull_back(by_columns, derivatives[..., -1:])

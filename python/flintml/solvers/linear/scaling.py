@@ -7,6 +7,8 @@ from scipy.sparse import csr_array
 
 from flintml.compute.block import Matrix
 from flintml.compute.matrices import is_wide_and_sparse
+from flintml.solvers.linear.pivot import Pivot
+from flintml.solvers.linear.sample import MIN_RATIO, NO_OUTLIERS, Outliers
 from flintml.solvers.optimize.problem import Box
 
 _FAR = 500  # standard deviations from zero
@@ -25,8 +27,9 @@ class LinearSettings:
 class Scaling:
     """Unknowns are, per output, a coefficient for each column that varies, then the intercept.
 
-    They apply to columns divided by their std, and centred if there is an unbounded intercept. A
-    constant column has no unknown, and gets the coefficient nearest to 0 that its bounds allow.
+    They apply to columns divided by their std, and centred if there is an unbounded intercept or a
+    ``Pivot``. A constant column has no unknown, and gets the coefficient nearest to 0 that its
+    bounds allow.
     """
 
     def __init__(
@@ -36,22 +39,31 @@ class Scaling:
         outputs: int,
         settings: LinearSettings,
         bounds: tuple[Box | None, Box | None] = (None, None),
+        outliers: Outliers = NO_OUTLIERS,
     ) -> None:
         self.columns = np.flatnonzero(std > 0)
         self.occurring = np.flatnonzero((std > 0) | (mean != 0))
         self.std = std[self.columns]
         self.shape = (outputs, len(self.columns) + settings.fit_intercept)
         self.size = self.shape[0] * self.shape[1]
+        mean, spread = mean.copy(), std.copy()
+        mean[outliers.columns], spread[outliers.columns] = outliers.centres, outliers.spreads
+        self._spread = spread[self.columns]
         # Passes read rows about this point, so that a large mean costs no precision. It is
         # usually zero, and never otherwise in a column that sparse rows leave out.
-        self.origin = np.where((std > 0) & (np.abs(mean) > _FAR * std), mean, 0.0)
+        self.origin = np.where((std > 0) & (np.abs(mean) > _FAR * spread), mean, 0.0)
         self._settings = settings
         self._coefficient_box, self._intercept_box = bounds
         self.bounded = any(bounds)
         # Centring mixes the coefficients into the intercept, whose bounds would then be no box.
         self._centred = settings.fit_intercept and not self._intercept_box
         self._mean = mean[self.columns]
-        self._gap = self.origin[self.columns] - self._centred * self._mean
+        self.pivot: Pivot | None = None
+        if self.collinearity() > _FAR and self._is_free(
+            (pivot := Pivot(self._mean / self.std)).column
+        ):
+            self.pivot = pivot
+        self._gap = self.origin[self.columns] - bool(self._centred or self.pivot) * self._mean
 
         # What the constant columns add to each output, and to the penalty.
         self._constants, self.fixed_penalty = np.zeros(outputs), 0.0
@@ -61,36 +73,63 @@ class Scaling:
             if not settings.standardization:
                 self.fixed_penalty = settings.reg_param * float(np.square(fixed).sum()) / 2
 
+    def collinearity(self) -> float:
+        """By what factor two unknowns' columns are larger than their difference, through means."""
+        if self._centred or self.pivot:
+            return 0.0
+        sizes = np.r_[
+            0.0, np.abs(self._mean / self.std), np.inf * np.ones(self.shape[1] - len(self.std))
+        ]
+        return float(np.partition(sizes, -2)[-2]) if len(sizes) > 1 else 0.0
+
     def means(self) -> np.ndarray:
         """The mean of each unknown's column, in ``shape``: zero if they are centred."""
         if self._centred:
             return np.zeros(self.shape)
-        return self._join(self._mean / self.std, 1.0).reshape(self.shape)
+        means = self.pivot.ratios if self.pivot else self._mean / self.std
+        return self._join(means, 1.0).reshape(self.shape)
 
     def penalties(self) -> tuple[np.ndarray, np.ndarray]:
-        """The L1 and L2 factor of each unknown."""
-        settings = self._settings
-        unit = self._join(1.0 if settings.standardization else 1 / self.std, 0.0)
-        l1 = settings.reg_param * settings.elastic_net
-        return l1 * unit, (settings.reg_param - l1) * unit * unit
+        """The L1 and L2 factor of each unknown. The pivot's coefficient is no unknown."""
+        l1, l2 = self._penalties()
+        if self.pivot:
+            l2[self.pivot.column] = 0.0
+        return self._join(l1, 0.0), self._join(l2, 0.0)
+
+    def pivot_penalty(self) -> float:
+        """The L2 factor of the pivot's standardised coefficient."""
+        return float(self._penalties()[1][self.pivot.column]) if self.pivot else 0.0
+
+    def stretch(self) -> np.ndarray | float:
+        """The ``Problem``'s. It is 1 where the penalty outweighs all but the outliers anyway."""
+        l1, l2 = self._penalties()
+        ratios = 1 / np.maximum(self._spread / self.std, np.maximum(l1, np.sqrt(l2)))
+        if not (ratios > MIN_RATIO).any():
+            return 1.0
+        return self._join(np.where(ratios > MIN_RATIO, ratios, 1.0), 1.0)
 
     def box(self) -> Box | None:
         if not (self._coefficient_box or self._intercept_box):
             return None
         coefficients = self._scaled_box() if self._coefficient_box else (-np.inf, np.inf)
-        return Box(*map(self._join, coefficients, self._intercept_box or (-np.inf, np.inf)))
+        unit = self.pivot.unit if self.pivot else 1.0
+        intercepts = [side / unit for side in self._intercept_box or (-np.inf, np.inf)]
+        return Box(*map(self._join, coefficients, intercepts))
 
     def start(self, intercepts: np.ndarray | float = 0.0) -> np.ndarray:
         """As near as the bounds allow to the model that has only these intercepts."""
-        x, box = self._join(0.0, intercepts), self.box()
-        return box.clip(x) if box else x
+        x, box = self._join(0.0, intercepts / (self.pivot.unit if self.pivot else 1)), self.box()
+        x = box.clip(x) if box else x
+        if self.pivot:
+            x.reshape(self.shape)[:, self.pivot.column] = self._split(x)[1]
+        return x
 
     def for_passes(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients of ``columns``, and the intercepts for rows about ``origin``."""
-        coefficients, intercepts = self._split(x)
-        coefficients = coefficients / self.std
+        scaled, _, offsets = self._split(x)
+        coefficients = scaled / self.std
         constants = 0.0 if self._centred else self._constants
-        return coefficients, coefficients @ self._gap + intercepts + constants
+        return coefficients, coefficients @ self._gap + offsets + constants
 
     def pull_back(self, by_columns: np.ndarray, by_intercept: np.ndarray) -> np.ndarray:
         """The chain rule of ``for_passes``, along the last axis."""
@@ -99,11 +138,13 @@ class Scaling:
         own += by_columns
         own /= self.std
         result[..., len(self.std) :] = by_intercept
-        return result
+        return self.pivot.pull_back(result, by_intercept) if self.pivot else result
 
-    def to_model(self, x: np.ndarray) -> tuple[Matrix, np.ndarray]:
+    def to_model(self, x: np.ndarray, sum_to_zero: bool = False) -> tuple[Matrix, np.ndarray]:
         """Coefficients (outputs × width) and intercepts. Several wide, sparse rows are CSR."""
-        scaled, intercepts = self._split(x)
+        scaled, intercepts, _ = self._split(x)
+        if sum_to_zero:
+            scaled = scaled - scaled.mean(axis=0)
         varying, (outputs, used), width = scaled / self.std, scaled.shape, len(self.origin)
         if self._centred:
             intercepts = intercepts - varying @ self._mean - self._constants
@@ -121,6 +162,19 @@ class Scaling:
         box = self._intercept_box
         return coefficients, box.clip(intercepts) if box else intercepts
 
+    def _penalties(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of each column."""
+        settings = self._settings
+        unit = np.ones(len(self.std)) if settings.standardization else 1 / self.std
+        l1 = settings.reg_param * settings.elastic_net
+        return l1 * unit, (settings.reg_param - l1) * unit * unit
+
+    def _is_free(self, column: int) -> bool:
+        """Whether its coefficient has no bound and no L1 term, as a pivot's must."""
+        sides = self._scaled_box() if self._coefficient_box else ()
+        bounded = any(np.abs(side[:, column]).min() < 1e100 for side in sides)
+        return not (bounded or self._penalties()[0][column])
+
     def _scaled_box(self) -> Box:
         assert self._coefficient_box
         with np.errstate(over="ignore"):  # The largest double may stand for no bound.
@@ -131,6 +185,10 @@ class Scaling:
         x[:, : len(self.std)], x[:, len(self.std) :] = coefficients, np.reshape(intercepts, (-1, 1))
         return x.ravel()
 
-    def _split(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _split(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Standardised coefficients, the intercepts' unknowns, and the offsets of the margins."""
         unknowns = x.reshape(self.shape)
-        return unknowns[:, : len(self.std)], unknowns[:, len(self.std) :].sum(axis=1)
+        if self.pivot:
+            return self.pivot.split(unknowns)
+        intercepts = unknowns[:, len(self.std) :].sum(axis=1)
+        return unknowns[:, : len(self.std)], intercepts, intercepts

@@ -27,6 +27,7 @@ class Curvature:
         stride: int = 1,
     ) -> None:
         self.matrix: np.ndarray | None = None
+        self.is_exact = False  # whether it is from all rows, at the current point
         self._exact, self._lifetime, self._sampler = exact, lifetime, sampler
         self._stride = stride  # of the next sample
         self._steps_left = 0.0
@@ -64,6 +65,7 @@ class Curvature:
     def learn(self, step: np.ndarray, gradient_change: np.ndarray) -> None:
         """A self-scaling BFGS update."""
         self._steps_left -= 1
+        self.is_exact = False
         if (matrix := self.matrix) is None or self._steps_left <= 0:
             return
         predicted = matrix @ step
@@ -81,5 +83,5 @@ class Curvature:
             if matrix is not None:
                 self._steps_left = np.inf
                 return matrix
-        self._steps_left = self._lifetime
+        self._steps_left, self.is_exact = self._lifetime, True
         return self._exact(x)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from flintml.comm.pulse import long_running
+from flintml.solvers.optimize.outliers import stride_out
 from flintml.solvers.optimize.problem import Point, Problem, largest
 from flintml.solvers.progress import Convergence, Progress
 
@@ -14,6 +15,7 @@ _MEMORY_VALUES = 1 << 20
 _MIN_MEMORY, _MAX_MEMORY = 10, 100
 _STALL_WINDOW = 5
 _GAIN_WINDOW = 20  # MLlib's
+_SURE = 30  # A standardised coefficient that leaves its column's outliers no loss.
 
 # A step, the gradient's change over it, and their product.
 Pair = tuple[np.ndarray, np.ndarray, float]
@@ -25,35 +27,74 @@ def minimise_lbfgs(
     progress: Progress,
     means: np.ndarray,
     steps_per_iteration: int = 1,
+    least_variance: float = 0.0,
 ) -> tuple[np.ndarray, Convergence]:
     """Stop at a small gradient, or once a few steps move no entry by ``tol`` times the largest.
 
-    Or, as MLlib does, once many iterations gain less than ``tol`` times the first objective.
+    Or, as MLlib does, once many iterations gain less than ``tol`` times the first objective. Any of
+    those can also be a crawl along nearly collinear columns, so the gradient must rule that out.
 
     ``means`` has a row m for each equal run of unknowns, over which the loss's Hessian is roughly
     a multiple of I + m·mᵀ. That is so for columns with unit variance and the means m.
+    ``least_variance`` is that of any mix of the columns, where it is known.
     """
     point, memory = problem.at(start), _Memory(problem.l2, means)
     moves, history = deque([np.inf], maxlen=_STALL_WINDOW), [point.objective]
+    limits = _gradient_limits(problem, least_variance) * np.hypot(1, means.ravel())
     for iteration in range(problem.iterations_done, problem.max_iter):
         for step in range(steps_per_iteration):
             # Outliers can make Huber's objective as large as they like, but not its gradient.
             small = max(problem.tol * min(point.objective, 1.0), 1e-10)
             flat = np.linalg.norm(point.steepest) <= small
             stalled = problem.negligible(sum(moves), point.x)
-            done = flat or stalled or _gains_little(history, problem.tol)
+            slow = _gains_little(history, problem.tol)
+            done = (flat or stalled or slow) and _is_within(limits, point, memory)
+            if problem.has_outliers:
+                done = slow or (done and not problem.unsettled(point).any())
             reached, move = (None, 0.0) if done else _advance(problem, point, memory)
+            if reached:
+                memory.learn(reached.x - point.x, reached.gradient - point.gradient)
+            if problem.has_outliers and (not reached or (step, iteration % 5) == (0, 4)):
+                reached, memory = _pass_outliers(problem, point, reached, memory, means)
             if reached is None:
                 if step:
                     history.append(point.objective)
                     progress(iteration + 1, point.objective, None)
-                return point.x, Convergence(iteration + (step > 0), True, point.objective, history)
-            memory.learn(reached.x - point.x, reached.gradient - point.gradient)
+                # An unsettled entry was just tried alone. Several might gain by moving together.
+                converged = _is_within(10 * limits, point, memory)
+                converged = converged and np.count_nonzero(problem.unsettled(point)) <= 1
+                end = Convergence(iteration + (step > 0), converged, point.objective, history)
+                return point.x, end
             moves.append(move)
             point = reached
         history.append(point.objective)
         progress(iteration + 1, point.objective, point.x)
     return point.x, Convergence(problem.max_iter, False, point.objective, history)
+
+
+def _gradient_limits(problem: Problem, least_variance: float) -> np.ndarray:
+    """Under these, the curvature leaves about ``tol`` to gain. With none, a gradient leads far."""
+    tol = max(problem.tol, 1e-8)
+    limits = np.hypot(np.sqrt(tol * (problem.l2 + least_variance / 10)), problem.l1 / 100)
+    limits[limits == 0] = min(limits.max(initial=0), np.sqrt(tol) / 10)  # the intercepts
+    return np.maximum(limits, 1e-13 if least_variance else tol / 1e4)
+
+
+def _is_within(limits: np.ndarray, point: Point, memory: "_Memory") -> bool:
+    return bool((np.abs(point.steepest) * memory.units <= limits).all())
+
+
+def _pass_outliers(
+    problem: Problem, point: Point, reached: Point | None, memory: "_Memory", means: np.ndarray
+) -> tuple[Point | None, "_Memory"]:
+    """A column whose outliers the model is then sure of takes the other rows' spread as unit."""
+    start = reached or point
+    further = stride_out(problem, start, -1e-3 * np.sign(start.steepest))
+    sure = (np.abs(further.x) > _SURE).reshape(problem.outputs, -1).any(axis=0)
+    units = np.where(np.tile(sure, problem.outputs), problem.stretch, 1.0)
+    if np.any(units != memory.units):
+        return further, _Memory(problem.l2, means, units)
+    return reached if further is start else further, memory
 
 
 def _add_multiple(total: np.ndarray, factor: float, vector: np.ndarray) -> np.ndarray:
@@ -72,19 +113,29 @@ def _gains_little(history: list[float], tol: float) -> bool:
 class _Memory:
     """An estimate of the inverse Hessian: a guess from the means, corrected by recent steps."""
 
-    def __init__(self, l2: np.ndarray, means: np.ndarray) -> None:
+    def __init__(self, l2: np.ndarray, means: np.ndarray, units: np.ndarray | None = None) -> None:
         length = min(max(_MEMORY_VALUES // max(1, len(l2)), _MIN_MEMORY), _MAX_MEMORY)
         self.pairs: deque[Pair] = deque(maxlen=length)
-        self._l2 = l2
+        self.units: np.ndarray | float = 1.0  # of the unknowns, within the estimate
+        if units is not None:
+            self.units, l2, means = units, l2 * units**2, means * units.reshape(means.shape)
+        self._l2, self._rescales = l2, units is not None
         self._means = means if means.any() else None
 
     def learn(self, step: np.ndarray, change: np.ndarray) -> None:
+        if self._rescales:
+            step, change = step / self.units, change * self.units
         if (curvature := float(step @ change)) > 0:
             self.pairs.append((step, change, curvature))
 
     @long_running
     def descend(self, gradient: np.ndarray, free: np.ndarray | None = None) -> np.ndarray:
         """The step that the estimate calls for, if only the ``free`` entries may move."""
+        if self._rescales:
+            return self._descend(gradient * self.units, free) * self.units
+        return self._descend(gradient, free)
+
+    def _descend(self, gradient: np.ndarray, free: np.ndarray | None) -> np.ndarray:
         if free is None or free.all():
             runs = None if self._means is None else _Runs(self._means, np.arange(len(gradient)))
             return _two_loops(-gradient, list(self.pairs), self._l2, runs)

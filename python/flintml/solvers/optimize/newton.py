@@ -1,56 +1,86 @@
 """Proximal Newton steps: few passes over the rows, whatever the columns' correlation."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from flintml.solvers.optimize.curvature import Curvature
+from flintml.solvers.optimize.outliers import hides_other_rows, stride_out
 from flintml.solvers.optimize.problem import Point, Problem, largest
 from flintml.solvers.optimize.quadratic import minimise_model
 from flintml.solvers.progress import Convergence, Progress
 
 # Separable classes have no optimum. Their gradient only fades, and this is where to stop.
 _FLAT_GRADIENT = 1e-10
+_GRADIENT_NOISE = 2e-13
+# Shares of the diagonal. The first keeps flat directions where they are, at the cost of one
+# Cholesky factor. The second is for columns so nearly collinear that the first would hold them.
+_DAMPING, _LEAST_DAMPING = 1e-10, 1e-15
+_LEAST_GAIN = 1e-9  # A step that promised more, and failed, shows a stall and not the optimum.
+
+
+class _End(NamedTuple):
+    x: np.ndarray
+    converged: bool
 
 
 def minimise_newton(
     problem: Problem, start: np.ndarray, progress: Progress, curvature: Curvature | None = None
 ) -> tuple[np.ndarray, Convergence]:
-    """Stop once a step moves no entry by more than ``tol`` times the largest."""
+    """Stop once a step is ``negligible``. It has converged unless rounding hid a longer one."""
     curvature = curvature or Curvature(problem.loss.hessian)
     point = problem.at(start)
     history = [point.objective]
     for iteration in range(problem.iterations_done, problem.max_iter):
-        flat = largest(point.steepest) <= _FLAT_GRADIENT
-        reached = point.x if flat else _advance(problem, point, curvature)
-        if not isinstance(reached, Point):
-            return reached, Convergence(iteration, True, point.objective, history)
+        flat = largest(point.steepest * problem.stretch) <= _FLAT_GRADIENT
+        reached = _End(point.x, True) if flat else _advance(problem, point, curvature)
+        if isinstance(reached, _End):
+            return reached.x, Convergence(iteration, reached.converged, point.objective, history)
         step = reached.x - point.x
         curvature.learn(step, reached.gradient - point.gradient - problem.l2 * step)
-        point = reached
+        point = stride_out(problem, reached, step) if problem.has_outliers else reached
         history.append(point.objective)
         progress(iteration + 1, point.objective, point.x)
     return point.x, Convergence(problem.max_iter, False, point.objective, history)
 
 
-def _advance(problem: Problem, point: Point, curvature: Curvature) -> Point | np.ndarray:
-    """The next point, or the optimum."""
-    damped = _damped(curvature.at(point.x), problem.l2)
-    target = minimise_model(damped, point.gradient, problem.l1, point.x, problem.box)
-    step = target - point.x
-    if problem.negligible(largest(step), target):
-        return target
+def _advance(problem: Problem, point: Point, curvature: Curvature) -> Point | _End:
+    target, is_complete = _plan(problem, point, curvature.at(point.x))
+    step, unsettled = target - point.x, problem.unsettled(point)
+    if problem.negligible(problem.length(step, unsettled), target):
+        return _End(target, is_complete)
     if curvature.gives_up_on(step):
         return _advance(problem, point, curvature)
     # A sample can be far out, and then a new Hessian costs less than a long search.
     tries = 2 if curvature.is_rough else None
+    if problem.is_noise(point, target) and not unsettled.any():
+        return _End(point.x, is_complete)
     reached = problem.backtrack(point, lambda length: target - (1 - length) * step, tries)
-    if reached is None and curvature.is_rough and not problem.is_noise(point, target):
+    if reached is None and not curvature.is_exact:
         curvature.distrust()
         return _advance(problem, point, curvature)
-    return reached or point.x
+    return reached or _End(point.x, is_complete and abs(step @ point.steepest) <= _LEAST_GAIN)
 
 
-def _damped(hessian: np.ndarray, l2: np.ndarray) -> np.ndarray:
-    """Add the L2 term, and a trace more so that flat directions stay where they are."""
-    damped = hessian.copy()
-    np.fill_diagonal(damped, np.maximum(np.diagonal(hessian), 0) * (1 + 1e-10) + l2 + 1e-14)
-    return damped
+def _plan(problem: Problem, point: Point, hessian: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The optimum of the quadratic model, and whether that leaves out no direction that matters."""
+    own, least = np.maximum(np.diagonal(hessian), 0), 1 / problem.stretch**2
+    diagonal, damping = own + problem.l2, own + 1e-4 * least
+
+    def solve(share: float) -> np.ndarray:
+        damped = hessian.copy()
+        np.fill_diagonal(damped, diagonal + share * damping)
+        return minimise_model(damped, point.gradient, problem.l1, point.x, problem.box)
+
+    target, is_complete = solve(_DAMPING), True
+    step = target - point.x
+    held_back = _DAMPING * damping * step  # the gradient that the step leaves
+    left = largest(held_back / np.sqrt(np.maximum(diagonal, least)))
+    if left > _GRADIENT_NOISE and step @ held_back > abs(step @ point.steepest) / 100:
+        target = solve(_LEAST_DAMPING)
+        # Less damping gives a longer step, unless the direction is lost in the Hessian's rounding.
+        is_longer = damping @ (target - point.x) ** 2 > damping @ step**2 / 2
+        is_complete = bool(is_longer or left <= _FLAT_GRADIENT)
+    if problem.has_outliers and hides_other_rows(hessian, problem.stretch, problem.outputs):
+        return target, False
+    return target, is_complete

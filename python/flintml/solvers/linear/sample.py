@@ -1,0 +1,85 @@
+"""What a sample of the rows shows, and their moments do not: outliers and near collinearity.
+
+The sample follows the layout. That changes only the way to the optimum.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from flintml.comm.base import Communicator
+from flintml.compute.block import Matrix, is_dense
+from flintml.compute.matrices import stored_as
+from flintml.compute.shard import Shard
+
+MIN_RATIO = 100  # of the standard deviation to the usual values' spread
+_SAMPLE_ROWS = 1024
+_TWINS = 1e-11  # Columns that differ by less are duplicates, up to rounding.
+
+
+class Outliers(NamedTuple):
+    """Those columns, and the centre and spread of their usual values."""
+
+    columns: np.ndarray
+    centres: np.ndarray
+    spreads: np.ndarray
+
+
+NO_OUTLIERS = Outliers(np.empty(0, int), np.empty(0), np.empty(0))
+
+
+def find_outliers(shard: Shard, comm: Communicator, std: np.ndarray) -> Outliers:
+    """The columns whose standard deviation comes from a few extreme values.
+
+    Once a logistic model is sure of those rows, only the others shape it. In standardised units
+    their gradient and curvature would pass for rounding.
+    """
+    parts = _draw(shard, comm)
+    varying, votes = np.flatnonzero(std > 0), np.zeros(len(std))
+    for x in parts:
+        _add_votes(votes, x, std)
+    suspects = varying[comm.allreduce(votes[varying]) > 0]
+    if not len(suspects):
+        return NO_OUTLIERS
+    sample = _gather(parts, suspects, comm)
+    centres, spreads = np.transpose([_centre_and_spread(values) for values in sample.T])
+    found = MIN_RATIO * spreads < std[suspects]
+    return Outliers(suspects[found], centres[found], spreads[found])
+
+
+def least_variance(shard: Shard, comm: Communicator, columns: np.ndarray, std: np.ndarray) -> float:
+    """Of any mix of these standardised columns that is not constant. 0 if they are too many."""
+    if not 0 < len(columns) <= _SAMPLE_ROWS // 3:
+        return 0.0
+    sample = _gather(_draw(shard, comm), columns, comm)
+    if comm.rank != 0 or len(sample) < 2 * len(columns):
+        return 0.0
+    sample -= sample[0].copy()
+    sample = (sample - sample.mean(axis=0)) / (std * np.sqrt(len(sample)))
+    spreads = np.linalg.svd(sample, compute_uv=False)
+    return float(spreads[spreads > _TWINS].min(initial=1.0) ** 2)
+
+
+def _draw(shard: Shard, comm: Communicator) -> list[Matrix]:
+    return shard.sample_rows(int(comm.allreduce(np.array(shard.rows))) // _SAMPLE_ROWS or 1)
+
+
+def _gather(parts: list[Matrix], columns: np.ndarray, comm: Communicator) -> np.ndarray:
+    own = [stored_as(x[:, columns], dense=True) for x in parts]
+    return np.vstack(comm.allgather(np.vstack([np.empty((0, len(columns))), *own])))
+
+
+def _add_votes(votes: np.ndarray, x: Matrix, std: np.ndarray) -> None:
+    """A column's total is positive if over a tenth of the changes from row to row are tiny."""
+    gaps = abs(x[1:] - x[:-1])
+    values, places = (gaps, slice(None)) if is_dense(x) else (gaps.data, gaps.indices)
+    cast = np.where(values < std[places] * (2 / MIN_RATIO), 9.0, -1.0) * (values > 0)
+    np.add.at(votes, places, cast.sum(axis=0) if is_dense(x) else cast)
+
+
+def _centre_and_spread(values: np.ndarray) -> tuple[float, float]:
+    """Of the distinct values, so a sentinel counts once. A mostly empty column stays about zero."""
+    distinct = np.unique(values)
+    middle = distinct[len(distinct) // 2]
+    spread = np.sort(np.abs(distinct - middle))[len(distinct) // 2]
+    return middle if 2 * np.count_nonzero(values) > len(values) else 0.0, spread
