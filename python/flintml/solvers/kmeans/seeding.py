@@ -16,6 +16,7 @@ _LOCAL_ITERATIONS = 30
 # Multiplications that may go into choosing better among the candidates.
 _SEARCH_BUDGET = 2e9
 _SPARSE_VALUE_COST = 5  # in dense ones
+_RESOLUTION = 1e-10  # of a squared distance from products, as a share of the squared lengths
 
 
 def seed_in_parallel(
@@ -78,6 +79,13 @@ def _plus_plus(
         options = rng.choice(len(weights), trials, p=odds / odds.sum())
         products = matrices.stored_as(centred[options] @ transposed, dense=True)
         to_options = squares[options, None] - 2 * products + squares
+        # Far from the mean, as a sentinel puts rows, that leaves only rounding.
+        blurred = to_options < _RESOLUTION * squares
+        for trial in np.flatnonzero(blurred.sum(axis=1) > 1):
+            near = np.flatnonzero(blurred[trial])
+            gaps = points[near] - points[np.full(len(near), options[trial])]
+            to_options[trial, near] = matrices.row_squares(gaps)
+        to_options[np.arange(trials), options] = 0.0
         to_options = np.clip(to_options, 0, distances)
         costs = to_options @ weights
         winner = int(np.argmax(costs <= costs.min() * (1 + 1e-9)))
