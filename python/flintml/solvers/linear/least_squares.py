@@ -29,7 +29,7 @@ from flintml.solvers.optimize.quadratic import solve_semidefinite
 from flintml.solvers.progress import Checkpoint, Convergence, Progress, no_progress
 
 MAX_NORMAL_WIDTH = 4096  # MLlib's limit, past which its objective changes too
-_MAX_COEFFICIENT = 2e6  # standardised. The covariance's rounding counts by its square.
+_MAX_COEFFICIENT = 1e6  # standardised. The covariance's rounding counts by its square.
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ def _solve(problem: Problem, zero: np.ndarray) -> tuple[np.ndarray, Convergence]
 
 
 def _is_resolved(problem: Problem, x: np.ndarray, moments: Moments, scaling: Scaling) -> bool:
-    """Whether the covariance's rounding leaves the loss at ``x`` within about 10⁻⁶ of the least."""
+    """Whether the covariance's rounding leaves the loss at ``x`` within about 10⁻⁵ of the least."""
     if scaling.collinearity() > MAX_NEWTON_COLLINEARITY:
         return False
     if largest(x) > _MAX_COEFFICIENT * np.sqrt(2 * problem.at(0 * x).objective):
@@ -164,7 +164,7 @@ def _is_resolved(problem: Problem, x: np.ndarray, moments: Moments, scaling: Sca
     kept = columns[stretch > MIN_RATIO]
     std = np.sqrt(moments.variance[kept])
     correlations = moments.covariance[np.ix_(kept, kept)] / std / std[:, None]
-    return not hides_other_rows(correlations, stretch[stretch > MIN_RATIO])
+    return not hides_other_rows(correlations, stretch[stretch > MIN_RATIO], 1, _MAX_COEFFICIENT**-2)
 
 
 class _Quadratic:

@@ -11,7 +11,6 @@ from flintml.solvers.optimize.problem import Point, Problem
 
 _GROWTH = 8
 _MAX_PASSES = 200
-_RESOLUTION = 1e-13  # of a Hessian, as a share of its diagonal
 
 
 def stride_out(problem: Problem, point: Point, step: np.ndarray) -> Point:
@@ -32,13 +31,18 @@ def stride_out(problem: Problem, point: Point, step: np.ndarray) -> Point:
     return point
 
 
-def hides_other_rows(hessian: np.ndarray, stretch: np.ndarray, outputs: int = 1) -> bool:
-    """Whether columns share outliers so large that rounding hides how the columns differ."""
+def hides_other_rows(
+    hessian: np.ndarray, stretch: np.ndarray, outputs: int, resolution: float = 1e-13
+) -> bool:
+    """Whether columns share outliers so large that rounding hides how the columns differ.
+
+    ``resolution`` is the least share of its diagonal that the Hessian shows well enough.
+    """
     diagonal = np.diagonal(hessian)
-    swamped = ((stretch > 1) & (diagonal * _RESOLUTION > 0.1 / stretch**2)).reshape(outputs, -1)
+    swamped = ((stretch > 1) & (diagonal * resolution > 0.1 / stretch**2)).reshape(outputs, -1)
     if outputs > 1:  # Softmax ignores what all classes share, so there is nothing to see there.
         swamped[0] &= ~swamped.all(axis=0)
     kept = np.flatnonzero(swamped)
     scale = np.sqrt(diagonal[kept])
     values = np.linalg.eigvalsh(hessian[np.ix_(kept, kept)] / scale / scale[:, None])
-    return bool((values < _RESOLUTION).any())
+    return bool((values < resolution).any())

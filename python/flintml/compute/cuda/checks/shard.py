@@ -138,4 +138,5 @@ class Trial:
 
 
 def _fields(ours: ColumnSums, expected: ColumnSums) -> Pairs:
-    return zip(vars(ours).values(), vars(expected).values(), strict=True)
+    names = "origin", "label_origin", "scalars", "sums", "products"
+    return ((getattr(ours, name), getattr(expected, name)) for name in names)
