@@ -58,6 +58,7 @@ def fit_spoiled(route, spoiler, seed):
     return fit(widen(x, width), 4, layout), x
 
 
+@pytest.mark.in_ci("*-narrow", "*-lanczos", "timestamps-*")
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("name", ORDINARY)
 def test_ordinary_spoilings_give_the_true_components(route, name, seeds):
