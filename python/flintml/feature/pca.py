@@ -136,8 +136,9 @@ class PCA(FlintEstimator[PCAModel], HasInputCols, stock._PCAParams):
     def _model(self, result: PCAFit) -> PCAModel:
         if not result.convergence.converged:
             warn(
-                f"PCA stopped after {result.convergence.iterations} passes over the rows. Some "
-                "components' variances lie so close that they are still mixed. Try another k."
+                "PCA did not converge: some components are still mixed, as their variances lie too "
+                "close together or are lost in rounding. Lower k, or look for extreme rows and "
+                "nearly equal features."
             )
         statistics = {"mean": result.mean, "singularValues": result.singular_values}
         return PCAModel(result.components, result.explained_variance, statistics)

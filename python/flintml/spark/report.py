@@ -53,7 +53,7 @@ class FitReport:
         if self.empty_partitions:
             lines.append(f"empty partitions: {self.empty_partitions}")
         if self.objective is not None:
-            ending = "converged" if self.converged else "stopped by maxIter"
+            ending = "converged" if self.converged else "not converged"
             lines.append(
                 f"objective {self.objective:.9g}, {self.iterations} iteration(s), {ending}"
             )
