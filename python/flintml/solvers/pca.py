@@ -196,7 +196,7 @@ class _SharedCovariance:
 
 def _rank(moments: Moments) -> int:
     """How many components need a variance of their own. The last follows from the others."""
-    return int(min(moments.weight, np.count_nonzero(moments.variance[:-1]))) - 1
+    return min(int(moments.weight), int(np.count_nonzero(moments.variance[:-1]))) - 1
 
 
 def _finish(values: np.ndarray, vectors: np.ndarray, moments: Moments, end: Convergence) -> PCAFit:

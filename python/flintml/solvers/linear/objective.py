@@ -45,9 +45,9 @@ class SharedLoss:
             self.width, self._places = len(occurring), np.searchsorted(occurring, self._places)
 
     def problem(self, settings: LinearSettings, iterations_done: int) -> Problem:
-        penalties, box = self.scaling.penalties(), self.scaling.box()
+        (l1, l2), box = self.scaling.penalties(), self.scaling.box()
         limits = settings.max_iter, settings.tol, iterations_done
-        return Problem(self, *penalties, *limits, box, self.scaling.stretch(), self.outputs)
+        return Problem(self, l1, l2, *limits, box, self.scaling.stretch(), self.outputs)
 
     def means(self) -> np.ndarray:
         return self.scaling.means()

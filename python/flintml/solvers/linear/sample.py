@@ -72,7 +72,7 @@ def _gather(parts: list[Matrix], columns: np.ndarray, comm: Communicator) -> np.
 def _add_votes(votes: np.ndarray, x: Matrix, std: np.ndarray) -> None:
     """A column's total is positive if over a tenth of the changes from row to row are tiny."""
     gaps = abs(x[1:] - x[:-1])
-    values, places = (gaps, slice(None)) if is_dense(x) else (gaps.data, gaps.indices)
+    values, places = (gaps, np.arange(len(std))) if is_dense(x) else (gaps.data, gaps.indices)
     cast = np.where(values < std[places] * (2 / MIN_RATIO), 9.0, -1.0) * (values > 0)
     np.add.at(votes, places, cast.sum(axis=0) if is_dense(x) else cast)
 

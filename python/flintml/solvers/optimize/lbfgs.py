@@ -62,7 +62,7 @@ def minimise_lbfgs(
                     progress(iteration + 1, point.objective, None)
                 # An unsettled entry was just tried alone. Several might gain by moving together.
                 converged = _is_within(10 * limits, point, memory)
-                converged = converged and np.count_nonzero(problem.unsettled(point)) <= 1
+                converged = converged and int(problem.unsettled(point).sum()) <= 1
                 end = Convergence(iteration + (step > 0), converged, point.objective, history)
                 return point.x, end
             moves.append(move)

@@ -32,7 +32,7 @@ def stride_out(problem: Problem, point: Point, step: np.ndarray) -> Point:
 
 
 def hides_other_rows(
-    hessian: np.ndarray, stretch: np.ndarray, outputs: int, resolution: float = 1e-13
+    hessian: np.ndarray, stretch: np.ndarray | float, outputs: int, resolution: float = 1e-13
 ) -> bool:
     """Whether columns share outliers so large that rounding hides how the columns differ.
 
