@@ -1,6 +1,7 @@
 """Models through Connect, beside the same ones in the server's MLlib."""
 
 import functools
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ from flintml import read_metadata
 from flintml.classification import LogisticRegression
 from flintml.clustering import DBSCAN
 from flintml.errors import FlintError, ModelFileError
+from flintml.estimator import formats
+from flintml.feature import PCAModel
 from flintml.knn import NearestNeighbors
 from flintml.regression import LinearRegressionModel
 from flintml.spark.connect import artifacts, folder, stored
@@ -146,6 +149,19 @@ def test_overwriting_in_pieces(spark, tmp_path, monkeypatch, server_deletes):
     assert (loaded.intercept, list(loaded.coefficients)) == (3, list(values))
     assert len(list(tmp_path.rglob("*.parquet"))) == 1
     assert not server_deletes or [child.name for child in tmp_path.iterdir()] == ["model"]
+
+
+@pytest.mark.slow
+def test_an_array_too_large_for_one_value_is_saved_in_pieces(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr(formats, "_MAX_VALUE_BYTES", 64)
+    monkeypatch.setattr(formats, "_GROUP_BYTES", 48)
+    path, values = tmp_path / "model", np.arange(12.0).reshape(4, 3)
+    for shift in (1, 2):
+        PCAModel(values + shift, np.ones(3) / 3).write().overwrite().save(path)
+    np.testing.assert_array_equal(PCAModel.load(path).pc.toArray(), values + 2)
+    shutil.rmtree(next(path.glob("arrays/*/1-of-2")))
+    with pytest.raises(ModelFileError, match="1-of-2 is missing"):
+        PCAModel.load(path)
 
 
 @pytest.mark.usefixtures("leaves_nothing")

@@ -8,6 +8,7 @@ from flintml.tuning import TrainValidationSplit, TrainValidationSplitModel
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The last save")
 @pytest.mark.parametrize("failing", [0, 1, None])
 def test_an_overwrite_always_leaves_a_whole_model(df, tmp_path, monkeypatch, failing):
     estimator, path = LinearRegression(), str(tmp_path / "model")
@@ -33,5 +34,5 @@ def test_an_overwrite_always_leaves_a_whole_model(df, tmp_path, monkeypatch, fai
             model.write().overwrite().save(path)
     (left,) = tmp_path.iterdir()
     assert left.name == "model" if failing != 1 else left.name in str(caught.value)
-    loaded = TrainValidationSplitModel.load(str(left))
+    loaded = TrainValidationSplitModel.load(path)
     assert loaded.validationMetrics == (old if failing == 0 else [7.0])

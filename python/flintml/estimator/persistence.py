@@ -23,8 +23,8 @@ from flintml.local.files.header import SIDE_FILE, BadFileError, Header, blaming,
 from flintml.local.files.tables import LARGE_ARRAYS
 from flintml.spark import swap
 from flintml.spark.backend import backend_of
-from flintml.spark.file_errors import WrongClassError, as_pyspark_errors
 from flintml.spark.folder import Folder
+from flintml.spark.stock_errors import WrongClassError, as_pyspark_errors
 
 S = TypeVar("S", bound="Saveable")
 
@@ -65,7 +65,8 @@ class Saveable(FlintParams, MLReadable, MLWritable):
         return False
 
     def _write_into(self, target: Folder, spark_version: str) -> None:
-        frames = {child: getattr(self, name) for child, name in self._frames.items()}
+        for child, name in self._frames.items():
+            target.write_frame(child, getattr(self, name))
         with contextlib.ExitStack() as cleanup:
             try:
                 staging = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="flintml-"))
@@ -77,7 +78,7 @@ class Saveable(FlintParams, MLReadable, MLWritable):
                     f"{error}. It is first written to the driver's {tempfile.gettempdir()}, which "
                     "TMPDIR changes."
                 ) from error
-            target.write_model(Path(staging), frames)
+            target.write_model(Path(staging))
 
     def _write_folder(self, folder: Path, spark_version: str) -> None:
         self._write_data(folder, spark_version)

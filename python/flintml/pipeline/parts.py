@@ -24,8 +24,8 @@ from flintml.estimator.base import FlintEstimator
 from flintml.estimator.persistence import Opened, Saveable
 from flintml.local.files.header import SIDE_FILE, blaming
 from flintml.spark.backend import is_connect
-from flintml.spark.file_errors import WrongClassError
 from flintml.spark.folder import Folder, literal
+from flintml.spark.stock_errors import WrongClassError
 
 SIDE = {"formatVersion": 1, "flintmlVersion": flintml.__version__, "paramMap": {}}
 
@@ -98,12 +98,15 @@ class Layout:
             if type(part).write is Saveable.write:  # It needs no swap of its own.
                 part._write_into(root.child(name), self._spark.version)
             else:
-                part.write().session(self._spark).save(root.child(name).as_typed())
+                writer = part.write().session(self._spark)
+                if root.rewrites_to_move:  # An emptied folder of that name may linger on a store.
+                    writer = writer.overwrite()
+                writer.save(root.child(name).as_typed())
         for name, (metadata, side) in self._headers.items():
             with tempfile.TemporaryDirectory(prefix="flintml-") as staging:
                 formats.write_metadata(Path(staging, "metadata"), metadata)
                 Path(staging, SIDE_FILE).write_text(json.dumps(side, indent=1))
-                (root.child(name) if name else root).write_model(Path(staging), {})
+                (root.child(name) if name else root).write_model(Path(staging))
 
 
 def load_pipeline(kind: Any, saved: Opened, name: str, contents: dict[str, Any]) -> Any:

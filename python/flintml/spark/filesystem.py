@@ -139,13 +139,7 @@ class RemoteFolder(Folder):
             self.download(name, into)
         return into / child
 
-    def write_model(self, folder: Path, frames: dict[str, DataFrame]) -> None:
-        self.upload(folder)
-        for child, frame in frames.items():
-            self.write_frame(child, frame)
-
-    def upload(self, folder: Path) -> None:
-        """Copy a local folder's files into this one, which need not exist."""
+    def write_model(self, folder: Path) -> None:
         with self._naming_errors("write"):
             for file in sorted(filter(Path.is_file, folder.rglob("*"))):
                 target = self.child(file.relative_to(folder).as_posix())

@@ -66,8 +66,12 @@ class Folder(ABC):
         """Where Python can read a file, or a folder's visible files. They may not exist."""
 
     @abstractmethod
-    def write_model(self, folder: Path, frames: dict[str, DataFrame]) -> None:
-        """Make this folder from a local one, and from frames that the executors write."""
+    def write_model(self, folder: Path) -> None:
+        """Copy a local model's folder into this one, which need not exist."""
+
+    @abstractmethod
+    def write_frame(self, child: str, frame: DataFrame) -> None:
+        """Have the executors write Parquet."""
 
     @abstractmethod
     def read_frame(self, child: str) -> DataFrame: ...

@@ -25,6 +25,8 @@ _LEASE_SECONDS = 60.0
 _WAIT_SECONDS = 900.0
 _TRIES = 3
 
+_abandoned: set[str] = set()  # This process's claims that it could not delete. None holds a path.
+
 
 @contextlib.contextmanager
 def exclusive(target: Folder) -> Iterator[None]:
@@ -48,6 +50,7 @@ def exclusive(target: Folder) -> Iterator[None]:
         with contextlib.suppress(Exception):  # They expire anyway.
             claims.withdraw()
             claims.folder.delete_if_empty()
+        claims.abandon()
 
 
 def _acquire(claims: _Claims, target: Folder) -> None:
@@ -96,7 +99,12 @@ class _Claims:
             self.folder.delete(self._names[-1], whole=True)
             self._names.pop()
 
+    def abandon(self) -> None:
+        _abandoned.update(self._names)
+
 
 def _is_live(claim: str) -> bool:
+    if claim in _abandoned:
+        return False
     made = claim.partition("-")[0]
     return made.isdecimal() and abs(time.time() - int(made) / 1e9) < _LEASE_SECONDS

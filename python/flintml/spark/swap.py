@@ -46,7 +46,7 @@ def save(target: Folder, write: Callable[[Folder], None], overwrite: bool, neste
             if not _is_taken(target):
                 _create(target, write)
             elif nested or not target.can_copy():
-                _rewrite(target, write)
+                _rewrite(target, write, nested)
             else:
                 with _written_beside(target, write) as new:
                     _swap(new, target)
@@ -83,16 +83,23 @@ def _create(target: Folder, write: Callable[[Folder], None]) -> None:
         write(target)
 
 
-def _rewrite(target: Folder, write: Callable[[Folder], None]) -> None:
+def _rewrite(target: Folder, write: Callable[[Folder], None], nested: bool) -> None:
     """Replace a folder that cannot be moved or copied. Here the backup holds the new model."""
     backup = _backup_of(target)
-    if not _interrupted(target, backup):
+    if not (interrupted := _interrupted(target, backup)):
         backup.remove()
         _create(backup, write)
-    backup.mark(MARK)
-    target.remove()
-    _create(target, write)
-    backup.delete(MARK, whole=True)
+    _mark(backup)
+    try:
+        target.remove()
+        # A lone model's frames may have been read from the target.
+        _create(target, write if nested or interrupted else backup.copy_to)
+        backup.delete(MARK, whole=True)
+    except Exception as error:
+        raise ModelFileError(
+            f"Cannot replace {target}. Until a save succeeds, flintml loads the "
+            f"{'last whole' if interrupted else 'new'} model in its place, from {backup}. {error}"
+        ) from error
     _discard(backup, spare=backup)
 
 
@@ -106,7 +113,7 @@ def _swap(new: Folder, target: Folder) -> None:
         if restorable:
             _set_aside(target, backup)
         if not target.renames_at_once and (restorable or interrupted):
-            backup.mark(MARK)
+            _mark(backup)
             target.remove()
         elif interrupted:
             target.remove()
@@ -126,6 +133,11 @@ def _swap(new: Folder, target: Folder) -> None:
                 backup.remove()
         raise
     _discard(backup, spare=new)
+
+
+def _mark(backup: Folder) -> None:
+    if not backup.has(MARK):  # Writing it again would delete it for a moment.
+        backup.mark(MARK)
 
 
 def _set_aside(source: Folder, target: Folder) -> None:

@@ -16,8 +16,8 @@ from flintml.estimator.params import RUN_PARAMS
 from flintml.estimator.persistence import opening, save_folder
 from flintml.local.files.header import Header, blaming
 from flintml.pipeline.parts import Layout, Needs, load_part
-from flintml.spark.file_errors import WrongClassError
 from flintml.spark.folder import literal
+from flintml.spark.stock_errors import WrongClassError
 
 _GRID = "estimatorParamMaps"
 _PARTS = "estimator", "evaluator"

@@ -32,7 +32,7 @@ def version(path):
 def snapshots(monkeypatch, live, into):
     """Copy the folder after each change to it: what a driver killed right there would leave."""
     taken = []
-    for name in ("upload", "move_to", "copy_to", "remove", "write", "delete"):
+    for name in ("write_model", "move_to", "copy_to", "remove", "write", "delete"):
         method = getattr(RemoteFolder, name)
 
         def then_copy(*arguments, change=method, **options):

@@ -27,6 +27,11 @@ def large_array_file(column: str, member: str, row: int) -> str:
     return f"{column}-{member}-{row}.parquet"
 
 
+def large_array_piece(number: int, count: int) -> str:
+    """Spark Connect cannot name a file, so it writes a folder of these folders in its place."""
+    return f"{number}-of-{count}"
+
+
 def read_parts(folder: Path, wanted: Callable[[str], bool] = bool) -> list[pa.Table]:
     """The ``wanted`` columns of a folder's files, in tables that are not empty."""
     tables = [table for part in parts(folder) for table in _row_groups(part, wanted) if len(table)]
@@ -108,10 +113,15 @@ def _read_array(file: Path) -> np.ndarray:
     if not file.exists():
         raise BadFileError(f"{file} is missing.")
     with blaming(file, pa.ArrowException):
-        footer = pq.read_metadata(file)
-        kind = footer.schema.to_arrow_schema().field("value").type
-        array, filled = np.empty(footer.num_rows, pa.array([], kind).to_numpy().dtype), 0
-        for table in _row_groups(file):
+        files = [file]
+        if file.is_dir():
+            count = int(parts(file)[0].name.rpartition("-")[2])
+            files = [f for n in range(count) for f in parts(file / large_array_piece(n, count))]
+        footers = [pq.read_metadata(each) for each in files]
+        kind = footers[0].schema.to_arrow_schema().field("value").type
+        length = sum(footer.num_rows for footer in footers)
+        array, filled = np.empty(length, pa.array([], kind).to_numpy().dtype), 0
+        for table in (table for each in files for table in _row_groups(each)):
             array[filled : filled + len(table)] = table["value"].to_numpy()
             filled += len(table)
         return array

@@ -9,12 +9,14 @@ import copy
 import json
 import posixpath
 import re
+import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame, SparkSession, functions
@@ -23,7 +25,7 @@ from pyspark.sql.types import StructType
 
 from flintml.errors import ModelFileError
 from flintml.local.files.header import SIDE_FILE, SIDE_KEY
-from flintml.local.files.tables import LARGE_ARRAYS
+from flintml.local.files.tables import LARGE_ARRAYS, large_array_piece
 from flintml.spark.connect import tables
 from flintml.spark.connect.server import Server
 from flintml.spark.connect.stored import FETCH_BYTES
@@ -33,7 +35,7 @@ from flintml.spark.records import unpack_batches
 from flintml.spark.version import checked
 
 _PIECE_BYTES = 8 << 20
-_ORDERED = "data"  # the one folder whose rows' order shows, in UMAP's rawData
+_ORDERED = "data", LARGE_ARRAYS  # Their rows' order shows, as in UMAP's rawData.
 
 
 class ServerFolder(Folder):
@@ -73,13 +75,19 @@ class ServerFolder(Folder):
             self._remove_by_helper()
 
     def can_copy(self) -> bool:
-        """Only a lone model, whose other files than the header are Parquet."""
-        if not (header := self.child("metadata")._files()):
+        """Only a lone model, whose other files than the header are Parquet that Spark can read."""
+        if not self.has("metadata"):
             return False
-        root = posixpath.dirname(posixpath.dirname(header[0]))
-        others = set(self._files() or ()) - {*header, f"{root}/{SIDE_FILE}"}
-        pattern = re.escape(root) + r"/[^/]+/[^/]+\.parquet"
-        return all(re.fullmatch(pattern, file) for file in others)
+        others = [name for name in self._inner_files() if not name.startswith("metadata/")]
+        if not all(n == SIDE_FILE or ("/" in n and n.endswith(".parquet")) for n in others):
+            return False
+        try:
+            with self._naming_errors("read"):
+                for child in self._tables():
+                    self.read_frame(child).write.format("noop").mode("append").save()
+        except ModelFileError:
+            return False
+        return True
 
     def names_beside(self, pattern: str) -> list[str]:
         return []  # Spark lists no hidden name.
@@ -97,34 +105,33 @@ class ServerFolder(Folder):
         self.child(child).remove()
 
     def fetch(self, child: str, into: Path) -> Path:
-        source = self.child(child)
-        if not (files := source._files()):
-            return into / child
-        names = [unquote(posixpath.basename(file)) for file in files]
-        # Spark's own parts may have any name but this.
-        folder = into if names == [child] else into / child
-        folder.mkdir(exist_ok=True)
+        files = map(unquote, self.child(child)._files() or ())
+        inner = (f"{file}/".rpartition(f"/{child}/")[2] for file in files)
+        names = [f"{child}/{name}".rstrip("/") for name in inner]
+        if (into / child).is_dir():  # An earlier fetch's files may have other names.
+            shutil.rmtree(into / child)
         with self._naming_errors("read"):
             for name in names:
-                with (folder / name).open("wb") as file:
-                    file.writelines((source if folder == into else source.child(name))._pieces())
-        for stale in {file.name for file in (into / child).glob("*")} - set(names):
-            (into / child / stale).unlink()
+                (into / name).parent.mkdir(parents=True, exist_ok=True)
+                with (into / name).open("wb") as file:
+                    file.writelines(self.child(name)._pieces())
         return into / child
 
-    def write_model(self, folder: Path, frames: dict[str, DataFrame]) -> None:
-        if (folder / LARGE_ARRAYS).exists():
-            raise ModelFileError(
-                f"Cannot write {self._name}: an array of over 1 GiB needs a file of its own, which "
-                "Spark Connect cannot make. Pickle the model, and save it from a classic session."
-            )
+    def write_model(self, folder: Path) -> None:
         with self._naming_errors("write"):
             for child in sorted(folder.iterdir()):
-                if parts := sorted(child.glob("*.parquet")):
-                    self.child(child.name)._write_table(self._frame_of(parts))
-            for name, frame in frames.items():
-                self.child(name)._write_table(frame)
+                parts = sorted(child.glob("*.parquet"))
+                if child.name == LARGE_ARRAYS:
+                    for part in parts:
+                        self.child(f"{LARGE_ARRAYS}/{part.name}")._write_array(part)
+                elif parts:
+                    frame = self._frame_of(pq.read_schema(parts[0]), _row_groups(parts))
+                    self.child(child.name)._write_table(frame)
         self._write_header(folder)
+
+    def write_frame(self, child: str, frame: DataFrame) -> None:
+        with self._naming_errors("write"):
+            self.child(child)._write_table(frame)
 
     def read_frame(self, child: str) -> DataFrame:
         with self._naming_errors("read"):
@@ -137,12 +144,9 @@ class ServerFolder(Folder):
         self.remove()
 
     def copy_to(self, target: "ServerFolder") -> None:
-        folders = [posixpath.split(posixpath.dirname(file)) for file in self._files() or ()
-                   if file.endswith(".parquet")]  # fmt: skip
-        root = posixpath.dirname(posixpath.dirname((self.child("metadata")._files() or [""])[0]))
-        for child in sorted({unquote(name) for parent, name in folders if parent == root}):
+        for child in self._tables():
             frame = self.read_frame(child)
-            if child == _ORDERED:
+            if child.partition("/")[0] in _ORDERED:
                 frame = frame.orderBy("_metadata.file_name", "_metadata.row_index")
             with self._naming_errors("write"):
                 target.child(child)._write_table(frame)
@@ -191,6 +195,15 @@ class ServerFolder(Folder):
                     return None
                 raise
 
+    def _inner_files(self) -> list[str]:
+        """The visible files of a model, named from its folder."""
+        header = self.child("metadata")._files() or [""]
+        root = posixpath.dirname(posixpath.dirname(header[0]))
+        return [unquote(file.removeprefix(f"{root}/")) for file in self._files() or ()]
+
+    def _tables(self) -> list[str]:
+        return sorted({posixpath.dirname(n) for n in self._inner_files() if n.endswith(".parquet")})
+
     def _pieces(self) -> Iterator[bytes]:
         """Of a file. No message holds more than one."""
         limit = Server(self._spark).result_limit(FETCH_BYTES)
@@ -205,20 +218,25 @@ class ServerFolder(Folder):
             yield from (row.value for row in rows)
             first, length = first + limit // step, rows[0].length if rows else 0
 
-    def _frame_of(self, parts: list[Path]) -> DataFrame:
-        """The rows of local Parquet files, in their order."""
-        layout, streams = pq.read_schema(parts[0]), []
+    def _frame_of(self, layout: pa.Schema, groups: Iterable[pa.Table]) -> DataFrame:
+        """The rows of local tables, in their order."""
+        streams = []
         declared = (layout.metadata or {}).get(SPARK_SCHEMA_KEY.encode())
         schema = (
             StructType.fromJson(json.loads(declared)) if declared else from_arrow_schema(layout)
         )
-        for part in parts:
-            with pq.ParquetFile(part) as file:
-                for group in map(file.read_row_group, range(file.num_row_groups)):
-                    rows = max(1, _PIECE_BYTES * len(group) // (group.nbytes + 1))
-                    streams += [(write_stream(batch),) for batch in group.to_batches(rows)]
+        for group in groups:
+            rows = max(1, _PIECE_BYTES * len(group) // (group.nbytes + 1))
+            streams += [(write_stream(batch),) for batch in group.to_batches(rows)]
         table = self._spark.createDataFrame(streams, "value binary").coalesce(1)
         return tables.spaced(table).mapInArrow(checked(unpack_batches(schema.names)), schema)
+
+    def _write_array(self, file: Path) -> None:
+        """A folder for each group of rows, so that the server holds only one at a time."""
+        count = pq.read_metadata(file).num_row_groups
+        for number, group in enumerate(_row_groups([file])):
+            piece = self.child(large_array_piece(number, count))
+            piece._write_table(self._frame_of(group.schema, [group]))
 
     def _write_table(self, frame: DataFrame) -> None:
         frame.write.mode("overwrite").parquet(self._path)
@@ -253,3 +271,9 @@ class ServerFolder(Folder):
         except PySparkException as error:
             cause = str(error).partition("\n\nJVM stacktrace")[0]
             raise ModelFileError(f"Cannot {verb} {self._name}: {cause}") from error
+
+
+def _row_groups(parts: list[Path]) -> Iterator[pa.Table]:
+    for part in parts:
+        with pq.ParquetFile(part) as file:
+            yield from map(file.read_row_group, range(file.num_row_groups))

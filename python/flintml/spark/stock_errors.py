@@ -1,4 +1,4 @@
-"""Makes the errors of ``save`` and ``load`` instances of what pyspark raises for the same fault.
+"""Makes flintml's errors instances of what pyspark raises for the same fault.
 
 So a script's ``except AnalysisException`` around the load of a missing model still catches it. The
 type depends on the fault, or that script would take a store that is down for a missing model.
@@ -12,7 +12,7 @@ from typing import Any
 
 from pyspark import errors
 
-from flintml.errors import ModelFileError
+from flintml.errors import InvalidDataError, InvalidParamError, ModelFileError
 
 _MISSING, _TAKEN, _WRONG_CLASS = "PATH_NOT_FOUND", "PATH_ALREADY_EXISTS", "WRONG_CLASS"
 _TYPES = {
@@ -24,6 +24,40 @@ _TYPES = {
 
 class WrongClassError(ValueError):
     """A folder holds another class than the one that was asked to load it."""
+
+
+@contextlib.contextmanager
+def as_illegal_arguments() -> Iterator[None]:
+    """MLlib's ``fit`` and ``transform`` raise that for a wrong column or param."""
+    try:
+        yield
+    except (InvalidDataError, InvalidParamError) as error:
+        connect = sys.modules.get("pyspark.errors.exceptions.connect")
+        stock = (connect or errors).IllegalArgumentException(str(error))
+        raise also(error, stock) from error.__cause__
+
+
+def also(ours: BaseException, stock: Exception) -> BaseException:
+    """Our error, with the type and the members of pyspark's as well."""
+    if isinstance(ours, type(stock)):
+        return ours
+    own_type = getattr(ours, "_own_type", type(ours))
+    kind: Any = _of_both_types(own_type, type(stock))
+    both = kind.__new__(kind)
+    vars(both).update(vars(ours) | vars(stock))
+    both.args = ours.args
+    return both.with_traceback(ours.__traceback__)
+
+
+@functools.cache
+def _of_both_types(ours: type, stock: type) -> type:
+    members = {
+        "__module__": ours.__module__,
+        "__str__": Exception.__str__,
+        "__reduce__": lambda error: (ours, error.args),  # pyspark's may hold a JVM's object.
+        "_own_type": ours,
+    }
+    return type(ours.__name__, (ours, stock), members)
 
 
 @contextlib.contextmanager
@@ -80,7 +114,10 @@ def _build(message: str, fault: str | None) -> ModelFileError:
     name = _TYPES.get(fault or "", "PySparkException")
     bases = [getattr(errors, name), *_py4j_errors()]  # Spark 3.5 raises the latter for most.
     if connect := sys.modules.get("pyspark.errors.exceptions.connect"):
-        bases.insert(0, getattr(connect, name) if fault else connect.SparkConnectGrpcException)
+        names = [name] if fault else []
+        if fault in (_TAKEN, None):  # As the server's IOException arrives.
+            names += ["UnknownException", "SparkConnectGrpcException"]
+        bases[:0] = [getattr(connect, each) for each in names if hasattr(connect, each)]
     return _combined(*bases)(message, fault)
 
 
