@@ -35,6 +35,7 @@ class CollectiveTimeoutError(FlintError):
 def warn(message: str) -> None:
     """Blame the user's line, since Python shows a warning only once for each line."""
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith(("flintml.", "pyspark.")):
+    inner = "flintml.", "pyspark.", "contextlib"
+    while frame and frame.f_globals.get("__name__", "").startswith(inner):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)

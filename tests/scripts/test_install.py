@@ -134,10 +134,12 @@ def test_what_only_mllib_takes_is_fitted_there(df, capsys):
     assert (model.uid, model.getK(), model.getPredictionCol()) == (estimator.uid, 3, "cluster")
 
 
-def test_what_both_refuse_raises_our_error(df, logged):
+def test_what_both_refuse_raises_our_error_with_mllibs_type(df, logged):
     with pytest.raises(InvalidDataError, match="Cannot find the label column 'lable'") as raised:
         regression.LinearRegression(labelCol="lable").fit(df)
     assert "lable" in str(raised.value.__cause__)
+    assert isinstance(raised.value, type(raised.value.__cause__))
+    assert str(pickle.loads(pickle.dumps(raised.value))) == str(raised.value)
     assert len(logged()) == 1
 
 

@@ -22,6 +22,7 @@ from flintml.spark.conf import Conf
 from flintml.spark.packed import RowSpec
 from flintml.spark.report import FitReport
 from flintml.spark.runtime import run_job
+from flintml.spark.stock_errors import as_illegal_arguments
 from flintml.spark.task import Job
 
 B = TypeVar("B", bound=BaseModel)
@@ -81,6 +82,7 @@ class FlintEstimator(BaseEstimator[M]):
     @abstractmethod
     def _model(self, result: Any) -> M: ...
 
+    @as_illegal_arguments()
     def _fit(self, dataset: DataFrame) -> M:
         backend_for(dataset)
         self._check_params()

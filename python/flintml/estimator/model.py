@@ -29,6 +29,7 @@ from flintml.spark.scoring.choice import wants_gpus
 from flintml.spark.scoring.jvm import score_in_jvm, with_vectors
 from flintml.spark.scoring.tasks import OnGpu, Scorer
 from flintml.spark.scoring.udf import score_in_python
+from flintml.spark.stock_errors import as_illegal_arguments
 
 
 class BaseModel(Saveable, Model):
@@ -45,6 +46,7 @@ class BaseModel(Saveable, Model):
         columns = [name for name in param_names(cls) if name.endswith(("Col", "Cols"))]
         add_accessors(cls, settable={*columns, *cls._settable} - {"labelCol", "weightCol"})
 
+    @as_illegal_arguments()
     def transform(self, dataset: DataFrame, params: Any = None) -> DataFrame:
         allow_autologging()  # This model may be older than the call of autolog().
         return super().transform(dataset, params)

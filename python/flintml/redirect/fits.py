@@ -16,6 +16,7 @@ from pyspark.ml import Estimator, Pipeline
 
 from flintml.errors import FlintError, InvalidDataError, InvalidParamError
 from flintml.redirect.names import REPLACED
+from flintml.spark.stock_errors import also
 
 _originals: dict[Any, Callable] = {}
 _lock = threading.Lock()
@@ -115,7 +116,7 @@ def _hand_over(estimator: Any, dataset: Any, refusal: BaseException) -> Any:
     except FlintError:
         raise
     except Exception as error:
-        raise refusal from error
+        raise also(refusal, error) from error
 
 
 def _log(estimator: Any, text: str) -> None:
