@@ -36,6 +36,7 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that CI leaves out")
     parser.addoption("--connect", action="store_true", help="use a local Spark Connect server")
     parser.addoption("--first-of-each-file", action="store_true", help="run only those tests")
+    parser.addoption("--stores", action="store_true", help="start the S3 servers of ci/stores")
 
 
 def pytest_configure(config):
@@ -56,6 +57,8 @@ def _is_slow(item):
 
 def _is_left_out(item, config):
     if _is_slow(item) and not config.getoption("--slow"):
+        return True
+    if item.nodeid.startswith("tests/stores/") and not config.getoption("--stores"):
         return True
     if config.getoption("--connect"):  # One process cannot have both kinds of session.
         return item.get_closest_marker("classic") is not None
@@ -83,12 +86,24 @@ def pytest_runtest_logfinish():
 
 
 @pytest.fixture(scope="session")
-def spark(request, tmp_path_factory):
+def store_settings(request, tmp_path_factory):
+    if not request.config.getoption("--stores"):
+        yield {}
+        return
+    from tests.stores.servers import serving
+
+    with serving(tmp_path_factory.mktemp("stores")) as settings:
+        yield settings
+
+
+@pytest.fixture(scope="session")
+def spark(request, tmp_path_factory, store_settings):
     """The one session that all tests in this process share. It has four slots."""
     from pyspark.sql import SparkSession
 
     settings = {
         **QUIET,
+        **store_settings,
         "spark.driver.memory": "2g",
         # Our jar is compiled against stubs, so here its classes are verified.
         "spark.driver.extraJavaOptions": "-XX:+BytecodeVerificationRemote",
