@@ -41,8 +41,8 @@ def also(ours: BaseException, stock: Exception) -> BaseException:
     """Our error, with the type and the members of pyspark's as well."""
     if isinstance(ours, type(stock)):
         return ours
-    own_type = getattr(ours, "_own_type", type(ours))
-    kind: Any = _of_both_types(own_type, type(stock))
+    types: Any = getattr(ours, "_own_type", type(ours)), type(stock)
+    kind: Any = _of_both_types(*types)
     both = kind.__new__(kind)
     vars(both).update(vars(ours) | vars(stock))
     both.args = ours.args
