@@ -156,5 +156,5 @@ def take_census(
     totals = np.zeros(size)
     for own in range(size):
         for lane in range(_LANES):
-            totals[own] += counts[cell, lane]
+            totals[own] += counts[own, lane]
     return totals
