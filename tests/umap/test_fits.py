@@ -229,7 +229,7 @@ def test_a_damaged_page_is_refused(model, tmp_path):
     data = bytearray(part.read_bytes())
     data[data.index(model.embedding[1].tobytes())] ^= 1
     part.write_bytes(data)
-    with pytest.raises(ModelFileError, match="CRC"):
+    with pytest.raises(ModelFileError, match=r"CRC|FAILED_READ_FILE"):  # Connect says the latter.
         UMAPModel.load(str(tmp_path / "model"))
 
 

@@ -4,6 +4,8 @@ import functools
 from abc import abstractmethod
 from typing import Any, ClassVar, TypeVar
 
+from py4j.protocol import Py4JError
+from pyspark.errors import PySparkException
 from pyspark.ml.param import TypeConverters
 from pyspark.ml.param.shared import HasInputCol
 from pyspark.sql import Column, DataFrame, functions
@@ -182,7 +184,11 @@ class SearchModel(BaseModel, SearchParams):
         self._made_ids, self._saved_count = extras["madeIds"], extras.get("items")
 
     def _read_frames(self, folder: Folder) -> None:
-        super()._read_frames(folder)
+        try:
+            super()._read_frames(folder)  # It reads every item, to copy them.
+        except (Py4JError, PySparkException) as error:
+            cause = str(getattr(error, "java_exception", error)).partition("\n")[0]
+            raise ValueError(f"its items cannot be read: {cause}") from error
         if self._saved_count is not None and (found := self._items.count()) != self._saved_count:
             raise ValueError(f"its items folder holds {found:,} rows, not {self._saved_count:,}.")
 

@@ -16,7 +16,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from flintml.errors import ModelFileError
 from flintml.local.files.header import HIDDEN
-from flintml.spark.folder import Folder, literal
+from flintml.spark.folder import VERIFIED, Folder, literal
 
 _SIZES = "_sizes.json"
 
@@ -177,7 +177,7 @@ class RemoteFolder(Folder):
                         f"Cannot load {self._name}: {self}/{child}/{name} is {fault}."
                     )
         with self._naming_errors("read"):
-            return self._spark.read.parquet(literal(f"{self}/{child}"))
+            return self._spark.read.options(**VERIFIED).parquet(literal(f"{self}/{child}"))
 
     def move_to(self, target: "RemoteFolder") -> None:
         with self._naming_errors("write"):

@@ -118,6 +118,18 @@ def test_a_loaded_model_outlives_its_folder_and_misses_no_file(spark, stored, tm
     assert [row.indices for row in found] == [[row] for row in range(600)]
 
 
+def test_a_damaged_item_is_refused(stored, tmp_path):
+    path, few = tmp_path / "model", stored.where("row = 1").select("row", "features")
+    NearestNeighbors(idCol="row").fit(few).save(str(path))
+    for file in path.glob("items/.*.crc"):  # Object stores have none.
+        file.unlink()
+    value = np.float64(few.first().features[1]).tobytes()
+    for file in path.glob("items/*.parquet"):
+        file.write_bytes(file.read_bytes().replace(value, value[::-1]))
+    with pytest.raises(ModelFileError, match="items cannot be read"):
+        NearestNeighborsModel.load(str(path))
+
+
 def test_mllibs_arguments_to_a_join_are_explained(stored):
     model = ApproximateNearestNeighbors(idCol="row", num_workers=1).fit(stored)
     for join in (model.approxSimilarityJoin, NearestNeighborsModel().exactNearestNeighborsJoin):

@@ -29,7 +29,7 @@ from flintml.local.files.tables import LARGE_ARRAYS, large_array_piece
 from flintml.spark.connect import tables
 from flintml.spark.connect.server import Server
 from flintml.spark.connect.stored import FETCH_BYTES
-from flintml.spark.folder import SPARK_SCHEMA_KEY, Folder, literal
+from flintml.spark.folder import SPARK_SCHEMA_KEY, VERIFIED, Folder, literal
 from flintml.spark.packed import write_stream
 from flintml.spark.records import unpack_batches
 from flintml.spark.version import checked
@@ -135,7 +135,7 @@ class ServerFolder(Folder):
 
     def read_frame(self, child: str) -> DataFrame:
         with self._naming_errors("read"):
-            frame = self._spark.read.parquet(literal(str(self.child(child))))
+            frame = self._spark.read.options(**VERIFIED).parquet(literal(str(self.child(child))))
             _ = frame.schema  # So that it is an error now if there is none.
             return frame
 
