@@ -141,7 +141,7 @@ def test_a_fit_goes_on_without_an_nccl_that_fails(spark, set_conf, part, cause, 
     assert (model.fit_report.device, model.fit_report.communicator) == ("cuda", "sockets")
     assert cause in model.fit_report.fallback
     np.testing.assert_allclose(fits.numbers(model), fits.numbers(fit(spark, device="cpu")))
-    with pytest.raises(FlintError, match="NCCL"):
+    with pytest.raises(FlintError, match=cause):
         fit(spark, part, device="cuda")
 
 

@@ -38,8 +38,8 @@ class Rank:
             self.when_busy()
         return idle
 
-    def join(self):
-        comm = self.member.join(self.member.meet(1, 1, gpu=self))
+    def join(self, try_nccl=False):
+        comm = self.member.join(self.member.meet(1, 1, gpu=self), try_nccl)
         assert self.member.back_end == "nccl", self.member.fallback
         return comm
 

@@ -32,7 +32,7 @@ def reduced(op, shape, dtype="float64"):
 
 
 def count_ranks(rank):
-    with rank.join() as comm:
+    with rank.join(try_nccl=True) as comm:
         return comm.allreduce(np.array(1)).item()
 
 

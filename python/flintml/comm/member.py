@@ -23,7 +23,7 @@ from flintml.errors import FlintError
 
 # How long an aborted rank may take to leave by itself.
 _LEAVE_SECONDS = 5.0
-# For NCCL to connect ranks that are all present, where sockets may stand in for it.
+# For NCCL to connect ranks that are all present.
 _NCCL_TRIAL_SECONDS = 120.0
 
 
@@ -97,10 +97,10 @@ class Member:
         roster = self._receive("roster")["ranks"]
         return [RankFacts(n, width, mark, tuple(at), *rest) for n, width, mark, at, *rest in roster]
 
-    def join(self, roster: list[RankFacts], nccl_optional: bool = False) -> Communicator:
+    def join(self, roster: list[RankFacts], try_nccl: bool = False) -> Communicator:
         """Enter the group of non-empty ranks, whose first makes the unique id.
 
-        If ``nccl_optional``, NCCL is tried out here, and its failure is a ``NcclStartError``.
+        With ``try_nccl``, NCCL is tried out here, and its failure is a ``NcclStartError``.
         """
         assert self._listener is not None, "meet comes first"
         self._enter("join")
@@ -114,7 +114,7 @@ class Member:
             make_id = nccl.make_unique_id
             limit = min(_NCCL_TRIAL_SECONDS, self._invitation.terms.timeout / 2)
             make_comm = functools.partial(
-                nccl.NcclCommunicator, gpu=self._gpu, trial_seconds=limit if nccl_optional else None
+                nccl.NcclCommunicator, gpu=self._gpu, trial_seconds=limit if try_nccl else None
             )
         if self._task == tasks[0]:
             self._send("unique_id", id=make_id().hex())

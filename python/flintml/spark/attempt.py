@@ -99,9 +99,8 @@ class Attempt:
             seconds = {"plan": planned - begun, "reshape": time.perf_counter() - planned}
             kept = None if hosted and folder is None else starts
             terms = terms_of(self.conf, hosted, cluster.dynamic)
-            managed = self.conf.managed_memory
-            fallbacks = self.conf.device == "auto", self.conf.nccl_optional, self.nccl
-            gpu = GpuClaim(managed, seating.owns_visible, *fallbacks) if seating else None
+            managed, optional = self.conf.managed_memory, self.conf.device == "auto"
+            gpu = GpuClaim(managed, seating.owns_visible, optional, self.nccl) if seating else None
             task = RankTask(
                 self.job, specs, sealed, kept, cluster.local, not cluster.dynamic, gpu, memory
             )

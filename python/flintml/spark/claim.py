@@ -51,7 +51,6 @@ class GpuClaim:
     managed: bool
     may_move: bool  # to another visible GPU, if a rank has the assigned one
     optional: bool = False  # whether the job may go on without its GPUs
-    nccl_optional: bool = False
     nccl: bool = True  # False once that has failed
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 

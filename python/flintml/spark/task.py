@@ -222,7 +222,7 @@ class RankTask:
                 pacer.offer(Checkpoint(iteration, objective, state))
 
         resumed_from = start.iteration if start else None
-        with member.join(roster, self.gpu is not None and self.gpu.nccl_optional) as comm:
+        with member.join(roster, try_nccl=True) as comm:
             facts = fingerprint, resumed_from, member.back_end, member.fallback
             if isinstance(job, Job):
                 result = job.solve(rows, comm, job.settings, progress, start)

@@ -84,8 +84,8 @@ def _run(
 
     conf, seating = order.conf, order.seating
     specs = {name: getattr(rows, "spec", None) for name, rows in order.inputs.items()}
-    fallbacks = conf.device == "auto", conf.nccl_optional, order.nccl
-    gpu = GpuClaim(conf.managed_memory, seating.owns_visible, *fallbacks) if seating else None
+    managed, optional = conf.managed_memory, conf.device == "auto"
+    gpu = GpuClaim(managed, seating.owns_visible, optional, order.nccl) if seating else None
     alone = ranks == 1  # It needs no barrier, and nobody calls it.
     task = RankTask(order.job, specs, False, None, server.local or alone, not alone, gpu, memory)
     terms = terms_of(conf, hosted=True)
