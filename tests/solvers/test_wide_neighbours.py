@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
-from flintml.compute.memory import Limit, Memory
+from flintml.compute.memory import Limit, Memory, ModelLimit
 from flintml.errors import FlintError
 from flintml.solvers.dbscan import DbscanSettings, cluster
 from flintml.solvers.neighbours import jobs
@@ -49,7 +49,7 @@ def cheaply(work):
 
 def small_cpu():
     device = Cpu()
-    device.memory = Memory(Limit(1 << 30, binding=False), model_limit=Limit(1 << 30))
+    device.memory = Memory(Limit(1 << 30, binding=False), model_limit=ModelLimit(1 << 30))
     return device
 
 
