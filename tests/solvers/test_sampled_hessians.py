@@ -11,6 +11,7 @@ from flintml.compute.cpu.columns import sum_columns
 from flintml.compute.cpu.linear import HostLinearPasses
 from flintml.compute.cpu.sampling import thin_out
 from flintml.compute.cpu.shard import HostShard
+from flintml.compute.cuda import checks
 from flintml.compute.cuda.linear import DeviceLinearPasses
 from flintml.compute.folds import Folds
 from flintml.compute.losses import BinomialLoss
@@ -36,6 +37,13 @@ def strides(monkeypatch):
             return hessian(self, coefficients, intercepts, stride)
 
         monkeypatch.setattr(passes, "hessian", noting)
+
+    def unnoted(*given, check=checks.check):  # A kernel's self-test sums Hessians too.
+        count = len(seen)
+        check(*given)
+        del seen[count:]
+
+    monkeypatch.setattr(checks, "check", unnoted)
     return seen
 
 

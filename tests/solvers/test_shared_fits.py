@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from flintml.compute.cpu import Cpu
 from flintml.solvers.kmeans import KMeansSettings, fit_kmeans, fit_kmeans_grid
 from flintml.solvers.trees import binned, nursery
 from flintml.solvers.trees.grid import fit_tree_grid
@@ -82,7 +83,8 @@ def test_each_kmeans_model_is_that_of_a_lone_fit():
     grid = [KMeansSettings(4), KMeansSettings(4, max_iter=1), KMeansSettings(6, "random")]
 
     def work(blocks, comm, device):
-        shard = device.hold(without_the_first_rank(blocks, comm))
+        # As in a search, a rank with no rows of a split keeps to the host.
+        shard = (device if comm.rank else Cpu()).hold(without_the_first_rank(blocks, comm))
         return dict(fit_kmeans_grid(shard, comm, grid))
 
     def alone(blocks, comm, device):

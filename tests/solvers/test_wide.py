@@ -1,5 +1,7 @@
 """KMeans and PCA on rows too wide for a dense model or a covariance."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -23,6 +25,8 @@ from tests.solvers.layouts import (
 )
 
 SPARSE_RANKS = LAYOUTS["sparse-ranks"]
+# For tests of the host's memory, and of sparse centres, which a GPU makes dense.
+CPU_SPARSE, CPU_RANKS = (replace(layout, cuda=False) for layout in (SPARSE, SPARSE_RANKS))
 WIDTH = max(NARROW, NARROW_WIDTH) + 1
 both_measures = pytest.mark.parametrize("cosine", [False, True], ids=["euclidean", "cosine"])
 
@@ -57,12 +61,12 @@ def test_sparse_centres_are_the_dense_ones(cosine, init_mode):
 
 def test_sparse_centres_resume_as_dense_ones_and_back():
     x, reports = documents(200, WIDTH, topics=40).toarray(), []
-    for before, after in ((SPARSE, PLAIN), (PLAIN, SPARSE_RANKS), (SPARSE, SPARSE_RANKS)):
+    for before, after in ((CPU_SPARSE, PLAIN), (PLAIN, SPARSE_RANKS), (CPU_SPARSE, SPARSE_RANKS)):
         reports.clear()
         options = {"init_mode": "random", "cosine": True, "tol": 0}
         expected = centres(x, 5, None, before, lambda *report: reports.append(report), **options)
         start = Checkpoint(*reports[0])
-        assert start.state.ndim == (1 if before is SPARSE else 2)
+        assert start.state.ndim == (1 if before is CPU_SPARSE else 2)
         resumed = centres(x, 5, None, after, start=start, **options | {"seed": 1})
         assert_allclose(resumed, expected, atol=1e-12)
 
@@ -86,7 +90,7 @@ def test_fewer_distinct_sparse_rows_than_k():
 @both_measures
 def test_kmeans_on_hashed_features_needs_less_than_its_dense_centres(cosine):
     k, x = 40, documents(1200, 1 << 20, topics=40)
-    model, peak = peak_bytes(lambda: test_kmeans.fit(x, k, layout=SPARSE, cosine=cosine))
+    model, peak = peak_bytes(lambda: test_kmeans.fit(x, k, layout=CPU_SPARSE, cosine=cosine))
     assert peak < k * x.shape[1]  # an eighth of them
     topics = (x @ model.centres.T).toarray().argmax(axis=1).reshape(-1, k)
     assert len(set(topics[0])) >= 0.8 * k and (topics == topics[0]).mean() > 0.9
@@ -102,7 +106,7 @@ def test_pca_by_passes_matches_an_svd(layout):
 
 def test_pca_on_70000_sparse_columns():
     x = documents(200, 70_000, topics=200, words=100)  # No component stands out.
-    model, peak = peak_bytes(lambda: test_pca.fit(x, 3, SPARSE_RANKS))
+    model, peak = peak_bytes(lambda: test_pca.fit(x, 3, CPU_RANKS))
     assert peak < 50e6
     centring = np.eye(200) - 1 / 200
     values = np.linalg.eigvalsh(centring @ (x @ x.T).toarray() @ centring)[::-1]
