@@ -28,6 +28,7 @@ from flintml.spark.folder import Folder, literal
 from flintml.spark.stock_errors import WrongClassError
 
 SIDE = {"formatVersion": 1, "flintmlVersion": flintml.__version__, "paramMap": {}}
+_LINGER_SECONDS = 240
 
 
 class Needs(enum.IntEnum):
@@ -98,15 +99,21 @@ class Layout:
             if type(part).write is Saveable.write:  # It needs no swap of its own.
                 part._write_into(root.child(name), self._spark.version)
             else:
-                writer = part.write().session(self._spark)
-                if root.rewrites_to_move:  # An emptied folder of that name may linger on a store.
-                    writer = writer.overwrite()
-                writer.save(root.child(name).as_typed())
+                if root.rewrites_to_move:
+                    _wait_until_gone(root.child(name))
+                part.write().session(self._spark).save(root.child(name).as_typed())
         for name, (metadata, side) in self._headers.items():
             with tempfile.TemporaryDirectory(prefix="flintml-") as staging:
                 formats.write_metadata(Path(staging, "metadata"), metadata)
                 Path(staging, SIDE_FILE).write_text(json.dumps(side, indent=1))
                 (root.child(name) if name else root).write_model(Path(staging))
+
+
+def _wait_until_gone(folder: Folder) -> None:
+    """On SeaweedFS a deleted folder lingers a while, and Spark's writers take it for a model."""
+    deadline = time.monotonic() + _LINGER_SECONDS
+    while folder.exists() and time.monotonic() < deadline:
+        time.sleep(1)
 
 
 def load_pipeline(kind: Any, saved: Opened, name: str, contents: dict[str, Any]) -> Any:
