@@ -70,9 +70,10 @@ def last_run(mlflow):
 
 
 @pytest.mark.slow
-def test_a_logged_pipeline_predicts_the_same_without_flintml(mlflow, df):
+@pytest.mark.parametrize("kind", [PipelineModel, flintml.PipelineModel], ids=["stock", "ours"])
+def test_a_logged_pipeline_predicts_the_same_without_flintml(mlflow, df, kind):
     kmeans, pca, _, logistic, *_, trees = saved_models()
-    model = PipelineModel(assembled(kmeans, pca, logistic, trees.setPredictionCol("prediction")))
+    model = kind(assembled(kmeans, pca, logistic, trees.setPredictionCol("prediction")))
     uri = mlflow.spark.log_model(model, "model").model_uri
     code = without("flintml") + (
         "import json, mlflow, pandas, pyspark.sql\n"
@@ -108,12 +109,12 @@ def test_fits_that_autologging_skips_add_no_metrics(mlflow, df):
     assert last_run(mlflow).data.metrics == {}
 
 
-def test_autologging_a_pipeline(mlflow, df):
+@pytest.mark.in_ci("ours")
+@pytest.mark.parametrize("kind", [Pipeline, flintml.Pipeline], ids=["stock", "ours"])
+def test_autologging_a_pipeline(mlflow, df, kind):
     mlflow.pyspark.ml.autolog(log_datasets=False, log_model_signatures=False)
     pca = PCA(k=2, inputCol="features", outputCol="projected")
-    model = Pipeline(stages=assembled(pca, GBTClassifier(featuresCol="projected", maxIter=2))).fit(
-        df
-    )
+    model = kind(stages=assembled(pca, GBTClassifier(featuresCol="projected", maxIter=2))).fit(df)
     run = last_run(mlflow)
     assert run.data.params.items() >= {"PCA.k": "2", "GBTClassifier.maxIter": "2"}.items()
     assert run.data.metrics["GBTClassifier.training_rows"] == len(X)
