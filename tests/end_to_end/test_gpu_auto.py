@@ -11,14 +11,17 @@ import pytest
 from pyspark import TaskContext
 
 from flintml.compute import gain
+from flintml.compute.block import Block
 from flintml.compute.cuda import checks, gpu, kernels
 from flintml.errors import FlintError
 from flintml.feature import PCA
 from flintml.knn import ApproximateNearestNeighbors, NearestNeighbors
+from flintml.regression import DecisionTreeRegressor, GBTRegressor
 from flintml.spark import attempt
 from flintml.spark.claim import GpuClaim
 from flintml.spark.columns import select_inputs
 from flintml.spark.conf import Conf
+from flintml.spark.packed import RowSpec
 from flintml.spark.runtime import run_job
 from flintml.spark.task import Job
 from tests.end_to_end.shared_gpus import count, give_gpus
@@ -68,6 +71,19 @@ def test_an_empty_rank_holds_up_no_choice_and_cuda_is_not_asked(spark):
 def test_one_pass_over_narrow_rows_stays_on_cpus(spark):
     report = PCA(k=1, inputCol="features").fit(fits.rows(spark)).fit_report
     assert report.device == "cpu" and "fewer than 256 features" in report.device_reason
+
+
+def test_only_many_levels_on_many_rows_ask_for_a_gpu():
+    few, many = ([Block(np.broadcast_to(1.0, (n, 1)))] for n in (1000, gain.PREVIEW_VALUES))
+
+    def objection(estimator, blocks):
+        job = estimator._job(RowSpec("features"))
+        return job.prefers_cpu(blocks, job.settings)
+
+    assert objection(GBTRegressor(), many) is None
+    assert objection(DecisionTreeRegressor(maxDepth=20), many) is None
+    assert "levels" in objection(DecisionTreeRegressor(), many)
+    assert "values" in objection(GBTRegressor(), few)
 
 
 def _fail(*_):

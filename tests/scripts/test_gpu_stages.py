@@ -38,6 +38,12 @@ def test_a_stage_runs_alone():
     assert (status, results) == (0, {"self-tests": "passed"}) and "1 passed" in table
 
 
+def test_no_stage_imports_pyspark():
+    stages = ["kernels", "solvers"]  # These take in whatever files their folders get.
+    status, results, _ = build_gpu(*stages, "--stand-ins", PYTEST_ADDOPTS="--collect-only -qq")
+    assert (status, results) == (0, dict.fromkeys(stages, "passed"))
+
+
 def test_a_stage_says_which_import_failed(tmp_path):
     (tmp_path / "numba.py").write_text("raise OSError('no libllvmlite')")
     for tool in ("bash", "dirname"):  # With no nvidia-smi on the path, nothing is installed.

@@ -1,20 +1,17 @@
-"""Trees that would outgrow a rank are refused early, and little work stays on the CPU."""
+"""Trees that would outgrow a rank are refused early."""
 
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from flintml.compute import gain
 from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
 from flintml.compute.memory import Memory, ModelLimit
 from flintml.errors import FlintError
-from flintml.regression import DecisionTreeRegressor, GBTRegressor
 from flintml.solvers.trees import costs
 from flintml.solvers.trees.grid import fit_tree_grid
 from flintml.solvers.trees.grower import Grower
 from flintml.solvers.trees.settings import BoostingSettings, TreeSettings
-from flintml.spark.packed import RowSpec
 from tests.ranks import run_ranks
 from tests.solvers.trees import table
 
@@ -70,16 +67,3 @@ def test_what_fits_is_fitted():
     settings = BoostingSettings(trees=2 * 10**9, max_depth=2, validates=True)
     model = fit_within(MIB, settings, Block(x, values, None, np.arange(300) < 90))
     assert model.convergence.converged
-
-
-def test_only_many_levels_on_many_rows_ask_for_a_gpu():
-    few, many = ([Block(np.broadcast_to(1.0, (n, 1)))] for n in (1000, gain.PREVIEW_VALUES))
-
-    def objection(estimator, blocks):
-        job = estimator._job(RowSpec("features"))
-        return job.prefers_cpu(blocks, job.settings)
-
-    assert objection(GBTRegressor(), many) is None
-    assert objection(DecisionTreeRegressor(maxDepth=20), many) is None
-    assert "levels" in objection(DecisionTreeRegressor(), many)
-    assert "values" in objection(GBTRegressor(), few)
