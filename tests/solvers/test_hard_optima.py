@@ -6,12 +6,12 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 from flintml.compute.folds import Folds
-from flintml.solvers.linear import iterative, scaling
+from flintml.solvers.linear import iterative, sample, scaling
 from flintml.solvers.linear.bounds import Bounds
 from flintml.solvers.linear.grid import LinearGrid
 from flintml.solvers.linear.logistic import LogisticSettings
 from tests.solvers import test_huber, test_least_squares
-from tests.solvers.layouts import LAYOUTS, MIXED, widen
+from tests.solvers.layouts import LAYOUTS, MIXED, Layout, widen
 from tests.solvers.test_logistic import both_families, fit, labelled, method  # noqa: F401
 
 each_method = pytest.mark.usefixtures("method")
@@ -57,6 +57,12 @@ def test_an_outlier_in_any_layout(layout):
     assert_same_model(
         fit(x, y, layout=LAYOUTS[layout]), fit(np.minimum(x, 100), y, layout=LAYOUTS["plain"])
     )
+
+
+def test_an_outlier_is_found_where_the_sample_has_under_a_row_for_each_block(monkeypatch):
+    monkeypatch.setattr(sample, "_SAMPLE_ROWS", 16)  # as with many ranks
+    layout = Layout(cuts=(0.3, 0.6), blocks_per_rank=8)
+    assert_same_model(fit(*rows(1e12), layout=layout), fit(*rows()))
 
 
 def test_an_outlier_among_wide_sparse_rows_with_one_step_to_an_iteration(monkeypatch):

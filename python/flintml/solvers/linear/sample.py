@@ -14,6 +14,7 @@ from flintml.compute.shard import Shard
 
 MIN_RATIO = 100  # of the standard deviation to the usual values' spread
 _SAMPLE_ROWS = 1024
+_MIN_OWN_ROWS = 64  # on each rank, which compares its rows with each other
 _TWINS = 1e-11  # Columns that differ by less are duplicates, up to rounding.
 
 
@@ -34,14 +35,14 @@ def find_outliers(shard: Shard, comm: Communicator, std: np.ndarray) -> Outliers
     Once a logistic model is sure of those rows, only the others shape it. In standardised units
     their gradient and curvature would pass for rounding.
     """
-    parts = _draw(shard, comm)
+    parts, surplus = _draw(shard, comm)
     varying, votes = np.flatnonzero(std > 0), np.zeros(len(std))
     for x in parts:
         _add_votes(votes, x, std)
     suspects = varying[comm.allreduce(votes[varying]) > 0]
     if not len(suspects):
         return NO_OUTLIERS
-    sample = _gather(parts, suspects, comm)
+    sample = _gather(parts, surplus, suspects, comm)
     centres, spreads = np.transpose([_centre_and_spread(values) for values in sample.T])
     found = MIN_RATIO * spreads < std[suspects]
     return Outliers(suspects[found], centres[found], spreads[found])
@@ -51,7 +52,7 @@ def least_variance(shard: Shard, comm: Communicator, columns: np.ndarray, std: n
     """Of any mix of these standardised columns that is not constant. 0 if they are too many."""
     if not 0 < len(columns) <= _SAMPLE_ROWS // 3:
         return 0.0
-    sample = _gather(_draw(shard, comm), columns, comm)
+    sample = _gather(*_draw(shard, comm), columns, comm)
     if comm.rank != 0 or len(sample) < 2 * len(columns):
         return 0.0
     sample -= sample[0].copy()
@@ -60,13 +61,20 @@ def least_variance(shard: Shard, comm: Communicator, columns: np.ndarray, std: n
     return float(spreads[spreads > _TWINS].min(initial=1.0) ** 2)
 
 
-def _draw(shard: Shard, comm: Communicator) -> list[Matrix]:
-    return shard.sample_rows(int(comm.allreduce(np.array(shard.rows))) // _SAMPLE_ROWS or 1)
+def _draw(shard: Shard, comm: Communicator) -> tuple[list[Matrix], int]:
+    """This rank's rows, and how many times its share of the sample they are."""
+    stride = int(comm.allreduce(np.array(shard.rows))) // _SAMPLE_ROWS or 1
+    own_stride = min(stride, shard.rows // _MIN_OWN_ROWS or 1)
+    return shard.sample_rows(own_stride), stride // own_stride
 
 
-def _gather(parts: list[Matrix], columns: np.ndarray, comm: Communicator) -> np.ndarray:
+def _gather(
+    parts: list[Matrix], surplus: int, columns: np.ndarray, comm: Communicator
+) -> np.ndarray:
     own = [stored_as(x[:, columns], dense=True) for x in parts]
-    return np.vstack(comm.allgather(np.vstack([np.empty((0, len(columns))), *own])))
+    return np.vstack(
+        comm.allgather(np.vstack([np.empty((0, len(columns))), *own])[::surplus].copy())
+    )
 
 
 def _add_votes(votes: np.ndarray, x: Matrix, std: np.ndarray) -> None:
