@@ -67,7 +67,8 @@ class PipelineModel(_Persistent, stock.PipelineModel):
 def fitted_on(dataset: DataFrame, stages: list[Any]) -> PipelineModel:
     """A model that saves the types of the dataset's columns, which ``load_local`` needs."""
     model = PipelineModel(stages)
-    model._column_types = dict(_types_in(dataset.schema, ""))
+    if isinstance(schema := getattr(dataset, "schema", None), StructType):  # A mock has none.
+        model._column_types = dict(_types_in(schema, ""))
     return model
 
 
