@@ -90,10 +90,11 @@ class _Writer(MLWriter):
         # Like any estimator, a validator keeps our name, so that it comes back as ours.
         if not self._fitted or any(e["name"] == "featuresCols" for point in grid for e in point):
             need = Needs.FLINTML
+        params = _plain(instance.extractParamMap())  # pyspark saves the defaults as set, too.
         metadata = {
             "class": instance._saved_names()[need],
             "uid": instance.uid,
-            "paramMap": _plain(instance._paramMap) | {_GRID: [_for_mllib(p, need) for p in grid]},
+            "paramMap": params | {_GRID: [_for_mllib(p, need) for p in grid]},
             "defaultParamMap": _plain(instance._defaultParamMap),
         }
         layout.add_header("", metadata | results, {"paramMap": {_GRID: grid}} | extras)
