@@ -129,6 +129,19 @@ def test_logistic_regression(route, classes, name, seeds):
         judge(model, loss - logistic_optimum(x, y, classes, spoiled), not hard, seed)
 
 
+@pytest.mark.parametrize("layout", [PLAIN, SPARSE], ids=["dense", "sparse"])
+def test_an_outlier_in_a_column_that_few_rows_have(layout):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60_000, 2))
+    x[np.arange(len(x)) % 2000 != 7, 1] = 0
+    y = (x @ [1, 2] + rng.logistic(size=len(x)) > 0).astype(float)
+    expected = test_logistic.fit(x[:-1], y[:-1]).coefficients
+    x[-1, 1], y[-1] = 1e12, 1
+    model = test_logistic.fit(x, y, layout=layout)
+    assert model.convergence.converged
+    np.testing.assert_allclose(model.coefficients, expected, rtol=1e-3)
+
+
 @pytest.mark.in_ci("*-huge_means-binomial")
 @both_families
 @pytest.mark.parametrize("name", ["huge_means", "timestamps"])

@@ -93,7 +93,7 @@ class Shard(ABC):
         """Runs of labels and their weights, on the host."""
 
     @abstractmethod
-    def sample_rows(self, stride: int) -> list[Matrix]:
+    def sample_rows(self, stride: int) -> Iterator[Matrix]:
         """About one row in ``stride``, evenly spread, on the host."""
 
     @abstractmethod

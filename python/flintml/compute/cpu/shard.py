@@ -35,9 +35,10 @@ class HostShard(HostRows, Shard):
     def labels(self) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
         return ((block.labels, block.w) for block in self.blocks())
 
-    def sample_rows(self, stride: int) -> list[Matrix]:
+    def sample_rows(self, stride: int) -> Iterator[Matrix]:
         step = min(stride, len(self._blocks) // _SAMPLED_BLOCKS + 1)  # Each may be read from disk.
-        return [self._blocks[n].x[:: stride // step] for n in range(0, len(self._blocks), step)]
+        blocks = (self._blocks[n].x for n in range(0, len(self._blocks), step))
+        return (x if stride == step else x[:: stride // step] for x in blocks)
 
     def sum_columns(self, covariance: bool = False) -> ColumnSums:
         if not self.rows:

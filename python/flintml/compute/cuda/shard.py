@@ -40,9 +40,9 @@ class DeviceShard(Shard):
     def labels(self) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
         return iter(self._labels)
 
-    def sample_rows(self, stride: int) -> list[Matrix]:
+    def sample_rows(self, stride: int) -> Iterator[Matrix]:
         blocks = thin_out(self._kernels, self.blocks, stride)
-        return [download_rows(self._kernels.gpu, block) for block in blocks]
+        return (download_rows(self._kernels.gpu, block) for block in blocks)
 
     def sum_columns(self, covariance: bool = False) -> ColumnSums:
         return sum_columns(self._kernels, self.blocks, covariance)

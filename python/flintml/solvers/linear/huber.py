@@ -48,7 +48,8 @@ def fit_huber(
     std = np.sqrt(moments.variance[:-1] * moments.sample_correction)
     # With the label in those units the loss is divided by one, and the penalty by their square.
     settings = dataclasses.replace(settings, reg_param=settings.reg_param * unit)
-    scaling = Scaling(moments.mean[:-1], std, 1, settings, outliers=find_outliers(shard, comm, std))
+    outliers = find_outliers(shard, comm, moments)
+    scaling = Scaling(moments.mean[:-1], std, 1, settings, outliers=outliers)
     loss = HuberLoss(centre, unit, settings.epsilon)
     solution = minimise_over_rows(
         shard,

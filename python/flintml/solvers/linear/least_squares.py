@@ -113,7 +113,7 @@ def fit_moments(
     # Solve for the label in units of its std, where MLlib's penalty is regParam / std.
     loss = SquaredLoss(label_mean if settings.fit_intercept else 0.0, label_std or abs(label_mean))
     settings = dataclasses.replace(settings, reg_param=settings.reg_param / loss.scale)
-    outliers = find_outliers(passes.shard, passes.comm, std[:-1]) if passes else NO_OUTLIERS
+    outliers = find_outliers(passes.shard, passes.comm, moments) if passes else NO_OUTLIERS
     scaling = Scaling(moments.mean[:-1], std[:-1], 1, settings, outliers=outliers)
     zero = scaling.start()
 

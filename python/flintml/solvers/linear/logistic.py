@@ -64,7 +64,7 @@ def fit_logistic(
 
     moments = moments or merge_moments(shard.sum_columns(), comm)
     std = np.sqrt(moments.variance[:-1] * moments.sample_correction)
-    outliers = find_outliers(shard, comm, std)
+    outliers = find_outliers(shard, comm, moments)
     scaling = Scaling(moments.mean[:-1], std, loss.outputs, settings, boxes, outliers)
     shared = SharedLoss(shard, comm, loss, scaling, moments.weight)
     # An absent class's optimum is at minus infinity, so it starts as good as there.

@@ -11,10 +11,12 @@ from flintml.comm.base import Communicator
 from flintml.compute.block import Matrix, is_dense
 from flintml.compute.matrices import stored_as
 from flintml.compute.shard import Shard
+from flintml.solvers.moments import Moments
 
 MIN_RATIO = 100  # of the standard deviation to the usual values' spread
 _SAMPLE_ROWS = 1024
 _MIN_OWN_ROWS = 64  # on each rank, which compares its rows with each other
+_MIN_SEEN = 8  # values other than 0, for a sample to speak for a column
 _TWINS = 1e-11  # Columns that differ by less are duplicates, up to rounding.
 
 
@@ -29,23 +31,62 @@ class Outliers(NamedTuple):
 NO_OUTLIERS = Outliers(np.empty(0, int), np.empty(0), np.empty(0))
 
 
-def find_outliers(shard: Shard, comm: Communicator, std: np.ndarray) -> Outliers:
+def find_outliers(shard: Shard, comm: Communicator, moments: Moments) -> Outliers:
     """The columns whose standard deviation comes from a few extreme values.
 
     Once a logistic model is sure of those rows, only the others shape it. In standardised units
     their gradient and curvature would pass for rounding.
     """
+    mean, std = moments.mean[:-1], np.sqrt(moments.variance[:-1])
     parts, surplus = _draw(shard, comm)
-    varying, votes = np.flatnonzero(std > 0), np.zeros(len(std))
+    varying, votes, seen = np.flatnonzero(std > 0), np.zeros(len(std)), np.zeros(len(std))
     for x in parts:
         _add_votes(votes, x, std)
-    suspects = varying[comm.allreduce(votes[varying]) > 0]
+        np.add.at(seen, _entries(x, varying)[1], 1.0)
+    votes, seen = comm.allreduce(np.stack([votes[varying], seen[varying]]))
+    common = _in_common_columns(parts, surplus, varying[votes > 0], std, comm)
+    rare = np.setdiff1d(varying[seen < _MIN_SEEN], common.columns, assume_unique=True)
+    # Columns of 0 and 1 have no outliers, and they are the usual reason for rare ones.
+    rare = rare[~np.isclose(std[rare] ** 2, mean[rare] * (1 - mean[rare]), 1e-9, 0)]
+    if not len(rare):
+        return common
+    return Outliers(*map(np.append, common, _in_rare_columns(shard, rare, std, comm)))
+
+
+def _in_common_columns(
+    parts: list[Matrix], surplus: int, suspects: np.ndarray, std: np.ndarray, comm: Communicator
+) -> Outliers:
     if not len(suspects):
         return NO_OUTLIERS
     sample = _gather(parts, surplus, suspects, comm)
     centres, spreads = np.transpose([_centre_and_spread(values) for values in sample.T])
     found = MIN_RATIO * spreads < std[suspects]
     return Outliers(suspects[found], centres[found], spreads[found])
+
+
+def _in_rare_columns(
+    shard: Shard, columns: np.ndarray, std: np.ndarray, comm: Communicator
+) -> Outliers:
+    """From all rows. Such a column has outliers if over a tenth of its values are tiny."""
+    limits, (votes, counts, sums) = std / MIN_RATIO, np.zeros((3, len(std)))
+    for x in shard.sample_rows(1):
+        values, places = _entries(x, columns)
+        tiny = np.flatnonzero((np.abs(values) < limits[places]) & (values != 0))
+        np.add.at(votes, places, -1.0)
+        np.add.at(counts, places[tiny], 1.0)
+        np.add.at(sums, places[tiny], np.abs(values[tiny], dtype=float))
+    votes, counts, sums = comm.allreduce(np.stack([own[columns] for own in (votes, counts, sums)]))
+    found = (votes + 10 * counts > 0) & (counts > 1)
+    return Outliers(columns[found], np.zeros(found.sum()), sums[found] / counts[found])
+
+
+def _entries(x: Matrix, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The stored values and their columns. Dense rows give those of ``columns`` that are not 0."""
+    if not is_dense(x):
+        return x.data, x.indices
+    x = x[:, columns]
+    rows, places = np.nonzero(x)
+    return x[rows, places], columns[places]
 
 
 def least_variance(shard: Shard, comm: Communicator, columns: np.ndarray, std: np.ndarray) -> float:
@@ -65,7 +106,7 @@ def _draw(shard: Shard, comm: Communicator) -> tuple[list[Matrix], int]:
     """This rank's rows, and how many times its share of the sample they are."""
     stride = int(comm.allreduce(np.array(shard.rows))) // _SAMPLE_ROWS or 1
     own_stride = min(stride, shard.rows // _MIN_OWN_ROWS or 1)
-    return shard.sample_rows(own_stride), stride // own_stride
+    return list(shard.sample_rows(own_stride)), stride // own_stride
 
 
 def _gather(
