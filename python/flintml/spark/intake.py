@@ -19,6 +19,7 @@ from flintml.spark.packed import RowSpec, is_stream, read_stream
 Specs = Mapping[str, RowSpec | None]
 
 _SEAL = b"."
+_HELD_ROWS = "The rows of a neighbour estimator"
 
 
 def from_spark(packed: Iterable[bytes], member: Member, sealed: bool) -> Iterator[bytes]:
@@ -80,14 +81,22 @@ def hold_all(specs: Specs, pieces: Iterator[tuple[str, Any]], memory: Memory) ->
     rows: dict[str, list] = {name: [] for name in specs}
     size = 0
     for name, piece in pieces:
-        if isinstance(piece, Block):
-            size += size_of(piece) + (0 if piece.ids is None else piece.ids.nbytes)
-        else:
-            size += piece.nbytes
+        size += _bytes_of(piece)
         if memory.allows(size):
             rows[name].append(piece)
-    memory.require(size, "The rows of a neighbour estimator")
+    memory.require(size, _HELD_ROWS)
     return rows
+
+
+def require_room(rows: dict[str, list], memory: Memory) -> None:
+    """Check what ``hold_all`` returned against another budget."""
+    memory.require(sum(map(_bytes_of, itertools.chain(*rows.values()))), _HELD_ROWS)
+
+
+def _bytes_of(piece: Block | pa.RecordBatch) -> int:
+    if isinstance(piece, Block):
+        return size_of(piece) + (0 if piece.ids is None else piece.ids.nbytes)
+    return piece.nbytes
 
 
 def _batches(records: Iterable[bytes]) -> Iterator[pa.RecordBatch]:

@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame
 from flintml.comm.locks import WatchedLock
 from flintml.comm.nccl import NcclStartError
 from flintml.compute.cuda import GpuError
+from flintml.compute.memory import NoRoomError
 from flintml.errors import InvalidDataError, RankFailedError, warn
 from flintml.spark.backend import Backend, Order, Stored, Success, backend_for, backend_of
 from flintml.spark.causes import UnreachableError
@@ -25,6 +26,7 @@ from flintml.spark.task import Job, RowJob
 
 _MAX_MENDS = 20  # A cluster that keeps losing executors must not keep a job for ever.
 _UNREACHABLE_SECONDS = 600
+_NO_ROOM = "With one rank for each GPU, the host has too little room"
 
 # Per application: the ports on which its driver could not be reached, and when to try them again.
 _unreachable: weakref.WeakKeyDictionary[Any, tuple[range | None, float]] = (
@@ -92,16 +94,17 @@ def _run_with_fallbacks(
         try:
             success, attempts, hosted = _persist(backend, order)
             break
-        except (GpuError, NcclStartError) as error:
+        except (GpuError, NcclStartError, NoRoomError) as error:
             failures += 1
             if isinstance(error, NcclStartError) and order.nccl and order.conf.nccl_optional:
                 nccl_problem, order = str(error), replace(order, nccl=False)
             elif order.conf.device != "auto" or order.seating is None:
                 raise
             else:
-                warn(f"A GPU failed, so this job runs on CPUs. {error}")
+                cause = _NO_ROOM if isinstance(error, NoRoomError) else "A GPU failed"
+                warn(f"{cause}, so this job runs on CPUs. {error}")
                 nccl_problem, order = None, replace(order, seating=None)
-                device = DeviceChoice("cpu", f"A GPU failed. {error}")
+                device = DeviceChoice("cpu", f"{cause}. {error}")
     if success.outcome.gpu_objection is not None:
         device = DeviceChoice("cpu", success.outcome.gpu_objection)
     if nccl_problem is not None:

@@ -22,7 +22,7 @@ from flintml.compute.cpu import Cpu
 from flintml.compute.cpu.threads import blas_threads
 from flintml.compute.cuda import Cuda
 from flintml.compute.device import Device
-from flintml.compute.memory import ModelSize
+from flintml.compute.memory import Memory, ModelSize
 from flintml.compute.shard import Shard
 from flintml.errors import RankFailedError
 from flintml.solvers.progress import Checkpoint, Progress
@@ -30,7 +30,7 @@ from flintml.spark import resume
 from flintml.spark.causes import wrap_for_spark
 from flintml.spark.claim import GpuClaim
 from flintml.spark.ingest import no_rows, unequal_widths
-from flintml.spark.intake import Intake, Specs, from_spark, hold_all
+from flintml.spark.intake import Intake, Specs, from_spark, hold_all, require_room
 from flintml.spark.memory import RankMemory
 from flintml.spark.worker import freeze_imports, return_freed_memory
 
@@ -173,11 +173,13 @@ class RankTask:
         scope: ExitStack,
     ) -> list[Outcome]:
         """The rows end with this call, so the device, which joins ``scope``, can free all."""
-        job, memory = self.job, scope.enter_context(closing(self.memory.open()))
+        job = self.job
+        memory = beside_cuda = scope.enter_context(closing(self.memory.open()))
+        if self._gpu_is_optional:  # CUDA takes no host memory unless the vote picks GPUs.
+            memory = scope.enter_context(closing(replace(self.memory, on_gpu=False).open()))
         rows: Any
         if isinstance(job, Job):
-            if job.model_size is not None:
-                memory.require_model(job.model_size(job.settings, intake.width))
+            _require_model(job, intake.width, memory)
             blocks = (block for _, block in pieces)
             rows = _preview(blocks) if self._gpu_is_optional else []
         else:
@@ -185,6 +187,12 @@ class RankTask:
         objection = None
         if self._gpu_is_optional:
             objection = member.vote(job.prefers_cpu(rows, job.settings))
+            if objection is None:
+                memory = beside_cuda
+                if isinstance(job, Job):
+                    _require_model(job, intake.width, memory)
+                else:
+                    require_room(rows, memory)
         claim = self.gpu if objection is None else None
         device: Device = scope.enter_context(claim.open() if claim else Cpu())
         device.memory, device.threads = memory, place.threads
@@ -230,6 +238,11 @@ class RankTask:
             if not comm.allreduce(np.array(len(next(iter(rows.values()))))):
                 raise no_rows(intake.spec)
             return [Outcome(None, *facts, job.solve(rows, comm, device, job.settings, progress))]
+
+
+def _require_model(job: Job, width: int, memory: Memory) -> None:
+    if job.model_size is not None:
+        memory.require_model(job.model_size(job.settings, width))
 
 
 def _preview(blocks: Iterator[Block]) -> list[Block]:

@@ -14,6 +14,10 @@ FEWER_FEATURES = "Use fewer features, for example by a lower numFeatures in Hash
 _MIN_WORK_BYTES = 8 << 20  # In smaller steps, Python would take longer than the kernels.
 
 
+class NoRoomError(FlintError):
+    """A rank lacks the host memory, or the disk, for its rows or its model."""
+
+
 @dataclass(frozen=True)
 class Limit:
     size: int = 1 << 62
@@ -78,7 +82,7 @@ class Memory:
 
     def require(self, size: int, what: str, other_remedy: str = "") -> None:
         if not self.allows(size):
-            raise FlintError(
+            raise NoRoomError(
                 f"{what} cannot spill to disk. This rank needs {in_words(size)} of memory, but "
                 f"has {in_words(self.limit.size)} ({SETTING}). {self.limit.remedy}, or add "
                 f"executors{other_remedy and ', or ' + other_remedy}."
@@ -88,7 +92,7 @@ class Memory:
         """Refuse a model that outgrows the rank, before any of it is allocated."""
         limit = self.model_limit
         if (size := model.size + model.on_rank_0 // limit.sharers) > limit.size:
-            raise FlintError(
+            raise NoRoomError(
                 f"{model.what} needs about {in_words(size)} of memory for each rank, but the "
                 f"limit is {in_words(limit.size)}. {model.remedy}. {limit.remedy}"
             )
@@ -98,9 +102,9 @@ class Memory:
         if size > 0 and size > (room := self.open_disks().room()):
             raise self.no_disk(size, FullDiskError(f"only {in_words(room)} are free"))
 
-    def no_disk(self, more: int, cause: OSError) -> FlintError:
+    def no_disk(self, more: int, cause: OSError) -> NoRoomError:
         size = more + sum(disks.size for disks in self._disks)
-        return FlintError(
+        return NoRoomError(
             f"This rank must spill at least {in_words(size)}, since its rows exceed {SETTING} "
             f"({in_words(self.limit.size)}), but cannot write that to "
             f"{', '.join(self._folders or [tempfile.gettempdir()])}: {cause.strerror or cause}. "
