@@ -36,6 +36,17 @@ def test_cupy_loads_without_a_writable_home(tmp_path):
     assert cache.stat().st_mode & 0o077 == 0
 
 
+@pytest.mark.in_ci("cuml")
+@pytest.mark.parametrize("library", ["cuml", "cuvs"])
+def test_so_does_a_library_that_imports_it(tmp_path, library):
+    (tmp_path / f"{library}.py").write_text("import cupy")
+    before = (
+        f"import sys; sys.path.insert(0, {str(tmp_path)!r})\n"
+        f"from flintml.compute.extras import import_extra; import_extra({library!r})"
+    )
+    assert int(count_gpus(before, HOME=os.devnull, SPARK_LOCAL_DIRS=str(tmp_path))) > 0
+
+
 @pytest.mark.slow
 def test_any_error_in_cupys_import_is_explained():
     said = count_gpus(CUPY_CACHE_DIR=f"{os.devnull}/cache")

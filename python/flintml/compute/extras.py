@@ -1,8 +1,10 @@
 """Imports the libraries that only some estimators need."""
 
+import contextlib
 import importlib
 from typing import Any
 
+from flintml.compute.cuda.gpu import GpuError, load_cupy
 from flintml.errors import FlintError
 
 _RAPIDS = (
@@ -18,8 +20,11 @@ _INSTALLS = {
 
 
 def import_extra(module: str) -> Any:
+    library = module.partition(".")[0]
+    if library in ("cuml", "cuvs"):  # They import CuPy, which needs a cache folder chosen first.
+        with contextlib.suppress(GpuError):  # The library's own import says what is missing.
+            load_cupy()
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        library = module.partition(".")[0]
         raise FlintError(f"Cannot import {library} ({error}). {_INSTALLS[library]}") from None
