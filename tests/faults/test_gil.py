@@ -63,3 +63,20 @@ def test_a_rank_that_freezes_in_it_is_killed(spark, tmp_path, rendezvous, ranks,
     assert still_running([int(victim.read_text())], 20) == []
     if culprit:
         assert "needs a higher spark.flintml.timeout" in str(caught.value)
+
+
+@pytest.mark.slow
+def test_a_call_on_the_hosting_rank_holds_up_no_other_ranks(spark, tmp_path):
+    began, overlapped = tmp_path / "began", tmp_path / "overlapped"
+
+    def solve(shard, comm):
+        while comm.rank == 1 and not began.exists():
+            time.sleep(0.02)
+        time.sleep(0.2 * comm.rank)
+        with gil.held():
+            (overlapped if comm.rank else began).touch()
+            assert ctypes.PyDLL(None).usleep(int(3.1e6 * HEARTBEAT)) == 0
+            return overlapped.exists()
+
+    limits = {"heartbeat_timeout": HEARTBEAT, "max_attempts": 1}
+    assert jobs.run(fits.rows(spark, 2), solve, rendezvous="allGather", num_workers=2, **limits)[0]

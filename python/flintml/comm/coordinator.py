@@ -5,6 +5,7 @@ A rank sends ``hello``, ``loaded``, perhaps ``unique_id``, and last ``done`` or 
 and answers each of a rank's messages but the last with ``ack``.
 Before ``loaded``, ranks may each send a ``vote`` on the device, and get the ``tally``. A rank sends
 ``gil`` around a call that holds the GIL, and begins the call once it has ``gil_granted``.
+If the coordinator is on rank 0, the other ranks begin at once.
 A checkpoint comes on a connection of its own, so that it never holds up a heartbeat.
 """
 

@@ -64,12 +64,17 @@ class Line:
         except (OSError, CollectiveTimeoutError):
             wire.hang_up(self._sock)  # The listener then finds the line lost.
 
+    @property
+    def backed_up(self) -> bool:
+        """Whether the coordinator has stopped reading."""
+        return sum(self._unread.copy()) >= _MAX_UNREAD_BYTES
+
     def offer(self, message: wire.Message) -> None:
         """Send a message that can be done without, unless the coordinator has stopped reading.
 
         Were a paused coordinator's buffer to fill, TCP would give the connection up for lost.
         """
-        if sum(self._unread.copy()) < _MAX_UNREAD_BYTES:
+        if not self.backed_up:
             self.send(message)
 
     def send_checkpoint(self, data: bytes) -> None:

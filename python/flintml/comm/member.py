@@ -68,6 +68,8 @@ class Member:
         self._comm: Communicator | None = None
         self._end_process = end_process
         self._aborted_at = math.inf
+        self._holds_gil = self._announced_gil = False
+        self._announcing = WatchedLock("a rank's announcement of the GIL")
         self.line = Line(invitation, self._beat, self._abort)
         self._host = host or self.line.local_host
         self.line.open({"type": "hello", "task": task, "host": self._host})
@@ -202,9 +204,24 @@ class Member:
 
     def _announce_gil(self, held: bool) -> None:
         self.pulse.steps += 1
-        self._send("gil", held=held, vitals=self._vitals())
-        if held:
-            self._receive("gil_granted")
+        if self._invitation.terms.hosted and self._task != 0:
+            # Rank 0's own call may have stopped the coordinator, which reads this when it wakes.
+            self._holds_gil = held
+            self._announce_change()
+            if held:
+                self.line.raise_if_aborted()
+        else:
+            self._send("gil", held=held, vitals=self._vitals())
+            if held:
+                self._receive("gil_granted")
+
+    def _announce_change(self) -> None:
+        """A call's end waits for room on the line, or many short calls would fill and break it."""
+        with self._announcing:
+            held = self._holds_gil
+            if held != self._announced_gil and (held or not self.line.backed_up):
+                self._announced_gil = held
+                self._send("gil", held=held, vitals=self._vitals())
 
     def _receive(self, kind: str) -> wire.Message:
         with self.pulse.awaiting("the other ranks"):
@@ -226,6 +243,7 @@ class Member:
         }
 
     def _beat(self) -> None:
+        self._announce_change()
         vitals = self._vitals()
         # Measured last, so that a wait that has just ended is not taken for standing still.
         vitals["still"] = self.pulse.measure_stillness(self._invitation.terms.beat_interval)
