@@ -3,7 +3,7 @@
 import os
 import weakref
 
-from flintml.spark import gpus
+from flintml.spark import gpus, runtime
 from tests.conftest import WORKER_PATH
 from tests.processes import ROOT
 from tests.standins import nccl
@@ -22,6 +22,7 @@ def give_gpus(spark, monkeypatch, tmp_path_factory):
     monkeypatch.setattr(sc, "environment", sc.environment | variables)
     monkeypatch.syspath_prepend(STANDINS)
     monkeypatch.setattr(gpus, "_found", weakref.WeakKeyDictionary())
+    monkeypatch.setattr(runtime, "_nccl_failed", weakref.WeakKeyDictionary())
 
     def read():
         return {file: file.read_text().splitlines() for file in folder.glob("gpu-*.log")}

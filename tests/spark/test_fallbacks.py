@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from flintml.comm.failure import Failure
+from flintml.comm.nccl import NcclStartError
 from flintml.comm.watchdog import RankState
 from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
@@ -101,3 +102,27 @@ def test_a_refusal_on_gpu_ranks_leads_to_one_attempt_on_cpus(refuse):
     with pytest.warns(UserWarning, match="runs on CPUs"), pytest.raises(NoRoomError):
         hopeless.fit()
     assert [order.seating for order in hopeless.orders] == [GPUS.seating, None]
+
+
+def hang_in_nccl(order):
+    if order.seating and order.nccl:
+        raise NcclStartError("Waited 120 s for NCCL.")
+
+
+def test_later_jobs_skip_an_nccl_that_did_not_start():
+    backend = FakeBackend(hang_in_nccl)
+    assert backend.fit()[1] == 2
+    success, attempts, _, device = backend.fit()
+    assert (attempts, device.name) == (1, "cuda") and "120 s" in success.outcome.fallback
+    with pytest.raises(NcclStartError):
+        backend.fit("cuda")
+    assert backend.fit("cpu")[0].outcome.fallback is None
+    assert FakeBackend(hang_in_nccl).fit()[1] == 2  # another application
+    backend.ranks = 1
+    assert backend.fit()[0].outcome.fallback is None
+
+
+def test_nccl_is_tried_again_after_a_while(monkeypatch):
+    monkeypatch.setattr(runtime, "_REMEMBERED_SECONDS", 0)
+    backend = FakeBackend(hang_in_nccl)
+    assert [backend.fit()[1], backend.fit()[1]] == [2, 2]

@@ -25,13 +25,15 @@ from flintml.spark.reporting import build_report
 from flintml.spark.task import Job, RowJob
 
 _MAX_MENDS = 20  # A cluster that keeps losing executors must not keep a job for ever.
-_UNREACHABLE_SECONDS = 600
+_REMEMBERED_SECONDS = 600  # for which later jobs avoid a route that failed
 _NO_ROOM = "With one rank for each GPU, the host has too little room"
 
 # Per application: the ports on which its driver could not be reached, and when to try them again.
 _unreachable: weakref.WeakKeyDictionary[Any, tuple[range | None, float]] = (
     weakref.WeakKeyDictionary()
 )
+# Per application: why NCCL did not start, and when to try it again.
+_nccl_failed: weakref.WeakKeyDictionary[Any, tuple[str, float]] = weakref.WeakKeyDictionary()
 
 
 def require_batch(df: DataFrame) -> None:
@@ -90,6 +92,9 @@ def _run_with_fallbacks(
 ) -> tuple[Success, int, bool, DeviceChoice]:
     """As ``_persist``, with the device that was used. "auto" goes on without what fails to work."""
     nccl_problem, failures = None, 0
+    earlier_problem, until = _nccl_failed.get(backend.application, ("", 0.0))
+    if order.conf.nccl_optional and time.monotonic() < until:
+        nccl_problem, order = f"In an earlier job: {earlier_problem}", replace(order, nccl=False)
     while True:
         try:
             success, attempts, hosted = _persist(backend, order)
@@ -98,16 +103,19 @@ def _run_with_fallbacks(
             failures += 1
             if isinstance(error, NcclStartError) and order.nccl and order.conf.nccl_optional:
                 nccl_problem, order = str(error), replace(order, nccl=False)
+                until = time.monotonic() + _REMEMBERED_SECONDS
+                _nccl_failed[backend.application] = nccl_problem, until
             elif order.conf.device != "auto" or order.seating is None:
                 raise
             else:
                 cause = _NO_ROOM if isinstance(error, NoRoomError) else "A GPU failed"
                 warn(f"{cause}, so this job runs on CPUs. {error}")
-                nccl_problem, order = None, replace(order, seating=None)
+                order = replace(order, seating=None)
                 device = DeviceChoice("cpu", f"{cause}. {error}")
     if success.outcome.gpu_objection is not None:
         device = DeviceChoice("cpu", success.outcome.gpu_objection)
-    if nccl_problem is not None:
+    needed_nccl = device.name == "cuda" and sum(rank.rows > 0 for rank in success.ranks) > 1
+    if nccl_problem is not None and needed_nccl:
         success = replace(success, outcome=replace(success.outcome, fallback=nccl_problem))
     return success, failures + attempts, hosted, device
 
@@ -124,7 +132,7 @@ def _persist(backend: Backend, order: Order) -> tuple[Success, int, bool]:
         try:
             success = backend.attempt(order, starts, hosted)
             if fell_back:
-                _unreachable[application] = conf.port_range, time.monotonic() + _UNREACHABLE_SECONDS
+                _unreachable[application] = conf.port_range, time.monotonic() + _REMEMBERED_SECONDS
             return success, number, hosted
         except UnreachableError as error:
             if hosted or conf.rendezvous != "auto":
