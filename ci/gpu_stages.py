@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -21,37 +22,44 @@ from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parents[1]
 LIBRARY = ("cupy", "numba", "numpy", "pyarrow", "scipy", "threadpoolctl")
-TESTS = (*LIBRARY, "hypothesis", "pytest", "pytest_timeout", "sklearn", "xdist")
+PYTEST = ("pytest", "pytest_timeout")
 _GRACE_SECONDS = 15  # for an interrupted stage to write what it has
 _LISTED_FAILURES = 5
 _PROBE = """
-import importlib, sys
+import importlib, os, sys
 for name in sys.argv[1:]:
     try:
         importlib.import_module(name)
+        print("\\nprobed", name, flush=True)
     except Exception as error:
-        print(name, f"{type(error).__name__}: {' '.join(str(error).split())[:200]}", flush=True)
+        why = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+        print("\\nprobed", name, why, flush=True)
+os._exit(0)
 """
 
 
 class Stage(NamedTuple):
     tests: tuple[str, ...] = ()  # pytest's arguments. The benchmark has none.
+    extras: tuple[str, ...] = ()  # what its tests import beside the library and pytest
     parallel: bool = True
+    short: bool = False  # whether --small runs all its tests
 
     @property
     def imports(self) -> tuple[str, ...]:
-        return TESTS if self.tests else LIBRARY
+        return (*LIBRARY, *PYTEST, *self.extras) if self.tests else LIBRARY
 
 
 _OWN_STAGES = [f"tests/gpu/test_{name}.py" for name in ("units", "fits", "nccl", "memory")]
 STAGES = {
-    "self-tests": Stage(("tests/gpu/test_units.py",)),
-    "fits": Stage(("tests/gpu/test_fits.py",)),
+    "self-tests": Stage(("tests/gpu/test_units.py",), short=True),
+    "fits": Stage(("tests/gpu/test_fits.py",), ("hypothesis",), short=True),
     "nccl": Stage(("tests/gpu/test_nccl.py",), parallel=False),  # It waits on the GPU.
     "benchmark": Stage(),
-    "kernels": Stage(("tests/gpu", *(f"--ignore={file}" for file in _OWN_STAGES))),
+    "kernels": Stage(
+        ("tests/gpu", *(f"--ignore={file}" for file in _OWN_STAGES)), ("hypothesis", "sklearn")
+    ),
     "memory": Stage(("tests/gpu/test_memory.py", "--slow"), parallel=False),  # It fills the GPU.
-    "solvers": Stage(("tests/solvers",)),
+    "solvers": Stage(("tests/solvers",), ("hypothesis", "sklearn")),
 }
 
 
@@ -71,11 +79,11 @@ def main() -> int:
         python, missing = _choose_python(wanted, may_install=not options.stand_ins)
         results = []
         for name in names:
-            print(f"\n=== {name} ===", flush=True)
             lacking = [missing[module] for module in STAGES[name].imports if module in missing]
             if lacking:
                 results.append([Row(name, "NOT RUN", "; ".join(lacking))])
             else:
+                print(f"\n=== {name} ===", flush=True)
                 results.append(_run_stage(name, python, Path(folder, name), options))
     if options.stand_ins:
         print("\nThis ran on stand-ins, and not on a GPU.")
@@ -91,7 +99,7 @@ def _parse_arguments() -> argparse.Namespace:
     add("--rows", type=int, help="of the benchmark; by default up to 4,000,000, as fit in the GPU")
     add("--width", type=int, help="of the benchmark (256)")
     add("--repeats", type=int, help="of each of the benchmark's fits (3); 0 leaves fits out")
-    add("--small", action="store_true", help="a tiny benchmark, and each file's first test")
+    add("--small", action="store_true", help="a tiny benchmark, and few tests of long stages")
     add("--stand-ins", action="store_true", help="run on the CPU, in place of a GPU")
     options = parser.parse_intermixed_args()
     if unknown := [name for name in options.stages if name not in STAGES]:
@@ -122,10 +130,15 @@ def _choose_python(modules: list[str], may_install: bool) -> tuple[str, dict[str
 
 
 def _failed_imports(python: str, modules: list[str]) -> dict[str, str]:
-    said = subprocess.run([python, "-c", _PROBE, *modules], stdout=subprocess.PIPE, text=True)
+    errors: dict[str, str] = {}
+    while left := [name for name in modules if name not in errors]:
+        said = subprocess.run([python, "-c", _PROBE, *left], stdout=subprocess.PIPE, text=True)
+        errors |= re.findall(r"(?m)^probed (\w+) ?(.*)", said.stdout)
+        if fatal := next((name for name in left if name not in errors), None):
+            errors[fatal] = f"Python ended with exit status {said.returncode}"
     failed = {}
-    for name, _, error in (line.partition(" ") for line in said.stdout.splitlines()):
-        if name in modules:
+    for name, error in errors.items():
+        if error:
             failed[name] = f"import {name} failed ({error})"
             print(f"In {python}, {failed[name]}.", flush=True)
     return failed
@@ -159,8 +172,8 @@ def _run_stage(name: str, python: str, report: Path, options: argparse.Namespace
         arguments = ["pytest", "-q", "--tb=short", f"--junitxml={report}", *stage.tests]
         arguments += ["--continue-on-collection-errors"]
         if options.small:
-            arguments += ["--first-of-each-file"]
-        elif stage.parallel:
+            arguments += [] if stage.short else ["--first-of-each-file"]
+        elif stage.parallel and not _failed_imports(python, ["xdist"]):
             arguments += ["-n", "auto", "--maxprocesses=8", "--max-worker-restart=50"]
     else:
         sizes = {"rows": 600, "width": 8, "repeats": 1} if options.small else {}
