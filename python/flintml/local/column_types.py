@@ -3,6 +3,7 @@
 pandas and Python lose them: a column of integers with a null becomes floats, and a float a double.
 """
 
+import functools
 import re
 from collections.abc import Iterable, Mapping
 from decimal import ROUND_HALF_UP, Context, Decimal
@@ -29,6 +30,7 @@ _OTHERS = re.compile(
 Types = Mapping[str, str] | Iterable[tuple[str, str]]
 
 
+@functools.lru_cache(1 << 14, typed=True)
 def key_of(name: object) -> str:
     """What the spellings of one column's name have in common."""
     return str(name).replace("`", "").lower()

@@ -6,6 +6,7 @@ column, such as making floats of integers, or timestamps of dates.
 
 import contextlib
 import datetime
+import functools
 import re
 from collections.abc import Hashable
 from decimal import Decimal
@@ -53,15 +54,18 @@ class Labels:
         if values.dtype != object:
             # By their bits, since -0.0 and 0.0 are two labels.
             keys = values.view(f"u{values.itemsize}") if values.dtype.kind == "f" else values
-            _, first, which = np.unique(keys, return_index=True, return_inverse=True)
-            return np.array([self._index(value, kind) for value in values[first]], float)[which]
+            distinct, which = np.unique(keys, return_inverse=True)
+            found = [self._index(value, kind) for value in distinct.view(values.dtype)]
+            return np.array(found, float)[which]
         known: Any = self._by_text.get
         try:
             indices = np.array([known(value, -1) for value in values], float)
         except TypeError:
             raise InvalidDataError(f"Column {self._name!r} holds vectors. Give labels.") from None
-        for row in np.flatnonzero(indices < 0):
-            indices[row] = self._index(values[row], kind)
+        index = functools.cache(lambda value, *_: self._index(value, kind))
+        others = values[unknown := indices < 0]
+        # Equal values may be other labels: True and 1, or -0.0 and 0.0.
+        indices[unknown] = [index(value, type(value), value or str(value)) for value in others]
         return indices
 
     def _index(self, value: Any, kind: str | None) -> int:

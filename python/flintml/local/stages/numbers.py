@@ -35,15 +35,18 @@ class Imputer(ColumnStage):
                 missing = rows.nulls(name, missing, matters=True)
             missing = missing | (values == self._missing)
         surrogate = self._surrogates[name]
-        if kind is not None and column_types.is_number(kind):
-            surrogate = column_types.cast(surrogate, kind)  # Spark keeps the column's type.
-        elif self._is_mean and missing.any():
-            surrogate = _cast_to_unknown(surrogate, rows, name, missing)
+        if missing.any():  # Spark casts it to the column's type.
+            if kind is not None and column_types.is_number(kind):
+                surrogate = column_types.cast(surrogate, kind)
+            elif self._is_mean:
+                surrogate = _cast_to_unknown(surrogate, rows, name, missing)
         filled = np.where(missing, surrogate, values)
         given = rows.column(name).dtype
         dtype = np.dtype(column_types.DTYPES.get(kind, float) if kind else _numpy_type(given))
-        narrowed = filled.astype(dtype)
-        return Added(output, narrowed if np.array_equal(narrowed, filled, True) else filled), kind
+        narrowed = filled.astype(dtype, copy=False)
+        if narrowed is not filled and ((narrowed == filled) | (narrowed != narrowed)).all():
+            filled = narrowed
+        return Added(output, filled), kind
 
 
 def _numpy_type(given: Any) -> Any:
