@@ -62,7 +62,7 @@ class Labels:
             indices = np.array([known(value, -1) for value in values], float)
         except TypeError:
             raise InvalidDataError(f"Column {self._name!r} holds vectors. Give labels.") from None
-        index = functools.cache(lambda value, *_: self._index(value, kind))
+        index: Any = functools.cache(lambda value, *_: self._index(value, kind))
         others = values[unknown := indices < 0]
         # Equal values may be other labels: True and 1, or -0.0 and 0.0.
         indices[unknown] = [index(value, type(value), value or str(value)) for value in others]
