@@ -5,7 +5,8 @@ import pytest
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
-from flintml.compute.cuda.pairs import DeviceScreen
+from flintml.compute.cuda.pairs import DeviceScreen, _unpack
+from flintml.compute.dbscan import tiles
 from tests.gpu.devices import REAL_GPU
 from tests.gpu.disassembly import ARCHITECTURES, disassemble, is_float64
 from tests.solvers import test_dbscan as dbscan
@@ -45,6 +46,35 @@ def test_distances_that_float32_cannot_tell_from_eps(cuda, form, width, offset):
 def test_few_pairs_are_left_to_the_host(cuda, form, mean):
     near, sure = verdicts(cuda, dbscan.blobs(150, 16) + mean, 4, form)
     assert sure.sum() > 500 and (near & ~sure).sum() < 5
+
+
+@pytest.mark.parametrize("share", [0, 0.02, 1])
+def test_marks_unpack_to_their_pairs_in_order(share):
+    rng = np.random.default_rng(0)
+    near = rng.random((7, 96)) < share
+    sure = near & (rng.random(near.shape) < 0.5)
+    words = [np.packbits(mask, axis=1, bitorder="little").view(np.uint32) for mask in (near, sure)]
+    found = _unpack(np.stack(words, axis=2))
+    assert [part.tolist() for part in found] == [
+        part.tolist() for part in (*near.nonzero(), sure[near])
+    ]
+
+
+@pytest.mark.parametrize("width", [32, 768])
+def test_a_rounded_query_meets_many_items_within_the_default_budget(width):
+    assert tiles._fit_shape(DeviceScreen.shape, width, 1024e6)[1] >= 8192
+
+
+def test_a_long_tile_is_first_counted_in_parts(cuda, monkeypatch):
+    monkeypatch.setattr(tiles, "_HOME_ROWS", 16)
+    x, screen, met = dbscan.blobs(70, 12), DeviceScreen(cuda.kernels), []
+    against = screen.against
+    screen.against = lambda items, limit: met.append(len(items)) or against(items, limit)
+    limit = np.median(cdist(x, x, "sqeuclidean")) * 0.99
+    index = tiles.TiledIndex(x, limit, screen, 10**9)
+    counts = (cdist(index.x, index.x, "sqeuclidean") <= limit).sum(axis=1)
+    assert np.array_equal(np.minimum(index.count_own(8), 8), np.minimum(counts, 8))
+    assert met[:5] == [16, 16, 16, 16, 6]
 
 
 @pytest.mark.parametrize("route", ["dense", "sparse"])

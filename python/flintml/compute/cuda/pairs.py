@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from flintml.compute.block import Block, Matrix, is_dense
+from flintml.compute.cpu.jit import kernel
 from flintml.compute.cuda.blocks import upload
 from flintml.compute.cuda.kernels import WARP, Kernels
 from flintml.compute.dbscan.screens import Candidates, middle_of
@@ -17,7 +18,7 @@ _RUN = 8  # as in pairs.cu
 class DeviceScreen:
     """Dense rows are taken about a point among the items, so that large means cost no precision."""
 
-    shape = 2048, 2048
+    shape = 512, 8192  # The host rounds each query anew for each tile, so tiles are long.
     threads = 1  # A GPU belongs to the thread that opened it.
 
     def __init__(self, kernels: Kernels) -> None:
@@ -37,7 +38,7 @@ class DeviceScreen:
             arguments = batch.about(), gpu.upload(doubts), tile.about(), item_doubts, marks
             threads = WARP * words * -(-batch.rows // _RUN)
             kernels.launch(tile.unit("pairs"), "mark_pairs", threads, *arguments)
-            return _read(gpu.download(marks))
+            return Candidates(*_unpack(gpu.download(marks)))
 
         return screen
 
@@ -58,8 +59,26 @@ def _rounded(x: Matrix, rounding: Rounding) -> tuple[Matrix, np.ndarray]:
         return rows, ((np.sqrt(squares) + terms + 8) * 2.0**-23).astype(np.float32)
 
 
-def _read(marks: np.ndarray) -> Candidates:
-    rows, words = np.nonzero(marks[..., 0])
-    bits = np.unpackbits(marks[rows, words].view(np.uint8), axis=1, bitorder="little")
-    places, lanes = np.nonzero(bits[:, :WARP])
-    return Candidates(rows[places], words[places] * WARP + lanes, bits[places, WARP + lanes] > 0)
+@kernel
+def _unpack(marks: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The fields of ``Candidates``, from the two words for each query and 32 items."""
+    flat, words, marked, count = marks.reshape(-1), marks.shape[1], 0, 0
+    places = np.empty(len(flat) // 2, np.int64)
+    for place in range(len(places)):
+        bits = np.int64(flat[np.uint64(2 * place)])
+        if bits:
+            places[marked] = place
+            marked += 1
+            for lane in range(WARP):
+                count += bits >> lane & 1
+    # Each lane writes, and only a set bit moves on. So one more entry is needed.
+    queries, items = np.empty(count + 1, np.int64), np.empty(count + 1, np.int64)
+    sure, pair = np.empty(count + 1, np.bool_), 0
+    for place in places[:marked]:
+        query, word = place // words, place % words
+        near, surely = np.int64(flat[2 * place]), np.int64(flat[2 * place + 1])
+        for lane in range(WARP):
+            at = np.uint64(pair)
+            queries[at], items[at], sure[at] = query, word * WARP + lane, surely >> lane & 1
+            pair += near >> lane & 1
+    return queries[:count], items[:count], sure[:count]

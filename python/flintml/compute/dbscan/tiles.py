@@ -17,6 +17,7 @@ from flintml.compute.dbscan.screens import Screen
 # At the worst, where all are neighbours: a pair's score and places, and the copies made of those.
 _PAIR_BYTES = 96
 _VALUE_BYTES = 64
+_HOME_ROWS = 2048  # for a first count. In a dense cluster, each row meets all of these.
 
 # From rows of the queries to their neighbours: places among those rows, and among the tile's.
 Meet = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -42,12 +43,17 @@ class TiledIndex(RadiusIndex):
     def count_own(self, wanted: int) -> np.ndarray:
         # Where rows are dense, most find enough in their own tile.
         def count_at_home(mine: np.ndarray) -> None:
-            for tile in self._tiles:
-                if mine[tile.start]:
-                    meet = self._meeting(self.x, self.x[tile])
-                    for rows in self._batches(np.arange(tile.start, tile.stop)):
+            for home in homes:
+                if mine[home.start]:
+                    meet = self._meeting(self.x, self.x[home])
+                    for rows in self._batches(np.arange(home.start, home.stop)):
                         at_home[rows] = np.bincount(meet(rows)[0], minlength=len(rows))
 
+        homes = [
+            slice(start, min(start + _HOME_ROWS, tile.stop))
+            for tile in self._tiles
+            for start in range(tile.start, tile.stop, _HOME_ROWS)
+        ]
         at_home = np.zeros(len(self), np.int64)
         self._share(len(self), count_at_home)
         unsure = at_home < wanted
