@@ -142,6 +142,20 @@ def test_a_fit_goes_on_without_a_gpu_that_fails(spark, set_conf, part, cause, re
         fit(spark, part, device="cuda")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("rendezvous", ["driver", "allGather"])
+def test_trees_that_outgrow_a_gpu_ranks_budget_spill_on_cpus(spark, set_conf, rendezvous):
+    set_conf("spark.flintml.rendezvous", rendezvous)
+    set_conf("spark.flintml.memoryPerRank", "64k")
+    rows = spark.range(0, 20_000, 1, 2).selectExpr("array(double(id)) features", "id % 7 / 1 label")
+    trees = GBTRegressor(maxIter=4, num_workers=2)
+    with as_if_large(), pytest.warns(UserWarning, match="runs on CPUs.*binned rows of trees"):
+        report = trees.fit(rows).fit_report
+    assert (report.device, report.attempts) == ("cpu", 2)
+    with pytest.raises(FlintError, match="cannot spill"):
+        trees.setDevice("cuda").fit(rows)
+
+
 @pytest.mark.in_ci("first sum-*-driver")
 @pytest.mark.parametrize("rendezvous", ["driver", "allGather"])
 @pytest.mark.parametrize(
