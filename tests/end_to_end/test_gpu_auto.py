@@ -153,7 +153,7 @@ def test_trees_that_outgrow_a_gpu_ranks_budget_spill_on_cpus(spark, set_conf, re
         report = trees.fit(rows).fit_report
     assert (report.device, report.attempts) == ("cpu", 2)
     with pytest.raises(FlintError, match="cannot spill"):
-        trees.setDevice("cuda").fit(rows)
+        GBTRegressor(maxIter=4, num_workers=2, device="cuda").fit(rows)
 
 
 @pytest.mark.in_ci("first sum-*-driver")

@@ -70,7 +70,7 @@ def _unpack(marks: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             places[marked] = place
             marked += 1
             for lane in range(WARP):
-                count += bits >> lane & 1
+                count += int(bits >> lane & 1)
     # Each lane writes, and only a set bit moves on. So one more entry is needed.
     queries, items = np.empty(count + 1, np.int64), np.empty(count + 1, np.int64)
     sure, pair = np.empty(count + 1, np.bool_), 0
@@ -80,5 +80,5 @@ def _unpack(marks: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         for lane in range(WARP):
             at = np.uint64(pair)
             queries[at], items[at], sure[at] = query, word * WARP + lane, surely >> lane & 1
-            pair += near >> lane & 1
+            pair += int(near >> lane & 1)
     return queries[:count], items[:count], sure[:count]
