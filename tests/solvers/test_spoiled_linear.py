@@ -142,6 +142,20 @@ def test_an_outlier_in_a_column_that_few_rows_have(layout):
     np.testing.assert_allclose(model.coefficients, expected, rtol=1e-3)
 
 
+@pytest.mark.parametrize("column", ["flag", "rating", "mostly-huge"])
+def test_varied_outliers_that_outnumber_a_columns_usual_values(column):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3000, 2))
+    if column != "mostly-huge":
+        x[:, 0] = rng.integers(0, 2 if column == "flag" else 5, len(x))
+    usual = rng.random(len(x)) < (0.3 if column == "mostly-huge" else 0.98)
+    x[~usual, 0] = rng.uniform(1e12, 2e12, (~usual).sum())
+    y = x @ [1, -1] + rng.logistic(size=len(x)) > 0
+    model, expected = test_logistic.fit(x, y), test_logistic.fit(x[usual], y[usual])
+    assert model.convergence.converged
+    np.testing.assert_allclose(model.coefficients, expected.coefficients, rtol=1e-3)
+
+
 @pytest.mark.in_ci("*-huge_means-binomial")
 @both_families
 @pytest.mark.parametrize("name", ["huge_means", "timestamps"])

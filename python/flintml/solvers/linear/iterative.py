@@ -12,6 +12,7 @@ from flintml.solvers.linear.scaling import LinearSettings
 from flintml.solvers.optimize.curvature import Curvature
 from flintml.solvers.optimize.lbfgs import minimise_lbfgs
 from flintml.solvers.optimize.newton import minimise_newton
+from flintml.solvers.optimize.problem import Problem
 from flintml.solvers.progress import Checkpoint, Convergence, Progress
 
 _MAX_NEWTON_UNKNOWNS = 1200
@@ -26,6 +27,8 @@ _SAMPLE_PER_UNKNOWN = 32  # rows, in the first and smallest sample
 _WEAK_PENALTY = 1e-5  # Under it, only the rows can show that L-BFGS is near the optimum.
 # Past these, means make columns so collinear that a method cannot tell the optimum from a stall.
 MAX_NEWTON_COLLINEARITY, _MAX_LBFGS_COLLINEARITY = 1e7, 1e4
+
+Solution = tuple[np.ndarray, Convergence]
 
 
 @dataclass
@@ -50,40 +53,58 @@ def minimise_over_rows(
     progress: Progress,
     telling_rows: float = 0.0,
     trail: Trail | None = None,
-) -> tuple[np.ndarray, Convergence] | None:
+) -> Solution | None:
     """Hessians may come from samples, if about ``telling_rows`` rows shape them."""
     # The method depends on the data's shape alone, so that every layout takes the same steps.
     # Only samples differ, and those are for fits that run to the optimum.
     rows = int(comm.allreduce(np.array(shard.rows)))
     scaling, variance = shared.scaling, 0.0
-    is_hard = np.any(scaling.stretch() > 1) or scaling.collinearity() > _MAX_LBFGS_COLLINEARITY
-    lifetime = _hessian_lifetime(rows, shard.width, shared.outputs, bool(is_hard))
-    if lifetime is None:
+    has_outliers = bool(np.any(scaling.stretch() > 1))
+    is_collinear = scaling.collinearity() > _MAX_LBFGS_COLLINEARITY
+    lifetime = _hessian_lifetime(rows, shard.width, shared.outputs, is_collinear)
+    # Outliers' curvature changes by orders of magnitude in one step, so Hessians must be exact.
+    exact = has_outliers and _hessian_lifetime(rows, shard.width, shared.outputs, True) is not None
+    if lifetime is None and not exact:
         shared.narrow()
         if settings.reg_param < _WEAK_PENALTY or not settings.standardization:
             variance = least_variance(shard, comm, scaling.columns, scaling.std)
     if comm.rank != 0:
         shared.follow()
         return None
-    problem = shared.problem(settings, start.iteration)
-    if lifetime is None:
-        cheap_steps = int(_CHEAP_ITERATION / (rows * shared.width * shared.outputs))
-        steps = min(max(cheap_steps, 1), _MAX_STEPS_PER_ITERATION)
-        solution = minimise_lbfgs(problem, start.state, progress, shared.means(), steps, variance)
-    else:
-        telling_rows = telling_rows if will_settle(settings) else 0.0
-        stride = _first_stride(rows, telling_rows, shard.width, shared.outputs)
-        if problem.has_outliers:  # Their curvature changes by orders of magnitude in one step.
-            lifetime = stride = 1
+    trail = trail or Trail()
+
+    def newton(problem: Problem, x: np.ndarray, lifetime: int, stride: int) -> Solution:
         curvature = Curvature(shared.hessian, lifetime, shared.sampled_hessian, stride)
-        trail = trail or Trail()
         if trail.hessian is not None:
             curvature.inherit(trail.hessian)
-        x = start.state if trail.x is None else trail.x
-        solution = minimise_newton(problem, x, progress, curvature)
+        solution = minimise_newton(problem, x if trail.x is None else trail.x, progress, curvature)
         trail.x, trail.hessian = solution[0].copy(), curvature.matrix
+        return solution
+
+    def cheaply(problem: Problem) -> Solution:
+        if lifetime is None:
+            cheap_steps = int(_CHEAP_ITERATION / (rows * shared.width * shared.outputs))
+            steps = min(max(cheap_steps, 1), _MAX_STEPS_PER_ITERATION)
+            return minimise_lbfgs(problem, start.state, progress, shared.means(), steps, variance)
+        telling = telling_rows if will_settle(settings) else 0.0
+        stride = _first_stride(rows, telling, shard.width, shared.outputs)
+        return newton(problem, start.state, lifetime, stride)
+
+    problem = shared.problem(settings, start.iteration)
+    if not exact:
+        solution = cheaply(problem)
+    elif lifetime == 1:
+        solution = newton(problem, start.state, 1, 1)
+    else:  # Most outliers, such as a sentinel in rows of every class, are no obstacle.
+        half = (start.iteration + settings.max_iter) // 2
+        x, first = cheaply(replace(problem, stretch=1.0, max_iter=half))
+        trail.x = trail.hessian = None
+        x, last = newton(replace(problem, iterations_done=first.iterations), x, 1, 1)
+        solution = x, replace(last, history=first.history + last.history[1:])
     shared.dismiss()
-    if scaling.collinearity() > (MAX_NEWTON_COLLINEARITY if lifetime else _MAX_LBFGS_COLLINEARITY):
+    if scaling.collinearity() > (
+        MAX_NEWTON_COLLINEARITY if lifetime or exact else _MAX_LBFGS_COLLINEARITY
+    ):
         return solution[0], replace(solution[1], converged=False)
     return solution
 

@@ -59,7 +59,7 @@ def _in_common_columns(
     if not len(suspects):
         return NO_OUTLIERS
     sample = _gather(parts, surplus, suspects, comm)
-    centres, spreads = np.transpose([_centre_and_spread(values) for values in sample.T])
+    centres, spreads = np.transpose([_usual(values) for values in sample.T])
     found = MIN_RATIO * spreads < std[suspects]
     return Outliers(suspects[found], centres[found], spreads[found])
 
@@ -119,11 +119,24 @@ def _gather(
 
 
 def _add_votes(votes: np.ndarray, x: Matrix, std: np.ndarray) -> None:
-    """A column's total is positive if over a tenth of the changes from row to row are tiny."""
+    """A column's total is positive if a tenth of its changes are tiny, or a hundredth minute."""
     gaps = abs(x[1:] - x[:-1])
     values, places = (gaps, np.arange(len(std))) if is_dense(x) else (gaps.data, gaps.indices)
-    cast = np.where(values < std[places] * (2 / MIN_RATIO), 9.0, -1.0) * (values > 0)
+    tiny = std[places] * (2 / MIN_RATIO)
+    cast = (10.0 * (values < tiny) + 90.0 * (values < tiny / 1000) - 1) * (values > 0)
     np.add.at(votes, places, cast.sum(axis=0) if is_dense(x) else cast)
+
+
+def _usual(values: np.ndarray) -> tuple[float, float]:
+    """The centre and spread of the tightest group, which varied outliers can outnumber."""
+    overall, mixed = _centre_and_spread(values), np.random.default_rng(0).permutation(values)
+    gaps, sizes = np.abs(np.diff(mixed)), np.maximum(np.abs(mixed[1:]), min(overall[1], 1.0))
+    real = np.flatnonzero(gaps > 1e-12 * sizes)  # Others are rounding, as in 0.1 + 0.2 - 0.3.
+    if not len(real):
+        return overall
+    pair = real[np.argsort(gaps[real])[len(real) // 100]]
+    group = _centre_and_spread(values[np.abs(values - mixed[pair]) <= 500 * gaps[pair]])
+    return group if 1000 * group[1] < overall[1] else overall
 
 
 def _centre_and_spread(values: np.ndarray) -> tuple[float, float]:
