@@ -9,7 +9,7 @@ from pyspark.ml.util import MLReader, MLWriter
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
-from flintml.errors import InvalidParamError
+from flintml.errors import warn
 from flintml.estimator.persistence import opening, save_folder
 from flintml.estimator.tracking import allow_autologging
 from flintml.local import column_types
@@ -88,8 +88,8 @@ class _Writer(MLWriter):
         self._pipeline = pipeline
 
     def save(self, path: str | os.PathLike) -> None:
-        if self.optionMap:
-            raise InvalidParamError(f"Saving takes no options, but got {list(self.optionMap)}.")
+        if self.optionMap:  # No error, since that would cost an unedited script its model.
+            warn(f"As in pyspark, a pipeline's save has no use for {list(self.optionMap)}.")
         layout = Layout(self.sparkSession, as_stock=True)
         layout.add_pipeline(self._pipeline, "")
         save_folder(self, path, layout.write, nested=True)

@@ -85,7 +85,7 @@ def _fault(cause: BaseException | None) -> str | None:
 class _SparkFileError(ModelFileError):
     """Has the members that scripts read from pyspark's and Py4J's errors."""
 
-    _sql_state = _stacktrace = None
+    _sql_state = _stacktrace = _origin = None
 
     def __init__(self, message: str, fault: str | None) -> None:
         OSError.__init__(self, message)
@@ -113,6 +113,8 @@ class _SparkFileError(ModelFileError):
 def _build(message: str, fault: str | None) -> ModelFileError:
     name = _TYPES.get(fault or "", "PySparkException")
     bases = [getattr(errors, name), *_py4j_errors()]  # Spark 3.5 raises the latter for most.
+    if fault and (captured := sys.modules.get("pyspark.errors.exceptions.captured")):
+        bases.insert(0, getattr(captured, name))  # the name that tracebacks show
     if connect := sys.modules.get("pyspark.errors.exceptions.connect"):
         names = [name] if fault else []
         if fault in (_TAKEN, None):  # As the server's IOException arrives.

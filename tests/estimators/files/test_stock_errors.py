@@ -76,3 +76,9 @@ def test_only_a_missing_model_passes_for_one(spark, taken, tmp_path):
     with pytest.raises(ModelFileError, match="unknown") as raised:
         LinearRegressionModel.load("unknown:///model")
     assert not isinstance(raised.value, errors.AnalysisException)
+
+
+@pytest.mark.classic
+def test_a_missing_path_has_the_type_that_pysparks_traceback_names(taken):
+    with pytest.raises(errors.exceptions.captured.AnalysisException, match="absent"):
+        linear_model(flintml, f"{taken}-absent")
