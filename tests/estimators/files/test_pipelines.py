@@ -144,7 +144,10 @@ def test_what_cannot_be_saved_is_refused_before_anything_is_written(spark, tmp_p
 
     with pytest.raises(InvalidParamError, match="not writable"):
         PipelineModel([linear(1), Unwritable()]).save(tmp_path / "a")
+    assert os.listdir(tmp_path) == []
+
+
+def test_a_writers_options_cost_no_model(spark, tmp_path):
     with pytest.warns(UserWarning, match=r"no use for \['a'\]"):
         PipelineModel([]).write().option("a", "b").save(tmp_path / "with options")
     assert PipelineModel.load(tmp_path / "with options").stages == []
-    assert os.listdir(tmp_path) == []

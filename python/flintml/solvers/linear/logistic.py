@@ -19,6 +19,7 @@ from flintml.solvers.linear.scaling import LinearSettings, Scaling
 from flintml.solvers.moments import Moments, merge_moments
 from flintml.solvers.progress import Checkpoint, Convergence, Progress, no_progress
 
+_MAX_DENSE_ZEROS = 1 << 20
 _CERTAIN = -np.log(1e-15)
 
 
@@ -59,7 +60,8 @@ def fit_logistic(
     boxes = (settings.bounds or Bounds()).boxes(loss.outputs, shard.width)
     if settings.fit_intercept and np.count_nonzero(shares) == 1 and not any(boxes):
         certain = np.where(shares > 0, np.inf, 0.0) if multinomial else _logs(shares, False)
-        zeros = stored_as(csr_array((loss.outputs, shard.width)), dense=classes <= 2)
+        dense = not multinomial or classes * shard.width <= _MAX_DENSE_ZEROS
+        zeros = stored_as(csr_array((loss.outputs, shard.width)), dense)
         return LogisticFit(zeros, certain, classes, multinomial)
 
     moments = moments or merge_moments(shard.sum_columns(), comm)
