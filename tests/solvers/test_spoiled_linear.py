@@ -112,7 +112,7 @@ def judge(model, gap, must_converge, seed):
     assert gap < GAP or not model.convergence.converged, (seed, gap)
 
 
-@pytest.mark.in_ci("newton-*", "l-bfgs-*-binomial")
+@pytest.mark.in_ci("newton-*", "l-bfgs-*-binomial", "reused-hessian-*outlier-binomial")
 @both_families
 @every_case
 def test_logistic_regression(route, classes, name, seeds):

@@ -4,8 +4,6 @@ import functools
 from abc import abstractmethod
 from typing import Any, ClassVar, TypeVar
 
-from py4j.protocol import Py4JError
-from pyspark.errors import PySparkException
 from pyspark.ml.param import TypeConverters
 from pyspark.ml.param.shared import HasInputCol
 from pyspark.sql import Column, DataFrame, functions
@@ -33,6 +31,7 @@ from flintml.spark.columns import Inputs, feature_column, quoted, resolve, selec
 from flintml.spark.conf import Conf
 from flintml.spark.folder import Folder
 from flintml.spark.runtime import require_batch
+from flintml.spark.stock_errors import spark_errors
 
 M = TypeVar("M", bound="SearchModel")
 
@@ -186,7 +185,7 @@ class SearchModel(BaseModel, SearchParams):
     def _read_frames(self, folder: Folder) -> None:
         try:
             super()._read_frames(folder)  # It reads every item, to copy them.
-        except (Py4JError, PySparkException) as error:
+        except spark_errors() as error:
             cause = str(getattr(error, "java_exception", error)).partition("\n")[0]
             raise ValueError(f"its items cannot be read: {cause}") from error
         if self._saved_count is not None and (found := self._items.count()) != self._saved_count:

@@ -70,9 +70,14 @@ def as_pyspark_errors(failure: str) -> Iterator[None]:
     except ModelFileError as error:
         built = _build(str(error), _fault(error.__cause__))
         raise built.with_traceback(error.__traceback__) from error.__cause__
-    except (errors.PySparkException, *_py4j_errors()) as error:
+    except spark_errors() as error:
         cause = str(getattr(error, "java_exception", error)).partition("\n\nJVM stacktrace")[0]
         raise _build(f"{failure}: {cause}", _fault(error)) from error
+
+
+def spark_errors() -> tuple[type[Exception], ...]:
+    """What a failed call of Spark raises, in either kind of session."""
+    return errors.PySparkException, *_py4j_errors()
 
 
 def _fault(cause: BaseException | None) -> str | None:
