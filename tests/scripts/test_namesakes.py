@@ -89,13 +89,10 @@ def test_nothing_large_is_imported_until_it_is_used_in_any_form(tmp_path):
         "cross_validator",
         "estimator_transformer_param_example",
         "summarizer_example",
-        "unary_transformer_example",
     ],
 )
 def test_an_example_runs_with_the_text_replaced(spark, name, monkeypatch):
     file = SPARK_HOME / f"examples/src/main/python/ml/{name}.py"
-    if not file.exists():
-        pytest.skip("This pyspark has no such example.")
     text = file.read_text().replace("pyspark.ml", "flintml")
     monkeypatch.setattr(type(spark), "stop", lambda _: None)
     exec(text.replace('"data/', f'"{SPARK_HOME}/data/'), script := {"__name__": "__main__"})
