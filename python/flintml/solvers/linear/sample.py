@@ -68,15 +68,20 @@ def _in_rare_columns(
     shard: Shard, columns: np.ndarray, std: np.ndarray, comm: Communicator
 ) -> Outliers:
     """From all rows. Such a column has outliers if over a tenth of its values are tiny."""
-    limits, (votes, counts, sums) = std / MIN_RATIO, np.zeros((3, len(std)))
+    limits, (counts, sums, totals) = std / MIN_RATIO, np.zeros((3, len(std)))
+    highest = limits[columns].max()
     for x in shard.sample_rows(1):
         values, places = _entries(x, columns)
-        tiny = np.flatnonzero((np.abs(values) < limits[places]) & (values != 0))
-        np.add.at(votes, places, -1.0)
+        low = np.flatnonzero((values < highest) & (values > -highest))  # usually none
+        tiny = low[(np.abs(values[low]) < limits[places[low]]) & (values[low] != 0)]
         np.add.at(counts, places[tiny], 1.0)
         np.add.at(sums, places[tiny], np.abs(values[tiny], dtype=float))
-    votes, counts, sums = comm.allreduce(np.stack([own[columns] for own in (votes, counts, sums)]))
-    found = (votes + 10 * counts > 0) & (counts > 1)
+    counts, sums = comm.allreduce(np.stack([counts[columns], sums[columns]]))
+    if not (found := counts > 1).any():
+        return NO_OUTLIERS
+    for x in shard.sample_rows(1):
+        np.add.at(totals, _entries(x, columns[found])[1], 1.0)
+    found &= 10 * counts > comm.allreduce(totals[columns])
     return Outliers(columns[found], np.zeros(found.sum()), sums[found] / counts[found])
 
 
