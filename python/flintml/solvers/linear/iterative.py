@@ -100,7 +100,7 @@ def minimise_over_rows(
         x, first = cheaply(replace(problem, stretch=1.0, max_iter=half))
         trail.x = trail.hessian = None
         x, last = newton(replace(problem, iterations_done=first.iterations), x, 1, 1)
-        solution = x, replace(last, history=first.history + last.history[1:])
+        solution = x, replace(last, history=[*first.history, *last.history[1:]])
     shared.dismiss()
     if scaling.collinearity() > (
         MAX_NEWTON_COLLINEARITY if lifetime or exact else _MAX_LBFGS_COLLINEARITY
