@@ -49,16 +49,19 @@ class Stage(NamedTuple):
         return (*LIBRARY, *PYTEST, *self.extras) if self.tests else LIBRARY
 
 
-_OWN_STAGES = [f"tests/gpu/test_{name}.py" for name in ("units", "fits", "nccl", "memory")]
+_OWN_STAGES = [f"tests/compute/cuda/test_{name}.py" for name in ("units", "fits", "nccl", "memory")]
 STAGES = {
-    "self-tests": Stage(("tests/gpu/test_units.py",), short=True),
-    "fits": Stage(("tests/gpu/test_fits.py",), ("hypothesis",), short=True),
-    "nccl": Stage(("tests/gpu/test_nccl.py",), parallel=False),  # It waits on the GPU.
+    "self-tests": Stage(("tests/compute/cuda/test_units.py",), short=True),
+    "fits": Stage(("tests/compute/cuda/test_fits.py",), ("hypothesis",), short=True),
+    "nccl": Stage(("tests/compute/cuda/test_nccl.py",), parallel=False),  # It waits on the GPU.
     "benchmark": Stage(),
     "kernels": Stage(
-        ("tests/gpu", *(f"--ignore={file}" for file in _OWN_STAGES)), ("hypothesis", "sklearn")
+        ("tests/compute/cuda", *(f"--ignore={file}" for file in _OWN_STAGES)),
+        ("hypothesis", "sklearn"),
     ),
-    "memory": Stage(("tests/gpu/test_memory.py", "--slow"), parallel=False),  # It fills the GPU.
+    "memory": Stage(
+        ("tests/compute/cuda/test_memory.py", "--slow"), parallel=False
+    ),  # It fills the GPU.
     "solvers": Stage(("tests/solvers",), ("hypothesis", "sklearn")),
 }
 
@@ -111,7 +114,7 @@ def _set_environment(folder: Path, stand_ins: bool) -> None:
     paths = [ROOT / "python", os.environ.get("PYTHONPATH")]
     if stand_ins:
         (folder / "pyspark.py").write_text("raise ImportError('A GPU machine need not have it.')")
-        paths += [folder, ROOT / "tests/standins"]
+        paths += [folder, ROOT / "tests/support/standins"]
     os.environ["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, paths)))
     os.environ["PYTHONUNBUFFERED"] = "1"
     os.environ["FLINTML_TEST_GPU"] = "stand-in" if stand_ins else "1"

@@ -5,7 +5,7 @@ source ci/tools.sh
 install_flintml() { # Again only when the dependencies or the jar's sources have changed.
   local stamp=.venv/flintml.stamp wanted
   wanted=$(find pyproject.toml jvm -type f ! -name '*.pyc' | sort | xargs cat | cksum)
-  if [[ $(cat $stamp 2>/dev/null) != "$wanted" || ! -f python/flintml/spark/flintml.jar ]]; then
+  if [[ $(cat $stamp 2>/dev/null) != "$wanted" || ! -f python/flintml/spark/classic/flintml.jar ]]; then
     echo "Installing flintml and its dependencies in .venv." >&2
     python -m pip install -q --disable-pip-version-check uv >&2
     uv pip install -q --python .venv -e '.[dev]' >&2 # A third of pip's time.

@@ -16,7 +16,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 class JarHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        jar = Path(self.root, "python/flintml/spark/flintml.jar")
+        jar = Path(self.root, "python/flintml/spark/classic/flintml.jar")
         jar.unlink(missing_ok=True)
         javac = find_javac()
         if javac is None:

@@ -17,18 +17,20 @@ os.environ["JAVA_TOOL_OPTIONS"] = (
 )
 
 QUIET = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false"}
-WORKER_PATH = os.pathsep.join(str(Path(__file__).parents[1] / part) for part in ("tests/warm", ""))
+WORKER_PATH = os.pathsep.join(
+    str(Path(__file__).parents[1] / part) for part in ("tests/support/warm", "")
+)
 
 # Tests without Spark go early, since they compile each kernel once, where ranks would all do it at
 # the same time. Long files come next, so that the processes end together.
 FIRST = [
     "umap",
-    "compute",
+    "compute/test",
     "solvers",
-    "gpu",
-    "end_to_end",
-    "faults",
-    "estimators",
+    "compute",
+    "integration/clusters",
+    "integration/faults",
+    "estimator",
 ]
 
 
@@ -58,11 +60,11 @@ def _is_slow(item):
 def _is_left_out(item, config):
     if _is_slow(item) and not config.getoption("--slow"):
         return True
-    if item.nodeid.startswith("tests/stores/") and not config.getoption("--stores"):
+    if item.nodeid.startswith("tests/integration/stores/") and not config.getoption("--stores"):
         return True
     if config.getoption("--connect"):  # One process cannot have both kinds of session.
         return item.get_closest_marker("classic") is not None
-    return item.nodeid.startswith("tests/connect/")
+    return item.nodeid.startswith("tests/integration/connect/")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -90,7 +92,7 @@ def store_settings(request, tmp_path_factory):
     if not request.config.getoption("--stores"):
         yield {}
         return
-    from tests.stores.servers import serving
+    from tests.integration.stores.servers import serving
 
     with serving(tmp_path_factory.mktemp("stores")) as settings:
         yield settings
@@ -114,7 +116,7 @@ def spark(request, tmp_path_factory, store_settings):
         "spark.executorEnv.PYTHONPATH": WORKER_PATH,
     }
     if request.config.getoption("--connect"):
-        from tests.connect.server import connected
+        from tests.integration.connect.server import connected
 
         with connected(settings) as session:
             yield session
@@ -141,7 +143,7 @@ def set_conf(spark):
 
 @pytest.fixture
 def without_jar(spark, monkeypatch):
-    from flintml.spark import jar
+    from flintml.spark.classic import jar
 
     monkeypatch.setitem(jar._attached, spark.sparkContext, "this test turned it off")
 

@@ -138,7 +138,7 @@ CASES = [
         {"regParam": 1e-3},
         speedup=3,
         measure="objective",
-        loss=losses.penalised_log_loss,
+        loss=losses.penalized_log_loss,
         variant="sparse",
     ),
 ]

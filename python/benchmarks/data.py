@@ -27,17 +27,17 @@ class Chunk:
 @dataclass(frozen=True)
 class Dataset:
     rows: int
-    width: int
+    num_features: int
     partitions: int = 4
     seed: int = 1  # Another gives other rows of the same distribution.
     chunk_rows: int = 10_000  # A partition holds whole chunks.
 
     def __str__(self) -> str:
-        return f"{self.rows:,} × {self.width:,}"
+        return f"{self.rows:,} × {self.num_features:,}"
 
     @property
     def row_bytes(self) -> int:
-        return 8 * self.width
+        return 8 * self.num_features
 
     def for_mllib(self, frame: "DataFrame") -> "DataFrame":
         return frame
@@ -58,13 +58,18 @@ class Dataset:
 
     def _chunk(self, number: int) -> Chunk:
         shared, own = np.random.default_rng(0), np.random.default_rng([self.seed, number])
-        centres = 0.5 * shared.normal(size=(_CLUSTERS, self.width))
-        loadings = shared.normal(size=(_FACTORS, self.width)) / np.sqrt(1 + np.c_[:_FACTORS])
-        scales, means = shared.uniform(0.5, 2, self.width), shared.normal(size=self.width)
-        direction = shared.normal(size=self.width) / np.sqrt(self.width)
+        centers = 0.5 * shared.normal(size=(_CLUSTERS, self.num_features))
+        loadings = shared.normal(size=(_FACTORS, self.num_features)) / np.sqrt(1 + np.c_[:_FACTORS])
+        scales, means = (
+            shared.uniform(0.5, 2, self.num_features),
+            shared.normal(size=self.num_features),
+        )
+        direction = shared.normal(size=self.num_features) / np.sqrt(self.num_features)
 
         rows = min(self.chunk_rows, self.rows - number * self.chunk_rows)
-        x = centres[own.integers(_CLUSTERS, size=rows)] + 0.5 * own.normal(size=(rows, self.width))
+        x = centers[own.integers(_CLUSTERS, size=rows)] + 0.5 * own.normal(
+            size=(rows, self.num_features)
+        )
         x += own.normal(size=(rows, _FACTORS)) @ loadings
         signal = x @ direction
         label = (signal + own.logistic(size=rows) > 0).astype(float)
@@ -73,7 +78,7 @@ class Dataset:
     def _batches(self, numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in numbers:
             for chunk in map(self._chunk, batch.column(0).to_pylist()):
-                starts = np.arange(len(chunk.x) + 1, dtype=np.int32) * self.width
+                starts = np.arange(len(chunk.x) + 1, dtype=np.int32) * self.num_features
                 x = pa.ListArray.from_arrays(starts, chunk.x.ravel())
                 yield pa.record_batch([x, chunk.target, chunk.label], ["x", "target", "label"])
 
@@ -87,7 +92,7 @@ class Float32Dataset(Dataset):
 
     @property
     def row_bytes(self) -> int:
-        return 4 * self.width
+        return 4 * self.num_features
 
     def frame(self, spark: "SparkSession") -> "DataFrame":
         numbers = spark.range(0, self._chunk_count(), 1, self.partitions)
@@ -124,22 +129,24 @@ class SparseDataset(Dataset):
 
     def _chunk(self, number: int) -> Chunk:
         shared, own = np.random.default_rng(0), np.random.default_rng([self.seed, number])
-        hashed = shared.permutation(self.width).astype(np.int32)
-        topics = shared.integers(self.width, size=_TOPICS)
-        effects = shared.normal(size=self.width) * 1.5 / np.sqrt(self.per_row)
+        hashed = shared.permutation(self.num_features).astype(np.int32)
+        topics = shared.integers(self.num_features, size=_TOPICS)
+        effects = shared.normal(size=self.num_features) * 1.5 / np.sqrt(self.per_row)
 
         rows, places = (
             min(self.chunk_rows, self.rows - number * self.chunk_rows),
             np.arange(self.per_row),
         )
-        span = 1 + self.width / _FLAT_RANKS
+        span = 1 + self.num_features / _FLAT_RANKS
         ranks = (_FLAT_RANKS * (span ** own.random((rows, self.per_row)) - 1)).astype(int)
         ranks[:, ::2] += own.choice(topics, (rows, 1))
-        ranks = np.sort(ranks % (self.width - self.per_row))
+        ranks = np.sort(ranks % (self.num_features - self.per_row))
         ranks = np.maximum.accumulate(ranks - places, axis=1) + places  # A repeat takes the next.
         values = 1 + np.log(own.geometric(0.7, ranks.size))
         starts = np.arange(rows + 1, dtype=np.int32) * self.per_row
-        x = csr_array((values, np.sort(hashed[ranks]).ravel(), starts), shape=(rows, self.width))
+        x = csr_array(
+            (values, np.sort(hashed[ranks]).ravel(), starts), shape=(rows, self.num_features)
+        )
         signal = x @ effects
         label = (signal + own.logistic(size=rows) > 0).astype(float)
         return Chunk(x, signal + own.normal(size=rows), label)
@@ -152,7 +159,7 @@ class SparseDataset(Dataset):
         for batch in numbers:
             for chunk in map(self._chunk, batch.column(0).to_pylist()):
                 x, rows = chunk.x, len(chunk.label)
-                parts = [np.zeros(rows, np.int8), np.full(rows, self.width, np.int32)]
+                parts = [np.zeros(rows, np.int8), np.full(rows, self.num_features, np.int32)]
                 for field, values in zip(fields[2:], (x.indices, x.data), strict=True):
                     parts.append(pa.ListArray.from_arrays(x.indptr, values, field.type))
                 vectors = pa.StructArray.from_arrays(parts, fields=fields)

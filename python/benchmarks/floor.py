@@ -13,8 +13,8 @@ from pyspark.sql import DataFrame
 from scipy.linalg.blas import dsyrk
 
 from flintml.compute.block import Block
-from flintml.spark import jar
-from flintml.spark.packed import RowSpec, unpack
+from flintml.spark.classic import jar
+from flintml.spark.data.block_format import RowSpec, unpack
 
 _SPEC = RowSpec("features")
 
@@ -33,7 +33,7 @@ def _gram(records: Iterable[bytes]) -> Iterator[np.ndarray]:
     for record in records:
         block = unpack(record, _SPEC)
         assert isinstance(block, Block)
-        total = np.zeros((block.width,) * 2, order="F") if total is None else total
+        total = np.zeros((block.num_features,) * 2, order="F") if total is None else total
         dsyrk(1.0, block.x.T, beta=1.0, c=total, overwrite_c=True)
     if total is not None:
         yield total

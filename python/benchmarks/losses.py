@@ -17,12 +17,12 @@ _HELD_OUT_ROWS, _HELD_OUT_VALUES = 50_000, 30_000_000
 
 def held_out(data: Dataset) -> Dataset:
     """New rows of the same distribution."""
-    rows = min(_HELD_OUT_ROWS, _HELD_OUT_VALUES // data.width)
+    rows = min(_HELD_OUT_ROWS, _HELD_OUT_VALUES // data.num_features)
     return dataclasses.replace(data, rows=rows, partitions=2, seed=data.seed + 1)
 
 
 def _on_training_rows(row_losses: Callable[[Any, Chunk], np.ndarray]) -> Loss:
-    """For a model that minimises this very loss. NumPy computes it from the model's numbers."""
+    """For a model that minimizes this very loss. NumPy computes it from the model's numbers."""
     return lambda model, data: sum(row_losses(model, c).sum() for c in data.chunks()) / data.rows
 
 
@@ -39,8 +39,8 @@ def _on_new_rows(row_loss: Callable[[], Column]) -> Loss:
 
 @_on_training_rows
 def squared_distance(model: Any, chunk: Chunk) -> np.ndarray:
-    centres = np.array(model.clusterCenters())
-    nearest = (np.square(centres).sum(axis=1) - 2 * chunk.x @ centres.T).min(axis=1)
+    centers = np.array(model.clusterCenters())
+    nearest = (np.square(centers).sum(axis=1) - 2 * chunk.x @ centers.T).min(axis=1)
     return nearest + np.square(chunk.x).sum(axis=1)
 
 
@@ -50,9 +50,9 @@ def log_loss(model: Any, chunk: Chunk) -> np.ndarray:
     return np.logaddexp(0, margins) - chunk.label * margins
 
 
-def penalised_log_loss(model: Any, data: Dataset) -> float:
-    """What both sides minimise. The log loss alone would reward ignoring the penalty."""
-    sums = np.zeros((2, data.width))
+def penalized_log_loss(model: Any, data: Dataset) -> float:
+    """What both sides minimize. The log loss alone would reward ignoring the penalty."""
+    sums = np.zeros((2, data.num_features))
     for chunk in data.chunks():
         sums += chunk.x.sum(axis=0), (chunk.x * chunk.x).sum(axis=0)
     variances = (sums[1] - sums[0] ** 2 / data.rows) / (data.rows - 1)
@@ -67,8 +67,8 @@ def squared_error(model: Any, chunk: Chunk) -> np.ndarray:
 
 @_on_training_rows
 def variance_left(model: Any, chunk: Chunk) -> np.ndarray:
-    centred = chunk.x - chunk.x.mean(axis=0)
-    return np.square(centred).sum(axis=1) - np.square(centred @ model.pc.toArray()).sum(axis=1)
+    centered = chunk.x - chunk.x.mean(axis=0)
+    return np.square(centered).sum(axis=1) - np.square(centered @ model.pc.toArray()).sum(axis=1)
 
 
 @_on_new_rows

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
-from flintml.comm.pulse import long_running
+from flintml.comm.control.watchdog import RankState
+from flintml.comm.liveness import long_running
 from flintml.comm.recorder import Call, FlightRecorder
-from flintml.comm.watchdog import RankState
-from flintml.spark import attempt
+from flintml.spark.classic import attempt
 
 
 def watch_shares(fit: Callable[[], Any]) -> tuple[float, float]:

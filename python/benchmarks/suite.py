@@ -8,7 +8,7 @@ from benchmarks import tuning
 from benchmarks.comparison import Comparison
 from benchmarks.limits import applications, shapes, solvers
 from benchmarks.limits.trial import Trial
-from benchmarks.neighbours import dbscan, search, umap
+from benchmarks.neighbors import dbscan, search, umap
 
 STANDARD_ROWS = 400_000
 

@@ -45,7 +45,7 @@ def load_local(
     ``types`` gives the Spark types of the fitted columns, as ``df.dtypes`` does. Only files that
     lack them may need it: a model fitted by ``flintml.Pipeline`` has its own.
     """
-    return importlib.import_module("flintml.local.loading").load_local(path, types)
+    return importlib.import_module("flintml.serving.loading").load_local(path, types)
 
 
 def install() -> None:

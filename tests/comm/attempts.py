@@ -6,10 +6,10 @@ import struct
 import numpy as np
 
 from flintml.comm import auth, nccl, wire
+from flintml.comm.control.rank import RankSession
 from flintml.comm.deadline import Deadline
-from flintml.comm.member import Member
-from tests.ranks import on_threads, socket_group
-from tests.standins.nccl.memory import HostMemory
+from tests.support.ranks import on_threads, socket_group
+from tests.support.standins.nccl.memory import HostMemory
 
 HOST = "127.0.0.1"
 PATIENCE = 20
@@ -20,7 +20,7 @@ def run_members(invitation, work, tasks):
 
     def rank(task):
         try:
-            with Member(invitation, task, HOST) as member:
+            with RankSession(invitation, task, HOST) as member:
                 return work(member, task)
         except Exception as error:
             return error
@@ -36,7 +36,7 @@ def run(coordinator, work, tasks=None):
 
 
 def fit(member, task):
-    with member.join(member.meet(rows=1, width=4)) as comm:
+    with member.join(member.meet(rows=1, num_features=4)) as comm:
         return comm.allreduce(np.array(1))
 
 

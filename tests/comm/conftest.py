@@ -8,13 +8,13 @@ from unittest import mock
 import psutil
 import pytest
 
-from flintml.comm.coordinator import Coordinator
-from flintml.comm.invitation import Terms
-from flintml.comm.member import Member
+from flintml.comm.control.config import GroupConfig
+from flintml.comm.control.coordinator import Coordinator
+from flintml.comm.control.rank import RankSession
 from flintml.comm.nccl import library
 from tests.comm.attempts import HOST, PATIENCE
-from tests.standins import nccl
-from tests.standins.nccl.memory import HostMemory
+from tests.support.standins import nccl
+from tests.support.standins.nccl.memory import HostMemory
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -46,7 +46,7 @@ def start():
     with contextlib.ExitStack() as stack:
 
         def start(size, log=lambda line: None, keep=lambda data: None, **terms):
-            terms = Terms(**{"heartbeat": PATIENCE, "timeout": PATIENCE, **terms})
+            terms = GroupConfig(**{"heartbeat": PATIENCE, "timeout": PATIENCE, **terms})
             coordinator = Coordinator(HOST, size, terms, log, keep)
             return stack.enter_context(contextlib.closing(coordinator))
 
@@ -67,12 +67,12 @@ def standin(monkeypatch, tmp_path):
 @pytest.fixture
 def gpus(standin, monkeypatch):
     """Give every member a GPU, unless it says otherwise."""
-    meet = Member.meet
+    meet = RankSession.meet
 
     def meet_with_gpu(member, *args, **facts):
         return meet(member, *args, **{"gpu": HostMemory(), **facts})
 
-    monkeypatch.setattr(Member, "meet", meet_with_gpu)
+    monkeypatch.setattr(RankSession, "meet", meet_with_gpu)
 
 
 @pytest.fixture(params=["sockets", "nccl"])

@@ -7,8 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from flintml.comm.coordinator import Coordinator
-from flintml.comm.invitation import Invitation, Terms
+from flintml.comm.control.config import GroupConfig, RendezvousInfo
+from flintml.comm.control.coordinator import Coordinator
 
 SECRET = b"known to the tests"
 LIFETIME = 120  # seconds, should the test's own process die first
@@ -41,12 +41,14 @@ def as_program(main):
 
 
 def invitation(address, terms):
-    return Invitation(tuple(address), SECRET, Terms(**terms))
+    return RendezvousInfo(tuple(address), SECRET, GroupConfig(**terms))
 
 
 def coordinate(host, size, terms):
     """Say the address, and at the end the type and text of what went wrong, or None."""
-    with contextlib.closing(Coordinator(host, size, Terms(**terms), secret=SECRET)) as coordinator:
+    with contextlib.closing(
+        Coordinator(host, size, GroupConfig(**terms), secret=SECRET)
+    ) as coordinator:
         say(coordinator.invitation.coordinator)
         while not (coordinator.stopping.wait(0.05) or coordinator.all_left):
             pass

@@ -5,10 +5,10 @@ import signal
 
 import numpy as np
 
-from flintml.comm.member import Member
+from flintml.comm.control.rank import RankSession
 from flintml.comm.nccl import handle
 from tests.comm import hub
-from tests.standins.nccl.memory import HostMemory
+from tests.support.standins.nccl.memory import HostMemory
 
 
 def take_part(address, terms, task, raises):
@@ -16,7 +16,7 @@ def take_part(address, terms, task, raises):
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     with (
         contextlib.suppress(Exception),
-        Member(hub.invitation(address, terms), task, "127.0.0.1") as member,
+        RankSession(hub.invitation(address, terms), task, "127.0.0.1") as member,
         member.join(member.meet(1, 4, gpu=HostMemory())) as comm,
     ):
         if raises:

@@ -10,7 +10,7 @@ import pytest
 from flintml.comm.base import AbortedError, MismatchError
 from flintml.errors import CollectiveTimeoutError
 from tests.comm.attempts import nccl_group, synced_group, synced_nccl_group
-from tests.ranks import run_ranks, socket_group
+from tests.support.ranks import run_ranks, socket_group
 
 # Each takes (size, timeout) and returns a group's communicators in rank order.
 BACK_ENDS = {

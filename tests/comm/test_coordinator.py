@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from flintml.comm.base import AbortedError
-from flintml.comm.member import Member
+from flintml.comm.control.rank import RankSession
 from flintml.errors import FlintError, InvalidDataError, RankFailedError
 from tests.comm.attempts import HOST, PATIENCE, fit, mute_rank, run, types
 
@@ -24,8 +24,8 @@ def test_ranks_with_rows_load_meet_join_solve_and_leave(start, rows):
     busy = [task for task, count in enumerate(rows) if count]
 
     def work(member, task):
-        roster = member.meet(rows[task], width=10 + task)
-        assert [(facts.rows, facts.width - 10) for facts in roster] == [
+        roster = member.meet(rows[task], num_features=10 + task)
+        assert [(facts.rows, facts.num_features - 10) for facts in roster] == [
             (count, other) for other, count in enumerate(rows)
         ]
         if not rows[task]:
@@ -103,7 +103,7 @@ def test_a_vanished_rank_is_noticed(start):
 def test_missing_heartbeats_are_noticed(start):
     coordinator = start(2, heartbeat=1.5)
     with mute_rank(coordinator, 1):
-        with pytest.raises(AbortedError), Member(coordinator.invitation, 0, HOST) as member:
+        with pytest.raises(AbortedError), RankSession(coordinator.invitation, 0, HOST) as member:
             fit(member, 0)
         assert not coordinator.wait_until_empty(0.2)  # The frozen rank's process is still there.
     assert coordinator.wait_until_empty(PATIENCE)
@@ -156,13 +156,16 @@ def test_a_second_copy_of_a_task_is_turned_away_and_harms_nobody(start):
     coordinator, turned_away = start(1), threading.Event()
 
     def speculate():
-        with contextlib.suppress(AbortedError), Member(coordinator.invitation, 0, HOST) as member:
+        with (
+            contextlib.suppress(AbortedError),
+            RankSession(coordinator.invitation, 0, HOST) as member,
+        ):
             with pytest.raises(AbortedError):
                 member.meet(1, 4)
             turned_away.set()
 
     copy = threading.Thread(target=speculate)
-    with Member(coordinator.invitation, 0, HOST) as member:
+    with RankSession(coordinator.invitation, 0, HOST) as member:
         roster = member.meet(1, 4)
         copy.start()
         assert turned_away.wait(PATIENCE)
@@ -187,7 +190,7 @@ def test_an_error_in_the_coordinator_ends_the_attempt_as_its_root_cause(start):
 def test_a_wrong_secret_is_refused_and_harms_nobody(start):
     coordinator = start(1)
     with pytest.raises(FlintError, match="cannot reach the coordinator"):
-        Member(dataclasses.replace(coordinator.invitation, secret=b"wrong"), 0, HOST)
+        RankSession(dataclasses.replace(coordinator.invitation, secret=b"wrong"), 0, HOST)
     assert run(coordinator, fit) == [1]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from flintml.comm import auth, wire
 from tests.comm.attempts import HOST, deadline
-from tests.ranks import on_threads
+from tests.support.ranks import on_threads
 
 TCP_REPAIR = 19  # A socket in this mode closes without a word.
 

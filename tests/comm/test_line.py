@@ -9,11 +9,12 @@ import time
 import numpy as np
 import pytest
 
-from flintml.comm import auth, line, wire
-from flintml.comm import member as member_module
+from flintml.comm import auth, wire
 from flintml.comm.base import AbortedError
-from flintml.comm.invitation import Invitation, Terms
-from flintml.comm.member import Member
+from flintml.comm.control import client
+from flintml.comm.control import rank as member_module
+from flintml.comm.control.config import GroupConfig, RendezvousInfo
+from flintml.comm.control.rank import RankSession
 from tests.comm import hub
 from tests.comm.attempts import HOST, PATIENCE, deadline, fit, run, run_members
 
@@ -24,7 +25,7 @@ pytestmark = pytest.mark.timeout(3 * PATIENCE)
 def test_a_rank_that_does_not_leave_ends_its_process(start, monkeypatch, end, lost):
     monkeypatch.setattr(member_module, "_LEAVE_SECONDS", 0.3)
     coordinator, ended = start(1, timeout=0.5), threading.Event()
-    member = Member(coordinator.invitation, 0, HOST, ended.set)
+    member = RankSession(coordinator.invitation, 0, HOST, ended.set)
     with member, member.pulse.awaiting("rows that never come"):
         member.meet(1, 4)
         assert not ended.wait(0.6)
@@ -42,15 +43,17 @@ def test_a_silent_hosted_coordinator_is_taken_for_lost():
 
     with contextlib.closing(auth.Listener(HOST)) as listener:
         listener.serve(b"key", listen_only)
-        invitation = Invitation(listener.address, b"key", Terms(heartbeat=1.5, hosted=True))
-        member = Member(invitation, 0, HOST)
+        invitation = RendezvousInfo(
+            listener.address, b"key", GroupConfig(heartbeat=1.5, rank0_coordinates=True)
+        )
+        member = RankSession(invitation, 0, HOST)
         with pytest.raises(AbortedError, match="coordinator was lost"), member:
             member.meet(1, 4)
     assert member.line.lost
 
 
 def test_hosted_ranks_stay_for_the_last_and_keep_hearing_the_coordinator(start):
-    coordinator, finishing = start(2, heartbeat=2, hosted=True), threading.Event()
+    coordinator, finishing = start(2, heartbeat=2, rank0_coordinates=True), threading.Event()
 
     def work(member, task):
         fit(member, task)
@@ -127,7 +130,7 @@ def test_a_checkpoint_that_cannot_be_kept_is_logged_and_harms_nothing(start, cap
 
 
 def test_a_store_that_hangs_holds_up_neither_heartbeats_nor_the_fit(start, monkeypatch):
-    monkeypatch.setattr(line, "_CHECKPOINT_SECONDS", 2.5)
+    monkeypatch.setattr(client, "_CHECKPOINT_SECONDS", 2.5)
     over = threading.Event()
     coordinator = start(2, keep=lambda data: over.wait(), heartbeat=2, timeout=1)
     try:

@@ -15,8 +15,8 @@ from flintml.comm.base import AbortedError
 from flintml.comm.nccl import handle
 from flintml.errors import CollectiveTimeoutError, FlintError
 from tests.comm.attempts import HOST, PATIENCE, fit, nccl_group, run, types
-from tests.ranks import on_threads, run_ranks, socket_group
-from tests.standins.nccl.memory import HostArray, HostMemory
+from tests.support.ranks import on_threads, run_ranks, socket_group
+from tests.support.standins.nccl.memory import HostArray, HostMemory
 
 pytestmark = [pytest.mark.timeout(3 * PATIENCE), pytest.mark.usefixtures("gpus")]
 

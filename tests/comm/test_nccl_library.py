@@ -17,7 +17,7 @@ import pytest
 from flintml.comm import nccl
 from flintml.comm.nccl import environment, library
 from flintml.errors import FlintError
-from tests.standins.nccl import read_log
+from tests.support.standins.nccl import read_log
 
 INTERFACE = "NCCL_SOCKET_IFNAME"
 

@@ -5,12 +5,12 @@ import os
 
 import pytest
 
-from flintml.comm.coordinator import Coordinator
-from flintml.comm.invitation import Terms
+from flintml.comm.control.config import GroupConfig
+from flintml.comm.control.coordinator import Coordinator
 from flintml.errors import CollectiveTimeoutError
 from tests.comm import hub
 from tests.comm.attempts import HOST, PATIENCE
-from tests.standins import nccl
+from tests.support.standins import nccl
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def run_pair(tmp_path, monkeypatch):
             monkeypatch.setenv(f"STANDIN_NCCL_{stuck}_SECONDS", "1000")
         terms = {"timeout": timeout}
         with contextlib.ExitStack() as stack:
-            coordinator = Coordinator(HOST, 2, Terms(**terms), secret=hub.SECRET)
+            coordinator = Coordinator(HOST, 2, GroupConfig(**terms), secret=hub.SECRET)
             stack.callback(coordinator.close)
             program = "tests.comm.nccl_rank", coordinator.invitation.coordinator, terms
             ranks = [

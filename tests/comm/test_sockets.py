@@ -16,7 +16,7 @@ from flintml.comm import auth, wire
 from flintml.comm.base import AbortedError
 from flintml.comm.sockets import SocketCommunicator
 from tests.comm.attempts import PATIENCE, deadline, framed, read_until_dropped
-from tests.ranks import on_threads, run_ranks, socket_group
+from tests.support.ranks import on_threads, run_ranks, socket_group
 
 KEY = b"the key"
 
@@ -41,7 +41,7 @@ def count_ranks(comm):
 
 @pytest.mark.parametrize("size", [4, 13, 32])
 @pytest.mark.parametrize("call", ["allreduce", "broadcast"])
-def test_no_rank_is_the_centre_of_a_star(monkeypatch, size, call):
+def test_no_rank_is_the_center_of_a_star(monkeypatch, size, call):
     array = np.ones(1 << 15)
     sent, used = collections.Counter(), collections.defaultdict(set)
     transfer = wire.transfer

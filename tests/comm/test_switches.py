@@ -16,7 +16,7 @@ from flintml.comm.base import MismatchError
 from flintml.comm.locks import WatchedLock
 from flintml.errors import FlintError
 from tests.comm.attempts import HOST, PATIENCE, fit, run
-from tests.standins.nccl.memory import HostMemory
+from tests.support.standins.nccl.memory import HostMemory
 
 pytestmark = pytest.mark.timeout(3 * PATIENCE)
 

@@ -6,13 +6,13 @@ import time
 import numpy as np
 import pytest
 
-from flintml.comm import member as member_module
 from flintml.comm import nccl
 from flintml.comm.base import AbortedError, MismatchError
-from flintml.comm.coordinator import MissingRanksError
-from flintml.comm.pulse import Pulse, long_running
+from flintml.comm.control import rank as member_module
+from flintml.comm.control.coordinator import MissingRanksError
+from flintml.comm.liveness import Liveness, long_running
 from flintml.compute.block import Block
-from flintml.compute.cpu.shard import HostShard
+from flintml.compute.cpu.shard import CpuShard
 from flintml.errors import CollectiveTimeoutError
 from tests.comm.attempts import HOST, PATIENCE, fit, run, types
 
@@ -133,7 +133,7 @@ SLOW = {
 )
 def test_a_slow_rank_is_never_blamed_and_neither_are_those_that_wait(start, phase, slow):
     threads = 2 if slow == "blocks on threads" else 1
-    shard = HostShard([Block(np.ones((1, 1)))] * 30 * threads, threads)
+    shard = CpuShard([Block(np.ones((1, 1)))] * 30 * threads, threads)
     coordinator = start(3, timeout=TIMEOUT)
 
     def work(member, task):
@@ -183,7 +183,7 @@ def test_a_hang_inside_nccl_is_a_timeout_that_says_so(start, gpus, monkeypatch, 
 
 def test_a_kernel_that_uses_no_cpu_stands_still_and_a_pause_counts_for_little(monkeypatch):
     monkeypatch.setattr(time, "process_time", lambda: 0.0)
-    pulse = Pulse()
+    pulse = Liveness()
     pulse.kernels.append(None)
     time.sleep(0.1)
     assert pulse.measure_stillness(interval=0.01) == 0.02
@@ -215,7 +215,7 @@ def test_ranks_that_disagree_are_shown_side_by_side(start, call, sides):
     coordinator = start(3, heartbeat=5 * PATIENCE, timeout=5 * PATIENCE)  # No limit may be needed.
 
     def work(member, task):
-        roster = member.meet(rows=task, width=4)
+        roster = member.meet(rows=task, num_features=4)
         if task:
             with member.join(roster) as comm:
                 call(comm)

@@ -18,12 +18,12 @@ from flintml.comm import auth, frames, wire
 from flintml.comm.base import AbortedError, MismatchError
 from flintml.comm.recorder import Call
 from flintml.compute.block import Block
-from flintml.compute.cpu.shard import HostShard
+from flintml.compute.cpu.shard import CpuShard
+from flintml.solvers.base import Checkpoint
 from flintml.solvers.kmeans import KMeansSettings, fit_kmeans
-from flintml.solvers.progress import Checkpoint
-from tests.allocations import tracing
 from tests.comm.attempts import HOST, PATIENCE, deadline, framed, read_until_dropped, run
-from tests.ranks import on_threads, run_ranks, socket_group
+from tests.support.allocations import tracing
+from tests.support.ranks import on_threads, run_ranks, socket_group
 
 QUICKLY = 5  # seconds: far below every limit after which a silent caller is dropped anyway
 MEMORY = 3 << 20  # less than the longest message that may be announced
@@ -60,11 +60,11 @@ def listeners(start, monkeypatch):
         served.append((listener.address, key))
         serve(listener, key, handle)
 
-    shards = [HostShard([Block(x)]) for x in np.random.default_rng(0).normal(size=(2, 100, 3))]
-    first_centres = Checkpoint(0, np.inf, np.eye(3))  # Drawing them would take more than MEMORY.
+    shards = [CpuShard([Block(x)]) for x in np.random.default_rng(0).normal(size=(2, 100, 3))]
+    first_centers = Checkpoint(0, np.inf, np.eye(3))  # Drawing them would take more than MEMORY.
 
     def fit(comm, progress=lambda *_: None):
-        return fit_kmeans(shards[comm.rank], comm, KMeansSettings(3), progress, first_centres)
+        return fit_kmeans(shards[comm.rank], comm, KMeansSettings(3), progress, first_centers)
 
     run_ranks(1, fit)  # Compiling under the tracer would be slow.
     monkeypatch.setattr(auth.Listener, "serve", note_and_serve)
@@ -79,7 +79,7 @@ def listeners(start, monkeypatch):
         models = []
         with member.join(member.meet(100, 3)) as comm:
             while len(models) < 2 or not comm.allreduce(np.array(over.is_set())):
-                models.append(fit(comm, progress).centres.tobytes())
+                models.append(fit(comm, progress).centers.tobytes())
                 undisturbed.set()
         return set(models)
 

@@ -3,7 +3,7 @@ import pytest
 from scipy.sparse import csr_array, issparse
 
 from flintml.compute.block import Block
-from flintml.compute.cpu.shard import HostShard
+from flintml.compute.cpu.shard import CpuShard
 
 
 def numbered(count):
@@ -18,8 +18,8 @@ def test_blocks_come_back_as_they_went_in(dtype):
         Block(store(x), rng.random(len(x)), rng.random(len(x)))
         for x, store in zip(arrays, [np.asarray, csr_array] * 3, strict=True)
     ]
-    shard = HostShard(iter(given))
-    assert (shard.rows, shard.width) == (354, 5)
+    shard = CpuShard(iter(given))
+    assert (shard.rows, shard.num_features) == (354, 5)
     for kept, block, x in zip(shard.blocks(), given, arrays, strict=True):
         assert issparse(kept.x) == issparse(block.x) and kept.x.dtype == dtype
         assert np.array_equal(kept.x.toarray() if issparse(kept.x) else kept.x, x)
@@ -28,7 +28,7 @@ def test_blocks_come_back_as_they_went_in(dtype):
 
 def test_sparse_rows_stay_sparse():
     huge = csr_array(([5.0], ([999], [10**9 - 1])), shape=(1000, 10**9))
-    shard = HostShard([Block(huge), Block(csr_array((3, 10**9)))])
+    shard = CpuShard([Block(huge), Block(csr_array((3, 10**9)))])
     assert [block.x.nnz for block in shard.blocks()] == [1, 0]
     assert next(shard.blocks()).x[999, 10**9 - 1] == 5
 
@@ -40,12 +40,12 @@ def test_the_source_may_reuse_its_buffer():
             buffer[:] = value
             yield Block(buffer, buffer[0])
 
-    assert [block.x.sum() + block.y.sum() for block in HostShard(blocks()).blocks()] == [0, 6, 12]
+    assert [block.x.sum() + block.y.sum() for block in CpuShard(blocks()).blocks()] == [0, 6, 12]
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 8])
 def test_threads_see_each_block_once(threads):
-    shard = HostShard(numbered(5), threads)
+    shard = CpuShard(numbered(5), threads)
     shares = shard.map(lambda blocks: [block.x.item() for block in blocks])
     assert len(shares) == min(threads, 5)
     assert sorted(number for share in shares for number in share) == [0, 1, 2, 3, 4]
@@ -54,7 +54,7 @@ def test_threads_see_each_block_once(threads):
 
 def test_a_threads_error_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
-        HostShard(numbered(4), 2).map(lambda blocks: [1 / (block.x.item() - 3) for block in blocks])
+        CpuShard(numbered(4), 2).map(lambda blocks: [1 / (block.x.item() - 3) for block in blocks])
 
 
 @pytest.mark.parametrize("values_per_row", [1, 5000, 10**9])

@@ -9,9 +9,9 @@ from pyspark.ml.linalg import Vector
 from scipy import sparse
 
 import flintml
-from tests.estimators.catalogue import ENTRIES
+from tests.support.catalog import ENTRIES
 
-V1 = Path(__file__).parents[1] / "estimators/saved/v1"
+V1 = Path(__file__).parents[1] / "saved/v1"
 OUTPUTS = (
     "outputCol",
     "rawPredictionCol",

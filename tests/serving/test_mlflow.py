@@ -17,8 +17,8 @@ from flintml.classification import GBTClassifier
 from flintml.feature import PCA
 from flintml.regression import LinearRegression
 from tests.conftest import QUIET
-from tests.frames import sample
 from tests.serving.comparing import plain, saved_models, without
+from tests.support.frames import sample
 
 X, Y = sample()
 COLUMNS = list("abcd")

@@ -20,9 +20,9 @@ from flintml.clustering import KMeansModel
 from flintml.estimator import formats
 from flintml.feature import PCAModel
 from flintml.regression import LinearRegression, LinearRegressionModel
-from tests.estimators.catalogue import ENTRIES
-from tests.frames import frame, sample
 from tests.serving.comparing import OUTPUTS, V1, assert_same_columns, plain, saved_models, without
+from tests.support.catalog import ENTRIES
+from tests.support.frames import frame, sample
 
 X, Y = sample()
 
@@ -105,10 +105,10 @@ def test_several_columns_and_arrays_in_a_nested_pipeline(spark, tmp_path):
     assert_array_equal(local.predict_proba(rows), plain(found[logistic.getProbabilityCol()]))
 
 
-def test_wide_sparse_centres_and_arrays_in_files_of_their_own(spark, tmp_path, monkeypatch):
-    centres = csr_array(([1.0, 2.0, 3.0], [0, 70, 99_999], [0, 1, 2, 3]), (3, 100_000))
-    KMeansModel(centres).save(str(tmp_path / "wide"))
-    assert flintml.load_local(tmp_path / "wide").predict(centres[[2, 0, 1]]).tolist() == [2, 0, 1]
+def test_wide_sparse_centers_and_arrays_in_files_of_their_own(spark, tmp_path, monkeypatch):
+    centers = csr_array(([1.0, 2.0, 3.0], [0, 70, 99_999], [0, 1, 2, 3]), (3, 100_000))
+    KMeansModel(centers).save(str(tmp_path / "wide"))
+    assert flintml.load_local(tmp_path / "wide").predict(centers[[2, 0, 1]]).tolist() == [2, 0, 1]
     monkeypatch.setattr(formats, "_MAX_VALUE_BYTES", 64)
     PCAModel(X[:3].T, np.ones(3))._set(inputCol="x", outputCol="y").save(str(tmp_path / "large"))
     assert (tmp_path / "large/arrays").exists()

@@ -21,10 +21,10 @@ from pyspark.sql import DataFrame
 
 import flintml
 from flintml.errors import ModelFileError
-from tests.estimators.catalogue import ENTRIES
-from tests.frames import frame, sample
 from tests.serving.comparing import V1, assert_same_columns, model_class
 from tests.serving.test_stages import in_spark, table
+from tests.support.catalog import ENTRIES
+from tests.support.frames import frame, sample
 
 pytestmark = pytest.mark.classic
 
@@ -68,8 +68,8 @@ def array_of(kind):
 
 
 def old_kmeans(data):
-    centres = pa.ListArray.from_arrays([0, len(data)], data["clusterCenter"].combine_chunks())
-    return {"clusterCenters": (centres, array_of(OLD_VECTOR))}
+    centers = pa.ListArray.from_arrays([0, len(data)], data["clusterCenter"].combine_chunks())
+    return {"clusterCenters": (centers, array_of(OLD_VECTOR))}
 
 
 def old_pca(data):

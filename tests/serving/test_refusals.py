@@ -15,8 +15,8 @@ from scipy.sparse import coo_matrix, csc_array, csr_array
 
 import flintml
 from flintml.errors import FlintError, InvalidDataError, ModelFileError
-from tests.frames import sample, sparse
 from tests.serving.comparing import V1
+from tests.support.frames import sample, sparse
 
 X = sample()[0]
 DATA = "data/part-00000.parquet"
@@ -94,7 +94,7 @@ BAD_ROWS = {
     "holds 1.5. Give a vector": {"features": [1.5]},
     "no valid sparse matrix": out_of_range(),
     "shapes are": {"features": X, "id": [1]},
-    "holds NaN, so it has no nearest centre": X * np.nan,
+    "holds NaN, so it has no nearest center": X * np.nan,
     "'prediction' already exists": {"features": X, "prediction": X[:, 0]},
 }
 

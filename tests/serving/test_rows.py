@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from numpy.testing import assert_array_equal
 
-from flintml.local.cells import as_column
-from flintml.local.rows import Rows
+from flintml.serving.cells import as_column
+from flintml.serving.table import Rows
 
 
 def test_pandas_na_is_missing_outside_a_frame_too():

@@ -7,8 +7,8 @@ from flintml.clustering import DBSCANModel, KMeans
 from flintml.errors import InvalidDataError
 from flintml.knn import ApproximateNearestNeighborsModel, NearestNeighborsModel
 from flintml.umap import UMAPModel
-from tests.frames import SCHEMA, frame, sample
 from tests.serving.comparing import V1, saved_models
+from tests.support.frames import SCHEMA, frame, sample
 
 
 @pytest.fixture(scope="module")

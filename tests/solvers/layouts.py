@@ -8,8 +8,8 @@ from scipy.sparse import csr_array
 
 from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
-from tests.gpu.devices import GPU_BY_DEFAULT, open_gpu
-from tests.ranks import run_ranks
+from tests.compute.cuda.devices import GPU_BY_DEFAULT, open_gpu
+from tests.support.ranks import run_ranks
 
 
 @dataclass(frozen=True)
@@ -61,11 +61,11 @@ dense_and_sparse = pytest.mark.parametrize(
 weighted_or_not = pytest.mark.parametrize("weighted", [False, True], ids=["unweighted", "weighted"])
 
 
-def random_rows(rows, width, density=0.6, seed=0):
-    """Uncentred columns of unlike scales, with zeros, in values that float32 holds exactly."""
+def random_rows(rows, num_features, density=0.6, seed=0):
+    """Uncentered columns of unlike scales, with zeros, in values that float32 holds exactly."""
     rng = np.random.default_rng(seed)
-    x = (rng.normal(size=(rows, width)) + rng.normal(size=(rows, 1)) + 1) * rng.uniform(
-        0.3, 3, width
+    x = (rng.normal(size=(rows, num_features)) + rng.normal(size=(rows, 1)) + 1) * rng.uniform(
+        0.3, 3, num_features
     )
     return (x * (rng.random(x.shape) < density)).astype(np.float32).astype(float)
 
@@ -74,6 +74,6 @@ def random_weights(rows, weighted=True):
     return np.random.default_rng(1).uniform(0.2, 3, rows) if weighted else None
 
 
-def widen(x, width):
+def widen(x, num_features):
     """Add empty columns, which change a solver's route and not its optimum."""
-    return np.pad(x, [(0, 0), (0, width - x.shape[1])])
+    return np.pad(x, [(0, 0), (0, num_features - x.shape[1])])

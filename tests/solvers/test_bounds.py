@@ -6,11 +6,11 @@ from numpy.testing import assert_allclose
 from scipy.optimize import lsq_linear
 
 from flintml.errors import InvalidParamError
+from flintml.solvers.base import Checkpoint
 from flintml.solvers.linear.bounds import Bounds
 from flintml.solvers.linear.logistic import LogisticSettings, fit_logistic
 from flintml.solvers.optimize.problem import Box
-from flintml.solvers.optimize.quadratic import minimise_model
-from flintml.solvers.progress import Checkpoint
+from flintml.solvers.optimize.quadratic import minimize_model
 from tests.solvers.layouts import MIXED, PLAIN, every_layout, random_weights, widen
 from tests.solvers.reference import logistic_objective, std
 from tests.solvers.test_logistic import (  # noqa: F401
@@ -97,11 +97,11 @@ def test_endless_bounds_change_nothing(classes, endless):
 
 
 @both_families
-@pytest.mark.parametrize("width", [8, 2000])
+@pytest.mark.parametrize("num_features", [8, 2000])
 @pytest.mark.parametrize("intercept", ["bounded", "free", "none"])
-def test_constant_columns_keep_to_their_bounds(classes, width, intercept):
+def test_constant_columns_keep_to_their_bounds(classes, num_features, intercept):
     (x, y), outputs = labelled(classes), 1 if classes == 2 else 3
-    x, lower = widen(np.c_[x, np.full(200, 0.7)], width), np.zeros((outputs, width))
+    x, lower = widen(np.c_[x, np.full(200, 0.7)], num_features), np.zeros((outputs, num_features))
     lower[0, 6:8] = 0.5
     bounds = Bounds(lower, None, np.zeros(outputs) if intercept == "bounded" else None)
     options = {"reg_param": 0.01, "standardization": False, "fit_intercept": intercept != "none"}
@@ -159,5 +159,5 @@ def test_a_quadratic_in_a_box_matches_scipy_however_correlated(independence):
     rng = np.random.default_rng(0)
     a, b = rng.normal(size=(80, 1)) + independence * rng.normal(size=(80, 30)), rng.normal(size=80)
     box = Box(-rng.choice([0, 1, np.inf], 30), rng.choice([0.1, 1, np.inf], 30))
-    best = minimise_model(a.T @ a, -a.T @ b, np.zeros(30), np.zeros(30), box)
+    best = minimize_model(a.T @ a, -a.T @ b, np.zeros(30), np.zeros(30), box)
     assert_allclose(best, lsq_linear(a, b, box, method="bvls", tol=1e-14).x, rtol=1e-5, atol=1e-7)

@@ -12,9 +12,9 @@ from flintml.compute.dbscan import tiles
 from flintml.errors import InvalidParamError
 from flintml.solvers.dbscan import DbscanSettings, cluster
 from flintml.solvers.dbscan.merge import Pieces
-from tests.allocations import traced
-from tests.ranks import run_ranks
 from tests.solvers.layouts import LAYOUTS, PLAIN, Layout, widen
+from tests.support.allocations import traced
+from tests.support.ranks import run_ranks
 
 THREE = Layout(cuts=(0.1, 0.35))
 SPARSE_RANKS = Layout(cuts=(0.1, 0.35), storage=("sparse",))
@@ -25,21 +25,21 @@ every_route = pytest.mark.parametrize("route", ROUTES)
 
 def fit(x, eps, min_samples, layout=PLAIN, route="tree", megabytes=1, metric="euclidean"):
     """One megabyte makes tiles of some 70 rows, so that small inputs have many."""
-    algorithm, width = ROUTES[route]
-    if width:
-        x = widen(x, width)
+    algorithm, num_features = ROUTES[route]
+    if num_features:
+        x = widen(x, num_features)
         layout = Layout(**vars(layout) | {"storage": ("sparse",)})
     settings = DbscanSettings(eps, min_samples, metric, algorithm, megabytes)
     work = lambda blocks, comm, device: cluster(list(blocks), comm, device, settings)  # noqa: E731
     return np.concatenate(layout.run(work, x))
 
 
-def blobs(rows=1200, width=2, seed=0):
+def blobs(rows=1200, num_features=2, seed=0):
     """Clusters of unlike spreads, some of which touch, in noise. float32 holds the values."""
     rng = np.random.default_rng(seed)
-    centres, spreads = rng.uniform(-10, 10, (12, width)), rng.uniform(0.3, 1, (12, 1))
+    centers, spreads = rng.uniform(-10, 10, (12, num_features)), rng.uniform(0.3, 1, (12, 1))
     which = rng.integers(12, size=rows)
-    x = centres[which] + spreads[which] * rng.normal(size=(rows, width))
+    x = centers[which] + spreads[which] * rng.normal(size=(rows, num_features))
     x[::6] = rng.uniform(-12, 12, x[::6].shape)
     return x.astype(np.float32).astype(float)
 
@@ -61,10 +61,10 @@ def assert_as_scikit_learn(labels, x, eps, min_samples, metric="euclidean"):
 
 @every_route
 @pytest.mark.parametrize(
-    ("width", "eps", "min_samples"), [(1, 0.03, 6), (2, 0.4, 5), (3, 1.5, 1), (16, 3.5, 8)]
+    ("num_features", "eps", "min_samples"), [(1, 0.03, 6), (2, 0.4, 5), (3, 1.5, 1), (16, 3.5, 8)]
 )
-def test_clusters_are_scikit_learns(route, width, eps, min_samples):
-    x = blobs(width=width)
+def test_clusters_are_scikit_learns(route, num_features, eps, min_samples):
+    x = blobs(num_features=num_features)
     labels = fit(x, eps, min_samples, THREE, route)
     assert assert_as_scikit_learn(labels, x, eps, min_samples) > 5
 
@@ -80,7 +80,7 @@ def test_labels_follow_only_the_rows(route, layout):
 @every_route
 @pytest.mark.parametrize(("step", "offset"), [(1, 0), (0.1, 0), (1, 2.0**45), (1e-90, 0)])
 def test_distances_of_exactly_eps_and_border_ties(route, step, offset):
-    # In tenths, rounding puts some of the neighbours on a grid just inside and some just outside.
+    # In tenths, rounding puts some of the neighbors on a grid just inside and some just outside.
     x = np.argwhere(np.random.default_rng(0).random((30, 30)) < 0.65) * step + offset
     labels = fit(x, step, 4, THREE, route)
     assert assert_as_scikit_learn(labels, x, step, 4) > 5
@@ -159,7 +159,7 @@ def test_pieces_join_as_a_graphs_components_do():
 
 
 @pytest.mark.parametrize("spread", [0, 1e-3], ids=["copies", "all-near"])
-def test_no_rank_gets_all_rows_though_all_are_neighbours(monkeypatch, spread):
+def test_no_rank_gets_all_rows_though_all_are_neighbors(monkeypatch, spread):
     x, received = np.random.default_rng(0).normal(size=(200_000, 2)) * spread, []
     sendrecv = SocketCommunicator.sendrecv
 
@@ -193,7 +193,7 @@ def test_the_screen_leaves_few_pairs_to_measure_though_the_mean_is_huge(monkeypa
         return measure(a, i, b, j)
 
     monkeypatch.setattr(tiles, "squares_between", noting)
-    x = blobs(width=16) + 1e9
+    x = blobs(num_features=16) + 1e9
     assert assert_as_scikit_learn(fit(x, 6, 2, route="dense"), x, 6, 2) > 5
     assert sum(measured) < 100
 

@@ -10,14 +10,13 @@ from scipy import sparse
 from flintml.comm.sockets import SocketCommunicator
 from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
-from flintml.compute.cpu.trees import grove, sweeps
+from flintml.compute.cpu.trees import binned_shard, sweeps
 from flintml.errors import InvalidDataError
-from flintml.solvers.progress import Checkpoint
-from flintml.solvers.trees import grower, handover, planting
+from flintml.solvers.base import Checkpoint
+from flintml.solvers.trees import grower, local_subtrees, storage
 from flintml.solvers.trees.forest import fit_forest
 from flintml.solvers.trees.load import load_trees
 from flintml.solvers.trees.settings import BoostingSettings, TreeSettings
-from tests.ranks import run_ranks
 from tests.solvers.endings import assert_same_end
 from tests.solvers.layouts import (
     LAYOUTS,
@@ -36,6 +35,7 @@ from tests.solvers.trees import (
     predict,
     table,
 )
+from tests.support.ranks import run_ranks
 
 FOREST = {"trees": 12, "bootstrap": True, "feature_subset": "auto", "arities": ARITIES}
 KINDS = {
@@ -58,7 +58,7 @@ def data_for(settings, **shape):
 @every_layout
 @pytest.mark.parametrize(
     ("weighted", "shape"),
-    [(False, {}), (True, {"width": 40, "density": 0.1})],
+    [(False, {}), (True, {"num_features": 40, "density": 0.1})],
     ids=["dense", "sparse"],
 )
 def test_any_split_or_order_gives_the_same_trees(settings, layout, weighted, shape):
@@ -78,14 +78,18 @@ def test_subsampled_boosting_gives_the_same_bits_however_rows_reach_the_ranks():
 
 @every_kind
 @pytest.mark.parametrize("layout", ["ranks", "sparse-ranks", "cuda"])
-@pytest.mark.parametrize("shape", [{}, {"width": 40, "density": 0.1}], ids=["dense", "sparse"])
+@pytest.mark.parametrize(
+    "shape", [{}, {"num_features": 40, "density": 0.1}], ids=["dense", "sparse"]
+)
 def test_handing_nodes_over_and_tiny_batches_change_nothing(monkeypatch, settings, layout, shape):
     (x, y), w = data_for(settings, **shape), random_weights(300)
     settings = dataclasses.replace(settings, trees=min(settings.trees, 3))
     expected, handed = fit(settings, x, y, w), []
     monkeypatch.setattr(grower, "_MIN_SPARED_BYTES", 1)
-    monkeypatch.setattr(handover, "_ROUND_BYTES", 2000)
-    monkeypatch.setattr(grower, "hand_over", lambda *a: handed.append(1) or handover.hand_over(*a))
+    monkeypatch.setattr(local_subtrees, "_ROUND_BYTES", 2000)
+    monkeypatch.setattr(
+        grower, "hand_over", lambda *a: handed.append(1) or local_subtrees.hand_over(*a)
+    )
     settings = dataclasses.replace(settings, max_memory_mb=0)
     assert_same_trees(fit(settings, x, y, w, LAYOUTS[layout]), expected)
     assert handed
@@ -103,9 +107,11 @@ def test_a_sample_of_many_rows_gives_the_same_thresholds_in_any_layout():
     assert np.abs(np.multiply(shares, 32) - np.round(np.multiply(shares, 32))).mean() < 0.2
 
 
-@pytest.mark.parametrize(("rows", "width"), [(20_000, 16), (1500, 2000)], ids=["deep", "wide"])
-def test_traffic_at_depth_20_is_near_the_size_of_the_rows(monkeypatch, rows, width):
-    (x, y, _), sent, move = table(rows, width, density=1), [], SocketCommunicator._move
+@pytest.mark.parametrize(
+    ("rows", "num_features"), [(20_000, 16), (1500, 2000)], ids=["deep", "wide"]
+)
+def test_traffic_at_depth_20_is_near_the_size_of_the_rows(monkeypatch, rows, num_features):
+    (x, y, _), sent, move = table(rows, num_features, density=1), [], SocketCommunicator._move
 
     def counting(self, call, send=None, **others):
         sent.append(send[1].nbytes if send else 0)
@@ -119,10 +125,10 @@ def test_traffic_at_depth_20_is_near_the_size_of_the_rows(monkeypatch, rows, wid
 
 
 def test_sparse_rows_stay_sparse():
-    rng, rows, width = np.random.default_rng(0), 20_000, 2**22
-    columns = np.c_[rng.integers(2, size=rows), rng.integers(2, width, size=rows)]
+    rng, rows, num_features = np.random.default_rng(0), 20_000, 2**22
+    columns = np.c_[rng.integers(2, size=rows), rng.integers(2, num_features, size=rows)]
     x = sparse.csr_array(
-        (np.full(2 * rows, -1.0), columns.ravel(), 2 * np.arange(rows + 1)), (rows, width)
+        (np.full(2 * rows, -1.0), columns.ravel(), 2 * np.arange(rows + 1)), (rows, num_features)
     )
     settings, y = TreeSettings("gini"), 1.0 * columns[:, 0]
     raw = load_trees(iter([Block(x, y)]), Cpu(), settings)
@@ -234,18 +240,18 @@ def test_another_layout_resumes_from_any_checkpoint(kind, layout):
 
 @every_kind
 def test_threads_that_share_rows_or_nodes_change_no_bit(monkeypatch, settings):
-    x, y = data_for(settings, width=20)
+    x, y = data_for(settings, num_features=20)
     expected = fit(settings, x, y, layout=Layout(cuda=False))
-    monkeypatch.setattr(grove, "_MIN_SHARED_VALUES", 1)
+    monkeypatch.setattr(binned_shard, "_MIN_SHARED_VALUES", 1)
     for least_rows in (50, 5000):
-        monkeypatch.setattr(planting, "_MIN_THREAD_ROWS", least_rows)
+        monkeypatch.setattr(storage, "_MIN_THREAD_ROWS", least_rows)
         model = fit(settings, x, y, layout=Layout(threads=3, blocks_per_rank=7, cuda=False))
         assert_same_bits(model, expected)
 
 
 @weighted_or_not
 @pytest.mark.parametrize(
-    ("settings", "width"),
+    ("settings", "num_features"),
     [
         (TreeSettings(), 8),
         (TreeSettings(max_bins=100, feature_subset="0.6"), 67),
@@ -253,8 +259,8 @@ def test_threads_that_share_rows_or_nodes_change_no_bit(monkeypatch, settings):
         (TreeSettings("gini", num_classes=4), 130),
     ],
 )
-def test_sweeps_sum_what_the_general_kernel_does(monkeypatch, settings, width, weighted):
-    (x, values, classes), w = table(width=width), random_weights(300, weighted)
+def test_sweeps_sum_what_the_general_kernel_does(monkeypatch, settings, num_features, weighted):
+    (x, values, classes), w = table(num_features=num_features), random_weights(300, weighted)
     y = values if not settings.classifies else classes if settings.num_classes else classes % 2
     x = x[:, ::-1].copy()  # The features that matter are in the last word.
     model = fit(settings, x, y, w)

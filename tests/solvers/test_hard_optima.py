@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 from flintml.compute.folds import Folds
-from flintml.solvers.linear import iterative, sample, scaling
+from flintml.solvers.linear import iterative, sample
+from flintml.solvers.linear import standardization as scaling
 from flintml.solvers.linear.bounds import Bounds
 from flintml.solvers.linear.grid import LinearGrid
 from flintml.solvers.linear.logistic import LogisticSettings
@@ -94,7 +95,7 @@ def assert_as_without_a_pivot(solve):
     """These means call for a pivot, yet leave Newton's method enough precision without one."""
     model = solve(np.array([0, 3e3, 0, -2e3, 0, 0]))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(scaling.Scaling, "_is_free", lambda *_: False)
+        patch.setattr(scaling.Standardization, "_is_free", lambda *_: False)
         patch.setattr(iterative, "_hessian_lifetime", lambda *shape: 1)
         expected = solve(np.array([0, 3e3, 0, -2e3, 0, 0]))
     assert model.convergence.converged

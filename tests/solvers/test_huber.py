@@ -4,9 +4,9 @@ from numpy.testing import assert_allclose
 from sklearn.datasets import load_diabetes
 from sklearn.linear_model import HuberRegressor, QuantileRegressor
 
+from flintml.solvers.base import Checkpoint, no_progress
 from flintml.solvers.linear import huber, iterative
 from flintml.solvers.linear.huber import HuberSettings, fit_huber
-from flintml.solvers.progress import Checkpoint, no_progress
 from tests.solvers.layouts import (
     MIXED,
     PLAIN,
@@ -63,9 +63,9 @@ def test_defaults_reach_the_optimum_of_real_data(
 
 
 @every_layout
-@pytest.mark.parametrize("width", [6, 5000], ids=["newton", "l-bfgs"])
-def test_any_layout(layout, width):
-    assert_optimal(widen(X, width), Y, W, layout, reg_param=0.05)
+@pytest.mark.parametrize("num_features", [6, 5000], ids=["newton", "l-bfgs"])
+def test_any_layout(layout, num_features):
+    assert_optimal(widen(X, num_features), Y, W, layout, reg_param=0.05)
 
 
 def test_it_matches_scikit_learn():

@@ -27,7 +27,7 @@ from tests.solvers.reference import every_penalty, least_squares_optimum, relati
 
 WIDE = 4097
 both_solvers = pytest.mark.parametrize("solver", ["normal", "l-bfgs"])
-narrow_and_wide = pytest.mark.parametrize("width", [8, WIDE], ids=["narrow", "wide"])
+narrow_and_wide = pytest.mark.parametrize("num_features", [8, WIDE], ids=["narrow", "wide"])
 
 
 def fit(x, y, w=None, layout=PLAIN, **options):
@@ -50,8 +50,8 @@ def assert_optimal(x, y, w=None, layout=PLAIN, error=1e-6, **options):
     assert model.intercept == pytest.approx(intercept, rel=error, abs=error * y.std())
 
 
-def labelled(rows=150, width=8, density=0.6):
-    x = random_rows(rows, width, density)
+def labelled(rows=150, num_features=8, density=0.6):
+    x = random_rows(rows, num_features, density)
     noise = np.random.default_rng(2).normal(size=rows)
     return x, x[:, :4] @ [2, -1, 0.5, 0.1] + 3 + noise
 
@@ -63,7 +63,7 @@ def ordinary(x, y):
 @every_penalty
 @both_solvers
 @weighted_or_not
-def test_penalised_fit_is_optimal(penalty, solver, weighted):
+def test_penalized_fit_is_optimal(penalty, solver, weighted):
     w = random_weights(150, weighted)
     assert_optimal(*labelled(), w, MIXED, reg_param=0.3, solver=solver, **penalty)
 
@@ -83,10 +83,10 @@ def test_wide_fit_is_optimal(penalty):
 @every_layout
 @narrow_and_wide
 @weighted_or_not
-def test_any_layout(layout, width, weighted):
+def test_any_layout(layout, num_features, weighted):
     x, y = labelled()
     w = random_weights(150, weighted)
-    assert_optimal(widen(x, width), y, w, layout, error=1e-5, reg_param=0.3, elastic_net=0.5)
+    assert_optimal(widen(x, num_features), y, w, layout, error=1e-5, reg_param=0.3, elastic_net=0.5)
 
 
 def test_wide_sparse_rows_match_scikit_learn():
@@ -103,9 +103,9 @@ def test_wide_sparse_rows_match_scikit_learn():
 
 
 @narrow_and_wide
-def test_reported_objective(width):
-    (x, y), w, sample = labelled(), random_weights(150), width == WIDE
-    model = fit(widen(x, width), y, w, reg_param=0.4, elastic_net=0.25)
+def test_reported_objective(num_features):
+    (x, y), w, sample = labelled(), random_weights(150), num_features == WIDE
+    model = fit(widen(x, num_features), y, w, reg_param=0.4, elastic_net=0.25)
     coefficients = model.coefficients[:8]
     loss = np.average((y - x @ coefficients - model.intercept) ** 2, weights=w) / 2
     scaled = coefficients * std(x, w, sample)
@@ -124,21 +124,21 @@ def test_duplicate_columns_share_equally(solver, reg_param, elastic_net):
 
 
 @dense_and_sparse
-@pytest.mark.parametrize("width", [9, WIDE])
+@pytest.mark.parametrize("num_features", [9, WIDE])
 @pytest.mark.parametrize("fit_intercept", [True, False])
-def test_constant_column_gets_zero(layout, width, fit_intercept):
+def test_constant_column_gets_zero(layout, num_features, fit_intercept):
     x, y = labelled()
-    x = widen(np.c_[x, np.full(150, 0.1)], width)
+    x = widen(np.c_[x, np.full(150, 0.1)], num_features)
     assert_optimal(x, y, random_weights(150), layout, error=1e-5, fit_intercept=fit_intercept)
 
 
 @both_solvers
 @narrow_and_wide
-def test_only_constant_columns(solver, width):
+def test_only_constant_columns(solver, num_features):
     y = np.arange(10.0)
     solver = "auto" if solver == "normal" else solver
     for fit_intercept, intercept in [(True, 4.5), (False, 0)]:
-        model = fit(np.ones((10, width)), y, solver=solver, fit_intercept=fit_intercept)
+        model = fit(np.ones((10, num_features)), y, solver=solver, fit_intercept=fit_intercept)
         assert not model.coefficients.any()
         assert model.intercept == pytest.approx(intercept)
 
@@ -161,59 +161,59 @@ def test_one_row():
 
 @every_penalty
 def test_more_features_than_rows(penalty):
-    assert_optimal(*labelled(rows=20, width=60), reg_param=0.02, **penalty)
+    assert_optimal(*labelled(rows=20, num_features=60), reg_param=0.02, **penalty)
 
 
 @both_solvers
-def test_more_features_than_rows_unpenalised_takes_the_smallest_fit(solver):
-    x, y = labelled(rows=20, width=60)
+def test_more_features_than_rows_unpenalized_takes_the_smallest_fit(solver):
+    x, y = labelled(rows=20, num_features=60)
     expected = ordinary(x / x.std(axis=0), y) / x.std(axis=0)
     assert relative_error(fit(x, y, solver=solver).coefficients, expected) < 1e-4
 
 
 @dense_and_sparse
 @narrow_and_wide
-def test_huge_means(layout, width):
+def test_huge_means(layout, num_features):
     x, y = labelled()
     x, y = x + 1e9, y + 1e9
-    model = fit(widen(x, width), y, layout=layout)
+    model = fit(widen(x, num_features), y, layout=layout)
     assert relative_error(model.coefficients[:8], ordinary(x - 1e9, y - 1e9)) < 1e-5
     assert abs(np.mean(y - x @ model.coefficients[:8] - model.intercept)) < 1e-5
 
 
 @both_solvers
 @narrow_and_wide
-def test_one_huge_mean_without_an_intercept(solver, width):
+def test_one_huge_mean_without_an_intercept(solver, num_features):
     x, y = labelled()
     x[:, 0] += 1e9
     norms = np.linalg.norm(x, axis=0)
     expected = np.linalg.lstsq(x / norms, y, rcond=None)[0]
     solver = "auto" if solver == "normal" else solver
-    model = fit(widen(x, width), y, solver=solver, fit_intercept=False)
+    model = fit(widen(x, num_features), y, solver=solver, fit_intercept=False)
     assert relative_error(model.coefficients[:8] * norms, expected) < 1e-5
 
 
 @both_solvers
 @narrow_and_wide
-def test_wildly_different_scales(solver, width):
+def test_wildly_different_scales(solver, num_features):
     x, y = labelled()
     scales = np.logspace(-12, 12, 8)
-    model = fit(widen(x * scales, width), y, solver="auto" if solver == "normal" else solver)
+    model = fit(widen(x * scales, num_features), y, solver="auto" if solver == "normal" else solver)
     assert relative_error(model.coefficients[:8] * scales, ordinary(x, y)) < 1e-5
 
 
 @narrow_and_wide
 @pytest.mark.parametrize("elastic_net", [0, 0.5, 1])
-def test_wildly_different_scales_under_a_raw_penalty(width, elastic_net):
+def test_wildly_different_scales_under_a_raw_penalty(num_features, elastic_net):
     x, y = labelled()
-    x = widen(x * np.logspace(6, -6, 8), width)
+    x = widen(x * np.logspace(6, -6, 8), num_features)
     assert_optimal(x, y, error=1e-4, reg_param=0.1, elastic_net=elastic_net, standardization=False)
 
 
 @narrow_and_wide
-def test_no_iterations_give_the_mean(width):
+def test_no_iterations_give_the_mean(num_features):
     x, y = labelled()
-    model = fit(widen(x, width), y, layout=MIXED, solver="l-bfgs", max_iter=0)
+    model = fit(widen(x, num_features), y, layout=MIXED, solver="l-bfgs", max_iter=0)
     assert not model.coefficients.any() and model.intercept == pytest.approx(y.mean())
     assert (model.convergence.iterations, model.convergence.converged) == (0, False)
 

@@ -9,9 +9,9 @@ from sklearn import datasets
 from sklearn.linear_model import LogisticRegression
 
 from flintml.errors import InvalidDataError
+from flintml.solvers.base import no_progress
 from flintml.solvers.linear import iterative
 from flintml.solvers.linear.logistic import LogisticSettings, fit_logistic
-from flintml.solvers.progress import no_progress
 from tests.solvers.layouts import (
     MIXED,
     PLAIN,
@@ -89,7 +89,7 @@ def test_defaults_reach_the_optimum_of_digits(method, penalty):
 
 @both_families
 @pytest.mark.parametrize("fit_intercept", [True, False])
-def test_unpenalised(method, classes, fit_intercept):
+def test_unpenalized(method, classes, fit_intercept):
     assert_optimal(*labelled(classes), fit_intercept=fit_intercept)
 
 
@@ -123,7 +123,7 @@ def test_wide_sparse_rows_match_scikit_learn(classes):
 def test_weights_equal_repeated_rows(method, classes):
     x, y = labelled(classes)
     copies = np.arange(200) % 3 + 1
-    # Not standardised, because MLlib's sample std tells weights from repeats.
+    # Not standardized, because MLlib's sample std tells weights from repeats.
     options = {"reg_param": 0.05, "elastic_net": 0.3, "standardization": False}
     weighted = fit(x, y, copies.astype(float), **options)
     repeated = fit(x.repeat(copies, axis=0), y.repeat(copies), **options)

@@ -53,9 +53,9 @@ def test_both_eigen_routes_agree_with_an_svd(layout):
     assert_allclose(few.components, many.components[:, :5], atol=1e-9)
 
 
-@pytest.mark.parametrize("width", [12, LANCZOS_WIDTH])
-def test_more_components_than_the_rows_span(width):
-    x = random_rows(4, width)
+@pytest.mark.parametrize("num_features", [12, LANCZOS_WIDTH])
+def test_more_components_than_the_rows_span(num_features):
+    x = random_rows(4, num_features)
     model = fit(x, 10)
     assert_matches_svd(model, x, 3)
     assert_allclose(model.components.T @ model.components, np.eye(10), atol=1e-9)
@@ -111,10 +111,10 @@ def test_repeated_eigenvalues_are_all_found():
     assert_allclose(fit(x, 8, SPARSE).explained_variance, values[:8] / values.sum())
 
 
-@pytest.mark.parametrize("width", [12, LANCZOS_WIDTH])
+@pytest.mark.parametrize("num_features", [12, LANCZOS_WIDTH])
 @pytest.mark.parametrize("scale", [1e-30, 1e30])
-def test_any_scale(width, scale):
-    x = random_rows(80, width) * scale
+def test_any_scale(num_features, scale):
+    x = random_rows(80, num_features) * scale
     assert_matches_svd(fit(x, 5), x, 5)
 
 
@@ -124,9 +124,9 @@ def test_huge_means(layout):
     assert_matches_svd(fit(x, 4, layout), x - 1e9, 4)
 
 
-@pytest.mark.parametrize("width", [3, LANCZOS_WIDTH, MAX_WIDTH + 1])
-def test_constant_rows_explain_nan(width):
-    model = fit(np.full((10, width), 0.1), 2, MIXED)
+@pytest.mark.parametrize("num_features", [3, LANCZOS_WIDTH, MAX_WIDTH + 1])
+def test_constant_rows_explain_nan(num_features):
+    model = fit(np.full((10, num_features), 0.1), 2, MIXED)
     assert np.isnan(model.explained_variance).all()
     assert_allclose(model.components.T @ model.components, np.eye(2))
 

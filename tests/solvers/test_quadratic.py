@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from flintml.solvers.optimize.quadratic import minimise_model, solve_semidefinite
+from flintml.solvers.optimize.quadratic import minimize_model, solve_semidefinite
 
 
 @pytest.mark.parametrize("noise", [1, 1e-2, 1e-3])
@@ -14,7 +14,7 @@ def test_lasso_model_meets_its_kkt_conditions_however_correlated(noise, seed):
     gradient = hessian @ (start - rng.normal(size=30))
     l1 = np.r_[0, np.full(29, 0.3 * noise**2)]
 
-    best = minimise_model(hessian, gradient, l1, start)
+    best = minimize_model(hessian, gradient, l1, start)
     slope, zero = gradient + hessian @ (best - start), best == 0
     assert zero.any() and np.all(np.abs(slope[zero]) <= l1[zero] * (1 + 1e-6))
     assert_allclose(slope[~zero], -(l1 * np.sign(best))[~zero], atol=1e-12)

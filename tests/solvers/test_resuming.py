@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from flintml.solvers.base import Checkpoint
 from flintml.solvers.kmeans import KMeansSettings, fit_kmeans
 from flintml.solvers.linear import iterative
 from flintml.solvers.linear.least_squares import (
@@ -14,7 +15,6 @@ from flintml.solvers.linear.least_squares import (
     fit_least_squares,
 )
 from flintml.solvers.linear.logistic import LogisticSettings, fit_logistic
-from flintml.solvers.progress import Checkpoint
 from tests.solvers.endings import assert_same_end
 from tests.solvers.layouts import (
     LAYOUTS,

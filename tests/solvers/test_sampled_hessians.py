@@ -8,11 +8,11 @@ from numpy.testing import assert_allclose
 
 from flintml.compute.block import Block
 from flintml.compute.cpu.columns import sum_columns
-from flintml.compute.cpu.linear import HostLinearPasses
+from flintml.compute.cpu.linear import CpuLinearPasses
 from flintml.compute.cpu.sampling import thin_out
-from flintml.compute.cpu.shard import HostShard
+from flintml.compute.cpu.shard import CpuShard
 from flintml.compute.cuda import checks
-from flintml.compute.cuda.linear import DeviceLinearPasses
+from flintml.compute.cuda.linear import CudaLinearPasses
 from flintml.compute.folds import Folds
 from flintml.compute.losses import BinomialLoss
 from flintml.solvers.linear import iterative
@@ -30,7 +30,7 @@ def strides(monkeypatch):
     monkeypatch.setattr(iterative, "_MIN_SAMPLED_VALUES", 0)
     monkeypatch.setattr(iterative, "_CHEAP_HESSIAN", 0)
     seen = []
-    for passes in (HostLinearPasses, DeviceLinearPasses):
+    for passes in (CpuLinearPasses, CudaLinearPasses):
 
         def noting(self, coefficients, intercepts, stride=1, hessian=passes.hessian):
             seen.append(stride)
@@ -132,7 +132,7 @@ def test_a_sample_takes_every_phase_of_periodic_rows():
 def test_the_fused_pass_counts_each_row_once(rows, weighted):
     x, y, w = random_rows(rows, 9), np.arange(rows) % 2.0, random_weights(rows, weighted)
     block, model = Block(x.astype(np.float32), y, w), np.linspace(-0.1, 0.1, 9)[None]
-    sums = HostShard([block]).linear_passes(BinomialLoss(), np.zeros(9)).gradient(model, [0.2])
+    sums = CpuShard([block]).linear_passes(BinomialLoss(), np.zeros(9)).gradient(model, [0.2])
     losses, slopes = BinomialLoss().evaluate(x @ model.T + 0.2, y)
     assert_allclose(sums, block.weights @ np.c_[losses, slopes * x, slopes], rtol=1e-11)
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from flintml.compute.cpu import Cpu
 from flintml.solvers.kmeans import KMeansSettings, fit_kmeans, fit_kmeans_grid
-from flintml.solvers.trees import binned, nursery
+from flintml.solvers.trees import binned, builder
 from flintml.solvers.trees.grid import fit_tree_grid
 from flintml.solvers.trees.settings import BoostingSettings, TreeSettings
 from tests.solvers.endings import assert_same_end
@@ -65,9 +65,9 @@ def test_validation_stops_only_the_settings_that_go_that_far():
 
 def test_depths_and_counts_share_their_trees_and_all_share_their_bins(monkeypatch):
     (x, y, _), calls = table(), []
-    plant, grow = binned.plant, nursery.Nursery.grow
-    monkeypatch.setattr(binned, "plant", lambda *a: calls.append("bins") or plant(*a))
-    monkeypatch.setattr(nursery.Nursery, "grow", lambda *a: calls.append(len(a[1])) or grow(*a))
+    load_binned, grow = binned.load_binned, builder.TreeBuilder.grow
+    monkeypatch.setattr(binned, "load_binned", lambda *a: calls.append("bins") or load_binned(*a))
+    monkeypatch.setattr(builder.TreeBuilder, "grow", lambda *a: calls.append(len(a[1])) or grow(*a))
     grid = [
         TreeSettings(trees=trees, max_depth=depth, min_instances=least)
         for trees in (2, 4)
@@ -94,4 +94,4 @@ def test_each_kmeans_model_is_that_of_a_lone_fit():
     (expected,) = PLAIN.run(alone, x[1:])
     for models in MIXED.run(work, x):
         for number, model in enumerate(expected):
-            assert_allclose(models[number].centres, model.centres, atol=1e-10)
+            assert_allclose(models[number].centers, model.centers, atol=1e-10)

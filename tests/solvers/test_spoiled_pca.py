@@ -31,10 +31,12 @@ ORDINARY = {name: spoiler for name, spoiler in SPOILERS.items() if name != "sent
 ORDINARY["near_collinear"] = functools.partial(spoiling.near_collinear, exponents=(2, 5))
 
 
-def correlated(rows, width, seed):
+def correlated(rows, num_features, seed):
     rng = np.random.default_rng(seed)
     factors = rng.normal(size=(rows, 4)) * [2, 1.4, 1, 0.7]
-    return factors @ rng.normal(size=(4, width)) / 2 + rng.normal(size=(rows, width)) / 2
+    return (
+        factors @ rng.normal(size=(4, num_features)) / 2 + rng.normal(size=(rows, num_features)) / 2
+    )
 
 
 def true_components(x):
@@ -52,10 +54,10 @@ def is_true(model, x):
 
 
 def fit_spoiled(route, spoiler, seed):
-    varying, width = ROUTES[route]
+    varying, num_features = ROUTES[route]
     x = spoil(correlated(150, varying, seed), spoiler, seed).x
     layout = PLAIN if route == "trial" else [PLAIN, SPARSE, MIXED][seed % 3]
-    return fit(widen(x, width), 4, layout), x
+    return fit(widen(x, num_features), 4, layout), x
 
 
 @pytest.mark.in_ci("*-narrow", "*-lanczos", "timestamps-*")
@@ -76,14 +78,14 @@ def test_extreme_spoilings_give_them_or_say_not(route, name, seeds):
 
 
 @pytest.mark.parametrize("layout", ["plain", "cuda"])
-@pytest.mark.parametrize("width", [6, NARROW_WIDTH + 1])
-def test_a_start_and_an_end_time_leave_the_duration_and_the_rest(layout, width):
+@pytest.mark.parametrize("num_features", [6, NARROW_WIDTH + 1])
+def test_a_start_and_an_end_time_leave_the_duration_and_the_rest(layout, num_features):
     x = correlated(150, 6, 0)
     x[:, 1] = spoiling.EPOCH_MILLISECONDS + spoiling.WEEK * x[:, 1]
     x[:, 4] = x[:, 1] + 1e5 * x[:, 4]
-    model = fit(widen(x, width), 6, LAYOUTS[layout])
+    model = fit(widen(x, num_features), 6, LAYOUTS[layout])
     assert model.convergence.converged and is_true(model, x)
     # A timestamp's tiny share of a component is still multiplied by the timestamp.
-    centred = x - x.mean(axis=0)
-    scores = centred @ model.components[:6]
-    assert_allclose(np.abs(scores), np.abs(centred @ true_components(x)[0]), rtol=1e-5, atol=1e-4)
+    centered = x - x.mean(axis=0)
+    scores = centered @ model.components[:6]
+    assert_allclose(np.abs(scores), np.abs(centered @ true_components(x)[0]), rtol=1e-5, atol=1e-4)

@@ -10,10 +10,10 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from flintml.compute.cpu.trees.grove import HostGrove
-from flintml.compute.grove import COPY_BITS
+from flintml.compute.binned_shard import COPY_BITS
+from flintml.compute.cpu.trees.binned_shard import CpuBinnedShard
 from flintml.errors import InvalidDataError
-from flintml.solvers.trees import grower, nursery
+from flintml.solvers.trees import builder, grower
 from flintml.solvers.trees.settings import BoostingSettings, TreeSettings
 from tests.solvers import spoiling
 from tests.solvers.layouts import LAYOUTS, MIXED, Layout, random_weights
@@ -139,7 +139,7 @@ def assert_best_splits(tree, settings, x, targets, weights, labels):
 @pytest.fixture
 def draws(monkeypatch):
     """How often each tree drew each row, in a fit on one CPU."""
-    found, draw = [], HostGrove.draw
+    found, draw = [], CpuBinnedShard.draw
 
     def recording(self, *arguments):
         spans, totals = draw(self, *arguments)
@@ -148,7 +148,7 @@ def draws(monkeypatch):
             found.append(np.bincount(rows, copies, ROWS))
         return spans, totals
 
-    monkeypatch.setattr(HostGrove, "draw", recording)
+    monkeypatch.setattr(CpuBinnedShard, "draw", recording)
     return found
 
 
@@ -188,7 +188,7 @@ def test_quantiles_part_the_same_rows_at_any_scale(spoiler):
 @pytest.mark.parametrize("layout", ["threads", "sparse-ranks", "cuda"])
 @pytest.mark.parametrize("kind", ["forest-regressor", "forest-classifier", "gbt-regressor"])
 def test_outliers_give_the_same_bits_in_any_layout(monkeypatch, kind, layout):
-    (x, values, classes), w = table(width=9, categorical=True), random_weights(300)
+    (x, values, classes), w = table(num_features=9, categorical=True), random_weights(300)
     settings = dataclasses.replace(KINDS[kind], arities=ARITIES, max_depth=6)
     y = classes if settings.classifies else np.where(x[:, 2] > 1, 9.2e18, values)
     w[x[:, 3] > 1] *= 1e-25
@@ -217,13 +217,15 @@ def test_a_row_of_no_account_changes_no_split(impurity, classes, limit):
 @pytest.mark.parametrize("labels", ["normal", "lognormal", "counts"])
 def test_ordinary_rows_need_one_band_of_units(monkeypatch, loss, labels):
     """Each further band would double the histograms."""
-    rng, bands, aim = np.random.default_rng(0), [], nursery.Nursery.aim
+    rng, bands, set_targets = np.random.default_rng(0), [], builder.TreeBuilder.set_targets
     x = rng.normal(size=(20_000, 4))
     y = x[:, 0] + x[:, 1] * x[:, 2] + rng.normal(size=len(x))
     y = {"normal": y, "lognormal": np.exp(y), "counts": np.maximum(y, 0).round()}[labels]
     y = 1.0 * (y > 1) if loss == "logistic" else y
     monkeypatch.setattr(
-        nursery.Nursery, "aim", lambda self, tally: bands.append(tally.bands) or aim(self, tally)
+        builder.TreeBuilder,
+        "aim",
+        lambda self, tally: bands.append(tally.bands) or set_targets(self, tally),
     )
     fit(BoostingSettings(loss=loss, trees=10), x, y, rng.lognormal(size=len(x)), ONE_CPU)
     assert set(map(len, bands)) == {1}

@@ -10,25 +10,25 @@ from flintml.compute.memory import Memory, ModelLimit
 from flintml.errors import FlintError
 from flintml.solvers.trees import costs
 from flintml.solvers.trees.grid import fit_tree_grid
-from flintml.solvers.trees.grower import Grower
+from flintml.solvers.trees.grower import TreeGrower
 from flintml.solvers.trees.settings import BoostingSettings, TreeSettings
-from tests.ranks import run_ranks
 from tests.solvers.trees import table
+from tests.support.ranks import run_ranks
 
 MIB = 1 << 20
 
 
 def fit_within(limit, settings, block):
     device = Cpu(1, Memory(model_limit=ModelLimit(limit)))
-    device.memory.require_model(costs.least_size(settings, block.width))  # as a job does
+    device.memory.require_model(costs.least_size(settings, block.num_features))  # as a job does
     return run_ranks(1, lambda comm: next(fit_tree_grid([block], device, comm, [settings])))[0][1]
 
 
 @pytest.fixture
 def batches(monkeypatch):
     """An entry for each batch of nodes that was split."""
-    seen, split = [], Grower._split
-    monkeypatch.setattr(Grower, "_split", lambda *given: seen.append(1) or split(*given))
+    seen, split = [], TreeGrower._split
+    monkeypatch.setattr(TreeGrower, "_split", lambda *given: seen.append(1) or split(*given))
     return seen
 
 

@@ -9,9 +9,8 @@ from scipy.sparse import csr_array
 
 from flintml.compute.matrices import NARROW, stored_as
 from flintml.solvers import lanczos
+from flintml.solvers.base import Checkpoint
 from flintml.solvers.pca import NARROW_WIDTH
-from flintml.solvers.progress import Checkpoint
-from tests.allocations import traced
 from tests.solvers import test_kmeans, test_pca
 from tests.solvers.layouts import (
     LAYOUTS,
@@ -23,25 +22,26 @@ from tests.solvers.layouts import (
     random_weights,
     widen,
 )
+from tests.support.allocations import traced
 
 SPARSE_RANKS = LAYOUTS["sparse-ranks"]
-# For tests of the host's memory, and of sparse centres, which a GPU makes dense.
+# For tests of the host's memory, and of sparse centers, which a GPU makes dense.
 CPU_SPARSE, CPU_RANKS = (replace(layout, cuda=False) for layout in (SPARSE, SPARSE_RANKS))
 WIDTH = max(NARROW, NARROW_WIDTH) + 1
 both_measures = pytest.mark.parametrize("cosine", [False, True], ids=["euclidean", "cosine"])
 
 
-def documents(rows, width, topics=4, words=20, seed=0):
+def documents(rows, num_features, topics=4, words=20, seed=0):
     """Half of a row's words are its topic's, and the rest are any."""
     rng = np.random.default_rng(seed)
-    own = rng.integers(width, size=(topics, words))[np.arange(rows) % topics]
-    columns = np.where(rng.random(own.shape) < 0.5, own, rng.integers(width, size=own.shape))
+    own = rng.integers(num_features, size=(topics, words))[np.arange(rows) % topics]
+    columns = np.where(rng.random(own.shape) < 0.5, own, rng.integers(num_features, size=own.shape))
     places = np.arange(rows, dtype=np.int32).repeat(words), columns.ravel().astype(np.int32)
-    return csr_array((rng.uniform(1, 2, own.size), places), (rows, width))
+    return csr_array((rng.uniform(1, 2, own.size), places), (rows, num_features))
 
 
-def centres(*args, **options):
-    return stored_as(test_kmeans.fit(*args, **options).centres, dense=True)
+def centers(*args, **options):
+    return stored_as(test_kmeans.fit(*args, **options).centers, dense=True)
 
 
 def peak_bytes(work):
@@ -51,30 +51,30 @@ def peak_bytes(work):
 
 @both_measures
 @test_kmeans.both_inits
-def test_sparse_centres_are_the_dense_ones(cosine, init_mode):
+def test_sparse_centers_are_the_dense_ones(cosine, init_mode):
     x, w = documents(120, WIDTH).toarray(), random_weights(120)
     options = {"cosine": cosine, "init_mode": init_mode}
-    expected = centres(x, 6, w, PLAIN, **options)
+    expected = centers(x, 6, w, PLAIN, **options)
     for layout in (SPARSE_RANKS, MIXED, *[LAYOUTS["cuda"]] * cosine):
-        assert_allclose(centres(x[::-1], 6, w[::-1], layout, **options), expected, atol=1e-12)
+        assert_allclose(centers(x[::-1], 6, w[::-1], layout, **options), expected, atol=1e-12)
 
 
-def test_sparse_centres_resume_as_dense_ones_and_back():
+def test_sparse_centers_resume_as_dense_ones_and_back():
     x, reports = documents(200, WIDTH, topics=40).toarray(), []
     for before, after in ((CPU_SPARSE, PLAIN), (PLAIN, SPARSE_RANKS), (CPU_SPARSE, SPARSE_RANKS)):
         reports.clear()
         options = {"init_mode": "random", "cosine": True, "tol": 0}
-        expected = centres(x, 5, None, before, lambda *report: reports.append(report), **options)
+        expected = centers(x, 5, None, before, lambda *report: reports.append(report), **options)
         start = Checkpoint(*reports[0])
         assert start.state.ndim == (1 if before is CPU_SPARSE else 2)
-        resumed = centres(x, 5, None, after, start=start, **options | {"seed": 1})
+        resumed = centers(x, 5, None, after, start=start, **options | {"seed": 1})
         assert_allclose(resumed, expected, atol=1e-12)
 
 
-def test_sparse_centres_with_a_column_far_from_zero():
+def test_sparse_centers_with_a_column_far_from_zero():
     x = documents(120, WIDTH).toarray()
     x[:, 0] = 2.0**30
-    start, moved = (centres(x, 6, layout=SPARSE, max_iter=steps) for steps in (0, 1))
+    start, moved = (centers(x, 6, layout=SPARSE, max_iter=steps) for steps in (0, 1))
     assert_allclose(moved, test_kmeans.lloyd(x, start), rtol=0, atol=1e-12)
     assert test_kmeans.fit(x, 6, layout=SPARSE, max_iter=1).convergence.objective == pytest.approx(
         test_kmeans.cost(x, start), rel=1e-12
@@ -83,16 +83,16 @@ def test_sparse_centres_with_a_column_far_from_zero():
 
 def test_fewer_distinct_sparse_rows_than_k():
     x = documents(3, WIDTH).toarray()
-    found = centres(np.tile(x, (5, 1)), 6, layout=SPARSE_RANKS)
+    found = centers(np.tile(x, (5, 1)), 6, layout=SPARSE_RANKS)
     assert len(found) == 3 and test_kmeans.cost(x, found) < 1e-20
 
 
 @both_measures
-def test_kmeans_on_hashed_features_needs_less_than_its_dense_centres(cosine):
+def test_kmeans_on_hashed_features_needs_less_than_its_dense_centers(cosine):
     k, x = 40, documents(1200, 1 << 20, topics=40)
     model, peak = peak_bytes(lambda: test_kmeans.fit(x, k, layout=CPU_SPARSE, cosine=cosine))
     assert peak < k * x.shape[1]  # an eighth of them
-    topics = (x @ model.centres.T).toarray().argmax(axis=1).reshape(-1, k)
+    topics = (x @ model.centers.T).toarray().argmax(axis=1).reshape(-1, k)
     assert len(set(topics[0])) >= 0.8 * k and (topics == topics[0]).mean() > 0.9
 
 
@@ -108,8 +108,8 @@ def test_pca_on_70000_sparse_columns():
     x = documents(200, 70_000, topics=200, words=100)  # No component stands out.
     model, peak = peak_bytes(lambda: test_pca.fit(x, 3, CPU_RANKS))
     assert peak < 50e6
-    centring = np.eye(200) - 1 / 200
-    values = np.linalg.eigvalsh(centring @ (x @ x.T).toarray() @ centring)[::-1]
+    centering = np.eye(200) - 1 / 200
+    values = np.linalg.eigvalsh(centering @ (x @ x.T).toarray() @ centering)[::-1]
     assert_allclose(model.explained_variance, values[:3] / values.sum(), rtol=1e-10)
 
 

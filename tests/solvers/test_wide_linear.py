@@ -12,8 +12,8 @@ from flintml.compute.matrices import stored_as
 from flintml.solvers.linear.huber import HuberSettings, fit_huber
 from flintml.solvers.linear.least_squares import LeastSquaresSettings, fit_least_squares
 from flintml.solvers.linear.logistic import LogisticSettings, fit_logistic
-from tests.allocations import traced
 from tests.solvers.layouts import PLAIN, Layout, random_rows
+from tests.support.allocations import traced
 
 WIDTH = 1 << 20
 X = random_rows(300, 40, density=0.2)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 from flintml.compute.cpu.tree_scores import tree_scores
-from flintml.solvers.progress import no_progress
+from flintml.solvers.base import no_progress
 from flintml.solvers.trees.boosting import fit_boosting
 from flintml.solvers.trees.forest import fit_forest
 from flintml.solvers.trees.load import load_trees
@@ -19,9 +19,9 @@ DESCENTS = {
 }
 
 
-def table(rows=300, width=6, density=0.6, categorical=False):
+def table(rows=300, num_features=6, density=0.6, categorical=False):
     """Rows, values to regress on, and three classes."""
-    x, rng = random_rows(rows, width, density), np.random.default_rng(3)
+    x, rng = random_rows(rows, num_features, density), np.random.default_rng(3)
     for feature, arity in ARITIES if categorical else ():
         x[:, feature] = rng.integers(arity, size=rows) * (x[:, feature] != 0)
     values = np.sin(2 * x[:, :6]).sum(axis=1) + rng.normal(0, 0.5, rows)

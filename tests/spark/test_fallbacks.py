@@ -6,28 +6,29 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from flintml.comm.control.watchdog import RankState
 from flintml.comm.failure import Failure
 from flintml.comm.nccl import NcclStartError
-from flintml.comm.watchdog import RankState
 from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
 from flintml.compute.memory import Limit, Memory, ModelLimit, ModelSize, NoRoomError
-from flintml.spark import plan, runtime
-from flintml.spark.backend import Order, Success
+from flintml.spark.backend import AttemptResult, JobRequest
 from flintml.spark.conf import Conf
-from flintml.spark.gpus import DeviceChoice
-from flintml.spark.memory import MIB, Executor
-from flintml.spark.seating import Seating
-from flintml.spark.task import Job, Outcome, Place, RankTask, RowJob
+from flintml.spark.resources.devices import DeviceChoice
+from flintml.spark.resources.gpu_placement import GpuPlacement
+from flintml.spark.resources.memory import MIB, Executor
+from flintml.spark.runtime import planning, retry
+from flintml.spark.runtime.job import Job, RowJob
+from flintml.spark.worker.task import RankResult, RankTask, TaskInfo
 
 YARN = {"spark.master": "yarn", "spark.executor.memory": "16g", "spark.executor.cores": "8"}
-GPUS = DeviceChoice("cuda", "It has two.", Seating(2, enforced=True, owns_visible=True))
+GPUS = DeviceChoice("cuda", "It has two.", GpuPlacement(2, enforced=True, owns_visible=True))
 
 
 def budget_in_the_solve(job, objection, megabytes=1):
     """In MiB, for a rank whose GPU is optional, on an executor with the default overhead."""
     claim = mock.Mock(optional=True, open=Cpu)
-    memory = plan.share_gpu_executor(Executor.of(YARN), 1, 8, None)
+    memory = planning.share_gpu_executor(Executor.of(YARN), 1, 8, None)
     task = RankTask(job, {"rows": None}, False, None, True, False, claim, memory)
     member, seen = mock.Mock(vote=lambda _: objection), []
     pieces = iter([("rows", Block(np.zeros((MIB // 8, 1))))] * megabytes)
@@ -37,7 +38,7 @@ def budget_in_the_solve(job, objection, megabytes=1):
         return []
 
     with contextlib.ExitStack() as scope, mock.patch.object(RankTask, "_solve", solve):
-        task._load_and_solve(member, Place(0, None, 1), mock.Mock(width=1), pieces, scope)
+        task._load_and_solve(member, TaskInfo(0, None, 1), mock.Mock(num_features=1), pieces, scope)
     return seen[0]
 
 
@@ -66,19 +67,21 @@ class FakeBackend:
     def __init__(self, run, ranks=2):
         self.application, self.run, self.ranks, self.orders = self, run, ranks, []
 
-    def attempt(self, order, starts, hosted):
+    def attempt(self, order, starts, rank0_coordinates):
         self.orders.append(order)
         try:
             self.run(order)
         except Exception as error:
             raise Failure.of(error).rebuild("rank 1") from None
         ranks = [RankState(task, "host", rows=1) for task in range(self.ranks)]
-        return Success(Outcome(None, "", None, "sockets", None), ranks, "jar", {}, None)
+        return AttemptResult(RankResult(None, "", None, "sockets", None), ranks, "jar", {}, None)
 
     def fit(self, device="auto"):
         choice = DeviceChoice("cpu", "It was asked for.") if device == "cpu" else GPUS
-        order = Order({}, Job(None, None), Conf(device=device), mock.Mock(), choice.seating, None)
-        return runtime._run_with_fallbacks(self, order, choice)
+        order = JobRequest(
+            {}, Job(None, None), Conf(device=device), mock.Mock(), choice.seating, None
+        )
+        return retry._run_with_fallbacks(self, order, choice)
 
 
 @pytest.mark.parametrize(
@@ -123,6 +126,6 @@ def test_later_jobs_skip_an_nccl_that_did_not_start():
 
 
 def test_nccl_is_tried_again_after_a_while(monkeypatch):
-    monkeypatch.setattr(runtime, "_REMEMBERED_SECONDS", 0)
+    monkeypatch.setattr(retry, "_REMEMBERED_SECONDS", 0)
     backend = FakeBackend(hang_in_nccl)
     assert [backend.fit()[1], backend.fit()[1]] == [2, 2]

@@ -6,7 +6,7 @@ import time
 import psutil
 import pytest
 
-from flintml.spark import guard
+from flintml.spark.worker import freeze_guard
 
 GUARDED = """
 import ctypes, runpy, sys
@@ -24,7 +24,7 @@ with guard["guarded"](1, 4):
 
 @pytest.fixture
 def worker():
-    command = [sys.executable, "-c", GUARDED, guard.__file__]
+    command = [sys.executable, "-c", GUARDED, freeze_guard.__file__]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stderr=subprocess.STDOUT, stdout=subprocess.PIPE
     ) as process:

@@ -6,9 +6,9 @@ from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
 
 from flintml.errors import InvalidDataError
-from flintml.spark import jar
-from tests.frames import frame, from_partitions, sample, sparse
-from tests.jobs import count_rows, gather_rows, run
+from flintml.spark.classic import jar
+from tests.support.frames import frame, from_partitions, sample, sparse
+from tests.support.jobs import count_rows, gather_rows, run
 
 
 def in_order(rows):

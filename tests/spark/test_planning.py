@@ -7,12 +7,12 @@ from pyspark.sql import functions as F
 
 from flintml.errors import InvalidParamError
 from flintml.regression import LinearRegression
-from flintml.spark.columns import select_inputs
+from flintml.spark.classic.partitioning import Source
 from flintml.spark.conf import Conf, parse_conf
-from flintml.spark.plan import choose_ranks
-from flintml.spark.reshape import Source
-from tests.frames import frame, sample
-from tests.jobs import count_rows, gather_rows, run
+from flintml.spark.data.columns import select_inputs
+from flintml.spark.runtime.planning import choose_ranks
+from tests.support.frames import frame, sample
+from tests.support.jobs import count_rows, gather_rows, run
 
 MB = 1 << 20
 

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 from pyspark.ml.linalg import Vectors
 
-from tests.frames import sample, sparse
+from tests.support.frames import sample, sparse
 
 
 @pytest.fixture(scope="session")
 def table(spark):
     """Cached rows in five partitions, with copies, and weights of which some are 0."""
     rng = np.random.default_rng(3)
-    x, kind = sample(rows=400, width=4, classes=3)
+    x, kind = sample(rows=400, num_features=4, classes=3)
     x[300:] = x[:100]
     x[:, 0] += 0.5  # No row is all zeros.
     columns = {

@@ -15,7 +15,7 @@ from flintml.solvers.tuning.margins import Margins
 from flintml.solvers.tuning.metrics import Multiclass, Regression
 from flintml.solvers.tuning.silhouette import silhouette
 from flintml.tuning.evaluators import metric_of
-from tests.ranks import run_ranks
+from tests.support.ranks import run_ranks
 
 ROWS = 300
 SHARES = [slice(0, 0), slice(0, 110), slice(110, ROWS)]

@@ -10,23 +10,23 @@ from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
 from flintml.compute.memory import Limit, Memory
 from flintml.errors import InvalidDataError
-from flintml.local.readout import Readout
+from flintml.serving.readout import Readout
+from flintml.solvers.base import Checkpoint, no_progress
 from flintml.solvers.kmeans import KMeansSettings
 from flintml.solvers.linear.least_squares import LeastSquaresSettings
 from flintml.solvers.linear.logistic import LogisticSettings
-from flintml.solvers.progress import Checkpoint, no_progress
 from flintml.solvers.trees.settings import BoostingSettings, TreeSettings
 from flintml.solvers.tuning.curves import Binary
 from flintml.solvers.tuning.metrics import Regression
-from flintml.solvers.tuning.plan import Point, TuningSettings
+from flintml.solvers.tuning.plan import Candidate, TuningSettings
 from flintml.solvers.tuning.rows import FoldRows
 from flintml.solvers.tuning.search import search_grid
 from flintml.solvers.tuning.silhouette import Silhouette
-from tests.frames import sample
-from tests.ranks import run_ranks
+from tests.support.frames import sample
+from tests.support.ranks import run_ranks
 
 ROWS = 3000
-X, Y = sample(ROWS, width=6)
+X, Y = sample(ROWS, num_features=6)
 _RNG = np.random.default_rng(5)
 WEIGHTS = _RNG.random(ROWS) * (_RNG.random(ROWS) < 0.8)
 EXTRAS = np.column_stack([_RNG.choice([0, 1, 2, 0.5], ROWS), _RNG.random(ROWS)])
@@ -34,7 +34,7 @@ TABLE = Block(X, Y, WEIGHTS, extras=EXTRAS)
 
 
 def plan(settings, metric, readout):
-    points = tuple(Point(place, readout) for place in range(len(settings)))
+    points = tuple(Candidate(place, readout) for place in range(len(settings)))
     return TuningSettings(tuple(settings), points, metric, 3, refit=True, weighted=True)
 
 

@@ -205,12 +205,12 @@ def test_a_pipelines_untouched_stages_are_fitted_once_for_each_fold(table, monke
     ],
 )
 def test_a_stage_that_reads_all_rows_sees_each_side_alone(table, last, route):
-    centre = feature.SQLTransformer(
+    center = feature.SQLTransformer(
         statement="SELECT features, target - avg(target) OVER () AS target FROM __THIS__"
     )
     scaler = feature.StandardScaler(inputCol="features", outputCol="scaled")
     last = last(labelCol="target", featuresCol="scaled", fitIntercept=False)
-    arguments = Pipeline(stages=[centre, scaler, last]), grid_of(scaler, withMean=[False, True])
+    arguments = Pipeline(stages=[center, scaler, last]), grid_of(scaler, withMean=[False, True])
     ours = tuner(TrainValidationSplit, *arguments, errors()).fit(table)
     theirs = tuner(stock.TrainValidationSplit, *arguments, errors()).fit(table)
     assert ours.tuning_report.route == route

@@ -6,11 +6,11 @@ import numpy as np
 
 from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
-from flintml.solvers.progress import no_progress
+from flintml.solvers.base import no_progress
 from flintml.solvers.umap.graph import find_graph
 from flintml.solvers.umap.metric import Metric
 from flintml.solvers.umap.settings import GraphSettings, LayoutSettings, fit_curve
-from tests.ranks import run_ranks
+from tests.support.ranks import run_ranks
 
 _USUAL = LayoutSettings(15, 2, None, 1.0, "spectral", 1.0, 1.0, 1.0, 5, *fit_curve(0.1, 1.0), 0)
 
@@ -32,12 +32,12 @@ def graph_batches(x, y=None, cuts=(), n_neighbors=15, metric="euclidean", p=2.0,
     return [batch for batches in run_ranks(len(ends) - 1, work) for batch in batches]
 
 
-def blobs(count, rows_each, width=5, apart=30.0):
-    """Rows in clusters that no neighbour list leaves, and their clusters' numbers."""
+def blobs(count, rows_each, num_features=5, apart=30.0):
+    """Rows in clusters that no neighbor list leaves, and their clusters' numbers."""
     rng = np.random.default_rng(0)
     labels = np.arange(count).repeat(rows_each)
-    return apart * rng.normal(size=(count, width))[labels] + rng.normal(
-        size=(len(labels), width)
+    return apart * rng.normal(size=(count, num_features))[labels] + rng.normal(
+        size=(len(labels), num_features)
     ), labels
 
 

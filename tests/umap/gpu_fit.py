@@ -7,7 +7,7 @@ from pathlib import Path
 from pyspark.sql import SparkSession
 
 from flintml.umap import UMAP
-from tests.frames import frame
+from tests.support.frames import frame
 from tests.umap.fitting import blobs
 
 sys.modules["umap"] = None

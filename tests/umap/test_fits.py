@@ -17,9 +17,9 @@ from flintml.errors import FlintError, InvalidDataError, InvalidParamError, Mode
 from flintml.solvers.umap import atlas, layout
 from flintml.solvers.umap.metric import Metric
 from flintml.umap import UMAP, UMAPModel, estimator
-from tests.estimators.neighbours.test_columns import widest
-from tests.frames import frame, sparse
+from tests.knn.test_columns import widest
 from tests.solvers.spoiling import KEEPING_DISTANCES, OVERWRITING, SPOILERS, spoil
+from tests.support.frames import frame, sparse
 from tests.umap.fitting import agreement, blobs, graph_batches, layout_settings
 
 pytestmark = pytest.mark.timeout(600)  # The first test compiles umap-learn, beside other tests.
@@ -57,7 +57,7 @@ def test_digits_are_as_trustworthy_as_with_umap_learn(spark):
     x = load_digits().data
     ours = UMAP(random_state=0, labelCol="").fit(frame(spark, x, sizes=[800, 997]))
     assert sorted(map(tuple, ours.rawData)) == sorted(map(tuple, x))
-    # It would find the same neighbours itself, but only after compiling a search.
+    # It would find the same neighbors itself, but only after compiling a search.
     distances, rows = NearestNeighbors(n_neighbors=15).fit(x).kneighbors(x)
     graph = rows.astype(np.int32), distances.astype(np.float32)
     theirs = umap.UMAP(random_state=0, precomputed_knn=graph).fit_transform(x)
@@ -66,7 +66,7 @@ def test_digits_are_as_trustworthy_as_with_umap_learn(spark):
 
 
 @pytest.mark.slow
-def test_the_optimiser_for_many_rows_is_nearly_as_trustworthy(monkeypatch):
+def test_the_optimizer_for_many_rows_is_nearly_as_trustworthy(monkeypatch):
     x = load_digits().data
     classic = fit(x, n_epochs=200).embedding
     monkeypatch.setattr(layout, "_MAX_CLASSIC_ROWS", 100)
@@ -96,13 +96,13 @@ def test_labels_part_rows_that_are_mixed():
 
 @pytest.mark.parametrize("parts", [2, 12])
 def test_parts_that_no_edge_joins_stay_apart(parts):
-    x, labels = blobs(parts, 20, width=30, apart=1e6)
+    x, labels = blobs(parts, 20, num_features=30, apart=1e6)
     assert agreement(fit(x, n_epochs=100).embedding, labels) == 1
 
 
-def test_rows_that_lose_all_edges_join_a_neighbour():
+def test_rows_that_lose_all_edges_join_a_neighbor():
     x, labels = blobs(2, 40)
-    x[0] += 5  # Nobody's neighbour.
+    x[0] += 5  # Nobody's neighbor.
     assert agreement(fit(x, set_op_mix_ratio=0.0, n_epochs=50).embedding, labels) == 1
 
 
@@ -117,7 +117,7 @@ def test_copies_and_ties_repeat_bit_for_bit(x):
 
 
 @pytest.mark.parametrize(("count", "components"), [(1, 2), (2, 1), (3, 2), (4, 2), (5, 9), (15, 2)])
-def test_fewer_rows_than_neighbours(count, components):
+def test_fewer_rows_than_neighbors(count, components):
     x, settings = blobs(1, count)[0], {"n_components": components, "n_epochs": 11}
     fitted = fit(x, **settings)
     assert len(np.unique(fitted.embedding, axis=0)) == count
@@ -150,7 +150,7 @@ def test_a_column_named_label_supervises_with_a_warning(spark, model):
 @pytest.mark.parametrize("arrow_udfs", [True, False])
 def test_transform_in_any_layout_and_form(spark, model, monkeypatch, arrow_udfs):
     if not arrow_udfs:
-        monkeypatch.setattr("flintml.spark.scoring.udf.has_arrow_udfs", lambda: False)
+        monkeypatch.setattr("flintml.spark.transform.udf.has_arrow_udfs", lambda: False)
     x = blobs(3, 20)[0].round()
     settings = model._layout_settings(*model._curve)
     wanted = atlas.Placer(model._atlas, Metric(), settings, Cpu())(x)

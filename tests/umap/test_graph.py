@@ -1,4 +1,4 @@
-"""The neighbour graph is SciPy's, in every metric, however the rows are split or stored."""
+"""The neighbor graph is SciPy's, in every metric, however the rows are split or stored."""
 
 import sys
 
@@ -22,10 +22,10 @@ METRICS = {
 }
 
 
-def counts(rows=90, width=12):
+def counts(rows=90, num_features=12):
     """Small whole numbers, so many distances tie, and every tenth row is a copy."""
     rng = np.random.default_rng(0)
-    x = rng.integers(1, 4, (rows, width)) * (rng.random((rows, width)) < 0.5)
+    x = rng.integers(1, 4, (rows, num_features)) * (rng.random((rows, num_features)) < 0.5)
     x[::10] = x[1]
     return x.astype(float)
 
@@ -50,14 +50,14 @@ def assert_same_graph(one, other):
 
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize("metric", METRICS)
-def test_neighbours_are_the_nearest(metric, sparse):
+def test_neighbors_are_the_nearest(metric, sparse):
     batches = graph_batches(counts(), None, [30], 6, metric, p=3, sparse=sparse)
-    x, neighbours = fitted_rows(batches), in_order(batches, "neighbours")
+    x, neighbors = fitted_rows(batches), in_order(batches, "neighbors")
     assert issparse(x) == sparse
     wanted = reference(x.toarray() if sparse else x, metric)
-    assert (neighbours[:, 0] == np.arange(90)).all()
-    assert all(len(set(row)) == 6 for row in neighbours)
-    for found in (in_order(batches, "distances"), np.take_along_axis(wanted, neighbours, 1)):
+    assert (neighbors[:, 0] == np.arange(90)).all()
+    assert all(len(set(row)) == 6 for row in neighbors)
+    for found in (in_order(batches, "distances"), np.take_along_axis(wanted, neighbors, 1)):
         np.testing.assert_allclose(found, np.sort(wanted)[:, :6], atol=1e-12)
 
 
@@ -72,7 +72,7 @@ def test_rows_without_a_direction_are_near_only_each_other(metric, value, sparse
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
 @pytest.mark.parametrize("fraction", [1.0, 0.5])
 def test_layout_and_order_change_nothing(metric, fraction):
-    x, y = counts(width=20), np.arange(90) % 3.0
+    x, y = counts(num_features=20), np.arange(90) % 3.0
     order, options = np.random.default_rng(1).permutation(90), {"sample_fraction": fraction}
     alone = graph_batches(x, y, metric=metric, **options)
     spread = graph_batches(x[order], y[order], [1, 2, 3, 60], metric=metric, **options)
@@ -128,15 +128,15 @@ def test_a_graph_of_very_many_parts_starts_at_random(parts, init):
 
 def test_a_short_list_ends_with_the_row_itself():
     found, distances = np.array([[4, 7, -1, -1]]), np.array([[0.5, 0.6, np.inf, np.inf]])
-    neighbours, lengths = graph.itself_first(np.array([7]), found, distances)
-    assert (neighbours.tolist(), lengths.tolist()) == ([[7, 4, 7, 7]], [[0, 0.5, 0.5, 0.5]])
+    neighbors, lengths = graph.itself_first(np.array([7]), found, distances)
+    assert (neighbors.tolist(), lengths.tolist()) == ([[7, 4, 7, 7]], [[0, 0.5, 0.5, 0.5]])
 
 
 @pytest.mark.slow
 def test_the_approximate_graph_is_nearly_the_exact_one():
-    x = blobs(30, 100, width=16, apart=1)[0]
+    x = blobs(30, 100, num_features=16, apart=1)[0]
     exact, rough = (
-        read_graph(graph_batches(x, cuts=[1000], metric="cosine", approximate=wanted)).neighbours
+        read_graph(graph_batches(x, cuts=[1000], metric="cosine", approximate=wanted)).neighbors
         for wanted in (False, True)
     )
     assert (exact[:, 1:, None] == rough[:, None]).any(axis=2).mean() > 0.95

@@ -10,7 +10,7 @@ from flintml.solvers.umap.atlas import Atlas, Placer
 from flintml.solvers.umap.metric import Metric
 from tests.umap.fitting import agreement, blobs, layout_settings
 
-X, LABELS = blobs(4, 60, width=20)
+X, LABELS = blobs(4, 60, num_features=20)
 X[np.abs(X) < 10] = 0
 NEW = np.arange(len(X)) % 3 == 0
 EMBEDDING = (np.c_[LABELS % 2, LABELS // 2] * 20 + blobs(1, 240, 2, 0)[0])[~NEW].astype(np.float32)

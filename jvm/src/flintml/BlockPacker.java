@@ -9,7 +9,7 @@ import org.apache.spark.sql.catalyst.util.ArrayData;
 
 /**
  * Turns a partition of (features, scalars..., [id]) rows into blocks that NumPy reads in place.
- * flintml/spark/packed.py describes the bytes.
+ * flintml/spark/data/block_format.py describes the bytes.
  */
 public final class BlockPacker implements FlatMapFunction<Iterator<InternalRow>, byte[]> {
   private static final long serialVersionUID = 1L;

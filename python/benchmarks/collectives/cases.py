@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flintml.comm.alltoall import alltoall
 from flintml.comm.base import Communicator
-from flintml.solvers.exchange import exchange
 
 _CALLS: dict[str, Callable[[Communicator, np.ndarray], object]] = {
     "allreduce": lambda comm, array: comm.allreduce(array),
     "broadcast": lambda comm, array: comm.broadcast(array),
     "allgather": lambda comm, array: comm.allgather(array),
-    "exchange": lambda comm, array: exchange(comm, lambda rank: [array]),
+    "exchange": lambda comm, array: alltoall(comm, lambda rank: [array]),
 }
 
 

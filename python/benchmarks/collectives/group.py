@@ -19,16 +19,16 @@ import numpy as np
 from benchmarks.collectives import meter
 from benchmarks.collectives.cases import CASES, Cost, Counts, Load, worst
 from flintml.comm.base import Communicator
-from flintml.comm.coordinator import Coordinator
-from flintml.comm.invitation import Terms
-from flintml.comm.member import Member
+from flintml.comm.control.config import GroupConfig
+from flintml.comm.control.coordinator import Coordinator
+from flintml.comm.control.rank import RankSession
 
 _HOST = "127.0.0.1"
 _PATIENCE = 120.0
 _BEATS = 10  # from each rank. With more at once, a rank would hold some back.
 
 
-class _Silent(Terms):
+class _Silent(GroupConfig):
     beat_interval = 10 * _PATIENCE  # Heartbeats by the clock would make the counts follow it.
 
 
@@ -96,7 +96,7 @@ def _be_rank(task: int, parent: Connection) -> None:
         beating.result()
 
 
-def _beat(member: Member, parent: Connection) -> None:
+def _beat(member: RankSession, parent: Connection) -> None:
     for _ in range(_BEATS):
         time.sleep(0.005)
         member._beat()
@@ -105,9 +105,9 @@ def _beat(member: Member, parent: Connection) -> None:
 
 
 @contextlib.contextmanager
-def _joined(task: int, parent: Connection) -> Iterator[tuple[Member, Communicator]]:
-    with Member(parent.recv(), task, _HOST) as member:
-        roster = member.meet(rows=1_000_000, width=256, fingerprint=2**64 - 1)
+def _joined(task: int, parent: Connection) -> Iterator[tuple[RankSession, Communicator]]:
+    with RankSession(parent.recv(), task, _HOST) as member:
+        roster = member.meet(rows=1_000_000, num_features=256, fingerprint=2**64 - 1)
         with member.join(roster) as comm:
             yield member, comm
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from benchmarks.collectives.cases import Case, Cost, Load, worst
-from flintml.comm.cube import SMALL_BYTES
+from flintml.comm.alltoall import MAX_DIRECT_RANKS
 from flintml.comm.frames import HEADER, LABEL
-from flintml.solvers.exchange import MAX_DIRECT_RANKS
+from flintml.comm.hypercube import SMALL_BYTES
 
 
 def predict(case: Case, ranks: int) -> Cost:
@@ -13,15 +13,15 @@ def predict(case: Case, ranks: int) -> Cost:
     edges = ranks.bit_length() - 1
     corners = 1 << edges
     guest = int(ranks > corners)
-    size, neighbours = case.size, edges + guest
+    size, neighbors = case.size, edges + guest
     if case.operation == "exchange":
         return worst([_exchange(size, rank, ranks) for rank in range(ranks)])
     if case.operation == "allgather":
         held = sum((1 << edge) + min(1 << edge, ranks - corners) for edge in range(edges))
-        return _framed((held + guest * ranks) * (LABEL.size + size), neighbours, neighbours)
+        return _framed((held + guest * ranks) * (LABEL.size + size), neighbors, neighbors)
     if size <= SMALL_BYTES or (case.operation == "broadcast" and corners < 8):
-        return _framed(neighbours * size, neighbours, neighbours)
-    return _framed(2 * (size - size // corners) + guest * size, 2 * edges + guest, neighbours)
+        return _framed(neighbors * size, neighbors, neighbors)
+    return _framed(2 * (size - size // corners) + guest * size, 2 * edges + guest, neighbors)
 
 
 def _exchange(size: int, rank: int, ranks: int) -> Cost:

@@ -83,7 +83,7 @@ class Scaling:
                         yield f"{where}: counted {got:,.0f}, but the model has {wanted:,.0f}"
 
     def _linear_growth(self) -> Iterator[str]:
-        """A rank may send its array once to each neighbour in a cube, and a large one thrice."""
+        """A rank may send its array once to each neighbor in a cube, and a large one thrice."""
         for size, counts in {**self.counts, PROJECTED: self.project(PROJECTED)}.items():
             steps = math.ceil(math.log2(size))
             for case, cost in zip(CASES, counts.costs, strict=True):

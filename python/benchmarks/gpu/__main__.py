@@ -54,7 +54,7 @@ def main() -> int:
 
 
 def _blocks(dataset: Dataset) -> list[Block]:
-    step = max(256, _BLOCK_BYTES // (8 * dataset.width))
+    step = max(256, _BLOCK_BYTES // (8 * dataset.num_features))
     with ThreadPoolExecutor(_CORES) as pool:
         chunks = [Block(chunk.x, chunk.label) for chunk in dataset.chunks(pool.map)]
     return [chunk[i : i + step] for chunk in chunks for i in range(0, len(chunk), step)]

@@ -85,7 +85,7 @@ def _fit_each(
     names: list[str], tables: list[Dataset], repeats: int, task_cpus: int, heap: str
 ) -> list[list[Timing]]:
     """For each table, each fit. All are judged on the same rows, which none of them has seen."""
-    unseen = Dataset(50_000, tables[0].width, seed=tables[0].seed + 1)
+    unseen = Dataset(50_000, tables[0].num_features, seed=tables[0].seed + 1)
     timings: list[list[Timing]] = []
     with start_spark(task_cpus, heap) as spark:
         for data in reversed(tables):  # The smallest warms up for the rest.

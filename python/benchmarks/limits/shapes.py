@@ -27,7 +27,7 @@ _SHORTER = {
 
 
 def small(spark: SparkSession, trial: Trial) -> Iterator[Comparison]:
-    data = Dataset(1000, trial.standard.width, partitions=1)
+    data = Dataset(1000, trial.standard.num_features, partitions=1)
     with cached(data.frame(spark)) as frame:
         for case in trial.cases:
             yield _compare(

@@ -21,8 +21,8 @@ from benchmarks.losses import held_out
 from benchmarks.measure import take_turns
 from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
-from flintml.solvers.progress import no_progress
-from flintml.spark.packed import RowSpec
+from flintml.solvers.base import no_progress
+from flintml.spark.data.block_format import RowSpec
 
 _CORES = 2
 _BLOCK_BYTES = 1 << 20  # as the jar packs them

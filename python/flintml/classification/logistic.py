@@ -21,31 +21,33 @@ from scipy.sparse import csr_array
 from flintml.compute import block
 from flintml.compute.matrices import stored_as
 from flintml.errors import FlintError
-from flintml.estimator import rules
-from flintml.estimator.base import FlintEstimator
+from flintml.estimator import validation
+from flintml.estimator.base import MLlibEstimator
 from flintml.estimator.linear import LinearModel, linear_settings, warn_if_short
 from flintml.estimator.outputs import Outputs, class_outputs
 from flintml.estimator.params import HasFeaturesCols
 from flintml.estimator.summaries.classification import logistic_summary
-from flintml.local.files.models import read_logistic
-from flintml.local.files.tables import Fetch
-from flintml.local.predictors import Logistic, matrix_is_sparse
+from flintml.formats.models import read_logistic
+from flintml.formats.parquet import Fetch
+from flintml.predictors.models import Logistic, matrix_is_sparse
 from flintml.solvers.linear.bounds import Bounds
 from flintml.solvers.linear.logistic import LogisticFit, LogisticSettings, fit_logistic
 from flintml.solvers.sizes import for_moments
-from flintml.spark.packed import RowSpec
-from flintml.spark.scoring.tasks import LinearScores, Products
-from flintml.spark.task import Job
+from flintml.spark.data.block_format import RowSpec
+from flintml.spark.runtime.job import Job
+from flintml.spark.transform.scorers import LinearScores, Products
 
-_THRESHOLD_RULES = {"threshold": rules.FRACTION, "thresholds": rules.THRESHOLDS}
+_THRESHOLD_RULES = {"threshold": validation.FRACTION, "thresholds": validation.THRESHOLDS}
 _BOUNDS = (
     "lowerBoundsOnCoefficients",
     "upperBoundsOnCoefficients",
     "lowerBoundsOnIntercepts",
     "upperBoundsOnIntercepts",
 )
-_ONLY_L2 = rules.Rule(lambda value: value == 0, "must be 0 with bounds, which allow no L1 penalty")
-_NEEDS_INTERCEPT = rules.Rule(lambda value: False, "must be unset with fitIntercept=False")
+_ONLY_L2 = validation.Rule(
+    lambda value: value == 0, "must be 0 with bounds, which allow no L1 penalty"
+)
+_NEEDS_INTERCEPT = validation.Rule(lambda value: False, "must be unset with fitIntercept=False")
 
 
 class LogisticRegressionModel(
@@ -57,7 +59,7 @@ class LogisticRegressionModel(
     """The coefficients that :class:`LogisticRegression` found."""
 
     _stock_class = stock.LogisticRegressionModel
-    _summarise = logistic_summary
+    _summarize = logistic_summary
     _data_schema = (
         StructType()
         .add("numClasses", IntegerType())
@@ -94,13 +96,13 @@ class LogisticRegressionModel(
 
         As in MLlib, it is sparse if that takes fewer bytes.
         """
-        outputs, width = self._coefficients.shape
+        outputs, num_features = self._coefficients.shape
         if matrix_is_sparse(self._coefficients):
             rows = csr_array(self._coefficients, copy=True)
             rows.eliminate_zeros()
-            return SparseMatrix(outputs, width, rows.indptr, rows.indices, rows.data, True)
+            return SparseMatrix(outputs, num_features, rows.indptr, rows.indices, rows.data, True)
         values = stored_as(self._coefficients, dense=True).flatten()
-        return DenseMatrix(outputs, width, values, isTransposed=True)
+        return DenseMatrix(outputs, num_features, values, isTransposed=True)
 
     @property
     def interceptVector(self) -> Vector:
@@ -157,9 +159,9 @@ class LogisticRegressionModel(
         return super()._transform(dataset)
 
     def _check_thresholds(self) -> None:
-        rules.enforce(self, _THRESHOLD_RULES)
+        validation.enforce(self, _THRESHOLD_RULES)
         self._checkThresholdConsistency()
-        rules.check_threshold_count(self._get("thresholds"), self.numClasses)
+        validation.check_threshold_count(self._get("thresholds"), self.numClasses)
 
     def _require_binomial(self, instead: str) -> None:
         if self._multinomial:
@@ -196,7 +198,7 @@ class LogisticRegressionModel(
 
 
 class LogisticRegression(
-    FlintEstimator[LogisticRegressionModel],
+    MLlibEstimator[LogisticRegressionModel],
     HasFeaturesCols,
     stock._LogisticRegressionParams,
     stock.ProbabilisticClassifier,
@@ -207,7 +209,7 @@ class LogisticRegression(
     _class_labels = True
     _rules: ClassVar = {
         **_THRESHOLD_RULES,
-        "family": rules.any_case("auto", "binomial", "multinomial"),
+        "family": validation.any_case("auto", "binomial", "multinomial"),
     }
 
     def setParams(self, **params: Any) -> "LogisticRegression":
@@ -218,9 +220,9 @@ class LogisticRegression(
     def _check_params(self) -> None:
         super()._check_params()
         if self._bounds():
-            rules.enforce(self, {"elasticNetParam": _ONLY_L2})
+            validation.enforce(self, {"elasticNetParam": _ONLY_L2})
         if not self.getFitIntercept():
-            rules.enforce(self, dict.fromkeys(_BOUNDS[2:], _NEEDS_INTERCEPT))
+            validation.enforce(self, dict.fromkeys(_BOUNDS[2:], _NEEDS_INTERCEPT))
 
     def _bounds(self) -> Bounds | None:
         sides = [self._get(name) for name in _BOUNDS]
@@ -239,7 +241,7 @@ class LogisticRegression(
         return Job(settings, fit_logistic, model_size=for_moments)
 
     def _model(self, result: LogisticFit) -> LogisticRegressionModel:
-        rules.check_threshold_count(self._get("thresholds"), result.num_classes)
+        validation.check_threshold_count(self._get("thresholds"), result.num_classes)
         warn_if_short(self, result.convergence)
         return LogisticRegressionModel(
             result.coefficients, result.intercepts, result.num_classes, result.multinomial

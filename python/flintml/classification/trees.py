@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 from flintml.estimator.summaries.classification import forest_summary
 from flintml.estimator.trees.ensemble import EnsembleModel
 from flintml.estimator.trees.estimator import BoostingEstimator, ForestEstimator, TreeEstimator
-from flintml.estimator.trees.model import Classifies
+from flintml.estimator.trees.model import TreeClassifierMixin
 from flintml.estimator.trees.single import SingleTreeModel
 
 __all__ = [
@@ -23,7 +23,7 @@ __all__ = [
 
 class DecisionTreeClassificationModel(
     SingleTreeModel,
-    Classifies,
+    TreeClassifierMixin,
     stock._DecisionTreeClassifierParams,
     stock.ProbabilisticClassificationModel,
 ):
@@ -34,7 +34,7 @@ class DecisionTreeClassificationModel(
 
 class RandomForestClassificationModel(  # type: ignore[misc]
     EnsembleModel,
-    Classifies,
+    TreeClassifierMixin,
     stock._RandomForestClassifierParams,
     stock.ProbabilisticClassificationModel,
 ):
@@ -42,7 +42,7 @@ class RandomForestClassificationModel(  # type: ignore[misc]
 
     _stock_class = stock.RandomForestClassificationModel
     _member_class = DecisionTreeClassificationModel
-    _summarise = forest_summary
+    _summarize = forest_summary
 
     def evaluate(self, dataset: DataFrame) -> Any:
         """A summary of how well this model predicts ``dataset``."""
@@ -50,7 +50,10 @@ class RandomForestClassificationModel(  # type: ignore[misc]
 
 
 class GBTClassificationModel(
-    EnsembleModel, Classifies, stock._GBTClassifierParams, stock.ProbabilisticClassificationModel
+    EnsembleModel,
+    TreeClassifierMixin,
+    stock._GBTClassifierParams,
+    stock.ProbabilisticClassificationModel,
 ):
     """The trees that :class:`GBTClassifier` grew. Their weighted sum is half the log-odds."""
 

@@ -8,40 +8,40 @@ from pyspark.ml.param.shared import HasFeaturesCol, HasPredictionCol
 from pyspark.sql import DataFrame, functions
 from pyspark.sql.types import StructType
 
-from flintml.estimator import rules
+from flintml.estimator import validation
 from flintml.estimator.base import BaseEstimator
 from flintml.estimator.ids import with_fixed_ids, with_new_ids
 from flintml.estimator.model import BaseModel
 from flintml.estimator.params import HasFeaturesCols, new_param
 from flintml.solvers.dbscan import DbscanSettings, prefers_cpu, solve_dbscan
-from flintml.spark.arrow import require_pandas
-from flintml.spark.backend import Stored
-from flintml.spark.columns import Inputs, id_column, select_inputs
+from flintml.spark.backend import StoredRows
 from flintml.spark.conf import Conf
+from flintml.spark.data.arrow import require_pandas
+from flintml.spark.data.columns import Inputs, id_column, select_inputs
 from flintml.spark.report import FitReport
-from flintml.spark.runtime import require_batch, run_row_job
-from flintml.spark.task import RowJob
+from flintml.spark.runtime.job import RowJob
+from flintml.spark.runtime.retry import require_batch, run_row_job
 
 _JOINED_ROWS = 1 << 18  # in a partition of the result
 _RULES = {
-    "eps": rules.Rule(lambda eps: 1e-100 <= eps <= 1e100, "must be from 1e-100 to 1e100"),
-    "min_samples": rules.Rule(lambda count: 1 <= count < 2**31, "must be from 1 to 2**31 - 1"),
-    "metric": rules.one_of("euclidean", "cosine"),
-    "algorithm": rules.one_of("auto", "brute", "rbc"),
-    "max_mbytes_per_batch": rules.at_least(1),
-    "predictionCol": rules.NOT_EMPTY,
-    "idCol": rules.NOT_EMPTY,
-    **rules.RUN,
+    "eps": validation.Rule(lambda eps: 1e-100 <= eps <= 1e100, "must be from 1e-100 to 1e100"),
+    "min_samples": validation.Rule(lambda count: 1 <= count < 2**31, "must be from 1 to 2**31 - 1"),
+    "metric": validation.one_of("euclidean", "cosine"),
+    "algorithm": validation.one_of("auto", "brute", "rbc"),
+    "max_mbytes_per_batch": validation.at_least(1),
+    "predictionCol": validation.NOT_EMPTY,
+    "idCol": validation.NOT_EMPTY,
+    **validation.RUN,
 }
 
 
 class _DBSCANParams(HasFeaturesCols, HasFeaturesCol, HasPredictionCol):
     eps = new_param(
-        "eps", "the greatest distance at which two rows are neighbours", TypeConverters.toFloat
+        "eps", "the greatest distance at which two rows are neighbors", TypeConverters.toFloat
     )
     min_samples = new_param(
         "min_samples",
-        "how many neighbours, itself among them, make a row the core of a cluster",
+        "how many neighbors, itself among them, make a row the core of a cluster",
         TypeConverters.toInt,
     )
     metric = new_param("metric", '"euclidean" or "cosine"', TypeConverters.toString)
@@ -78,7 +78,7 @@ class _DBSCANParams(HasFeaturesCols, HasFeaturesCol, HasPredictionCol):
     def _check(self, dataset: DataFrame) -> tuple[Conf, str | None]:
         """All that needs no row. Returns the settings, and the id column if there is one."""
         require_batch(dataset)
-        rules.enforce(self, _RULES)
+        validation.enforce(self, _RULES)
         self._check_outputs(dataset.columns)
         conf = self._conf(dataset.sparkSession)
         ids = self._get("idCol") if self.isSet("idCol") else None
@@ -119,7 +119,7 @@ class DBSCANModel(BaseModel, _DBSCANParams):
 
 
 def _with_labels(
-    frame: DataFrame, ids: str, stored: Stored, report: FitReport, name: str
+    frame: DataFrame, ids: str, stored: StoredRows, report: FitReport, name: str
 ) -> DataFrame:
     key, id_type = id_column(frame, ids)
     labels = stored.frame(StructType().add("id", id_type).add("label", "integer"))

@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from flintml.comm import pulse
+from flintml.comm import liveness
 
 _LENGTH = 8
 
@@ -42,7 +42,7 @@ class FlightRecorder:
         self._ring: deque[tuple[Entry, float]] = deque(maxlen=_LENGTH)
 
     def begin(self, call: Call, everyone: bool) -> None:
-        pulse.current.get().steps += 1
+        liveness.current.get().steps += 1
         self._ring.append((Entry(str(call), call.sequence if everyone else None), time.monotonic()))
 
     def exchange(self, peers: list[int], in_nccl: bool = False) -> None:
@@ -50,7 +50,7 @@ class FlightRecorder:
         entry.peers, entry.in_nccl = peers, in_nccl
 
     def end(self, state: str) -> None:
-        pulse.current.get().steps += 1
+        liveness.current.get().steps += 1
         entry, started = self._ring[-1]
         entry.seconds, entry.state = time.monotonic() - started, state
 

@@ -12,8 +12,8 @@ import numpy as np
 from flintml.comm import frames, wire
 from flintml.comm.auth import Listener
 from flintml.comm.base import AbortedError, Communicator, Reduction
-from flintml.comm.cube import Cube
 from flintml.comm.deadline import Deadline
+from flintml.comm.hypercube import Hypercube
 from flintml.comm.memory import DeviceArray, copy_to_host, is_on_device
 from flintml.comm.mesh import Mesh
 from flintml.comm.recorder import Call, FlightRecorder
@@ -51,7 +51,7 @@ class SocketCommunicator(Communicator):
         self._names = names or range(self.size)
         self._recorder = recorder or FlightRecorder()
         self._sync = sync
-        self._cube = Cube(rank, self.size)
+        self._cube = Hypercube(rank, self.size)
         self._sequence = 0
         self._mesh = Mesh(rank, addresses, hmac.digest(secret, unique_id, "sha256"), listener)
 

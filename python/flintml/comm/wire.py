@@ -10,7 +10,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from flintml.comm import pulse
+from flintml.comm import liveness
 from flintml.comm.deadline import Deadline
 
 Address = tuple[str, int]
@@ -37,7 +37,7 @@ def transfer(deadline: Deadline, send: Flow | None = None, receive: Flow | None 
     ]
     while pumps := [pump for pump in pumps if next(pump[2], False)]:
         _wait([(sock, event) for sock, event, _ in pumps], deadline)
-        pulse.current.get().steps += 1
+        liveness.current.get().steps += 1
 
 
 def _pump(sock: socket.socket, buffers: Iterable[memoryview], sending: bool) -> Iterator[bool]:

@@ -39,7 +39,7 @@ class Block:
         return self.y, self.w, self.held_out
 
     @property
-    def width(self) -> int:
+    def num_features(self) -> int:
         return self.x.shape[1]
 
     @property

@@ -13,20 +13,20 @@ class ColumnSums:
     """One rank's, about an origin near its ``first`` rows. Rows without labels count as label 0."""
 
     def __init__(self, first: Block, covariance: bool) -> None:
-        self.width = first.width
+        self.num_features = first.num_features
         self.covariance = covariance
         self.origin = median_origin(first.x)
         self.label_origin = 0.0 if first.y is None else float(median_origin(first.y[:, None])[0])
         self.gaps = usual_gaps(first.x) if covariance else np.empty(0)
         self.scalars = np.zeros(4)  # of w, w², w·y and w·y²
-        self.sums = np.zeros((self.width, 2))  # of w·x and w·x·y
+        self.sums = np.zeros((self.num_features, 2))  # of w·x and w·x·y
         # The lower triangle of Σ w·x·xᵀ, or only its diagonal.
-        self.products = np.zeros((self.width, self.width if covariance else 1))
+        self.products = np.zeros((self.num_features, self.num_features if covariance else 1))
 
     @classmethod
-    def of_nothing(cls, width: int, covariance: bool) -> "ColumnSums":
+    def of_nothing(cls, num_features: int, covariance: bool) -> "ColumnSums":
         """For a rank that has none of the rows."""
-        return cls(Block(np.zeros((1, width))), covariance)
+        return cls(Block(np.zeros((1, num_features))), covariance)
 
     def blank(self) -> "ColumnSums":
         """About the same origin, with nothing added yet."""

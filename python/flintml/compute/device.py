@@ -7,9 +7,9 @@ from types import TracebackType
 
 import numpy as np
 
+from flintml.compute.binned_shard import BinnedData, InMemoryBinnedShard
 from flintml.compute.block import Block
 from flintml.compute.columns import ColumnSums
-from flintml.compute.grove import Table, WholeGrove
 from flintml.compute.memory import Memory
 from flintml.compute.shard import KeptBlocks, Shard, Sums
 
@@ -34,7 +34,7 @@ class Device(AbstractContextManager, ABC):
         """Read the rows once, and keep none."""
 
     @abstractmethod
-    def plant(self, table: Table) -> WholeGrove:
+    def load_binned(self, table: BinnedData) -> InMemoryBinnedShard:
         """Keep binned rows, to grow trees on."""
 
     @abstractmethod

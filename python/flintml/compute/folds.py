@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from flintml.comm import pulse
+from flintml.comm import liveness
 from flintml.compute.block import Block
 from flintml.compute.columns import ColumnSums
-from flintml.compute.cpu.shard import LentShard
+from flintml.compute.cpu.shard import ShardView
 from flintml.compute.device import Device
 from flintml.compute.matrices import form_of, stack_blocks
 from flintml.compute.memory.blocks import BlockStore
@@ -28,7 +28,7 @@ class Folds:
         # Pieces wait until they fill a block again, or Python would take longer than the kernels.
         waiting: list[list[Block]] = [[] for _ in range(count)]
         for block, folds in blocks:
-            self.width = block.width
+            self.num_features = block.num_features
             for fold, pieces in enumerate(waiting):
                 if len(rows := np.flatnonzero(folds == fold)):
                     if pieces and form_of(pieces[0]) != form_of(block):
@@ -42,16 +42,16 @@ class Folds:
 
     def blocks(self, folds: Iterable[int]) -> Iterator[Block]:
         """On the host, in the same order every time."""
-        return pulse.current.get().stepping(self.select(folds))
+        return liveness.current.get().stepping(self.select(folds))
 
     def shard(self, folds: Iterable[int]) -> Shard:
         """It copies nothing on the CPU. A GPU gets the rows anew, so drop one before the next."""
         blocks = self.select(folds)
-        return self.device.borrow(blocks) if len(blocks) else LentShard(blocks, self.width)
+        return self.device.borrow(blocks) if len(blocks) else ShardView(blocks, self.num_features)
 
     def sum_columns(self, folds: Sequence[int], covariance: bool) -> ColumnSums:
         if not self.rows[list(folds)].any():
-            return ColumnSums.of_nothing(self.width, covariance)
+            return ColumnSums.of_nothing(self.num_features, covariance)
         return self.device.sum_columns(self.blocks(folds), covariance)
 
     def select(self, folds: Iterable[int]) -> "_Selection":

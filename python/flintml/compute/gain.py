@@ -28,7 +28,7 @@ def if_small(blocks: list[Block], settings: Any = None) -> str | None:
 
 def if_small_or_narrow(blocks: list[Block], settings: Any = None) -> str | None:
     """The hook of work that sums a covariance in one pass, as the rows arrive."""
-    if blocks[0].width >= _MIN_ONE_PASS_WIDTH:
+    if blocks[0].num_features >= _MIN_ONE_PASS_WIDTH:
         return if_small(blocks)
     return (
         f"One pass over fewer than {_MIN_ONE_PASS_WIDTH} features keeps up with Spark's rows "

@@ -23,14 +23,14 @@ class Loss(Protocol):
 
 @dataclass(frozen=True)
 class SquaredLoss:
-    """Half the squared error, against the label as (label - centre) / scale."""
+    """Half the squared error, against the label as (label - center) / scale."""
 
-    centre: float
+    center: float
     scale: float
     outputs: int = 1
 
     def evaluate(self, margins: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        errors = margins - ((labels - self.centre) / self.scale)[:, None]
+        errors = margins - ((labels - self.center) / self.scale)[:, None]
         return errors[:, 0] ** 2 / 2, errors
 
     def curvature(self, margins: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -39,12 +39,12 @@ class SquaredLoss:
 
 @dataclass(frozen=True)
 class HuberLoss:
-    """MLlib's, against the label as (label - centre) / unit. It is convex in ``scale`` too.
+    """MLlib's, against the label as (label - center) / unit. It is convex in ``scale`` too.
 
     A row's derivative by the scale is (1 - slope²) / 2.
     """
 
-    centre: float
+    center: float
     unit: float
     epsilon: float
     scale: float = 1.0
@@ -62,7 +62,7 @@ class HuberLoss:
     def _errors_and_slopes(
         self, margins: np.ndarray, labels: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        errors = margins - ((labels - self.centre) / self.unit)[:, None]
+        errors = margins - ((labels - self.center) / self.unit)[:, None]
         return errors, np.clip(errors / self.scale, -self.epsilon, self.epsilon)
 
 

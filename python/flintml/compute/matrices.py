@@ -19,8 +19,8 @@ def stored_as(x: Matrix, dense: bool) -> Matrix:
     return x.toarray() if dense else sparse.csr_array(x)
 
 
-def is_wide_and_sparse(values: float, rows: float, width: int) -> bool:
-    return width > NARROW and values < _SPARSE_SHARE * rows * width
+def is_wide_and_sparse(values: float, rows: float, num_features: int) -> bool:
+    return num_features > NARROW and values < _SPARSE_SHARE * rows * num_features
 
 
 def count_nonzero(x: Matrix) -> int:
@@ -73,13 +73,13 @@ def sum_by_label(x: Matrix, labels: np.ndarray, weights: np.ndarray, count: int)
     return sparse.csr_array((weights, (labels.astype(np.int32), rows)), (count, len(rows))) @ x
 
 
-def shared_origin(centres: Matrix) -> np.ndarray:
-    """For CSR centres: the first, in the columns where all lie far beyond their spread."""
-    count, width = centres.shape
-    origin = np.zeros(width)
-    full = np.flatnonzero(np.bincount(centres.indices, minlength=width) == count)
+def shared_origin(centers: Matrix) -> np.ndarray:
+    """For CSR centers: the first, in the columns where all lie far beyond their spread."""
+    count, num_features = centers.shape
+    origin = np.zeros(num_features)
+    full = np.flatnonzero(np.bincount(centers.indices, minlength=num_features) == count)
     if len(full):
-        values = centres[:, full].toarray()
+        values = centers[:, full].toarray()
         reach = 100 * np.ptp(values, axis=0).max() if count > 1 else np.inf
         origin[full] = np.where(np.abs(values[0]) > reach, values[0], 0)
     return origin
@@ -108,10 +108,10 @@ def unit_rows(x: Matrix) -> tuple[Matrix, np.ndarray]:
 
 
 def staggered(directions: Matrix) -> Matrix:
-    """Unit centres, each a hair longer than the last, to rank by Euclidean distance.
+    """Unit centers, each a hair longer than the last, to rank by Euclidean distance.
 
-    Rows at right angles to all centres are common. This gives them to the first, where the
-    rounding of the centres' lengths would give them to any.
+    Rows at right angles to all centers are common. This gives them to the first, where the
+    rounding of the centers' lengths would give them to any.
     """
     count = directions.shape[0]
     return scale_rows(directions, 1 + np.arange(count) * min(1e-12, 1e-9 / count))

@@ -15,7 +15,7 @@ from flintml.compute.columns import ColumnSums
 from flintml.compute.losses import Loss
 from flintml.compute.matrices import stack, sum_by_label
 from flintml.compute.memory import Memory
-from flintml.compute.racing import Entrants, Heat
+from flintml.compute.weighted_sampling import Sample, SampleRequest
 
 # A NumPy or a CuPy array. Give it to ``allreduce``, and read only what that returns.
 Sums: TypeAlias = Any
@@ -42,8 +42,8 @@ class LinearPasses(Protocol):
         """
 
 
-# Takes centres. Gives the rows' cost, each centre's weight, and each centre's pull (the weighted
-# sum of row - centre), in one flat array. A tie goes to the first centre.
+# Takes centers. Gives the rows' cost, each center's weight, and each center's pull (the weighted
+# sum of row - center), in one flat array. A tie goes to the first center.
 LloydPass = Callable[[np.ndarray], Sums]
 
 
@@ -62,7 +62,7 @@ class KeptBlocks(Protocol):
 class ClusterSums(NamedTuple):
     cost: float
     weights: np.ndarray
-    rows: Matrix  # each centre's weighted sum of rows, as CSR
+    rows: Matrix  # each center's weighted sum of rows, as CSR
 
     @classmethod
     def of_all(cls, shares: list["ClusterSums"]) -> "ClusterSums":
@@ -74,17 +74,17 @@ class ClusterSums(NamedTuple):
 
 
 class SparseLloyd(Protocol):
-    """A ``LloydPass`` for CSR centres. Its sums are on the host."""
+    """A ``LloydPass`` for CSR centers. Its sums are on the host."""
 
     def count_values(self) -> int:
         """How many the rows store."""
 
-    def __call__(self, centres: Matrix) -> ClusterSums: ...
+    def __call__(self, centers: Matrix) -> ClusterSums: ...
 
 
 class Shard(ABC):
     rows: int
-    width: int
+    num_features: int
     memory: Memory  # the host's
     fingerprint: int  # All ranks' add up, modulo 2⁶⁴, to the same in any layout.
 
@@ -108,7 +108,7 @@ class Shard(ABC):
         """A ``repeated`` one may remember rows from call to call. That changes no result."""
 
     def sparse_lloyd(self) -> SparseLloyd | None:
-        """None on a device that keeps centres dense."""
+        """None on a device that keeps centers dense."""
         return None
 
     @abstractmethod
@@ -120,5 +120,5 @@ class Shard(ABC):
         """The counts of a ``CopySketch``."""
 
     @abstractmethod
-    def race(self, heat: Heat) -> Entrants:
+    def race(self, heat: SampleRequest) -> Sample:
         """The fastest of these rows."""

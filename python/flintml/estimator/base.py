@@ -9,41 +9,41 @@ from typing import Any, ClassVar, TypeVar
 from pyspark.ml import Estimator
 from pyspark.sql import Column, DataFrame
 
-from flintml.estimator import rules
-from flintml.estimator.keywords import translate
-from flintml.estimator.model import BaseModel, FlintModel
+from flintml.estimator import validation
+from flintml.estimator.compat.mlflow import autolog_report
+from flintml.estimator.cuml_aliases import translate
+from flintml.estimator.model import BaseModel, MLlibModel
 from flintml.estimator.params import add_accessors, param_names
-from flintml.estimator.persistence import Saveable
-from flintml.estimator.rules import Rule
-from flintml.estimator.tracking import autolog_report
+from flintml.estimator.persistence import PersistenceMixin
+from flintml.estimator.validation import Rule
 from flintml.spark.backend import backend_for
-from flintml.spark.columns import Inputs, select_inputs
 from flintml.spark.conf import Conf
-from flintml.spark.packed import RowSpec
+from flintml.spark.data.block_format import RowSpec
+from flintml.spark.data.columns import Inputs, select_inputs
 from flintml.spark.report import FitReport
-from flintml.spark.runtime import run_job
+from flintml.spark.runtime.job import Job
+from flintml.spark.runtime.retry import run_job
 from flintml.spark.stock_errors import as_illegal_arguments
-from flintml.spark.task import Job
 
 B = TypeVar("B", bound=BaseModel)
-M = TypeVar("M", bound=FlintModel)
+M = TypeVar("M", bound=MLlibModel)
 E = TypeVar("E", bound="BaseEstimator")
 
 # These hold for every estimator that has the param.
 _COMMON_RULES = {
-    **rules.RUN,
-    "labelCol": rules.NOT_EMPTY,
-    "maxIter": rules.at_least(0),
-    "tol": rules.at_least(0),
-    "regParam": rules.at_least(0),
-    "elasticNetParam": rules.FRACTION,
-    "aggregationDepth": rules.idle(rules.at_least(2)),
-    "maxBlockSizeInMB": rules.idle(rules.at_least(0)),
-    "intermediateStorageLevel": rules.idle(rules.ANYTHING),
+    **validation.RUN,
+    "labelCol": validation.NOT_EMPTY,
+    "maxIter": validation.at_least(0),
+    "tol": validation.at_least(0),
+    "regParam": validation.at_least(0),
+    "elasticNetParam": validation.FRACTION,
+    "aggregationDepth": validation.no_effect(validation.at_least(2)),
+    "maxBlockSizeInMB": validation.no_effect(validation.at_least(0)),
+    "intermediateStorageLevel": validation.no_effect(validation.ANYTHING),
 }
 
 
-class BaseEstimator(Saveable, Estimator[B]):
+class BaseEstimator(PersistenceMixin, Estimator[B]):
     """Takes its params as keywords, and checks them by ``_rules``."""
 
     _rules: ClassVar[dict[str, Rule]] = {}
@@ -65,10 +65,10 @@ class BaseEstimator(Saveable, Estimator[B]):
         return self._set(**translate(self, params))
 
     def _check_params(self) -> None:
-        rules.enforce(self, _COMMON_RULES | self._rules)
+        validation.enforce(self, _COMMON_RULES | self._rules)
 
 
-class FlintEstimator(BaseEstimator[M]):
+class MLlibEstimator(BaseEstimator[M]):
     """One that MLlib has too: a single job reads the rows, and its result is the model."""
 
     _class_labels: ClassVar[bool] = False
@@ -116,5 +116,5 @@ class FlintEstimator(BaseEstimator[M]):
             report, iterations=end.iterations, converged=end.converged, objective=end.objective
         )
         model._fitted_on_vectors = spec.kind == "vector"
-        model._training_summary = model._summarise(dataset, end)
+        model._training_summary = model._summarize(dataset, end)
         return model

@@ -19,8 +19,8 @@ from pyspark.ml.linalg import (
 from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import StructType
 
-from flintml.local.files.tables import LARGE_ARRAYS, large_array_file
-from flintml.spark.folder import SPARK_SCHEMA_KEY
+from flintml.formats.parquet import LARGE_ARRAYS, large_array_file
+from flintml.spark.storage.folder import SPARK_SCHEMA_KEY
 
 _MAX_VALUE_BYTES = 1 << 30
 _GROUP_BYTES = 32 << 20

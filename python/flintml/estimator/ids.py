@@ -6,7 +6,7 @@ from pyspark.sql import DataFrame, functions
 
 from flintml.errors import FlintError
 from flintml.spark.backend import backend_of
-from flintml.spark.columns import id_column, resolve
+from flintml.spark.data.columns import id_column, resolve
 
 
 def with_new_ids(df: DataFrame, name: str) -> DataFrame:
@@ -17,7 +17,7 @@ def with_new_ids(df: DataFrame, name: str) -> DataFrame:
             "Before Spark 4.0, Connect cannot store rows so that new ids stay with them. "
             "Set idCol to a column of unique integers or strings."
         )
-    return backend.freeze(df.select(functions.monotonically_increasing_id().alias(name), "*"))
+    return backend.materialize(df.select(functions.monotonically_increasing_id().alias(name), "*"))
 
 
 def with_fixed_ids(df: DataFrame, name: str) -> DataFrame:
@@ -27,7 +27,7 @@ def with_fixed_ids(df: DataFrame, name: str) -> DataFrame:
     """
     id_column(df, name)  # A wrong column is an error before the cost of a copy.
     backend = backend_of(df.sparkSession)
-    return df if backend.is_repeatable(df, resolve(df, name, "id")[0]) else backend.freeze(df)
+    return df if backend.is_repeatable(df, resolve(df, name, "id")[0]) else backend.materialize(df)
 
 
 class KeptFrame:

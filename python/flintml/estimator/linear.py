@@ -8,14 +8,14 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql.types import StructType
 
 from flintml.errors import warn
-from flintml.estimator.model import FlintModel
+from flintml.estimator.model import MLlibModel
 from flintml.estimator.params import FlintParams
-from flintml.solvers.progress import Convergence
-from flintml.spark.scoring.jvm import with_features
-from flintml.spark.scoring.tasks import LinearScores
+from flintml.solvers.base import Convergence
+from flintml.spark.classic.stock_models import with_features
+from flintml.spark.transform.scorers import LinearScores
 
 
-class LinearModel(FlintModel):
+class LinearModel(MLlibModel):
     def evaluate(self, dataset: DataFrame) -> Any:
         """A summary of how well this model predicts ``dataset``."""
         return self._evaluate(dataset)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flintml.errors import ModelFileError
-from flintml.local.files.header import (
+from flintml.formats.metadata import (
     FAULTS,
     SIDE_FILE,
     Header,
@@ -19,10 +19,10 @@ from flintml.local.files.header import (
     local_folder,
     read_header,
 )
-from flintml.spark import swap
+from flintml.spark.storage import atomic
 
 if TYPE_CHECKING:
-    from flintml.spark.folder import Folder
+    from flintml.spark.storage.folder import Folder
 
 
 def read_metadata(path: str | os.PathLike) -> dict[str, Any]:
@@ -36,7 +36,7 @@ def read_metadata(path: str | os.PathLike) -> dict[str, Any]:
             from flintml.spark.backend import backend_of
 
             spark = SparkSession.active() if _session_runs() else SparkSession.builder.getOrCreate()
-            source = swap.last_saved(backend_of(spark).folder(path))
+            source = atomic.last_saved(backend_of(spark).folder(path))
             header = fetch_header(source, staging)
     metadata, side = header.metadata, header.side
     return {

@@ -14,25 +14,25 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
 from flintml.errors import InvalidDataError, NoSummaryError
-from flintml.estimator import rules
+from flintml.estimator import validation
+from flintml.estimator.compat.mlflow import allow_autologging
 from flintml.estimator.formats import finite
 from flintml.estimator.outputs import Outputs, element, with_outputs
 from flintml.estimator.params import add_accessors, param_names
-from flintml.estimator.persistence import Saveable
-from flintml.estimator.tracking import allow_autologging
-from flintml.solvers.progress import Convergence
+from flintml.estimator.persistence import PersistenceMixin
+from flintml.solvers.base import Convergence
 from flintml.spark.backend import backend_for, backend_of
+from flintml.spark.classic.stock_models import score_in_jvm, with_vectors
 from flintml.spark.conf import DEVICES
 from flintml.spark.report import FitReport
-from flintml.spark.runtime import require_batch
-from flintml.spark.scoring.choice import wants_gpus
-from flintml.spark.scoring.jvm import score_in_jvm, with_vectors
-from flintml.spark.scoring.tasks import OnGpu, Scorer
-from flintml.spark.scoring.udf import score_in_python
+from flintml.spark.runtime.retry import require_batch
 from flintml.spark.stock_errors import as_illegal_arguments
+from flintml.spark.transform.dispatch import wants_gpus
+from flintml.spark.transform.scorers import OnGpu, Scorer
+from flintml.spark.transform.udf import score_in_python
 
 
-class BaseModel(Saveable, Model):
+class BaseModel(PersistenceMixin, Model):
     _settable: ClassVar[tuple[str, ...]] = ("device",)  # besides the columns that it reads or makes
 
     fit_report: FitReport | None = None  # None for a model that MLlib fitted
@@ -60,7 +60,7 @@ class BaseModel(Saveable, Model):
         self.fit_report = saved and FitReport(**{k: v for k, v in saved.items() if k in known})
 
 
-class FlintModel(BaseModel):
+class MLlibModel(BaseModel):
     """One that MLlib has too."""
 
     _stock_reads_arrays: ClassVar[bool] = False
@@ -153,16 +153,16 @@ class FlintModel(BaseModel):
         return self._with_scores(dataset, scores, in_jvm.schema)
 
     def _wants_gpus(self, dataset: DataFrame, scorer: Scorer) -> OnGpu:
-        rules.enforce(self, {"device": rules.one_of(*DEVICES)})
+        validation.enforce(self, {"device": validation.one_of(*DEVICES)})
         return wants_gpus(dataset.sparkSession, self._get("device"), scorer)
 
-    def _summarise(self, dataset: DataFrame, convergence: Convergence | None, /) -> Any:
+    def _summarize(self, dataset: DataFrame, convergence: Convergence | None, /) -> Any:
         """A summary that has read nothing yet: a training summary, if there is a convergence."""
         return None
 
     def _evaluate(self, dataset: DataFrame) -> Any:
         require_batch(dataset)
-        summary = self._summarise(dataset, None)
+        summary = self._summarize(dataset, None)
         summary._plan()  # So that a wrong column is an error now, as in MLlib.
         return summary
 

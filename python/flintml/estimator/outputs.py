@@ -8,7 +8,7 @@ from typing import Any
 from pyspark.sql import Column, DataFrame, functions
 
 from flintml.estimator.params import FlintParams
-from flintml.spark.scoring.jvm import to_vector
+from flintml.spark.classic.stock_models import to_vector
 
 # By param: an output column, and its "ml_attr" metadata.
 Outputs = dict[str, tuple[Column, dict[str, Any]]]

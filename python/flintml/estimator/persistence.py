@@ -19,20 +19,20 @@ from flintml.errors import InvalidParamError, ModelFileError
 from flintml.estimator import formats
 from flintml.estimator.metadata import Staging, fetch_header, loading
 from flintml.estimator.params import FlintParams
-from flintml.local.files.header import SIDE_FILE, BadFileError, Header, blaming, missing_side
-from flintml.local.files.tables import LARGE_ARRAYS
-from flintml.spark import swap
+from flintml.formats.metadata import SIDE_FILE, BadFileError, Header, file_errors, missing_side
+from flintml.formats.parquet import LARGE_ARRAYS
 from flintml.spark.backend import backend_of
-from flintml.spark.folder import Folder
 from flintml.spark.stock_errors import WrongClassError, as_pyspark_errors
+from flintml.spark.storage import atomic
+from flintml.spark.storage.folder import Folder
 
-S = TypeVar("S", bound="Saveable")
+S = TypeVar("S", bound="PersistenceMixin")
 
 # Spark 3.5 refuses a file that names one of these params of 4.x, which change no prediction.
 _NEWER_PARAMS = ("intermediateStorageLevel", "pruneTree")
 
 
-class Saveable(FlintParams, MLReadable, MLWritable):
+class PersistenceMixin(FlintParams, MLReadable, MLWritable):
     _stock_class: ClassVar[type]  # where MLlib has one
     # The attributes that hold DataFrames. Executors write and read those, each in its own folder.
     _frames: ClassVar[dict[str, str]] = {}
@@ -147,7 +147,7 @@ def save_folder(
     with as_pyspark_errors(f"Cannot write {path}"):
         target = backend_of(writer.sparkSession).folder(os.fspath(path))
         try:
-            swap.save(target, write, writer.shouldOverwrite, nested)
+            atomic.save(target, write, writer.shouldOverwrite, nested)
         except ModelFileError:
             raise
         except OSError as error:
@@ -173,14 +173,14 @@ def opening(reader: MLReader, path: str | os.PathLike, cls: type) -> Iterator[Op
     """The last whole model at ``path``. It is an error if a save replaces it meanwhile."""
     spark, path, as_what = reader.sparkSession, os.fspath(path), f" as a {cls.__name__}"
     with as_pyspark_errors(f"Cannot load {path}{as_what}"), loading(path, as_what) as staging:
-        saved = Opened(spark, swap.last_saved(backend_of(spark).folder(path)), staging)
+        saved = Opened(spark, atomic.last_saved(backend_of(spark).folder(path)), staging)
         yield saved
         if fetch_header(saved.source, staging) != saved.header:
             raise ValueError("it was replaced while it was being read. Load it again.")
 
 
 class _Writer(MLWriter):
-    def __init__(self, instance: Saveable) -> None:
+    def __init__(self, instance: PersistenceMixin) -> None:
         super().__init__()
         self._instance = instance
         self._format = "internal"
@@ -238,7 +238,7 @@ class _Reader(MLReader[S]):
             )
         if not side and metadata["class"] != cls._stock_name():
             raise missing_side(header.side_file)
-        with blaming(header.file):  # The data's own faults are named where it is read.
+        with file_errors(header.file):  # The data's own faults are named where it is read.
             instance = cls._read_data(fetch, metadata)._resetUid(metadata["uid"])
 
         def values(file: Path, saved: dict[str, Any]) -> dict[str, Any]:
@@ -250,13 +250,13 @@ class _Reader(MLReader[S]):
             known = filter(instance.hasParam, saved)
             return {name: formats.param_from_json(saved[name]) for name in known}
 
-        with blaming(header.file):
+        with file_errors(header.file):
             if unset := [name for name, value in metadata["paramMap"].items() if value is None]:
                 raise ValueError(f"{unset[0]} is null")  # It would silently get its default.
             instance._setDefault(**values(header.file, metadata["defaultParamMap"]))
             instance._set(**values(header.file, metadata["paramMap"]))
         if side:
-            with blaming(header.side_file):
+            with file_errors(header.side_file):
                 instance._set(**values(header.side_file, side["paramMap"]))
                 instance._restore_extras(side)
         return instance

@@ -11,23 +11,23 @@ from pyspark.sql.types import StructType
 
 from flintml.compute.gain import if_small_or_narrow
 from flintml.errors import InvalidParamError, NoSummaryError, warn
-from flintml.estimator import formats, rules
-from flintml.estimator.base import FlintEstimator
-from flintml.estimator.model import FlintModel
+from flintml.estimator import formats, validation
+from flintml.estimator.base import MLlibEstimator
+from flintml.estimator.model import MLlibModel
 from flintml.estimator.outputs import Outputs
 from flintml.estimator.params import HasInputCols
-from flintml.local.files.models import read_pca
-from flintml.local.files.tables import Fetch, Kind, only_row, read_rows
+from flintml.formats.models import read_pca
+from flintml.formats.parquet import Fetch, Kind, only_row, read_rows
 from flintml.solvers.pca import PCAFit, PCASettings, fit_pca, load_pca, pca_size
-from flintml.spark.packed import RowSpec
-from flintml.spark.scoring.tasks import Products
-from flintml.spark.task import Job
+from flintml.spark.data.block_format import RowSpec
+from flintml.spark.runtime.job import Job
+from flintml.spark.transform.scorers import Products
 
 _STATISTICS = StructType().add("mean", VectorUDT()).add("singularValues", VectorUDT())
 
 
-class PCAModel(FlintModel, HasInputCols, stock._PCAParams):
-    """Projects rows on the components that :class:`PCA` found. As in MLlib, it does not centre."""
+class PCAModel(MLlibModel, HasInputCols, stock._PCAParams):
+    """Projects rows on the components that :class:`PCA` found. As in MLlib, it does not center."""
 
     _stock_class = stock.PCAModel
     _data_schema = StructType().add("pc", MatrixUDT()).add("explainedVariance", VectorUDT())
@@ -50,8 +50,8 @@ class PCAModel(FlintModel, HasInputCols, stock._PCAParams):
     @property
     def pc(self) -> DenseMatrix:
         """The components, one to a column."""
-        width, k = self._components.shape
-        return DenseMatrix(width, k, self._components.flatten(order="F"))
+        num_features, k = self._components.shape
+        return DenseMatrix(num_features, k, self._components.flatten(order="F"))
 
     @property
     def explainedVariance(self) -> DenseVector:
@@ -67,7 +67,7 @@ class PCAModel(FlintModel, HasInputCols, stock._PCAParams):
 
     @property
     def singular_values_(self) -> list[float]:
-        """The centred rows' singular value for each component, as in spark-rapids-ml."""
+        """The centered rows' singular value for each component, as in spark-rapids-ml."""
         return self._statistic("singularValues")
 
     @property
@@ -122,11 +122,11 @@ class PCAModel(FlintModel, HasInputCols, stock._PCAParams):
         return cls(*read_pca(fetch, metadata), statistics)
 
 
-class PCA(FlintEstimator[PCAModel], HasInputCols, stock._PCAParams):
+class PCA(MLlibEstimator[PCAModel], HasInputCols, stock._PCAParams):
     """PCA with the params of ``pyspark.ml.feature.PCA``."""
 
     _stock_class = stock.PCA
-    _rules: ClassVar = {"k": rules.at_least(1)}
+    _rules: ClassVar = {"k": validation.at_least(1)}
 
     def _job(self, spec: RowSpec) -> Job:
         if not self.isDefined(self.k):

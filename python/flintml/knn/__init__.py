@@ -1,4 +1,4 @@
-"""Exact and approximate nearest neighbours, with the interface of spark-rapids-ml."""
+"""Exact and approximate nearest neighbors, with the interface of spark-rapids-ml."""
 
 from flintml.knn.approximate import ApproximateNearestNeighbors, ApproximateNearestNeighborsModel
 from flintml.knn.exact import NearestNeighbors, NearestNeighborsModel

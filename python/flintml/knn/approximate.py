@@ -6,20 +6,24 @@ from typing import ClassVar
 from pyspark.ml.param import TypeConverters
 from pyspark.sql import DataFrame
 
-from flintml.compute.neighbours.recipe import ALGORITHMS, GPU_ONLY, METRICS, Recipe
+from flintml.compute.neighbors.index_params import ALGORITHMS, GPU_ONLY, METRICS, IndexParams
 from flintml.errors import warn
-from flintml.estimator import rules
+from flintml.estimator import validation
 from flintml.estimator.params import new_param, to_plain_dict
 from flintml.knn.base import RULES, SearchEstimator, SearchModel, SearchParams
-from flintml.solvers.neighbours.jobs import build_indexes, index_prefers_cpu, search_indexes
-from flintml.spark.backend import Stored
-from flintml.spark.columns import Inputs
+from flintml.solvers.neighbors.jobs import build_indexes, index_prefers_cpu, search_indexes
+from flintml.spark.backend import StoredRows
 from flintml.spark.conf import Conf
-from flintml.spark.packed import RowSpec
-from flintml.spark.runtime import run_row_job
-from flintml.spark.task import RowJob
+from flintml.spark.data.block_format import RowSpec
+from flintml.spark.data.columns import Inputs
+from flintml.spark.runtime.job import RowJob
+from flintml.spark.runtime.retry import run_row_job
 
-_RULES = {**RULES, "algorithm": rules.one_of(*ALGORITHMS), "metric": rules.one_of(*METRICS)}
+_RULES = {
+    **RULES,
+    "algorithm": validation.one_of(*ALGORITHMS),
+    "metric": validation.one_of(*METRICS),
+}
 
 
 class _ApproximateParams(SearchParams):
@@ -35,16 +39,16 @@ class _ApproximateParams(SearchParams):
         super().__init__()
         self._setDefault(algorithm="ivfflat", metric="euclidean")
 
-    def _recipe(self) -> Recipe:
+    def _recipe(self) -> IndexParams:
         algorithm, metric = map(self.getOrDefault, ("algorithm", "metric"))
-        return Recipe.read(algorithm, metric, self._get("algoParams") or {})
+        return IndexParams.read(algorithm, metric, self._get("algoParams") or {})
 
 
 @dataclasses.dataclass(frozen=True)
 class _Indexes:
-    stored: Stored
+    stored: StoredRows
     items: DataFrame
-    recipe: Recipe
+    recipe: IndexParams
     spec: RowSpec
     asked_device: str
     device: str
@@ -59,7 +63,7 @@ class ApproximateNearestNeighborsModel(SearchModel, _ApproximateParams):
     _indexes: _Indexes | None = None
 
     def approxSimilarityJoin(self, query_df: DataFrame, distCol: str = "distCol") -> DataFrame:
-        """A row for each neighbour of each query: structs item_df and query_df, and distCol."""
+        """A row for each neighbor of each query: structs item_df and query_df, and distCol."""
         return self._join(query_df, distCol)
 
     def _adopt(self, items: DataFrame) -> None:
@@ -67,7 +71,7 @@ class ApproximateNearestNeighborsModel(SearchModel, _ApproximateParams):
         super()._adopt(items)
         self._indexed(self._items, self._conf(items.sparkSession))
 
-    def _search(self, item_df: DataFrame, queries: Inputs, conf: Conf) -> Stored:
+    def _search(self, item_df: DataFrame, queries: Inputs, conf: Conf) -> StoredRows:
         items, indexes = self._inputs(item_df, conf), self._indexed(item_df, conf)
         job = RowJob(self._settings(items, queries, recipe=self._recipe()), search_indexes)
         conf = conf.pinned_to(indexes.device)

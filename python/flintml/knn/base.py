@@ -17,29 +17,29 @@ from pyspark.sql.types import (
     StructType,
 )
 
-from flintml.compute.neighbours.recipe import Recipe
+from flintml.compute.neighbors.index_params import IndexParams
 from flintml.errors import FlintError, InvalidParamError
-from flintml.estimator import rules
+from flintml.estimator import validation
 from flintml.estimator.base import BaseEstimator
 from flintml.estimator.ids import KeptFrame, with_fixed_ids, with_new_ids
 from flintml.estimator.model import BaseModel
 from flintml.estimator.params import HasInputCols, new_param
-from flintml.solvers.neighbours.jobs import SearchSettings
-from flintml.spark.arrow import require_pandas
-from flintml.spark.backend import Stored, backend_of
-from flintml.spark.columns import Inputs, feature_column, quoted, resolve, select_inputs
+from flintml.solvers.neighbors.jobs import SearchSettings
+from flintml.spark.backend import StoredRows, backend_of
 from flintml.spark.conf import Conf
-from flintml.spark.folder import Folder
-from flintml.spark.runtime import require_batch
+from flintml.spark.data.arrow import require_pandas
+from flintml.spark.data.columns import Inputs, feature_column, quoted, resolve, select_inputs
+from flintml.spark.runtime.retry import require_batch
 from flintml.spark.stock_errors import spark_errors
+from flintml.spark.storage.folder import Folder
 
 M = TypeVar("M", bound="SearchModel")
 
-RULES = {"k": rules.at_least(1), "idCol": rules.NOT_EMPTY, **rules.RUN}
+RULES = {"k": validation.at_least(1), "idCol": validation.NOT_EMPTY, **validation.RUN}
 
 
 class SearchParams(HasInputCols, HasInputCol):
-    k = new_param("k", "how many neighbours to find for each query", TypeConverters.toInt)
+    k = new_param("k", "how many neighbors to find for each query", TypeConverters.toInt)
     idCol = new_param(
         "idCol",
         "a column of unique integers or strings; unset, the column unique_id is added",
@@ -78,7 +78,7 @@ class SearchModel(BaseModel, SearchParams):
     def kneighbors(
         self, query_df: DataFrame, sort_knn_df_by_query_id: bool = True
     ) -> tuple[DataFrame, DataFrame, DataFrame]:
-        """The items with ids, the queries with ids, and each query's neighbours, nearest first.
+        """The items with ids, the queries with ids, and each query's neighbors, nearest first.
 
         The last has the columns query_<idCol>, indices and distances.
         """
@@ -86,10 +86,10 @@ class SearchModel(BaseModel, SearchParams):
         if not isinstance(sort_knn_df_by_query_id, bool):
             raise InvalidParamError(
                 f"sort_knn_df_by_query_id must be True or False. Got {sort_knn_df_by_query_id!r}. "
-                "To change the number of neighbours, call setK."
+                "To change the number of neighbors, call setK."
             )
-        require_pandas("to read the neighbours")
-        rules.enforce(self, self._rules)
+        require_pandas("to read the neighbors")
+        validation.enforce(self, self._rules)
         item_df, conf = self._items, self._conf(query_df.sparkSession)
         # A row that is both an item and a query has one id.
         queries = item_df if query_df is self._kept.source else self._with_ids(query_df)
@@ -101,17 +101,17 @@ class SearchModel(BaseModel, SearchParams):
             .add("distances", ArrayType(DoubleType()))
         )
         name = f"query_{self._resolve_ids(queries)[1].name}"
-        neighbours = found.select(
+        neighbors = found.select(
             found["query"].cast(_shown_type(asked)).alias(name),
             found["indices"].cast(f"array<{_shown_type(items)}>").alias("indices"),
             "distances",
         )
         if sort_knn_df_by_query_id:
-            neighbours = neighbours.sort(quoted(name))
-        return item_df, queries, neighbours
+            neighbors = neighbors.sort(quoted(name))
+        return item_df, queries, neighbors
 
     @abstractmethod
-    def _search(self, item_df: DataFrame, queries: Inputs, conf: Conf) -> Stored: ...
+    def _search(self, item_df: DataFrame, queries: Inputs, conf: Conf) -> StoredRows: ...
 
     def _join(self, query_df: DataFrame, distCol: str) -> DataFrame:
         if not isinstance(distCol, str):
@@ -122,9 +122,9 @@ class SearchModel(BaseModel, SearchParams):
             )
         if distCol.lower() in ("", "item_df", "query_df"):
             raise InvalidParamError(f"The distances cannot be called {distCol!r}. Set distCol.")
-        items, queries, neighbours = self.kneighbors(query_df, sort_knn_df_by_query_id=False)
+        items, queries, neighbors = self.kneighbors(query_df, sort_knn_df_by_query_id=False)
         zipped = functions.inline(functions.arrays_zip("indices", "distances"))
-        pairs = neighbours.toDF("query", "indices", "distances").select("query", zipped)
+        pairs = neighbors.toDF("query", "indices", "distances").select("query", zipped)
         pairs = pairs.toDF("query_id", "item_id", "distance")
         changed = functions.raise_error(
             f"Id column {self.getOrDefault('idCol')!r} has lost a value that the search found. "
@@ -169,7 +169,7 @@ class SearchModel(BaseModel, SearchParams):
         return resolve(df, self.getOrDefault("idCol"), "id")
 
     def _settings(
-        self, items: Inputs, queries: Inputs, recipe: Recipe | None = None
+        self, items: Inputs, queries: Inputs, recipe: IndexParams | None = None
     ) -> SearchSettings:
         text_items, text_queries = (rows.spec.id_type == "binary" for rows in (items, queries))
         k, column = self.getOrDefault("k"), self.getOrDefault("idCol")

@@ -3,22 +3,22 @@
 from pyspark.sql import DataFrame
 
 from flintml.knn.base import SearchEstimator, SearchModel
-from flintml.solvers.neighbours.jobs import exact_prefers_cpu, search_exactly
-from flintml.spark.backend import Stored
-from flintml.spark.columns import Inputs
+from flintml.solvers.neighbors.jobs import exact_prefers_cpu, search_exactly
+from flintml.spark.backend import StoredRows
 from flintml.spark.conf import Conf
-from flintml.spark.runtime import run_row_job
-from flintml.spark.task import RowJob
+from flintml.spark.data.columns import Inputs
+from flintml.spark.runtime.job import RowJob
+from flintml.spark.runtime.retry import run_row_job
 
 
 class NearestNeighborsModel(SearchModel):
     """The items of :class:`NearestNeighbors`. ``fit_report`` is that of the latest search."""
 
     def exactNearestNeighborsJoin(self, query_df: DataFrame, distCol: str = "distCol") -> DataFrame:
-        """A row for each neighbour of each query: structs item_df and query_df, and distCol."""
+        """A row for each neighbor of each query: structs item_df and query_df, and distCol."""
         return self._join(query_df, distCol)
 
-    def _search(self, item_df: DataFrame, queries: Inputs, conf: Conf) -> Stored:
+    def _search(self, item_df: DataFrame, queries: Inputs, conf: Conf) -> StoredRows:
         items = self._inputs(item_df, conf)
         job = RowJob(self._settings(items, queries), search_exactly, "cuvs", exact_prefers_cpu)
         found, self.fit_report = run_row_job({"items": items, "queries": queries}, job, conf)

@@ -10,10 +10,10 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from flintml.errors import warn
+from flintml.estimator.compat.mlflow import allow_autologging
 from flintml.estimator.persistence import opening, save_folder
-from flintml.estimator.tracking import allow_autologging
-from flintml.local import column_types
-from flintml.pipeline.parts import Layout, load_pipeline
+from flintml.pipeline.parts import SavePlan, load_pipeline
+from flintml.serving import column_types
 
 
 class _Persistent:
@@ -90,7 +90,7 @@ class _Writer(MLWriter):
     def save(self, path: str | os.PathLike) -> None:
         if self.optionMap:  # No error, since that would cost an unedited script its model.
             warn(f"As in pyspark, a pipeline's save has no use for {list(self.optionMap)}.")
-        layout = Layout(self.sparkSession, as_stock=True)
+        layout = SavePlan(self.sparkSession, as_stock=True)
         layout.add_pipeline(self._pipeline, "")
         save_folder(self, path, layout.write, nested=True)
 

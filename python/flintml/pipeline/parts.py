@@ -20,12 +20,12 @@ import flintml
 from flintml import namesakes
 from flintml.errors import InvalidParamError
 from flintml.estimator import formats
-from flintml.estimator.base import FlintEstimator
-from flintml.estimator.persistence import Opened, Saveable
-from flintml.local.files.header import SIDE_FILE, blaming
+from flintml.estimator.base import MLlibEstimator
+from flintml.estimator.persistence import Opened, PersistenceMixin
+from flintml.formats.metadata import SIDE_FILE, file_errors
 from flintml.spark.backend import is_connect
-from flintml.spark.folder import Folder, literal
 from flintml.spark.stock_errors import WrongClassError
+from flintml.spark.storage.folder import Folder, literal
 
 SIDE = {"formatVersion": 1, "flintmlVersion": flintml.__version__, "paramMap": {}}
 _LINGER_SECONDS = 240
@@ -44,7 +44,7 @@ def is_plain(part: object, kind: type) -> bool:
     return type(part) in (kind, getattr(flintml, kind.__name__))
 
 
-class Layout:
+class SavePlan:
     """The folders of one save, by their paths within it. Nothing is written until all are known."""
 
     def __init__(self, spark: SparkSession, as_stock: bool) -> None:
@@ -62,9 +62,9 @@ class Layout:
                 "DefaultParamsWritable and DefaultParamsReadable."
             )
         needs = Needs.SPARK if isinstance(part, JavaMLWritable) else Needs.PYSPARK
-        if isinstance(part, Saveable):
+        if isinstance(part, PersistenceMixin):
             self.contents[name] = {"class": part._own_name()}
-            if self._as_stock and isinstance(part, FlintEstimator):
+            if self._as_stock and isinstance(part, MLlibEstimator):
                 part = _as_stock(part)
             needs = Needs.SPARK if part._saves_as_stock() else Needs.FLINTML
         self._parts[name] = part
@@ -96,7 +96,7 @@ class Layout:
     def write(self, root: Folder) -> None:
         """The outermost header comes last, since it marks the save as whole."""
         for name, part in self._parts.items():
-            if type(part).write is Saveable.write:  # It needs no swap of its own.
+            if type(part).write is PersistenceMixin.write:  # It needs no swap of its own.
                 part._write_into(root.child(name), self._spark.version)
             else:
                 if root.rewrites_to_move:
@@ -122,13 +122,13 @@ def load_pipeline(kind: Any, saved: Opened, name: str, contents: dict[str, Any])
     wrong = f"it holds a {header.metadata['class']}, says {header.file}. Load it with that class."
     if "stageUids" not in header.params:
         raise WrongClassError(wrong)
-    with blaming(header.file):
+    with file_errors(header.file):
         children = _stage_names(header.params["stageUids"])
     stages = [load_part(saved, child, contents, within=name) for child in children]
     if issubclass(kind, PipelineModel) and not all(isinstance(s, Transformer) for s in stages):
         raise WrongClassError(wrong)
     pipeline = kind(stages=stages)._resetUid(header.metadata["uid"])
-    with blaming(header.side_file):
+    with file_errors(header.side_file):
         pipeline._restore_extras(header.side)
     return pipeline
 
@@ -173,7 +173,7 @@ def _stage_names(uids: list[str]) -> list[str]:
     return [path(uid, index, len(uids), "stages") for index, uid in enumerate(uids)]
 
 
-def _as_stock(estimator: FlintEstimator) -> FlintEstimator:
+def _as_stock(estimator: MLlibEstimator) -> MLlibEstimator:
     """One that saves under MLlib's name, unless MLlib could not read its columns."""
     if isinstance(estimator._features(), list):
         return estimator

@@ -9,14 +9,14 @@ from pyspark.sql.types import DoubleType, StructType
 
 from flintml.compute.gain import if_small_or_narrow
 from flintml.errors import warn
-from flintml.estimator import rules
-from flintml.estimator.base import FlintEstimator
+from flintml.estimator import validation
+from flintml.estimator.base import MLlibEstimator
 from flintml.estimator.linear import LinearModel, linear_settings, warn_if_short
 from flintml.estimator.params import HasFeaturesCols
 from flintml.estimator.summaries.regression import linear_summary
-from flintml.local.files.models import read_linear
-from flintml.local.files.tables import Fetch
-from flintml.local.predictors import Linear, vector_is_sparse
+from flintml.formats.models import read_linear
+from flintml.formats.parquet import Fetch
+from flintml.predictors.models import Linear, vector_is_sparse
 from flintml.solvers.linear.huber import HuberSettings, fit_huber
 from flintml.solvers.linear.least_squares import (
     LeastSquaresFit,
@@ -26,13 +26,15 @@ from flintml.solvers.linear.least_squares import (
     load_least_squares,
 )
 from flintml.solvers.sizes import for_moments
-from flintml.spark.packed import RowSpec
-from flintml.spark.scoring.tasks import LinearScores, Products
-from flintml.spark.task import Job
+from flintml.spark.data.block_format import RowSpec
+from flintml.spark.runtime.job import Job
+from flintml.spark.transform.scorers import LinearScores, Products
 
 _HUBER_RULES = {
-    "solver": rules.Rule(lambda value: value != "normal", 'cannot be "normal" with loss="huber"'),
-    "elasticNetParam": rules.Rule(
+    "solver": validation.Rule(
+        lambda value: value != "normal", 'cannot be "normal" with loss="huber"'
+    ),
+    "elasticNetParam": validation.Rule(
         lambda value: value == 0, 'must be 0 with loss="huber", which takes only an L2 penalty'
     ),
 }
@@ -44,7 +46,7 @@ class LinearRegressionModel(
     """The coefficients that :class:`LinearRegression` found."""
 
     _stock_class = stock.LinearRegressionModel
-    _summarise = linear_summary
+    _summarize = linear_summary
     _data_schema = (
         StructType()
         .add("intercept", DoubleType())
@@ -107,7 +109,7 @@ class LinearRegressionModel(
 
 
 class LinearRegression(
-    FlintEstimator[LinearRegressionModel],
+    MLlibEstimator[LinearRegressionModel],
     HasFeaturesCols,
     stock._LinearRegressionParams,
     stock.Regressor,
@@ -116,15 +118,15 @@ class LinearRegression(
 
     _stock_class = stock.LinearRegression
     _rules: ClassVar = {
-        "solver": rules.one_of("auto", "normal", "l-bfgs"),
-        "loss": rules.one_of("squaredError", "huber"),
-        "epsilon": rules.Rule(lambda value: 1 < value < np.inf, "must be above 1, and finite"),
+        "solver": validation.one_of("auto", "normal", "l-bfgs"),
+        "loss": validation.one_of("squaredError", "huber"),
+        "epsilon": validation.Rule(lambda value: 1 < value < np.inf, "must be above 1, and finite"),
     }
 
     def _check_params(self) -> None:
         super()._check_params()
         if self.getLoss() == "huber":
-            rules.enforce(self, _HUBER_RULES)
+            validation.enforce(self, _HUBER_RULES)
         elif self.getEpsilon() != self._defaultParamMap[self.epsilon]:
             warn('epsilon has no effect unless loss="huber".')
 

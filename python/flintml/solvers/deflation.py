@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flintml.comm.pulse import long_running
+from flintml.comm.liveness import long_running
 
 # An eigenvalue below this share of the largest is left to a later stage.
 _LEAST_SHARE = 1e-7

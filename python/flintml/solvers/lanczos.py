@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from flintml.comm.pulse import long_running
+from flintml.comm.liveness import long_running
 from flintml.solvers.deflation import Eigenpairs
 
 MAX_PASSES = 1000

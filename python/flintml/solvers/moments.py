@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from flintml.comm.base import Communicator
-from flintml.comm.pulse import long_running
+from flintml.comm.liveness import long_running
 from flintml.compute.columns import ColumnSums
 
 

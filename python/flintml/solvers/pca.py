@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from flintml.comm.base import Communicator
-from flintml.comm.pulse import long_running
+from flintml.comm.liveness import long_running
 from flintml.compute.block import Block, is_dense
 from flintml.compute.columns import ColumnSums
 from flintml.compute.device import Device
@@ -16,10 +16,10 @@ from flintml.compute.memory.blocks import BlockStore, size_of
 from flintml.compute.shard import Shard
 from flintml.errors import InvalidDataError
 from flintml.solvers import sizes
+from flintml.solvers.base import Convergence, Progress, no_progress
 from flintml.solvers.deflation import Complement, Eigenpairs, solve_in_stages
 from flintml.solvers.lanczos import top_eigenpairs
 from flintml.solvers.moments import Moments, merge_moments
-from flintml.solvers.progress import Convergence, Progress, no_progress
 
 # The covariance is formed for up to this many features, whatever k is, unless a trial ends first.
 NARROW_WIDTH = 4096
@@ -40,38 +40,40 @@ class PCAFit:
     components: np.ndarray  # width × k
     explained_variance: np.ndarray
     mean: np.ndarray
-    singular_values: np.ndarray  # of the centred rows
+    singular_values: np.ndarray  # of the centered rows
     convergence: Convergence = Convergence()
 
 
 def load_pca(blocks: Iterator[Block], device: Device, settings: PCASettings) -> ColumnSums | Shard:
     first = next(blocks)
-    width, blocks = first.width, itertools.chain([first], blocks)
-    if settings.k > width:
+    num_features, blocks = first.num_features, itertools.chain([first], blocks)
+    if settings.k > num_features:
         raise InvalidDataError(
-            f"k={settings.k} is more than the {width} feature(s) in each row. Lower k."
+            f"k={settings.k} is more than the {num_features} feature(s) in each row. Lower k."
         )
-    if _trial_passes(width, settings.k) and device.name == "cpu" and is_dense(first.x):
+    if _trial_passes(num_features, settings.k) and device.name == "cpu" and is_dense(first.x):
         return _hold_if_they_fit(blocks, device)
-    if _forms_covariance(width, settings.k):
+    if _forms_covariance(num_features, settings.k):
         return device.sum_columns(blocks, covariance=True)
     return device.hold(blocks)
 
 
-def pca_size(settings: PCASettings, width: int) -> ModelSize:
-    if _forms_covariance(width, settings.k):
-        return sizes.for_covariance(width)
-    return sizes.for_components(min(settings.k, width), 0, width)
+def pca_size(settings: PCASettings, num_features: int) -> ModelSize:
+    if _forms_covariance(num_features, settings.k):
+        return sizes.for_covariance(num_features)
+    return sizes.for_components(min(settings.k, num_features), 0, num_features)
 
 
-def _forms_covariance(width: int, k: int) -> bool:
-    return width <= NARROW_WIDTH or (width <= MAX_WIDTH and k > width // 64)
+def _forms_covariance(num_features: int, k: int) -> bool:
+    return num_features <= NARROW_WIDTH or (num_features <= MAX_WIDTH and k > num_features // 64)
 
 
-def _trial_passes(width: int, k: int) -> int:
+def _trial_passes(num_features: int, k: int) -> int:
     """As many as cost what the covariance would. 0 if so few would rarely do."""
-    passes = width // (8 * (k + 1))
-    return passes if _TRIAL_WIDTH < width <= NARROW_WIDTH and passes >= _MIN_TRIAL_PASSES else 0
+    passes = num_features // (8 * (k + 1))
+    return (
+        passes if _TRIAL_WIDTH < num_features <= NARROW_WIDTH and passes >= _MIN_TRIAL_PASSES else 0
+    )
 
 
 def _hold_if_they_fit(blocks: Iterator[Block], device: Device) -> ColumnSums | Shard:
@@ -93,7 +95,7 @@ def fit_pca(
     progress: Progress = no_progress,
     start: None = None,
 ) -> PCAFit | None:
-    trial = _trial_passes(rows.width, settings.k)
+    trial = _trial_passes(rows.num_features, settings.k)
     held = isinstance(rows, Shard)
     if trial:
         held = bool(comm.allreduce(np.array(int(held)), "min"))
@@ -132,7 +134,7 @@ def _fit_by_passes(
 ) -> PCAFit | None:
     """Each pass multiplies a few vectors by the covariance. Rank 0 chooses them."""
     covariance = _SharedCovariance(shard, comm, moments, k)
-    shard.memory.require_model(sizes.for_components(k, len(covariance.columns), shard.width))
+    shard.memory.require_model(sizes.for_components(k, len(covariance.columns), shard.num_features))
     if comm.rank != 0:
         covariance.follow()
         return None
@@ -152,7 +154,7 @@ def _fit_by_passes(
     variances = moments.variance[covariance.columns]
     found = solve_in_stages(covariance.times, solve, variances, k, _rank(moments))
     covariance.dismiss()
-    vectors = np.zeros((shard.width, k))
+    vectors = np.zeros((shard.num_features, k))
     vectors[covariance.columns] = found.vectors
     return _finish(found.values, vectors, moments, Convergence(covariance.passes, found.converged))
 
@@ -186,7 +188,7 @@ class _SharedCovariance:
             self._add_up(self._comm.broadcast(np.empty((len(self.columns), count))))
 
     def _add_up(self, vectors: np.ndarray) -> np.ndarray:
-        spread = np.zeros((self._shard.width, vectors.shape[1]))
+        spread = np.zeros((self._shard.num_features, vectors.shape[1]))
         spread[self.columns] = vectors
         sums = self._shard.scatter_times(self._origin, spread)
         if isinstance(sums, np.ndarray):  # On the host, the other columns need not be sent.
@@ -211,11 +213,15 @@ def _finish(values: np.ndarray, vectors: np.ndarray, moments: Moments, end: Conv
 
 
 def _top_eigenpairs(matrix: np.ndarray, k: int) -> Eigenpairs:
-    width = len(matrix)
-    if width > 1000 and k <= width // 20 and np.count_nonzero(np.diagonal(matrix)) > 2 * k:
+    num_features = len(matrix)
+    if (
+        num_features > 1000
+        and k <= num_features // 20
+        and np.count_nonzero(np.diagonal(matrix)) > 2 * k
+    ):
         from scipy.sparse.linalg import eigsh
 
-        start = np.random.default_rng(0).normal(size=width)
+        start = np.random.default_rng(0).normal(size=num_features)
         # ARPACK's test of convergence is absolute for small eigenvalues, so make them large.
         unit = np.diagonal(matrix).max()
         values, vectors = eigsh(matrix / unit, k, which="LA", v0=start)

@@ -10,22 +10,26 @@ from flintml.compute.memory import FEWER_FEATURES, ModelSize
 
 _MOMENTS = 14  # for each feature: its sums, origin, mean and variance, and their copies in transit
 _COVARIANCE, _FACTORING = 3, 3  # for each pair of features, on every rank and on rank 0
-_GRADIENT, _OPTIMISER, _BOUNDS = 6, 34, 24  # for each unknown
+_GRADIENT, _OPTIMIZER, _BOUNDS = 6, 34, 24  # for each unknown
 _PRODUCTS, _BASIS, _MIN_BASIS = 4, 10, 48  # for each feature and component
-_DENSE_CENTRES, _SPARSE_CENTRES = 6, 24  # for each value of a centre
+_DENSE_CENTERS, _SPARSE_CENTERS = 6, 24  # for each value of a center
 
 
-def for_moments(settings: Any, width: int) -> ModelSize:
+def for_moments(settings: Any, num_features: int) -> ModelSize:
     """What any solver that passes over rows of this width takes at least."""
-    return ModelSize(8 * _MOMENTS * width, f"A model of {width:,} features", FEWER_FEATURES)
+    return ModelSize(
+        8 * _MOMENTS * num_features, f"A model of {num_features:,} features", FEWER_FEATURES
+    )
 
 
-def for_covariance(width: int, remedy: str = FEWER_FEATURES) -> ModelSize:
-    what = f"The covariance matrix of {width:,} features"
-    return ModelSize(8 * _COVARIANCE * width**2, what, remedy, 8 * _FACTORING * width**2)
+def for_covariance(num_features: int, remedy: str = FEWER_FEATURES) -> ModelSize:
+    what = f"The covariance matrix of {num_features:,} features"
+    return ModelSize(
+        8 * _COVARIANCE * num_features**2, what, remedy, 8 * _FACTORING * num_features**2
+    )
 
 
-def for_coefficients(outputs: int, used: int, width: int, bounded: bool) -> ModelSize:
+def for_coefficients(outputs: int, used: int, num_features: int, bounded: bool) -> ModelSize:
     """A linear model with a row for each output, over the ``used`` columns that are not all 0."""
     what, remedy = f"A model of {used:,} features in use", FEWER_FEATURES
     if outputs > 1:
@@ -35,22 +39,22 @@ def for_coefficients(outputs: int, used: int, width: int, bounded: bool) -> Mode
             "them with StringIndexer, or use fewer features"
         )
     unknowns = outputs * (used + 1)
-    size = 8 * (_MOMENTS * width + _GRADIENT * unknowns)
-    return ModelSize(size, what, remedy, 8 * (_OPTIMISER + _BOUNDS * bounded) * unknowns)
+    size = 8 * (_MOMENTS * num_features + _GRADIENT * unknowns)
+    return ModelSize(size, what, remedy, 8 * (_OPTIMIZER + _BOUNDS * bounded) * unknowns)
 
 
-def for_components(k: int, used: int, width: int) -> ModelSize:
+def for_components(k: int, used: int, num_features: int) -> ModelSize:
     """PCA by passes, which keeps a basis over the ``used`` columns that vary."""
     return ModelSize(
-        8 * (_MOMENTS + _PRODUCTS * (k + 1)) * width,
-        f"PCA with k={k:,} on {width:,} features",
+        8 * (_MOMENTS + _PRODUCTS * (k + 1)) * num_features,
+        f"PCA with k={k:,} on {num_features:,} features",
         "Lower k, or use fewer features",
         8 * (_MIN_BASIS + _BASIS * (k + 1)) * used,
     )
 
 
-def for_centres(k: int, values: int, width: int, dense: bool) -> ModelSize:
-    """KMeans, whose centres or candidates for them store at most this many ``values``."""
-    what = f"KMeans with k={k:,} on {width:,} features"
-    size = 8 * (_MOMENTS * width + (_DENSE_CENTRES if dense else _SPARSE_CENTRES) * values)
+def for_centers(k: int, values: int, num_features: int, dense: bool) -> ModelSize:
+    """KMeans, whose centers or candidates for them store at most this many ``values``."""
+    what = f"KMeans with k={k:,} on {num_features:,} features"
+    size = 8 * (_MOMENTS * num_features + (_DENSE_CENTERS if dense else _SPARSE_CENTERS) * values)
     return ModelSize(size, what, "Lower k, or use fewer features")

@@ -13,23 +13,24 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
-from flintml.comm.invitation import Terms
-from flintml.comm.watchdog import RankState
+from flintml.comm.control.config import GroupConfig
+from flintml.comm.control.watchdog import RankState
 from flintml.errors import FlintError
-from flintml.spark import resume
 from flintml.spark.conf import Conf
-from flintml.spark.folder import Folder
-from flintml.spark.seating import Seating
-from flintml.spark.task import Job, Outcome, RowJob
+from flintml.spark.resources.gpu_placement import GpuPlacement
+from flintml.spark.runtime.job import Job, RowJob
+from flintml.spark.storage.folder import Folder
+from flintml.spark.worker import checkpoints
+from flintml.spark.worker.task import RankResult
 
 if TYPE_CHECKING:
-    from flintml.spark.checkpoints import CheckpointStore
-    from flintml.spark.columns import Inputs
+    from flintml.spark.data.columns import Inputs
+    from flintml.spark.runtime.checkpoints import CheckpointStore
 
 T = TypeVar("T")
 
 
-class Stored(Protocol):
+class StoredRows(Protocol):
     """What a ``RowJob`` put out. It stays on the executors until nothing refers to it."""
 
     spark: SparkSession
@@ -40,28 +41,28 @@ class Stored(Protocol):
     def batches(self) -> Iterator[pa.RecordBatch]:
         """On the driver, in rank order."""
 
-    def mend(self, error: Exception) -> bool:
+    def recompute_if_lost(self, error: Exception) -> bool:
         """Run the job again, if the error says that some of these rows went with their executor."""
 
     def release(self) -> None: ...
 
 
 @dataclass(frozen=True)
-class Order:
+class JobRequest:
     """A job, with all that stays the same from one attempt at it to the next."""
 
-    inputs: Mapping[str, "Inputs | Stored"]
+    inputs: Mapping[str, "Inputs | StoredRows"]
     job: Job | RowJob
     conf: Conf
     store: "CheckpointStore"
-    seating: Seating | None  # None on the CPU
+    seating: GpuPlacement | None  # None on the CPU
     origin: DataFrame | None  # the user's frame, whose cache can tell the rows' size
     nccl: bool = True  # False once it has failed to start
 
 
 @dataclass(frozen=True)
-class Success:
-    outcome: Outcome
+class AttemptResult:
+    outcome: RankResult
     ranks: list[RankState]
     route: str
     seconds: dict[str, float]
@@ -97,11 +98,13 @@ class Backend(ABC):
         """flintml's settings, as a job will use them."""
 
     @abstractmethod
-    def attempt(self, order: Order, starts: resume.Checkpoints, hosted: bool) -> Success:
-        """Run the ranks once. ``hosted`` puts their coordinator on rank 0."""
+    def attempt(
+        self, order: JobRequest, starts: checkpoints.Checkpoints, rank0_coordinates: bool
+    ) -> AttemptResult:
+        """Run the ranks once. ``rank0_coordinates`` puts their coordinator on rank 0."""
 
     @abstractmethod
-    def stored(self, rows: Any, remake: Callable[[], Any]) -> Stored: ...
+    def stored(self, rows: Any, remake: Callable[[], Any]) -> StoredRows: ...
 
     @abstractmethod
     def on_an_executor(self, probe: Callable[[], T]) -> T: ...
@@ -113,10 +116,10 @@ class Backend(ABC):
     @property
     @abstractmethod
     def cuts_lineage(self) -> bool:
-        """Whether Spark can never compute a frame from ``freeze`` again."""
+        """Whether Spark can never compute a frame from ``materialize`` again."""
 
     @abstractmethod
-    def freeze(self, df: DataFrame) -> DataFrame:
+    def materialize(self, df: DataFrame) -> DataFrame:
         """A stored copy that outlives an executor: in the checkpoint folder, or on two of them."""
 
     @abstractmethod
@@ -141,12 +144,12 @@ class Backend(ABC):
 
 def backend_of(spark: SparkSession) -> Backend:
     if is_connect(spark):
-        from flintml.spark.connect.backend import Connect
+        from flintml.spark.connect.backend import ConnectBackend
 
-        return Connect(spark)
-    from flintml.spark.classic import Classic
+        return ConnectBackend(spark)
+    from flintml.spark.classic.backend import ClassicBackend
 
-    return Classic(spark)
+    return ClassicBackend(spark)
 
 
 def backend_for(df: DataFrame) -> Backend:
@@ -163,8 +166,8 @@ def is_connect(thing: SparkSession | DataFrame | Column) -> bool:
     return any(base.__module__.startswith("pyspark.sql.connect.") for base in type(thing).__mro__)
 
 
-def terms_of(conf: Conf, hosted: bool, dynamic: bool = False) -> Terms:
-    return Terms(
+def group_config_of(conf: Conf, rank0_coordinates: bool, dynamic: bool = False) -> GroupConfig:
+    return GroupConfig(
         heartbeat=conf.heartbeat_timeout,
         timeout=conf.timeout,
         arrival=conf.arrival_timeout if dynamic else conf.timeout,
@@ -172,7 +175,7 @@ def terms_of(conf: Conf, hosted: bool, dynamic: bool = False) -> Terms:
         sync_after_collective=conf.sync_after_collective,
         ports=conf.port_range,
         report_progress=conf.verbose,
-        hosted=hosted,
+        rank0_coordinates=rank0_coordinates,
     )
 
 

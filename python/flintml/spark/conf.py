@@ -9,7 +9,7 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from flintml.errors import InvalidParamError
-from flintml.spark.memory import parse_size
+from flintml.spark.resources.memory import parse_size
 
 PREFIX = "spark.flintml."
 DEVICES = ("auto", "cpu", "cuda")

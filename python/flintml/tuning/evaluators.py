@@ -4,8 +4,8 @@ from typing import Any
 
 from pyspark.ml import evaluation as stock
 
-from flintml.estimator.base import FlintEstimator
-from flintml.local.readout import Readout
+from flintml.estimator.base import MLlibEstimator
+from flintml.serving.readout import Readout
 from flintml.solvers.tuning.curves import Binary
 from flintml.solvers.tuning.metrics import Multiclass, Regression
 from flintml.solvers.tuning.plan import Metric
@@ -45,7 +45,7 @@ def weight_column(evaluator: Any) -> str:
     return evaluator.getWeightCol() if evaluator.isDefined("weightCol") else ""
 
 
-def readout_of(estimator: FlintEstimator, evaluator: Any, metric: Metric) -> Readout:
+def readout_of(estimator: MLlibEstimator, evaluator: Any, metric: Metric) -> Readout:
     """It also checks that the evaluator reads nothing that the ranks lack."""
     clusters, classifies = not estimator.hasParam("labelCol"), estimator._class_labels
     suited = {Silhouette: clusters, Multiclass: classifies}.get(type(metric), not clusters)

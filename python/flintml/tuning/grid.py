@@ -10,11 +10,11 @@ from pyspark.ml.param import Param
 from pyspark.ml.wrapper import JavaParams
 
 from flintml.errors import InvalidParamError, warn
-from flintml.estimator.base import BaseEstimator, FlintEstimator
+from flintml.estimator.base import BaseEstimator, MLlibEstimator
 from flintml.estimator.params import RUN_PARAMS, FlintParams
-from flintml.local.readout import Readout
 from flintml.pipeline.parts import is_plain
-from flintml.spark.packed import RowSpec
+from flintml.serving.readout import Readout
+from flintml.spark.data.block_format import RowSpec
 from flintml.tuning.evaluators import UnsharedError, metric_of, readout_of
 
 T = TypeVar("T")
@@ -37,11 +37,11 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Shared:
+class SharedFit:
     """A point's last estimator, which the ranks can fit and measure."""
 
     depth: int
-    estimator: FlintEstimator
+    estimator: MLlibEstimator
     readout: Readout
 
     @property
@@ -55,7 +55,7 @@ class Shared:
 class GridPoint:
     number: int
     steps: list[Step]
-    shared: Shared | None
+    shared: SharedFit | None
     reason: str = ""  # why it is not
 
 
@@ -126,12 +126,12 @@ def _checked(step: Step) -> BaseEstimator | None:
         return None
     estimator = step.prepared()
     estimator._check_params()
-    if isinstance(estimator, FlintEstimator):
+    if isinstance(estimator, MLlibEstimator):
         estimator._job(RowSpec(estimator._features()))  # It checks params against each other.
     return estimator
 
 
-def _share(steps: list[Step], checked: list[BaseEstimator | None], evaluator: Any) -> Shared:
+def _share(steps: list[Step], checked: list[BaseEstimator | None], evaluator: Any) -> SharedFit:
     depths = [depth for depth, step in enumerate(steps) if isinstance(step.stage, Estimator)]
     if not depths:
         raise UnsharedError("The pipeline has no estimator.")
@@ -139,7 +139,7 @@ def _share(steps: list[Step], checked: list[BaseEstimator | None], evaluator: An
     estimator, kind = checked[depth], type(steps[depth].stage)
     # A subclass may fit in its own way.
     ours = kind.__module__.startswith("flintml.")
-    if not (ours and isinstance(estimator, FlintEstimator) and estimator.hasParam("predictionCol")):
+    if not (ours and isinstance(estimator, MLlibEstimator) and estimator.hasParam("predictionCol")):
         raise UnsharedError(
             f"{kind.__module__}.{kind.__name__} is none of flintml's linear, logistic, tree and "
             "KMeans estimators."
@@ -148,7 +148,7 @@ def _share(steps: list[Step], checked: list[BaseEstimator | None], evaluator: An
         if type(step.stage) is not IndexToString:
             name = type(step.stage).__name__
             raise UnsharedError(f"A {name} follows the last estimator, and may change its outputs.")
-    return Shared(depth, estimator, readout_of(estimator, evaluator, metric_of(evaluator)))
+    return SharedFit(depth, estimator, readout_of(estimator, evaluator, metric_of(evaluator)))
 
 
 def _same(one: Any, other: Any) -> bool:

@@ -10,25 +10,25 @@ from pyspark.ml import Model
 from pyspark.sql import DataFrame
 
 from flintml.compute.memory import ModelSize
-from flintml.solvers.tuning.plan import Findings, Point, TuningSettings, suits_moments
+from flintml.solvers.tuning.plan import Candidate, SearchResult, TuningSettings, suits_moments
 from flintml.solvers.tuning.rows import FoldRows
 from flintml.solvers.tuning.search import search_grid
-from flintml.spark.columns import Inputs, numeric
-from flintml.spark.ingest import describe_features
-from flintml.spark.packed import RowSpec
+from flintml.spark.data.block_format import RowSpec
+from flintml.spark.data.columns import Inputs, numeric
+from flintml.spark.data.validation import describe_features
 from flintml.spark.report import FitReport
-from flintml.spark.runtime import run_job
-from flintml.spark.task import Job
+from flintml.spark.runtime.job import Job
+from flintml.spark.runtime.retry import run_job
 from flintml.tuning.evaluators import metric_of, weight_column
-from flintml.tuning.grid import Shared
+from flintml.tuning.grid import SharedFit
 from flintml.tuning.views import View
 
 
 @dataclass(frozen=True)
-class Searched:
-    points: list[Shared]
+class SearchOutcome:
+    points: list[SharedFit]
     search: TuningSettings
-    findings: Findings
+    findings: SearchResult
     report: FitReport
     spec: RowSpec
 
@@ -42,8 +42,8 @@ class Searched:
 
 
 def search_on_ranks(
-    points: list[Shared], view: View, evaluator: Any, refit: bool, keep_fits: bool
-) -> Searched:
+    points: list[SharedFit], view: View, evaluator: Any, refit: bool, keep_fits: bool
+) -> SearchOutcome:
     """The points agree on their ``job_key``."""
     first, split = points[0].estimator, view.split
     conf, weight = first._conf(split.dataset.sparkSession), weight_column(evaluator)
@@ -65,7 +65,7 @@ def search_on_ranks(
     metric = metric_of(evaluator)
     search = TuningSettings(
         settings=tuple(distinct.values()),
-        points=tuple(Point(places[k], p.readout) for k, p in zip(keys, points, strict=True)),
+        points=tuple(Candidate(places[k], p.readout) for k, p in zip(keys, points, strict=True)),
         metric=metric,
         folds=len(view.folds),
         larger_is_better=evaluator.isLargerBetter(),
@@ -86,9 +86,9 @@ def search_on_ranks(
     if findings.needs_rows:
         search = dataclasses.replace(search, from_moments=False)
         findings, report = run_job(origin, inputs, dataclasses.replace(job, settings=search), conf)
-    return Searched(points, search, findings, report, spec)
+    return SearchOutcome(points, search, findings, report, spec)
 
 
-def _largest_model(jobs: list[Job], search: TuningSettings, width: int) -> ModelSize:
-    sizes = [job.model_size(job.settings, width) for job in jobs if job.model_size]
+def _largest_model(jobs: list[Job], search: TuningSettings, num_features: int) -> ModelSize:
+    sizes = [job.model_size(job.settings, num_features) for job in jobs if job.model_size]
     return max(sizes, key=lambda own: own.size + own.on_rank_0, default=ModelSize(0, "", ""))

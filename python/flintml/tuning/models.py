@@ -9,7 +9,7 @@ from pyspark.ml import tuning as stock
 from pyspark.ml.param import Param
 
 from flintml.spark.report import FitReport
-from flintml.tuning.files import Persistent
+from flintml.tuning.persistence import Persistent
 from flintml.tuning.report import TuningReport
 
 __all__ = ["CrossValidatorModel", "TrainValidationSplitModel"]

@@ -9,7 +9,7 @@ from pyspark.sql import Column, DataFrame, functions
 
 from flintml.solvers.tuning.plan import TRAIN_ONLY
 from flintml.solvers.tuning.rows import check_census, out_of_range
-from flintml.spark.columns import quoted
+from flintml.spark.data.columns import quoted
 
 
 @dataclass(frozen=True)

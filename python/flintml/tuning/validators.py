@@ -13,15 +13,15 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import NumericType
 
 from flintml.errors import InvalidParamError, warn
-from flintml.estimator import rules
-from flintml.estimator.tracking import allow_autologging
+from flintml.estimator import validation
+from flintml.estimator.compat.mlflow import allow_autologging
 from flintml.solvers.tuning.plan import best_point
-from flintml.spark.columns import resolve
-from flintml.spark.runtime import require_batch
+from flintml.spark.data.columns import resolve
+from flintml.spark.runtime.retry import require_batch
 from flintml.tuning.evaluators import UnsharedError
-from flintml.tuning.files import Persistent
 from flintml.tuning.grid import is_pipeline, read_grid
 from flintml.tuning.models import CrossValidatorModel, TrainValidationSplitModel
+from flintml.tuning.persistence import Persistent
 from flintml.tuning.report import TuningReport
 from flintml.tuning.splits import Split
 from flintml.tuning.tuner import Tuner
@@ -29,15 +29,17 @@ from flintml.tuning.tuner import Tuner
 __all__ = ["CrossValidator", "TrainValidationSplit"]
 
 _RULES = {
-    "numFolds": rules.at_least(2),
-    "trainRatio": rules.Rule(lambda value: 0 < value < 1, "must be above 0, and below 1"),
-    "parallelism": rules.at_least(1),
-    "estimatorParamMaps": rules.Rule(
+    "numFolds": validation.at_least(2),
+    "trainRatio": validation.Rule(lambda value: 0 < value < 1, "must be above 0, and below 1"),
+    "parallelism": validation.at_least(1),
+    "estimatorParamMaps": validation.Rule(
         lambda grid: isinstance(grid, Sized) and len(grid) > 0,
         "must have a point. Build it with ParamGridBuilder, and end with .build()",
     ),
-    "estimator": rules.Rule(lambda value: isinstance(value, Estimator), "must be an Estimator"),
-    "evaluator": rules.Rule(
+    "estimator": validation.Rule(
+        lambda value: isinstance(value, Estimator), "must be an Estimator"
+    ),
+    "evaluator": validation.Rule(
         lambda value: isinstance(value, Evaluator),
         "must be an Evaluator, such as RegressionEvaluator()",
     ),
@@ -89,7 +91,7 @@ class _Validator(Persistent):
         for name in ("estimator", "estimatorParamMaps", "evaluator"):
             if not self.isDefined(name) or self.getOrDefault(name) is None:
                 raise InvalidParamError(f"{type(self).__name__}: set {name}.")
-        rules.enforce(self, _RULES)
+        validation.enforce(self, _RULES)
 
 
 def _warn_of_nan(metrics: np.ndarray) -> None:

@@ -8,7 +8,7 @@ from pyspark.ml import PipelineModel, Transformer
 from pyspark.ml.feature import SQLTransformer
 from pyspark.sql import Column, DataFrame, functions
 
-from flintml.estimator.model import FlintModel
+from flintml.estimator.model import MLlibModel
 from flintml.pipeline.parts import is_plain
 from flintml.solvers.tuning.plan import TRAIN_ONLY
 from flintml.tuning.splits import Split
@@ -19,7 +19,7 @@ def is_rowwise(stage: object) -> bool:
     if isinstance(stage, PipelineModel) and is_plain(stage, PipelineModel):
         return all(map(is_rowwise, stage.stages))
     stock = type(stage).__module__ == "pyspark.ml.feature" and not isinstance(stage, SQLTransformer)
-    return isinstance(stage, Transformer) and (stock or isinstance(stage, FlintModel))
+    return isinstance(stage, Transformer) and (stock or isinstance(stage, MLlibModel))
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The fit: ranks build the neighbour graph, and then one process lays it out."""
+"""The fit: ranks build the neighbor graph, and then one process lays it out."""
 
 import dataclasses
 import secrets
@@ -17,12 +17,12 @@ from flintml.solvers.umap.atlas import Atlas
 from flintml.solvers.umap.graph import find_graph
 from flintml.solvers.umap.settings import GraphSettings, fit_curve
 from flintml.solvers.umap.tables import read_rows
-from flintml.spark.columns import select_inputs
-from flintml.spark.gpus import choose_device
-from flintml.spark.ingest import describe_features
-from flintml.spark.packed import RowSpec
-from flintml.spark.runtime import require_batch, run_row_job
-from flintml.spark.task import RowJob
+from flintml.spark.data.block_format import RowSpec
+from flintml.spark.data.columns import select_inputs
+from flintml.spark.data.validation import describe_features
+from flintml.spark.resources.devices import choose_device
+from flintml.spark.runtime.job import RowJob
+from flintml.spark.runtime.retry import require_batch, run_row_job
 from flintml.umap.model import UMAPModel
 from flintml.umap.params import RULES, UMAPParams
 

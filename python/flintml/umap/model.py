@@ -10,10 +10,10 @@ from scipy.sparse import csr_matrix
 
 from flintml.compute.block import Matrix, is_dense
 from flintml.errors import InvalidParamError
-from flintml.estimator import rules
+from flintml.estimator import validation
 from flintml.estimator.formats import open_writer
 from flintml.estimator.model import BaseModel
-from flintml.local.files.tables import read_parts
+from flintml.formats.parquet import read_parts
 from flintml.solvers.umap.atlas import Atlas
 from flintml.spark.backend import backend_for
 from flintml.umap.params import RULES, UMAPParams
@@ -63,7 +63,7 @@ class UMAPModel(BaseModel, UMAPParams):
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         backend_for(dataset)
-        rules.enforce(self, RULES)
+        validation.enforce(self, RULES)
         self._refuse_changes()
         self._check_outputs(dataset.columns)
         settings, device = self._layout_settings(*self._curve), self._get("device")

@@ -8,9 +8,9 @@ from pyspark.ml.param import TypeConverters
 from pyspark.ml.param.shared import HasFeaturesCol, HasLabelCol, HasOutputCol
 
 from flintml.errors import InvalidParamError, warn
-from flintml.estimator import rules
+from flintml.estimator import validation
 from flintml.estimator.params import HasFeaturesCols, new_param, to_plain_dict
-from flintml.estimator.rules import Rule
+from flintml.estimator.validation import Rule
 from flintml.solvers.umap.metric import EUCLIDEAN, NAMES, Metric
 from flintml.solvers.umap.settings import LayoutSettings
 
@@ -25,24 +25,24 @@ def _refused(reason: str) -> Rule:
 _POSITIVE = Rule(lambda value: 0 < value < math.inf, "must be above 0, and finite")
 
 RULES = {
-    **rules.RUN,
-    "n_neighbors": rules.at_least(2),
-    "n_components": rules.at_least(1),
-    "metric": rules.any_case(*NAMES),
-    "n_epochs": rules.at_least(1),
+    **validation.RUN,
+    "n_neighbors": validation.at_least(2),
+    "n_components": validation.at_least(1),
+    "metric": validation.any_case(*NAMES),
+    "n_epochs": validation.at_least(1),
     "learning_rate": _POSITIVE,
-    "init": rules.one_of("spectral", "random"),
-    "min_dist": rules.at_least(0),
+    "init": validation.one_of("spectral", "random"),
+    "min_dist": validation.at_least(0),
     "spread": _POSITIVE,
-    "set_op_mix_ratio": rules.FRACTION,
-    "local_connectivity": rules.at_least(0),
-    "repulsion_strength": rules.at_least(0),
-    "negative_sample_rate": rules.at_least(1),
+    "set_op_mix_ratio": validation.FRACTION,
+    "local_connectivity": validation.at_least(0),
+    "repulsion_strength": validation.at_least(0),
+    "negative_sample_rate": validation.at_least(1),
     "transform_queue_size": _POSITIVE,
     "a": _POSITIVE,
     "b": _POSITIVE,
     "random_state": Rule(lambda value: 0 <= value < 2**32, "must be from 0 to 2^32 - 1"),
-    "build_algo": rules.one_of("auto", "brute_force_knn", "nn_descent"),
+    "build_algo": validation.one_of("auto", "brute_force_knn", "nn_descent"),
     "build_kwds": Rule(
         lambda value: not value,
         "must be empty: it tunes cuML's search, and flintml's own index tunes itself",
@@ -51,13 +51,13 @@ RULES = {
     "precomputed_knn": _refused("it names rows by position, and a DataFrame's rows have none"),
     "device_ids": _refused("Spark assigns the GPUs. Set num_workers for how many"),
     "force_serial_epochs": _refused("only recent cuML has it, and chooses it by itself"),
-    "labelCol": rules.ANYTHING,  # An empty name turns supervision off.
-    "outputCol": rules.NOT_EMPTY,
+    "labelCol": validation.ANYTHING,  # An empty name turns supervision off.
+    "outputCol": validation.NOT_EMPTY,
 }
 
 
 class UMAPParams(HasFeaturesCols, HasFeaturesCol, HasLabelCol, HasOutputCol):
-    n_neighbors = new_param("n_neighbors", "how many rows make a row's neighbourhood", _int)
+    n_neighbors = new_param("n_neighbors", "how many rows make a row's neighborhood", _int)
     n_components = new_param("n_components", "the embedding's dimensions", _int)
     metric = new_param("metric", "the distance between rows: " + ", ".join(NAMES), _string)
     metric_kwds = new_param("metric_kwds", 'the power of "minkowski", as {"p": 3}', to_plain_dict)
@@ -70,7 +70,7 @@ class UMAPParams(HasFeaturesCols, HasFeaturesCol, HasLabelCol, HasOutputCol):
         "set_op_mix_ratio", "1 keeps an edge that either row has, and 0 one that both have", _float
     )
     local_connectivity = new_param(
-        "local_connectivity", "how many of a row's neighbours get the full weight", _float
+        "local_connectivity", "how many of a row's neighbors get the full weight", _float
     )
     repulsion_strength = new_param("repulsion_strength", "the weight of a negative sample", _float)
     negative_sample_rate = new_param(

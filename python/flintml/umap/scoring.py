@@ -18,12 +18,12 @@ from flintml.solvers.umap.metric import EUCLIDEAN, Metric
 from flintml.solvers.umap.settings import LayoutSettings
 from flintml.solvers.umap.tables import with_type
 from flintml.spark.backend import backend_of
-from flintml.spark.gpus import choose_device
-from flintml.spark.ingest import Ingest, describe_features
-from flintml.spark.packed import RowSpec, pack
-from flintml.spark.scoring.choice import wants_gpus
-from flintml.spark.scoring.tasks import Kernel, OnGpu, Scorer
-from flintml.spark.scoring.udf import score_in_python
+from flintml.spark.data.block_format import RowSpec, pack
+from flintml.spark.data.validation import BlockValidator, describe_features
+from flintml.spark.resources.devices import choose_device
+from flintml.spark.transform.dispatch import wants_gpus
+from flintml.spark.transform.scorers import Kernel, OnGpu, Scorer
+from flintml.spark.transform.udf import score_in_python
 
 # So that all transforms by a model and its copies send it once.
 _sent: weakref.WeakKeyDictionary[Atlas, tuple[Any, list[Any]]] = weakref.WeakKeyDictionary()
@@ -61,7 +61,7 @@ class Places(Scorer):
     settings: LayoutSettings
 
     @property
-    def width(self) -> int:
+    def num_features(self) -> int:
         return self.features
 
     def _cpu_kernel(self) -> Kernel:
@@ -81,7 +81,7 @@ class Places(Scorer):
         with np.errstate(over="ignore"):
             rounded = pack(with_type(x, self.dtype), [])
         single = bool(self.dtype == np.float32)
-        list(Ingest(dataclasses.replace(spec, single_precision=single)).read([rounded]))
+        list(BlockValidator(dataclasses.replace(spec, single_precision=single)).read([rounded]))
         self.metric.check(x, describe_features(spec))
 
 

@@ -13,10 +13,10 @@ from flintml.cli.doctor.findings import Finding
 from flintml.comm.base import Communicator
 from flintml.compute import gain
 from flintml.errors import FlintError
-from flintml.spark.columns import select_inputs
 from flintml.spark.conf import Conf
-from flintml.spark.runtime import run_job
-from flintml.spark.task import Job
+from flintml.spark.data.columns import select_inputs
+from flintml.spark.runtime.job import Job
+from flintml.spark.runtime.retry import run_job
 
 _SIZES = {"8 bytes": 1, "8 MiB": 1 << 20}
 _REPEATS = 5

@@ -9,17 +9,17 @@ from collections.abc import Iterator
 from pyspark.sql import SparkSession
 
 from flintml.cli.doctor.allreduce import check_allreduce
+from flintml.cli.doctor.executors import explain, visit_executors
 from flintml.cli.doctor.findings import Diagnosis, Finding, Status
-from flintml.cli.doctor.judge import judge_driver, judge_executor
 from flintml.cli.doctor.probe import Facts, describe_process
-from flintml.cli.doctor.visit import explain, visit_executors
+from flintml.cli.doctor.rules import judge_driver, judge_executor
 from flintml.comm.deadline import Deadline
 from flintml.errors import CollectiveTimeoutError, FlintError
-from flintml.spark import jar
-from flintml.spark.cluster import Cluster
+from flintml.spark.classic import jar
+from flintml.spark.classic.cluster import Cluster
+from flintml.spark.classic.job_monitor import JobMonitor
 from flintml.spark.conf import Conf, read_conf
-from flintml.spark.gpus import choose_device
-from flintml.spark.supervise import Supervisor
+from flintml.spark.resources.devices import choose_device
 
 _MAX_NAMED = 8
 
@@ -133,7 +133,7 @@ class _Examination:
                 ) from None
 
         try:
-            with self._cluster.running(), Supervisor(self._sc, watch):
+            with self._cluster.running(), JobMonitor(self._sc, watch):
                 yield
         except Exception as error:
             self._say("problem", topic, explain(error))

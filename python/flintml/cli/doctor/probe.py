@@ -28,7 +28,7 @@ def describe_process(java: str) -> Facts:
         "versions": {"Python": platform.python_version(), **versions, "Java": java},
     }
     try:
-        for module in ("flintml.spark.task", "pyarrow", "numba", "scipy.linalg"):
+        for module in ("flintml.spark.worker.task", "pyarrow", "numba", "scipy.linalg"):
             importlib.import_module(module)
         from threadpoolctl import threadpool_info
     except Exception as error:
@@ -53,7 +53,7 @@ def describe_task(jvm: tuple[str, str], token: str, gpus: int | None, pause: flo
 def _visit_gpu(context: TaskContext, token: str, owned: int | None) -> dict[int | None, Facts]:
     """The first task that gets each GPU tests it."""
     from flintml.compute.cuda import count_gpus
-    from flintml.spark.claim import assigned_index
+    from flintml.spark.worker.gpu import assigned_index
 
     if owned and "gpu" not in context.resources() and count_gpus() > owned:
         return {None: {"unassigned": True}}

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from flintml.compute.binned_shard import BinnedData
 from flintml.compute.block import Block
 from flintml.compute.columns import ColumnSums
 from flintml.compute.cpu.columns import sum_columns
-from flintml.compute.cpu.shard import HostShard, LentShard
-from flintml.compute.cpu.trees.grove import HostGrove
+from flintml.compute.cpu.shard import CpuShard, ShardView
+from flintml.compute.cpu.trees.binned_shard import CpuBinnedShard
 from flintml.compute.device import Device
-from flintml.compute.grove import Table
 from flintml.compute.memory import Memory
 from flintml.compute.shard import KeptBlocks
 
@@ -22,17 +22,17 @@ class Cpu(Device):
         self.threads = threads
         self.memory = memory or Memory()
 
-    def hold(self, blocks: Iterable[Block]) -> HostShard:
-        return HostShard(blocks, self.threads, self.memory)
+    def hold(self, blocks: Iterable[Block]) -> CpuShard:
+        return CpuShard(blocks, self.threads, self.memory)
 
-    def borrow(self, blocks: KeptBlocks) -> LentShard:
-        return LentShard(blocks, blocks[0].width, self.threads, self.memory)
+    def borrow(self, blocks: KeptBlocks) -> ShardView:
+        return ShardView(blocks, blocks[0].num_features, self.threads, self.memory)
 
     def sum_columns(self, blocks: Iterable[Block], covariance: bool) -> ColumnSums:
         return sum_columns(blocks, covariance, self.threads)
 
-    def plant(self, table: Table) -> HostGrove:
-        return HostGrove(table, self.threads)
+    def load_binned(self, table: BinnedData) -> CpuBinnedShard:
+        return CpuBinnedShard(table, self.threads)
 
     def to_host(self, sums: np.ndarray) -> np.ndarray:
         return sums

@@ -25,17 +25,17 @@ def sum_columns(blocks: Iterable[Block], covariance: bool, threads: int = 1) -> 
     first = next(blocks)
     total, blocks = ColumnSums(first, covariance), itertools.chain([first], blocks)
     # BLAS shares a large product among its own threads well enough.
-    if threads > 1 and covariance and _MIN_SHARED_WIDTH <= total.width <= SMALL_GRAM:
+    if threads > 1 and covariance and _MIN_SHARED_WIDTH <= total.num_features <= SMALL_GRAM:
         _add_on_threads(total, blocks, min(threads, _MAX_THREADS))
     else:
         add_blocks(total, blocks)
-    if covariance and total.width <= SMALL_GRAM:
+    if covariance and total.num_features <= SMALL_GRAM:
         total.products = np.tril(total.products)
     return total
 
 
 def add_blocks(total: ColumnSums, blocks: Iterable[Block]) -> ColumnSums:
-    adder = _Adder(total, in_place=total.width >= _MIN_SHARED_WIDTH)
+    adder = _Adder(total, in_place=total.num_features >= _MIN_SHARED_WIDTH)
     for block in blocks:
         adder.add(block)
     return total
@@ -94,20 +94,20 @@ class _Adder:
 @kernel
 def _sum_dense(x: np.ndarray, origin: np.ndarray, w: np.ndarray, wy: np.ndarray) -> np.ndarray:
     """Of w·x, w·y·x and w·x². It reads from four places at once, as ``dense_logistic`` explains."""
-    rows, width = x.shape
-    quarter, result = rows // 4, np.zeros((3, width))
+    rows, num_features = x.shape
+    quarter, result = rows // 4, np.zeros((3, num_features))
     sums, with_label, squares = result[0], result[1], result[2]
     for i in range(quarter):
         k, m, n = i + quarter, i + 2 * quarter, i + 3 * quarter
         wa, wb, wc, wd, ya, yb, yc, yd = w[i], w[k], w[m], w[n], wy[i], wy[k], wy[m], wy[n]
-        for j in range(width):
+        for j in range(num_features):
             a, b = x[i, j] - origin[j], x[k, j] - origin[j]
             c, d = x[m, j] - origin[j], x[n, j] - origin[j]
             sums[j] += wa * a + wb * b + wc * c + wd * d
             with_label[j] += ya * a + yb * b + yc * c + yd * d
             squares[j] += wa * a * a + wb * b * b + wc * c * c + wd * d * d
     for i in range(4 * quarter, rows):
-        for j in range(width):
+        for j in range(num_features):
             a = x[i, j] - origin[j]
             sums[j] += w[i] * a
             with_label[j] += wy[i] * a

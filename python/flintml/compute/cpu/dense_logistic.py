@@ -27,15 +27,15 @@ class DenseLogisticSums:
 def _add(
     gradient: np.ndarray, model: np.ndarray, x: np.ndarray, labels: np.ndarray, weights: np.ndarray
 ) -> float:
-    rows, width = x.shape
+    rows, num_features = x.shape
     quarter, last = (rows + 3) // 4, rows - 1
     total, values = 0.0, np.empty(4)  # margins, and then slopes
     growth = 0.0  # Without weights, one logarithm serves many rows: log1p(growth) is their sum.
     for i in range(quarter):
         a, b = x[i], x[min(i + quarter, last)]
         c, d = x[min(i + 2 * quarter, last)], x[min(i + 3 * quarter, last)]
-        of_a = of_b = of_c = of_d = model[width]
-        for j in range(width):
+        of_a = of_b = of_c = of_d = model[num_features]
+        for j in range(num_features):
             of_a += a[j] * model[j]
             of_b += b[j] * model[j]
             of_c += c[j] * model[j]
@@ -59,7 +59,7 @@ def _add(
         if growth > 1e100:
             total, growth = total + np.log1p(growth), 0.0
         of_a, of_b, of_c, of_d = values[0], values[1], values[2], values[3]
-        gradient[width] += of_a + of_b + of_c + of_d
-        for j in range(width):
+        gradient[num_features] += of_a + of_b + of_c + of_d
+        for j in range(num_features):
             gradient[j] += a[j] * of_a + b[j] * of_b + c[j] * of_c + d[j] * of_d
     return total + np.log1p(growth)

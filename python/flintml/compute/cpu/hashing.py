@@ -21,7 +21,9 @@ class RowHasher:
     """Equal rows get equal hashes, dense or sparse, float32 or float64."""
 
     def __init__(self) -> None:
-        self._dense_factors = functools.cache(lambda width: _factors(np.arange(width)))
+        self._dense_factors = functools.cache(
+            lambda num_features: _factors(np.arange(num_features))
+        )
 
     def __call__(self, x: Matrix) -> np.ndarray:
         if is_dense(x):

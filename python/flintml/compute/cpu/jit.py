@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from flintml.comm.pulse import long_running
+from flintml.comm.liveness import long_running
 
 F = TypeVar("F", bound=Callable[..., Any])
 

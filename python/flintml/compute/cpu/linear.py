@@ -8,7 +8,7 @@ from scipy import sparse
 from flintml.compute.block import Block, Matrix, is_dense, small_slices
 from flintml.compute.cpu.dense_logistic import DenseLogisticSums
 from flintml.compute.cpu.products import add_gram, add_transposed_product, multiply
-from flintml.compute.cpu.rows import HostRows
+from flintml.compute.cpu.rows import CpuRows
 from flintml.compute.cpu.sampling import thin_out
 from flintml.compute.cpu.sparse_logistic import SparseLogisticSums
 from flintml.compute.losses import BinomialLoss, Loss, MultinomialLoss, has_scale
@@ -17,16 +17,16 @@ from flintml.compute.shift import Shifter
 Parts = Iterator[tuple[Block, Matrix]]
 
 
-class HostLinearPasses:
-    def __init__(self, rows: HostRows, loss: Loss, origin: np.ndarray) -> None:
+class CpuLinearPasses:
+    def __init__(self, rows: CpuRows, loss: Loss, origin: np.ndarray) -> None:
         self._rows = rows
         self.loss = loss
         self._shift = Shifter(origin)
-        self._width = rows.width
+        self._num_features = rows.num_features
         self._narrow: Callable[[Matrix], Matrix] = lambda x: x
 
     def narrow(self, columns: np.ndarray) -> None:
-        self._width, self._narrow = len(columns), _Narrower(columns, self._rows.width)
+        self._num_features, self._narrow = len(columns), _Narrower(columns, self._rows.num_features)
 
     def gradient(self, coefficients: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
         if isinstance(self.loss, BinomialLoss):
@@ -53,7 +53,7 @@ class HostLinearPasses:
                 yield block, self._narrow(x)
 
     def _binomial(self, blocks: Iterator[Block], model: np.ndarray, intercept: float) -> np.ndarray:
-        totals = np.zeros(self._width + 2)
+        totals = np.zeros(self._num_features + 2)
         sums: dict[bool, DenseLogisticSums | SparseLogisticSums] = {}
         for block, x in self._read(blocks, widen_dense=False):
             if (dense := is_dense(x)) not in sums:
@@ -64,9 +64,9 @@ class HostLinearPasses:
         return totals
 
     def _gradient(self, parts: Parts, matrix: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
-        size, scaled = (self._width + 1) * self.loss.outputs, has_scale(self.loss)
+        size, scaled = (self._num_features + 1) * self.loss.outputs, has_scale(self.loss)
         totals = np.zeros(1 + size + scaled)
-        gradient = totals[1 : 1 + size].reshape(self._width + 1, -1)
+        gradient = totals[1 : 1 + size].reshape(self._num_features + 1, -1)
         for block, x in parts:
             losses, slopes = self.loss.evaluate(multiply(x, matrix) + intercepts, block.labels)
             if scaled:
@@ -79,7 +79,7 @@ class HostLinearPasses:
         return totals
 
     def _hessian(self, parts: Parts, matrix: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
-        outputs, size = self.loss.outputs, self._rows.width + 1
+        outputs, size = self.loss.outputs, self._rows.num_features + 1
         total = np.zeros((outputs * size, outputs * size))
         for block, x in parts:
             curvature = self.loss.curvature(multiply(x, matrix) + intercepts, block.labels)
@@ -105,10 +105,10 @@ class HostLinearPasses:
 class _Narrower:
     """Keeps only some columns of rows whose others hold zeros."""
 
-    def __init__(self, columns: np.ndarray, width: int) -> None:
+    def __init__(self, columns: np.ndarray, num_features: int) -> None:
         self._columns = columns
         # A zero that is stored in another column goes to the first, where it adds nothing.
-        self._places = np.zeros(width, np.int32)
+        self._places = np.zeros(num_features, np.int32)
         self._places[columns] = np.arange(len(columns))
 
     def __call__(self, x: Matrix) -> Matrix:

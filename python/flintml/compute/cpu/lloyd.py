@@ -7,34 +7,34 @@ import numpy as np
 from flintml.compute.block import Block
 from flintml.compute.cpu.nearest import Assignment
 from flintml.compute.cpu.nearest.bounds import Drift, RowBounds
-from flintml.compute.cpu.rows import HostRows
+from flintml.compute.cpu.rows import CpuRows
 
 _FEW_COLUMNS = 48
 
 
-class HostLloydPass:
+class CpuLloydPass:
     """If it is ``repeated``, it keeps each row's bounds from one call to the next, as far as
     the budget has room for them."""
 
-    def __init__(self, rows: HostRows, repeated: bool) -> None:
+    def __init__(self, rows: CpuRows, repeated: bool) -> None:
         self._rows = rows
         self._repeated = repeated
         self._room = rows.memory.free
         self._drift: Drift | None = None
         self._kept: dict[tuple[int, int], RowBounds | None] = {}
 
-    def __call__(self, centres: np.ndarray) -> np.ndarray:
+    def __call__(self, centers: np.ndarray) -> np.ndarray:
         if self._drift is not None:
-            self._drift.advance(centres)
+            self._drift.advance(centers)
         elif self._repeated:
-            self._drift = Drift(centres)
-        first, *rest = self._rows.map_numbered(lambda blocks: self._assign(blocks, centres))
+            self._drift = Drift(centers)
+        first, *rest = self._rows.map_numbered(lambda blocks: self._assign(blocks, centers))
         return sum(rest, first)
 
-    def _assign(self, blocks: Iterator[tuple[int, Block]], centres: np.ndarray) -> np.ndarray:
-        assignment, cost = Assignment(centres), 0.0
+    def _assign(self, blocks: Iterator[tuple[int, Block]], centers: np.ndarray) -> np.ndarray:
+        assignment, cost = Assignment(centers), 0.0
         # With few columns, writing the scores costs as much as working them out, unless cached.
-        size = len(centres) * (4 if centres.shape[1] < _FEW_COLUMNS else 1)
+        size = len(centers) * (4 if centers.shape[1] < _FEW_COLUMNS else 1)
         for place, whole in blocks:
             for number, block in enumerate(whole.pieces(size)):
                 weights, bounds = block.weights, self._bounds((place, number), block)

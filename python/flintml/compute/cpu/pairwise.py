@@ -9,8 +9,8 @@ from flintml.compute.block import Matrix, is_dense
 from flintml.compute.cpu.distances import CsrParts, fold_columns
 from flintml.compute.cpu.jit import inline, kernel
 from flintml.compute.cpu.threads import on_threads
-from flintml.compute.neighbours.heaps import offer
-from flintml.compute.neighbours.index import Found, in_order, nothing_found
+from flintml.compute.neighbors.heaps import offer
+from flintml.compute.neighbors.index import Found, in_order, nothing_found
 
 
 class Measure(enum.IntEnum):
@@ -20,11 +20,11 @@ class Measure(enum.IntEnum):
     CANBERRA = 3
     HAMMING = 4  # the count of unequal values
     JACCARD = 5
-    CENTRED = 6  # squared Euclidean distance, with each row's mean taken off
+    CENTERED = 6  # squared Euclidean distance, with each row's mean taken off
 
 
 class PairwiseIndex:
-    """Queries are dense or CSR as the items are. ``p`` is Minkowski's power, or CENTRED's width."""
+    """Queries are dense or CSR, like the items. ``p`` is Minkowski's power or CENTERED's width."""
 
     def __init__(
         self, x: Matrix, keys: np.ndarray, measure: Measure, p: float, threads: int
@@ -86,7 +86,7 @@ def _score(measure: int, p: float, one: float, other: float) -> float:
         return other * one ** (1 / p)
     if measure == Measure.JACCARD.value:
         return one / max(other, 1.0)
-    return one - other * other / p if measure == Measure.CENTRED.value else one
+    return one - other * other / p if measure == Measure.CENTERED.value else one
 
 
 @kernel

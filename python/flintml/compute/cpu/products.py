@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flintml.comm.pulse import long_running
+from flintml.comm.liveness import long_running
 from flintml.compute.block import Matrix, is_dense
 from flintml.compute.cpu.jit import kernel
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from flintml.comm import pulse
+from flintml.comm import liveness
 from flintml.compute.block import Block
 from flintml.compute.cpu.threads import blas_threads, on_threads
 from flintml.compute.memory import Memory
@@ -14,7 +14,7 @@ from flintml.compute.memory.blocks import BlockStore
 T = TypeVar("T")
 
 
-class HostRows:
+class CpuRows:
     """Holds at least one block for as long as a solver needs it.
 
     A block that was spilled is a new object in every pass, so keep none: know it by its number.
@@ -29,17 +29,17 @@ class HostRows:
             self._blocks.append(block, to_come=blocks)
         self._threads = max(1, min(threads, len(self._blocks)))
         self.rows = sum(self._blocks.lengths)
-        self.width = self._blocks[0].width
+        self.num_features = self._blocks[0].num_features
 
     def blocks(self) -> Iterator[Block]:
-        return pulse.current.get().stepping(self._blocks)
+        return liveness.current.get().stepping(self._blocks)
 
     def map(self, work: Callable[[Iterator[Block]], T]) -> list[T]:
         """Run ``work`` once per thread, each on its own fixed share of the blocks."""
         return self.map_numbered(lambda pairs: work(block for _, block in pairs))
 
     def map_numbered(self, work: Callable[[Iterator[tuple[int, Block]]], T]) -> list[T]:
-        own, threads = pulse.current.get(), self._threads
+        own, threads = liveness.current.get(), self._threads
 
         def share(first: int) -> T:
             numbers = own.stepping(range(first, len(self._blocks), threads))

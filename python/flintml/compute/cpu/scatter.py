@@ -39,14 +39,14 @@ def scatter_times(blocks: Iterator[Block], origin: np.ndarray, vectors: np.ndarr
 @kernel
 def _add_few(sums: np.ndarray, x: np.ndarray, origin: np.ndarray, vectors: np.ndarray) -> None:
     """Four rows by two vectors at a time, which fills the registers. Vectors and sums are rows."""
-    rows, width = x.shape
+    rows, num_features = x.shape
     last = rows - 1
     for i in range(0, rows, 4):
         a, b, c, d = x[i], x[min(i + 1, last)], x[min(i + 2, last)], x[min(i + 3, last)]
         for k in range(0, len(vectors), 2):
             u, v, to_u, to_v = vectors[k], vectors[k + 1], sums[k], sums[k + 1]
             au = av = bu = bv = cu = cv = du = dv = 0.0
-            for j in range(width):
+            for j in range(num_features):
                 p, q, r, s = a[j] - origin[j], b[j] - origin[j], c[j] - origin[j], d[j] - origin[j]
                 au, bu, cu, du = au + p * u[j], bu + q * u[j], cu + r * u[j], du + s * u[j]
                 av, bv, cv, dv = av + p * v[j], bv + q * v[j], cv + r * v[j], dv + s * v[j]
@@ -56,7 +56,7 @@ def _add_few(sums: np.ndarray, x: np.ndarray, origin: np.ndarray, vectors: np.nd
                 cu = cv = 0.0
             if i + 3 > last:
                 du = dv = 0.0
-            for j in range(width):
+            for j in range(num_features):
                 p, q, r, s = a[j] - origin[j], b[j] - origin[j], c[j] - origin[j], d[j] - origin[j]
                 to_u[j] += p * au + q * bu + r * cu + s * du
                 to_v[j] += p * av + q * bv + r * cv + s * dv

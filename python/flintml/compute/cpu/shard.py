@@ -7,24 +7,24 @@ import numpy as np
 
 from flintml.compute.block import Block, Matrix
 from flintml.compute.columns import ColumnSums
-from flintml.compute.cpu import racing
+from flintml.compute.cpu import weighted_sampling
 from flintml.compute.cpu.columns import add_blocks, sum_columns
 from flintml.compute.cpu.hashing import RowHasher
-from flintml.compute.cpu.linear import HostLinearPasses
-from flintml.compute.cpu.lloyd import HostLloydPass
-from flintml.compute.cpu.rows import HostRows
+from flintml.compute.cpu.linear import CpuLinearPasses
+from flintml.compute.cpu.lloyd import CpuLloydPass
+from flintml.compute.cpu.rows import CpuRows
 from flintml.compute.cpu.scatter import scatter_times
-from flintml.compute.cpu.sparse_lloyd import HostSparseLloyd
+from flintml.compute.cpu.sparse_lloyd import CpuSparseLloyd
 from flintml.compute.losses import Loss
 from flintml.compute.memory import Memory
 from flintml.compute.memory.blocks import BlockStore
-from flintml.compute.racing import Entrants, Heat, fastest
 from flintml.compute.shard import KeptBlocks, Shard
+from flintml.compute.weighted_sampling import Sample, SampleRequest, smallest_keys
 
 _SAMPLED_BLOCKS = 16
 
 
-class HostShard(HostRows, Shard):
+class CpuShard(CpuRows, Shard):
     def __init__(
         self, blocks: Iterable[Block], threads: int = 1, memory: Memory | None = None
     ) -> None:
@@ -42,43 +42,45 @@ class HostShard(HostRows, Shard):
 
     def sum_columns(self, covariance: bool = False) -> ColumnSums:
         if not self.rows:
-            return ColumnSums.of_nothing(self.width, covariance)
+            return ColumnSums.of_nothing(self.num_features, covariance)
         if covariance:
             return sum_columns(self.blocks(), covariance, self._threads)
         total = ColumnSums(next(self.blocks()), covariance=False)
         return total.absorb(self.map(lambda blocks: add_blocks(total.blank(), blocks)))
 
-    def linear_passes(self, loss: Loss, origin: np.ndarray) -> HostLinearPasses:
-        return HostLinearPasses(self, loss, origin)
+    def linear_passes(self, loss: Loss, origin: np.ndarray) -> CpuLinearPasses:
+        return CpuLinearPasses(self, loss, origin)
 
-    def lloyd_pass(self, repeated: bool) -> HostLloydPass:
-        return HostLloydPass(self, repeated)
+    def lloyd_pass(self, repeated: bool) -> CpuLloydPass:
+        return CpuLloydPass(self, repeated)
 
-    def sparse_lloyd(self) -> HostSparseLloyd:
-        return HostSparseLloyd(self)
+    def sparse_lloyd(self) -> CpuSparseLloyd:
+        return CpuSparseLloyd(self)
 
     def scatter_times(self, origin: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         return self.sum(lambda blocks: scatter_times(blocks, origin, vectors))
 
     def count_copies(self) -> np.ndarray:
-        return self.sum(lambda blocks: racing.count_copies(blocks, self._hasher))
+        return self.sum(lambda blocks: weighted_sampling.count_copies(blocks, self._hasher))
 
-    def race(self, heat: Heat) -> Entrants:
-        shares = self.map(lambda blocks: racing.race(blocks, self.width, self._hasher, heat))
-        return fastest(shares, heat.places)
+    def race(self, heat: SampleRequest) -> Sample:
+        shares = self.map(
+            lambda blocks: weighted_sampling.race(blocks, self.num_features, self._hasher, heat)
+        )
+        return smallest_keys(shares, heat.places)
 
     def _note(self, block: Block) -> Block:
         self.fingerprint += int(self._hasher.with_scalars(block).sum())
         return block
 
 
-class LentShard(HostShard):
+class ShardView(CpuShard):
     """Reads blocks where they lie. There may be none, and it has no fingerprint."""
 
     def __init__(
-        self, blocks: KeptBlocks, width: int, threads: int = 1, memory: Memory | None = None
+        self, blocks: KeptBlocks, num_features: int, threads: int = 1, memory: Memory | None = None
     ) -> None:
         self.memory, self._hasher = memory or Memory(), RowHasher()
-        self.rows, self.width, self.fingerprint = sum(blocks.lengths), width, 0
+        self.rows, self.num_features, self.fingerprint = sum(blocks.lengths), num_features, 0
         self._blocks = cast(BlockStore, blocks)
         self._threads = max(1, min(threads, len(blocks)))

@@ -1,4 +1,4 @@
-"""One pass of Lloyd's iterations for sparse centres, which never costs centres × width."""
+"""One pass of Lloyd's iterations for sparse centers, which never costs centers × width."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 
 from flintml.compute.block import Block, Matrix
 from flintml.compute.cpu.nearest.sparse import SparseRanking
-from flintml.compute.cpu.rows import HostRows
+from flintml.compute.cpu.rows import CpuRows
 from flintml.compute.matrices import stack, stored_as, sum_by_label
 from flintml.compute.shard import ClusterSums
 
@@ -15,22 +15,22 @@ from flintml.compute.shard import ClusterSums
 _PILE_VALUES = 1 << 20
 
 
-class HostSparseLloyd:
-    def __init__(self, rows: HostRows) -> None:
+class CpuSparseLloyd:
+    def __init__(self, rows: CpuRows) -> None:
         self._rows = rows
 
     def count_values(self) -> int:
         return sum(self._rows.map(lambda blocks: sum(block.x.size for block in blocks)))
 
-    def __call__(self, centres: Matrix) -> ClusterSums:
-        ranking = SparseRanking(centres)
+    def __call__(self, centers: Matrix) -> ClusterSums:
+        ranking = SparseRanking(centers)
         first, *rest = self._rows.map(lambda blocks: _assign(blocks, ranking))
         return ClusterSums.of_all([first, *rest]) if rest else first
 
 
 def _assign(blocks: Iterator[Block], ranking: SparseRanking) -> ClusterSums:
-    k = ranking.centres.shape[0]
-    cost, weights, pile = 0.0, np.zeros(k), _Pile(csr_array(ranking.centres.shape))
+    k = ranking.centers.shape[0]
+    cost, weights, pile = 0.0, np.zeros(k), _Pile(csr_array(ranking.centers.shape))
     for whole in blocks:
         for block in whole.pieces(k):
             x = stored_as(block.x, dense=False).astype(float)  # A copy, which outlives the block.

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from flintml.comm import pulse
+from flintml.comm import liveness
 
 T = TypeVar("T")
 
@@ -19,7 +19,7 @@ def on_threads(work: Callable[[int], T], threads: int) -> list[T]:
     if threads == 1:
         return [work(0)]
     with ThreadPoolExecutor(
-        threads, initializer=pulse.current.set, initargs=(pulse.current.get(),)
+        threads, initializer=liveness.current.set, initargs=(liveness.current.get(),)
     ) as pool:
         return list(pool.map(work, range(threads)))
 

@@ -32,7 +32,7 @@ def _find(array: np.ndarray, begin: int, end: int, wanted: float) -> int:
 @kernel
 def _add_scores(
     rows: tuple[np.ndarray, ...],
-    width: int,
+    num_features: int,
     forest: Forest,
     scores: np.ndarray,
 ) -> None:
@@ -41,7 +41,7 @@ def _add_scores(
     for row in range(len(scores)):
         for node in roots:
             while features[node] >= 0:
-                place = row * width + features[node]
+                place = row * num_features + features[node]
                 if len(starts):
                     place = _find(columns, starts[row], starts[row + 1], features[node])
                 value = values[place] if place >= 0 else 0.0

@@ -8,9 +8,10 @@ from types import TracebackType
 
 import numpy as np
 
+from flintml.compute.binned_shard import BinnedData, Bins
 from flintml.compute.block import Block, Matrix
 from flintml.compute.columns import ColumnSums
-from flintml.compute.cpu.trees.binning import Edges
+from flintml.compute.cpu.trees.binning import BinEdges
 from flintml.compute.cuda import checks
 from flintml.compute.cuda.binning import bin_rows
 from flintml.compute.cuda.blocks import stream, upload
@@ -19,10 +20,9 @@ from flintml.compute.cuda.gpu import DeviceArray, Gpu, GpuError, count_gpus
 from flintml.compute.cuda.kernels import Kernels
 from flintml.compute.cuda.nearest import DirectionStore, Search
 from flintml.compute.cuda.products import Operand
-from flintml.compute.cuda.shard import DeviceShard
-from flintml.compute.cuda.trees import DeviceGrove, tree_scores
+from flintml.compute.cuda.shard import CudaShard
+from flintml.compute.cuda.trees import CudaBinnedShard, tree_scores
 from flintml.compute.device import Device
-from flintml.compute.grove import Bins, Table
 from flintml.compute.memory import Memory
 from flintml.compute.tree import Forest, Tree
 
@@ -60,27 +60,27 @@ class Cuda(Device):
         if explained := self.gpu.explain(error):
             raise explained from error
 
-    def hold(self, blocks: Iterable[Block]) -> DeviceShard:
+    def hold(self, blocks: Iterable[Block]) -> CudaShard:
         self.kernels.budget.host = self.memory
-        return DeviceShard(self.kernels, blocks)
+        return CudaShard(self.kernels, blocks)
 
     def sum_columns(self, blocks: Iterable[Block], covariance: bool) -> ColumnSums:
         limit = min(_STREAMED_BYTES, self.kernels.budget.block_bytes)
         return sum_columns(self.kernels, stream(self.gpu, blocks, limit), covariance)
 
-    def bin(self, edges: Edges, matrices: Iterable[Matrix], sparse: bool, size: int) -> Bins:
-        """For ``plant``: the rows' bins, at most ``size`` of them, which stay on the GPU."""
+    def bin(self, edges: BinEdges, matrices: Iterable[Matrix], sparse: bool, size: int) -> Bins:
+        """For ``load_binned``: the rows' bins, at most ``size`` of them, which stay on the GPU."""
         return bin_rows(self.kernels, edges, matrices, sparse, size)
 
-    def plant(self, table: Table) -> DeviceGrove:
-        return DeviceGrove(self.kernels, table)
+    def load_binned(self, table: BinnedData) -> CudaBinnedShard:
+        return CudaBinnedShard(self.kernels, table)
 
     def to_host(self, sums: DeviceArray) -> np.ndarray:
         return self.gpu.download(sums)
 
-    def nearest_centres(self, centres: np.ndarray) -> Callable[[Matrix], np.ndarray]:
-        """A function from finite rows on the host to their nearest centres."""
-        search = Search(self.kernels, centres, DirectionStore(self.kernels))
+    def nearest_centers(self, centers: np.ndarray) -> Callable[[Matrix], np.ndarray]:
+        """A function from finite rows on the host to their nearest centers."""
+        search = Search(self.kernels, centers, DirectionStore(self.kernels))
         return lambda x: self.gpu.download(search.labels(upload(self.gpu, Block(x))))
 
     def products(self, matrix: np.ndarray) -> Callable[[Matrix], np.ndarray]:

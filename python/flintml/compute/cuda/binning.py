@@ -6,17 +6,17 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from scipy.sparse import csr_array
 
+from flintml.compute.binned_shard import Bins
 from flintml.compute.block import Block, Matrix, is_dense
-from flintml.compute.cpu.trees.binning import Edges
+from flintml.compute.cpu.trees.binning import BinEdges
 from flintml.compute.cuda.blocks import stream
 from flintml.compute.cuda.kernels import Kernels, Struct
-from flintml.compute.grove import Bins
 
 _STREAMED_BYTES = 64 << 20
 
 
 def bin_rows(
-    kernels: Kernels, edges: Edges, matrices: Iterable[Matrix], sparse: bool, size: int
+    kernels: Kernels, edges: BinEdges, matrices: Iterable[Matrix], sparse: bool, size: int
 ) -> Bins:
     """The rows' bins, in device arrays with room for ``size`` of them.
 
@@ -35,11 +35,11 @@ def bin_rows(
             if x.shape[0]:
                 yield Block(x)
 
-    # Only neighbours of one form are joined, so that the rows keep their order.
+    # Only neighbors of one form are joined, so that the rows keep their order.
     for _, alike in itertools.groupby(blocks(), lambda block: (is_dense(block.x), block.x.dtype)):
         for block in stream(gpu, alike, limit):
             unit, shared = block.unit("binning"), (block.about(), search, values[end:])
-            count = block.values.size if sparse else block.rows * block.width
+            count = block.values.size if sparse else block.rows * block.num_features
             if not sparse:
                 kernels.launch(unit, "bin_all", count, *shared)
             elif count:

@@ -8,7 +8,7 @@ import numpy as np
 
 from flintml.compute.block import Block, is_dense
 from flintml.compute.cuda.gpu import DeviceArray, Gpu
-from flintml.compute.cuda.kernels import Struct, Unit
+from flintml.compute.cuda.kernels import KernelModule, Struct
 from flintml.compute.shift import SAMPLE_ROWS
 
 _ARRAYS = "values", "columns", "starts", "labels", "weights"
@@ -25,7 +25,7 @@ class Origin:
 
 
 @dataclass(frozen=True, eq=False)
-class DeviceBlock:
+class CudaBlock:
     """Flat arrays, for dense or CSR rows. ``sample`` has some of them on the host."""
 
     sample: Block
@@ -37,8 +37,8 @@ class DeviceBlock:
     weights: DeviceArray | None = None
 
     @property
-    def width(self) -> int:
-        return self.sample.width
+    def num_features(self) -> int:
+        return self.sample.num_features
 
     @property
     def sparse(self) -> bool:
@@ -47,45 +47,49 @@ class DeviceBlock:
     def arrays(self) -> dict[str, DeviceArray]:
         return {name: array for name in _ARRAYS if (array := getattr(self, name)) is not None}
 
-    def unit(self, file: str, *shape: int) -> Unit:
-        return Unit(file, self.values.dtype.name, self.sparse, *shape)
+    def unit(self, file: str, *shape: int) -> KernelModule:
+        return KernelModule(file, self.values.dtype.name, self.sparse, *shape)
 
     def about(self, origin: Origin | None = None) -> Struct:
         """The ``Rows`` of rows.cuh."""
         shift = (origin.point, origin.shifted, origin.count) if origin else (None, None, 0)
-        return Struct(*(getattr(self, name) for name in _ARRAYS), *shift, self.rows, self.width)
+        return Struct(
+            *(getattr(self, name) for name in _ARRAYS), *shift, self.rows, self.num_features
+        )
 
     def slices(self, values_per_row: int, limit_bytes: int) -> list[slice]:
         """Split the rows so that a float64 temporary with this many values per row fits."""
         step = max(8, limit_bytes // (64 * values_per_row) * 8)
         return [slice(start, min(start + step, self.rows)) for start in range(0, self.rows, step)]
 
-    def __getitem__(self, rows: slice) -> "DeviceBlock":
+    def __getitem__(self, rows: slice) -> "CudaBlock":
         if rows.stop - rows.start == self.rows:
             return self
         views = {name: a[rows] for name, a in self.arrays().items() if name in _ARRAYS[3:]}
         if self.starts is not None:
             views["starts"] = self.starts[rows.start : rows.stop + 1]
         else:
-            views["values"] = self.values[rows.start * self.width : rows.stop * self.width]
+            views["values"] = self.values[
+                rows.start * self.num_features : rows.stop * self.num_features
+            ]
         return dataclasses.replace(self, rows=rows.stop - rows.start, **views)
 
-    def copy(self, gpu: Gpu) -> "DeviceBlock":
+    def copy(self, gpu: Gpu) -> "CudaBlock":
         arrays = {name: gpu.copy(array, array.size) for name, array in self.arrays().items()}
         return dataclasses.replace(self, **arrays)
 
 
-def upload(gpu: Gpu, block: Block) -> DeviceBlock:
-    pile = Pile(gpu, limit_bytes=0)
+def upload(gpu: Gpu, block: Block) -> CudaBlock:
+    pile = BlockBuffer(gpu, limit_bytes=0)
     pile.add(block)
     return pile.take()
 
 
-def stream(gpu: Gpu, blocks: Iterable[Block], limit_bytes: int) -> Iterator[DeviceBlock]:
+def stream(gpu: Gpu, blocks: Iterable[Block], limit_bytes: int) -> Iterator[CudaBlock]:
     """Upload blocks as they come, and give them joined. Each lasts until the next is asked for."""
-    piles: dict[tuple[bool, np.dtype], Pile] = {}
+    piles: dict[tuple[bool, np.dtype], BlockBuffer] = {}
     for block in blocks:
-        pile = piles.setdefault((is_dense(block.x), block.x.dtype), Pile(gpu, limit_bytes))
+        pile = piles.setdefault((is_dense(block.x), block.x.dtype), BlockBuffer(gpu, limit_bytes))
         if not pile.has_room_for(block):
             yield pile.take()
         pile.add(block)
@@ -104,7 +108,7 @@ def _arrays_of(block: Block) -> dict[str, np.ndarray]:
     return {n: a for n, a in zip(_ARRAYS, (*parts, block.y, block.w), strict=True) if a is not None}
 
 
-class Pile:
+class BlockBuffer:
     """Blocks of one form, end to end in buffers that grow, and are used again after ``take``."""
 
     def __init__(self, gpu: Gpu, limit_bytes: int) -> None:
@@ -129,9 +133,9 @@ class Pile:
         for name, array in arrays.items():
             self._append(name, array.astype(float, copy=False) if name in _ARRAYS[3:] else array)
 
-    def take(self) -> DeviceBlock:
+    def take(self) -> CudaBlock:
         arrays = {name: self._buffers[name][:used] for name, used in self._used.items()}
-        block = DeviceBlock(self._sample, self._rows, **arrays)
+        block = CudaBlock(self._sample, self._rows, **arrays)
         self._used, self._rows, self._bytes = {}, 0, 0
         return block
 

@@ -6,27 +6,31 @@ from collections.abc import Iterable
 import numpy as np
 
 from flintml.compute.columns import ColumnSums
-from flintml.compute.cuda.blocks import DeviceBlock, Origin
+from flintml.compute.cuda.blocks import CudaBlock, Origin
 from flintml.compute.cuda.kernels import WARP, Kernels
 from flintml.compute.cuda.products import add_grams
 
 _RUN = 512  # dense rows that one thread adds up
 
 
-def sum_columns(kernels: Kernels, blocks: Iterable[DeviceBlock], covariance: bool) -> ColumnSums:
+def sum_columns(kernels: Kernels, blocks: Iterable[CudaBlock], covariance: bool) -> ColumnSums:
     gpu, blocks = kernels.gpu, iter(blocks)
     first = next(blocks)
     total = ColumnSums(first.sample, covariance)
-    width, origin, label_origin = total.width, Origin(gpu, total.origin), total.label_origin
-    scalars, sums = gpu.zeros(4), gpu.zeros((width, 1 if covariance else 3))
-    gram = gpu.zeros((1, width + 1, width + 1)) if covariance else None
+    num_features, origin, label_origin = (
+        total.num_features,
+        Origin(gpu, total.origin),
+        total.label_origin,
+    )
+    scalars, sums = gpu.zeros(4), gpu.zeros((num_features, 1 if covariance else 3))
+    gram = gpu.zeros((1, num_features + 1, num_features + 1)) if covariance else None
     for block in itertools.chain([first], blocks):
         unit, rows = block.unit("columns"), block.about(origin)
         kernels.launch(unit, "sum_scalars", block.rows // 8 + 1, rows, label_origin, scalars)
         if covariance:
             add_grams(kernels, block, origin, gram, sums, label_origin)
         else:
-            threads = WARP * block.rows if block.sparse else -(-block.rows // _RUN) * width
+            threads = WARP * block.rows if block.sparse else -(-block.rows // _RUN) * num_features
             kernels.launch(unit, "sum_columns", threads, rows, label_origin, _RUN, sums)
 
     total.scalars = gpu.download(scalars)

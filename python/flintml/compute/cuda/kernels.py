@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flintml.comm import pulse
+from flintml.comm import liveness
 from flintml.compute.cuda.budget import Budget
 from flintml.compute.cuda.gpu import Gpu, GpuError, Kernel
 
@@ -24,7 +24,7 @@ _C_TYPES = {
 }
 
 
-class Unit(NamedTuple):
+class KernelModule(NamedTuple):
     """A source file, as it is compiled for one form of rows."""
 
     file: str
@@ -55,7 +55,7 @@ def _read(name: str) -> str:
 
 
 # Per GPU, for the life of the process: each kernel that has given the CPU's result.
-_trusted: dict[tuple[int, Unit], dict[str, Kernel]] = {}
+_trusted: dict[tuple[int, KernelModule], dict[str, Kernel]] = {}
 _trusting = threading.RLock()
 
 
@@ -65,30 +65,30 @@ class Kernels:
     ``check`` must run a unit's kernels on a tiny input, and raise if the CPU's disagree.
     """
 
-    def __init__(self, gpu: Gpu, check: Callable[["Kernels", Unit], None]) -> None:
+    def __init__(self, gpu: Gpu, check: Callable[["Kernels", KernelModule], None]) -> None:
         self.gpu = gpu
         self.budget = Budget(gpu)
         self._check = check
-        self._on_trial: dict[Unit, Callable[[str], Kernel]] = {}
+        self._on_trial: dict[KernelModule, Callable[[str], Kernel]] = {}
 
-    def launch(self, unit: Unit, name: str, threads: int, *arguments: Any) -> None:
+    def launch(self, unit: KernelModule, name: str, threads: int, *arguments: Any) -> None:
         """For a kernel that shares its work among any number of threads, up to ``threads``."""
         threads = min(threads, self.gpu.processors * _THREADS_PER_PROCESSOR)
         self.launch_blocks(unit, name, -(-threads // unit.threads), *arguments)
 
-    def launch_blocks(self, unit: Unit, name: str, blocks: int, *arguments: Any) -> None:
+    def launch_blocks(self, unit: KernelModule, name: str, blocks: int, *arguments: Any) -> None:
         kernel = self._on_trial[unit](name) if unit in self._on_trial else self.trust(unit)[name]
         kernel((blocks,), (unit.threads,), tuple(map(_by_value, arguments)))
 
-    def trust(self, unit: Unit) -> dict[str, Kernel]:
+    def trust(self, unit: KernelModule) -> dict[str, Kernel]:
         key = self.gpu.index, unit
         with _trusting:
             if key not in _trusted:
                 _trusted[key] = self._try_out(unit)
             return _trusted[key]
 
-    @pulse.long_running
-    def _try_out(self, unit: Unit) -> dict[str, Kernel]:
+    @liveness.long_running
+    def _try_out(self, unit: KernelModule) -> dict[str, Kernel]:
         """The kernels that the check ran."""
         find = self.gpu.compile(unit.source())
         tried: dict[str, Kernel] = {}

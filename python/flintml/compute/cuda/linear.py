@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from flintml.compute.cuda.blocks import DeviceBlock, Origin
+from flintml.compute.cuda.blocks import CudaBlock, Origin
 from flintml.compute.cuda.gpu import DeviceArray
-from flintml.compute.cuda.kernels import Kernels, Struct, Unit
+from flintml.compute.cuda.kernels import KernelModule, Kernels, Struct
 from flintml.compute.cuda.products import Operand, add_grams
 from flintml.compute.cuda.sampling import thin_out
 from flintml.compute.losses import (
@@ -24,29 +24,33 @@ SPARSE_TEAM = 8
 _MIN_TEAM, _MAX_TEAM, _MAX_COLUMNS = 4, 512, 8  # As many as fit in the registers.
 _FUSED_THREADS_PER_PROCESSOR = 384  # all that its registers allow at once
 _COPIED_VALUES, _MAX_COPIES = 1 << 20, 128
-MOVES = Unit("losses", "float64", sparse=True)  # Its spread and pick read no rows, so any serves.
+MOVES = KernelModule(
+    "losses", "float64", sparse=True
+)  # Its spread and pick read no rows, so any serves.
 
 
-def team_for(width: int) -> tuple[int, int]:
+def team_for(num_features: int) -> tuple[int, int]:
     """How many threads share a dense row, and how many columns each takes."""
-    team = max(_MIN_TEAM, 1 << ((width - 1) // _MAX_COLUMNS).bit_length())
-    return team, -(-width // team)
+    team = max(_MIN_TEAM, 1 << ((num_features - 1) // _MAX_COLUMNS).bit_length())
+    return team, -(-num_features // team)
 
 
-class DeviceLinearPasses:
+class CudaLinearPasses:
     def __init__(
-        self, kernels: Kernels, blocks: Iterable[DeviceBlock], loss: Loss, origin: np.ndarray
+        self, kernels: Kernels, blocks: Iterable[CudaBlock], loss: Loss, origin: np.ndarray
     ) -> None:
         self._kernels, self._gpu, self._blocks = kernels, kernels.gpu, blocks
         self.loss, self._outputs = loss, loss.outputs
-        self._origin, self._width = Origin(self._gpu, origin), len(origin)
+        self._origin, self._num_features = Origin(self._gpu, origin), len(origin)
         self.fuses = not isinstance(loss, MultinomialLoss)
-        self._size = (self._width + 1) * self._outputs  # of a model
+        self._size = (self._num_features + 1) * self._outputs  # of a model
         self._places: DeviceArray | None = None
 
     def narrow(self, columns: np.ndarray) -> None:
         """Kernels still index all columns, but only these cross to the host and to other ranks."""
-        kept = np.append(columns, self._width)[:, None] * self._outputs + np.arange(self._outputs)
+        kept = np.append(columns, self._num_features)[:, None] * self._outputs + np.arange(
+            self._outputs
+        )
         places = np.r_[0, 1 + kept.ravel(), 1 + self._size]  # in the totals
         self._places = self._gpu.upload(places.astype(np.int64))
 
@@ -56,7 +60,7 @@ class DeviceLinearPasses:
             return self._gradient(model)
         wide, totals = self._gpu.zeros(1 + self._size), self._gpu.empty(others + model.size)
         self._move("spread", model, self._places[1 : 1 + model.size], wide)
-        sums = self._gradient(wide[1:].reshape(self._width + 1, self._outputs))
+        sums = self._gradient(wide[1:].reshape(self._num_features + 1, self._outputs))
         self._move("pick", sums, self._places[: totals.size], totals)
         return totals
 
@@ -65,7 +69,7 @@ class DeviceLinearPasses:
     ) -> DeviceArray:
         model = self._gpu.upload(np.vstack([coefficients.T, intercepts]))
         pairs = self._outputs * (self._outputs + 1) // 2
-        grams = self._gpu.zeros((pairs, self._width + 1, self._width + 1))
+        grams = self._gpu.zeros((pairs, self._num_features + 1, self._num_features + 1))
         for whole in thin_out(self._kernels, self._blocks, stride):
             for block, _, products in self._products(whole, model, spare_values=pairs):
                 runs = self._gpu.empty(pairs * block.rows)
@@ -84,7 +88,7 @@ class DeviceLinearPasses:
                     count = min(max(1, _COPIED_VALUES // size), _MAX_COPIES)
                     copies = self._gpu.zeros((count, size))
                 self._add_sparse(block, model, copies)
-            elif self.fuses and self._width <= _MAX_TEAM * _MAX_COLUMNS:
+            elif self.fuses and self._num_features <= _MAX_TEAM * _MAX_COLUMNS:
                 self._add_dense(block, model, totals)
             else:
                 self._add_in_steps(block, model, totals)
@@ -99,34 +103,34 @@ class DeviceLinearPasses:
     def _move(self, name: str, source: DeviceArray, places: DeviceArray, to: DeviceArray) -> None:
         self._kernels.launch(MOVES, name, places.size, source, places, places.size, to)
 
-    def _add_dense(self, block: DeviceBlock, model: DeviceArray, totals: DeviceArray) -> None:
-        unit = block.unit("fused", *team_for(self._width))
+    def _add_dense(self, block: CudaBlock, model: DeviceArray, totals: DeviceArray) -> None:
+        unit = block.unit("fused", *team_for(self._num_features))
         threads = min(block.rows * unit.team, self._gpu.processors * _FUSED_THREADS_PER_PROCESSOR)
         arguments = block.about(self._origin), _as_struct(self.loss), model, totals
         self._kernels.launch(unit, "dense_gradient", threads, *arguments)
 
-    def _add_sparse(self, block: DeviceBlock, model: DeviceArray, copies: DeviceArray) -> None:
+    def _add_sparse(self, block: CudaBlock, model: DeviceArray, copies: DeviceArray) -> None:
         unit = block.unit("fused", SPARSE_TEAM, 1)
         arguments = block.about(self._origin), _as_struct(self.loss), model, copies, copies.shape[0]
         self._kernels.launch(unit, "sparse_gradient", block.rows * unit.team, *arguments)
 
-    def _add_in_steps(self, whole: DeviceBlock, model: DeviceArray, totals: DeviceArray) -> None:
+    def _add_in_steps(self, whole: CudaBlock, model: DeviceArray, totals: DeviceArray) -> None:
         gradient = totals[1 : 1 + model.size].reshape(model.shape)
         for block, operand, products in self._products(whole, model):
             self._launch_loss("slopes", block, model, products, totals, gradient[-1:])
             operand.add_transposed_times(products, gradient[:-1])
 
     def _products(
-        self, whole: DeviceBlock, model: DeviceArray, spare_values: int = 0
-    ) -> Iterator[tuple[DeviceBlock, Operand, DeviceArray]]:
+        self, whole: CudaBlock, model: DeviceArray, spare_values: int = 0
+    ) -> Iterator[tuple[CudaBlock, Operand, DeviceArray]]:
         """In pieces, so that the temporaries stay small however many outputs there are."""
-        per_row = max(self._outputs + spare_values, 0 if whole.sparse else self._width)
+        per_row = max(self._outputs + spare_values, 0 if whole.sparse else self._num_features)
         for rows in whole.slices(per_row, self._kernels.budget.block_bytes):
             operand = Operand(self._kernels, block := whole[rows], self._origin)
             yield block, operand, operand.times(model[:-1])
 
     def _launch_loss(
-        self, name: str, block: DeviceBlock, model: DeviceArray, *others: DeviceArray | float
+        self, name: str, block: CudaBlock, model: DeviceArray, *others: DeviceArray | float
     ) -> None:
         arguments = block.about(), _as_struct(self.loss), model[-1:], self._outputs, *others
         self._kernels.launch(block.unit("losses"), name, block.rows, *arguments)
@@ -137,7 +141,7 @@ def _as_struct(loss: Loss) -> Struct:
     kind = [SquaredLoss, BinomialLoss, MultinomialLoss, HuberLoss, HuberCoupling].index(type(loss))
     numbers = [0.0, 1.0, 1.0, 1.0]
     if isinstance(loss, SquaredLoss):
-        numbers[:2] = loss.centre, loss.scale
+        numbers[:2] = loss.center, loss.scale
     elif isinstance(loss, HuberLoss):
-        numbers[:] = loss.centre, loss.unit, loss.epsilon, loss.scale
+        numbers[:] = loss.center, loss.unit, loss.epsilon, loss.scale
     return Struct(kind, *map(float, numbers))

@@ -1,4 +1,4 @@
-"""The KMeans passes: each row's nearest centre, and the pull of the rows on each centre."""
+"""The KMeans passes: each row's nearest center, and the pull of the rows on each center."""
 
 import functools
 from collections.abc import Container, Iterable
@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from flintml.compute.block import Block
-from flintml.compute.cuda.blocks import DeviceBlock, Origin, upload
+from flintml.compute.cuda.blocks import CudaBlock, Origin, upload
 from flintml.compute.cuda.gpu import DeviceArray
 from flintml.compute.cuda.kernels import WARP, Kernels
 from flintml.compute.shift import far_origin
@@ -20,7 +20,7 @@ _LEAST = 1e-110  # In this unit, a length whose square underflows in float64 is 
 class Directions:
     """Dense rows as float32 lengths and float16 directions from a point among them."""
 
-    def __init__(self, kernels: Kernels, block: DeviceBlock) -> None:
+    def __init__(self, kernels: Kernels, block: CudaBlock) -> None:
         self._kernels, self._unit = kernels, block.unit("nearest_dense")
         origin = np.median(block.sample.x, axis=0).astype(float)
         self._origin = Origin(kernels.gpu, origin)
@@ -29,8 +29,8 @@ class Directions:
         self._typical = max(np.median(sizes) or sizes.max() or np.abs(origin).max() or 1.0, _LEAST)
         self.directions, self.lengths = self.split("split_rows", block)
 
-    def split(self, kernel: str, block: DeviceBlock) -> tuple[DeviceArray, DeviceArray]:
-        gpu, padded = self._kernels.gpu, _padded(block.width)
+    def split(self, kernel: str, block: CudaBlock) -> tuple[DeviceArray, DeviceArray]:
+        gpu, padded = self._kernels.gpu, _padded(block.num_features)
         parts = gpu.empty((block.rows, padded), np.float16), gpu.empty(block.rows, np.float32)
         arguments = block.about(self._origin), self._typical, padded, *parts
         self._kernels.launch(self._unit, kernel, WARP * block.rows, *arguments)
@@ -40,12 +40,12 @@ class Directions:
 class DirectionStore:
     """Keeps the directions of ``lasting`` blocks while there is room. The rest are made anew."""
 
-    def __init__(self, kernels: Kernels, lasting: Container[DeviceBlock] = ()) -> None:
+    def __init__(self, kernels: Kernels, lasting: Container[CudaBlock] = ()) -> None:
         self._kernels = kernels
         self._lasting = lasting
-        self._kept: dict[DeviceBlock, Directions] = {}
+        self._kept: dict[CudaBlock, Directions] = {}
 
-    def of(self, block: DeviceBlock) -> Directions:
+    def of(self, block: CudaBlock) -> Directions:
         if block in self._kept:
             return self._kept[block]
         directions = Directions(self._kernels, block)
@@ -55,19 +55,19 @@ class DirectionStore:
 
 
 class Search:
-    """Assigns blocks to fixed centres. A tie goes to the first."""
+    """Assigns blocks to fixed centers. A tie goes to the first."""
 
-    def __init__(self, kernels: Kernels, centres: np.ndarray, store: DirectionStore) -> None:
+    def __init__(self, kernels: Kernels, centers: np.ndarray, store: DirectionStore) -> None:
         self._kernels, self._gpu = kernels, kernels.gpu
-        self._centres, self._k = centres, len(centres)
+        self._centers, self._k = centers, len(centers)
         self._store = store
         self._sparse: _SparseSearch | None = None
 
-    def labels(self, block: DeviceBlock) -> DeviceArray:
+    def labels(self, block: CudaBlock) -> DeviceArray:
         return self._sparse_for(block).assign(block)[0] if block.sparse else self._pick(block)
 
-    def distances(self, block: DeviceBlock) -> DeviceArray:
-        """Squared, to the nearest centre."""
+    def distances(self, block: CudaBlock) -> DeviceArray:
+        """Squared, to the nearest center."""
         if block.sparse:
             return self._sparse_for(block).assign(block)[1]
         distances = self._gpu.empty(block.rows)
@@ -75,25 +75,25 @@ class Search:
         self._kernels.launch(block.unit("nearest_dense"), "measure", WARP * block.rows, *arguments)
         return distances
 
-    def sum_pulls(self, blocks: Iterable[DeviceBlock]) -> DeviceArray:
+    def sum_pulls(self, blocks: Iterable[CudaBlock]) -> DeviceArray:
         """The result of a ``LloydPass``."""
-        totals = self._gpu.zeros(1 + self._k + self._centres.size)
+        totals = self._gpu.zeros(1 + self._k + self._centers.size)
         for block in blocks:
             (self._sparse_for(block).pull if block.sparse else self._pull)(block, totals)
         return totals
 
     @functools.cached_property
-    def _dense(self) -> DeviceBlock:
-        centres = self._gpu.upload(self._centres.reshape(-1))
-        return DeviceBlock(Block(self._centres), self._k, centres)
+    def _dense(self) -> CudaBlock:
+        centers = self._gpu.upload(self._centers.reshape(-1))
+        return CudaBlock(Block(self._centers), self._k, centers)
 
-    def _sparse_for(self, block: DeviceBlock) -> "_SparseSearch":
-        self._sparse = self._sparse or _SparseSearch(self._kernels, self._centres, block)
+    def _sparse_for(self, block: CudaBlock) -> "_SparseSearch":
+        self._sparse = self._sparse or _SparseSearch(self._kernels, self._centers, block)
         return self._sparse
 
-    def _pick(self, block: DeviceBlock) -> DeviceArray:
+    def _pick(self, block: CudaBlock) -> DeviceArray:
         gpu, unit, own = self._gpu, block.unit("nearest_dense"), self._store.of(block)
-        directions, lengths = own.split("split_centres", self._dense)
+        directions, lengths = own.split("split_centers", self._dense)
         labels = gpu.empty(block.rows, np.int32)
         for rows in block.slices(self._k, self._kernels.budget.block_bytes):
             piece = block[rows]
@@ -105,42 +105,49 @@ class Search:
             )
         return labels
 
-    def _pull(self, block: DeviceBlock, totals: DeviceArray) -> None:
+    def _pull(self, block: CudaBlock, totals: DeviceArray) -> None:
         unit, keys = block.unit("nearest_dense"), self._gpu.empty(block.rows, np.uint64)
         tile = min(_SORTED_ROWS, 1 << block.rows.bit_length())
         arguments = self._pick(block), block.rows, tile, keys
         self._kernels.launch_blocks(unit, "sort_by_label", -(-block.rows // tile), *arguments)
         self._kernels.launch(
-            *(unit, "pull", -(-block.rows // _RUN) * block.width),
+            *(unit, "pull", -(-block.rows // _RUN) * block.num_features),
             *(block.about(), keys, _RUN, self._dense.values, self._k, totals),
         )
 
 
 class _SparseSearch:
-    def __init__(self, kernels: Kernels, centres: np.ndarray, first: DeviceBlock) -> None:
+    def __init__(self, kernels: Kernels, centers: np.ndarray, first: CudaBlock) -> None:
         self._kernels, self._gpu = kernels, kernels.gpu
         origin = far_origin(first.sample.x)
-        shifted = centres - origin
+        shifted = centers - origin
         self._origin = Origin(self._gpu, origin)
-        self._centres = upload(self._gpu, Block(csr_array(centres)))
+        self._centers = upload(self._gpu, Block(csr_array(centers)))
         self._transposed = self._gpu.upload(shifted.T)
         self._squares = self._gpu.upload(np.einsum("ij,ij->i", shifted, shifted))
 
-    def assign(self, block: DeviceBlock) -> tuple[DeviceArray, DeviceArray]:
+    def assign(self, block: CudaBlock) -> tuple[DeviceArray, DeviceArray]:
         found = self._gpu.empty(block.rows, np.int32), self._gpu.empty(block.rows)
         self._kernels.launch(
             *(block.unit("nearest_sparse"), "assign", WARP * block.rows, block.about(self._origin)),
-            *(self._centres.about(), self._transposed, self._squares, *found),
+            *(self._centers.about(), self._transposed, self._squares, *found),
         )
         return found
 
-    def pull(self, block: DeviceBlock, totals: DeviceArray) -> None:
-        unit, k, width = block.unit("nearest_sparse"), self._centres.rows, block.width
+    def pull(self, block: CudaBlock, totals: DeviceArray) -> None:
+        unit, k, num_features = block.unit("nearest_sparse"), self._centers.rows, block.num_features
         weights = self._gpu.zeros(k)
         arguments = block.about(self._origin), *self.assign(block), k, totals, weights
         self._kernels.launch(unit, "add_rows", WARP * block.rows, *arguments)
         self._kernels.launch(
-            unit, "subtract_centres", k * width, self._transposed, weights, k, width, totals
+            unit,
+            "subtract_centers",
+            k * num_features,
+            self._transposed,
+            weights,
+            k,
+            num_features,
+            totals,
         )
 
 

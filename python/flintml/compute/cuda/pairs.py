@@ -9,13 +9,13 @@ from flintml.compute.block import Block, Matrix, is_dense
 from flintml.compute.cpu.jit import kernel
 from flintml.compute.cuda.blocks import upload
 from flintml.compute.cuda.kernels import WARP, Kernels
-from flintml.compute.dbscan.screens import Candidates, middle_of
-from flintml.compute.neighbours.rounding import Rounding
+from flintml.compute.dbscan.pair_filters import Candidates, middle_of
+from flintml.compute.neighbors.rounding import Rounding
 
 _RUN = 8  # as in pairs.cu
 
 
-class DeviceScreen:
+class CudaPairFilter:
     """Dense rows are taken about a point among the items, so that large means cost no precision."""
 
     shape = 512, 8192  # The host rounds each query anew for each tile, so tiles are long.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flintml.compute.cuda.blocks import DeviceBlock, Origin
+from flintml.compute.cuda.blocks import CudaBlock, Origin
 from flintml.compute.cuda.gpu import DeviceArray
 from flintml.compute.cuda.kernels import WARP, Kernels
 
@@ -14,15 +14,15 @@ _MIN_GRAM_RUN = 256  # rows, so that a block's arithmetic outweighs adding up it
 class Operand:
     """A block's rows about an origin. cuBLAS multiplies dense ones, and our kernels sparse ones."""
 
-    def __init__(self, kernels: Kernels, block: DeviceBlock, origin: Origin | None = None) -> None:
+    def __init__(self, kernels: Kernels, block: CudaBlock, origin: Origin | None = None) -> None:
         self._kernels, self._gpu, self._block = kernels, kernels.gpu, block
         self._unit, self._rows = block.unit("products"), block.about(origin)
         if block.sparse:
             return
         if block.values.dtype == np.float64 and not (origin and origin.count):
-            self._dense = block.values.reshape(block.rows, block.width)
+            self._dense = block.values.reshape(block.rows, block.num_features)
         else:
-            self._dense = self._gpu.empty((block.rows, block.width))
+            self._dense = self._gpu.empty((block.rows, block.num_features))
             kernels.launch(self._unit, "widen", WARP * block.rows, self._rows, self._dense)
 
     def times(self, matrix: DeviceArray) -> DeviceArray:
@@ -44,7 +44,7 @@ class Operand:
 
 def add_grams(
     kernels: Kernels,
-    block: DeviceBlock,
+    block: CudaBlock,
     origin: Origin,
     grams: DeviceArray,
     label_sums: DeviceArray | None = None,
@@ -56,7 +56,7 @@ def add_grams(
     if block.sparse:
         kernels.launch(unit, "sparse_gram", WARP * matrices * block.rows, *arguments)
         return
-    across = -(-block.width // _GRAM_TILE)
+    across = -(-block.num_features // _GRAM_TILE)
     tiles = matrices * across * (across + 1) // 2
     runs = max(1, _GRAM_BLOCKS_PER_PROCESSOR * kernels.gpu.processors // tiles)
     run = max(_MIN_GRAM_RUN, -(-block.rows // runs))

@@ -3,21 +3,21 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 
-from flintml.comm import pulse
+from flintml.comm import liveness
 from flintml.compute.block import Block
-from flintml.compute.cuda.blocks import DeviceBlock, stream
+from flintml.compute.cuda.blocks import CudaBlock, stream
 from flintml.compute.cuda.budget import Budget
 from flintml.compute.cuda.gpu import Gpu
 from flintml.compute.memory.blocks import BlockStore
 
 
-class DeviceRows:
+class CudaRows:
     """``note`` sees each block once, on the GPU."""
 
     def __init__(
-        self, gpu: Gpu, budget: Budget, blocks: Iterable[Block], note: Callable[[DeviceBlock], None]
+        self, gpu: Gpu, budget: Budget, blocks: Iterable[Block], note: Callable[[CudaBlock], None]
     ) -> None:
-        self.resident: list[DeviceBlock] = []
+        self.resident: list[CudaBlock] = []
         self._on_host = BlockStore(budget.host)
         self._gpu = gpu
         self._block_bytes = budget.block_bytes
@@ -30,10 +30,10 @@ class DeviceRows:
         for block in stream(gpu, self._kept_on_host(blocks), self._block_bytes):
             note(block)
 
-    def __iter__(self) -> Iterator[DeviceBlock]:
+    def __iter__(self) -> Iterator[CudaBlock]:
         """A streamed block lasts until the next is asked for."""
         streamed = stream(self._gpu, self._on_host, self._block_bytes)
-        return pulse.current.get().stepping(itertools.chain(self.resident, streamed))
+        return liveness.current.get().stepping(itertools.chain(self.resident, streamed))
 
     def _while_there_is_room(self, blocks: Iterator[Block]) -> Iterator[Block]:
         while self._has_room and (block := next(blocks, None)) is not None:

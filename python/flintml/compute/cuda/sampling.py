@@ -7,28 +7,28 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from flintml.compute.block import Matrix
-from flintml.compute.cuda.blocks import DeviceBlock
+from flintml.compute.cuda.blocks import CudaBlock
 from flintml.compute.cuda.gpu import Gpu
 from flintml.compute.cuda.kernels import WARP, Kernels
 
 
-def thin_out(kernels: Kernels, blocks: Iterable[DeviceBlock], stride: int) -> Iterator[DeviceBlock]:
+def thin_out(kernels: Kernels, blocks: Iterable[CudaBlock], stride: int) -> Iterator[CudaBlock]:
     """One row in ``stride``, copied on the GPU."""
     for block in blocks:
         if block.rows >= stride:
             yield block if stride == 1 else _copy_rows(kernels, block, stride)
 
 
-def download_rows(gpu: Gpu, block: DeviceBlock) -> Matrix:
-    values, shape = gpu.download(block.values), (block.rows, block.width)
+def download_rows(gpu: Gpu, block: CudaBlock) -> Matrix:
+    values, shape = gpu.download(block.values), (block.rows, block.num_features)
     if not block.sparse:
         return values.reshape(shape)
     return csr_array((values, gpu.download(block.columns), gpu.download(block.starts)), shape)
 
 
-def _copy_rows(kernels: Kernels, block: DeviceBlock, stride: int) -> DeviceBlock:
+def _copy_rows(kernels: Kernels, block: CudaBlock, stride: int) -> CudaBlock:
     gpu, unit, rows = kernels.gpu, block.unit("sampling"), block.rows // stride
-    size, columns, starts = rows * block.width, None, None
+    size, columns, starts = rows * block.num_features, None, None
     if block.sparse:
         lengths = gpu.zeros(rows + 1, np.int32)
         kernels.launch(unit, "count_entries", rows, block.about(), stride, lengths[1:])

@@ -6,32 +6,32 @@ import numpy as np
 
 from flintml.compute.block import Block, Matrix
 from flintml.compute.columns import ColumnSums
-from flintml.compute.cuda import racing
+from flintml.compute.cuda import weighted_sampling
 from flintml.compute.cuda.blocks import Origin
 from flintml.compute.cuda.columns import sum_columns
 from flintml.compute.cuda.gpu import DeviceArray
 from flintml.compute.cuda.kernels import Kernels
-from flintml.compute.cuda.linear import DeviceLinearPasses
+from flintml.compute.cuda.linear import CudaLinearPasses
 from flintml.compute.cuda.nearest import DirectionStore, Search
 from flintml.compute.cuda.products import Operand
-from flintml.compute.cuda.rows import DeviceRows
+from flintml.compute.cuda.rows import CudaRows
 from flintml.compute.cuda.sampling import download_rows, thin_out
 from flintml.compute.losses import Loss
-from flintml.compute.racing import Entrants, Heat
 from flintml.compute.shard import LloydPass, Shard
+from flintml.compute.weighted_sampling import Sample, SampleRequest
 
 
-class DeviceShard(Shard):
+class CudaShard(Shard):
     def __init__(self, kernels: Kernels, blocks: Iterable[Block]) -> None:
         self._kernels, gpu = kernels, kernels.gpu
         self.memory = kernels.budget.host
         self._labels: list[tuple[np.ndarray, np.ndarray | None]] = []
         self.rows, total = 0, gpu.zeros(1, np.uint64)
-        self.blocks = DeviceRows(
+        self.blocks = CudaRows(
             gpu,
             kernels.budget,
             map(self._note, blocks),
-            lambda block: racing.add_fingerprint(kernels, block, total),
+            lambda block: weighted_sampling.add_fingerprint(kernels, block, total),
         )
         self.fingerprint = int(gpu.download(total)[0])
         self._directions = DirectionStore(kernels, self.blocks.resident)
@@ -47,33 +47,35 @@ class DeviceShard(Shard):
     def sum_columns(self, covariance: bool = False) -> ColumnSums:
         return sum_columns(self._kernels, self.blocks, covariance)
 
-    def linear_passes(self, loss: Loss, origin: np.ndarray) -> DeviceLinearPasses:
-        return DeviceLinearPasses(self._kernels, self.blocks, loss, origin)
+    def linear_passes(self, loss: Loss, origin: np.ndarray) -> CudaLinearPasses:
+        return CudaLinearPasses(self._kernels, self.blocks, loss, origin)
 
     def lloyd_pass(self, repeated: bool) -> LloydPass:
-        return lambda centres: self.search(centres).sum_pulls(self.blocks)
+        return lambda centers: self.search(centers).sum_pulls(self.blocks)
 
     def scatter_times(self, origin: np.ndarray, vectors: np.ndarray) -> DeviceArray:
         kernels, gpu = self._kernels, self._kernels.gpu
         about, matrix, total = Origin(gpu, origin), gpu.upload(vectors), gpu.zeros(vectors.shape)
         for whole in self.blocks:
-            per_row = max(vectors.shape[1], 0 if whole.sparse else self.width)
+            per_row = max(vectors.shape[1], 0 if whole.sparse else self.num_features)
             for rows in whole.slices(per_row, kernels.budget.block_bytes):
                 operand = Operand(kernels, whole[rows], about)
                 operand.add_transposed_times(operand.times(matrix), total)
         return total
 
-    def search(self, centres: np.ndarray) -> Search:
-        return Search(self._kernels, centres, self._directions)
+    def search(self, centers: np.ndarray) -> Search:
+        return Search(self._kernels, centers, self._directions)
 
     def count_copies(self) -> DeviceArray:
-        return racing.count_copies(self._kernels, self.blocks)
+        return weighted_sampling.count_copies(self._kernels, self.blocks)
 
-    def race(self, heat: Heat) -> Entrants:
-        return racing.race(self._kernels, self.blocks, self.width, self._directions, heat)
+    def race(self, heat: SampleRequest) -> Sample:
+        return weighted_sampling.race(
+            self._kernels, self.blocks, self.num_features, self._directions, heat
+        )
 
     def _note(self, block: Block) -> Block:
-        self.rows, self.width = self.rows + len(block), block.width
+        self.rows, self.num_features = self.rows + len(block), block.num_features
         if block.y is not None:  # Copies, which do not keep the rows' own buffer alive.
             self._labels.append((block.y.copy(), None if block.w is None else block.w.copy()))
         return block

@@ -4,21 +4,29 @@ from collections.abc import Callable
 
 import numpy as np
 
+from flintml.compute.binned_shard import (
+    EXPONENTS,
+    LOSSES,
+    BaggingSpec,
+    BinnedData,
+    Bins,
+    HistogramLayout,
+    InMemoryBinnedShard,
+)
 from flintml.compute.block import Block, Matrix
 from flintml.compute.cuda.blocks import upload
 from flintml.compute.cuda.gpu import DeviceArray
-from flintml.compute.cuda.kernels import WARP, Kernels, Struct, Unit
-from flintml.compute.grove import EXPONENTS, LOSSES, Bins, Draw, Table, Tally, WholeGrove
+from flintml.compute.cuda.kernels import WARP, KernelModule, Kernels, Struct
 from flintml.compute.tree import Forest
 
 _SHARED_SUMS = 4096  # that fit in a block's shared memory
 _PIECE_ENTRIES = 4096
 
 
-class DeviceGrove(WholeGrove):
-    def __init__(self, kernels: Kernels, table: Table) -> None:
+class CudaBinnedShard(InMemoryBinnedShard):
+    def __init__(self, kernels: Kernels, table: BinnedData) -> None:
         self._kernels, self._gpu, self._host = kernels, kernels.gpu, table
-        self._unit = Unit("trees", table.bins.values.dtype.name, table.bins.sparse)
+        self._unit = KernelModule("trees", table.bins.values.dtype.name, table.bins.sparse)
         self._rows = len(table.labels)
         arrays = [*table.bins, table.labels, table.weights, table.ids, table.held_out]
         self._arrays = [self._gpu.upload(a) if isinstance(a, np.ndarray) else a for a in arrays]
@@ -31,17 +39,17 @@ class DeviceGrove(WholeGrove):
         self._table = Struct(*self._arrays, self._targets, self._rows, len(self._host.bins.zeros))
         self._predictions = self._gpu.zeros(self._rows)
 
-    def aim(self, tally: Tally) -> None:
+    def set_targets(self, tally: HistogramLayout) -> None:
         gpu, bands = self._gpu, np.array(tally.bands)
-        self._centre, self._channels = tally.centre, tally.channels
+        self._center, self._channels = tally.center, tally.channels
         self._floors = gpu.upload(tally.weight_floors)
         groups = gpu.empty(self._rows, np.uint16) if tally.channels > tally.parts else None
         amounts = gpu.empty(self._rows * (tally.parts - 1), np.int64)
         self._tally = Struct(groups, amounts, tally.classes, tally.parts, tally.channels)
         bands[:, 1::2] = 1 / bands[:, 1::2]
-        self._on_rows("aim", self._tally, gpu.upload(bands), tally.centre)
+        self._on_rows("aim", self._tally, gpu.upload(bands), tally.center)
 
-    def draw(self, draw: Draw) -> tuple[np.ndarray, DeviceArray]:
+    def draw(self, draw: BaggingSpec) -> tuple[np.ndarray, DeviceArray]:
         gpu, trees, rows = self._gpu, len(draw.salts), self._rows
         self._entries = gpu.empty(trees * rows, np.int64)
         counts, totals = gpu.zeros(trees, np.int64), gpu.zeros((trees, self._channels), np.int64)
@@ -55,7 +63,7 @@ class DeviceGrove(WholeGrove):
     def place(self, entries: np.ndarray) -> None:
         self._entries = self._gpu.upload(entries)
 
-    def snapshot(self) -> tuple[Table, np.ndarray]:
+    def snapshot(self) -> tuple[BinnedData, np.ndarray]:
         targets, entries = map(self._gpu.download, (self._targets, self._entries))
         *arrays, zeros = self._host.bins
         if not isinstance(arrays[0], np.ndarray):  # Most fits never need the bins on the host.
@@ -90,18 +98,18 @@ class DeviceGrove(WholeGrove):
         self._on_pieces("copy_pieces", len(pieces), pieces, spare, self._entries)
         return spans[:, 0] + gpu.download(counts)[:, 0]
 
-    def find_leaves(self, rules: np.ndarray, right: np.ndarray, draw: Draw) -> DeviceArray:
+    def find_leaves(self, rules: np.ndarray, right: np.ndarray, draw: BaggingSpec) -> DeviceArray:
         gpu, peaks = self._gpu, self._gpu.zeros((len(rules), 3), np.int32)
         tree = gpu.upload(rules), rules.shape[1], gpu.upload(right), len(right)
         results = self._leaves, self._copies, peaks
         self._on_rows(
-            "find_leaves", *tree, draw.salts[0], *self._odds(draw), self._centre, *results
+            "find_leaves", *tree, draw.salts[0], *self._odds(draw), self._center, *results
         )
         return peaks
 
     def sum_leaves(self, scales: np.ndarray, fraction: float) -> DeviceArray:
         sums = self._gpu.zeros((len(scales), 2, 3), np.int64)
-        units = self._centre, self._gpu.upload(scales), fraction, len(scales)
+        units = self._center, self._gpu.upload(scales), fraction, len(scales)
         self._on_rows("sum_leaves", self._leaves, self._copies, *units, sums)
         return sums
 
@@ -111,7 +119,7 @@ class DeviceGrove(WholeGrove):
         self._on_rows("boost", *change, self._floors, self._floors.size, sums)
         return sums
 
-    def _odds(self, draw: Draw) -> tuple[DeviceArray, int]:
+    def _odds(self, draw: BaggingSpec) -> tuple[DeviceArray, int]:
         """As whole numbers, since most GPUs compare float64 slowly."""
         return self._gpu.upload(np.ceil(draw.odds * 2.0**53).astype(np.uint64)), len(draw.odds)
 

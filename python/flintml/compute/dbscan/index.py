@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from flintml.compute.block import Matrix
 from flintml.compute.cpu.threads import on_threads
-from flintml.compute.dbscan.forest import unite_pairs
+from flintml.compute.dbscan.union_find import unite_pairs
 
 T = TypeVar("T")
 
@@ -18,7 +18,7 @@ _RUN = 256  # queries in a row that go to one thread
 
 
 class RadiusIndex(ABC):
-    """Rows are neighbours if their squared distance is at most ``limit``.
+    """Rows are neighbors if their squared distance is at most ``limit``.
 
     ``x`` has the given rows in ``order``, which puts near ones together, and items are numbered as
     in ``x``. Queries are answered faster if they are in such an order too.
@@ -35,7 +35,7 @@ class RadiusIndex(ABC):
         return self.x.shape[0]
 
     def count(self, queries: Matrix, wanted: np.ndarray) -> np.ndarray:
-        """Each query's number of neighbours, counted no further than ``wanted``."""
+        """Each query's number of neighbors, counted no further than ``wanted``."""
 
         def count_share(mine: np.ndarray) -> np.ndarray:
             self._count(queries, missing := wanted * mine)
@@ -49,7 +49,7 @@ class RadiusIndex(ABC):
     def link(
         self, queries: Matrix, nodes: np.ndarray, reach: np.ndarray, parents: np.ndarray
     ) -> None:
-        """Unite each query's node with its neighbours, in a forest whose first nodes are the items.
+        """Unite each query's node with its neighbors, in a forest whose first nodes are the items.
 
         A query need only meet the first ``reach`` items, which lets a pair be tested just once.
         """
@@ -62,7 +62,7 @@ class RadiusIndex(ABC):
             unite_pairs(parents, np.arange(len(forest)), forest)
 
     def nearest(self, queries: Matrix, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The square to each query's nearest neighbour and its label, or infinity and NOISE.
+        """The square to each query's nearest neighbor and its label, or infinity and NOISE.
 
         A tie goes to the lower label.
         """
@@ -82,7 +82,7 @@ class RadiusIndex(ABC):
 
     @abstractmethod
     def _count(self, queries: Matrix, missing: np.ndarray) -> None:
-        """Subtract the neighbours from ``missing``."""
+        """Subtract the neighbors from ``missing``."""
 
     @abstractmethod
     def _link(

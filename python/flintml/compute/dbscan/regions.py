@@ -6,7 +6,7 @@ import numpy as np
 
 from flintml.compute.block import small_slices
 from flintml.compute.cpu.jit import kernel
-from flintml.compute.dbscan.screens import middle_of
+from flintml.compute.dbscan.pair_filters import middle_of
 
 _SAMPLE_ROWS = 128
 _GROUP = 32  # queries in a row, which one test of boxes can rule out together
@@ -50,11 +50,11 @@ class Region:
     """A box and a ball, each of which holds all that is within eps of a tile's rows."""
 
     def __init__(self, x: np.ndarray, limit: float) -> None:
-        centre = middle_of(x)
+        center = middle_of(x)
         with np.errstate(over="ignore"):
-            radius = np.sqrt(np.square(x - centre).sum(axis=1).max()) + np.sqrt(limit)
+            radius = np.sqrt(np.square(x - center).sum(axis=1).max()) + np.sqrt(limit)
             self.limits = limit * _MARGIN, radius**2 * _MARGIN
-        self.points = np.array([x.min(axis=0), x.max(axis=0), centre])
+        self.points = np.array([x.min(axis=0), x.max(axis=0), center])
 
 
 def finder(queries: np.ndarray) -> Callable[[Region, np.ndarray, int], np.ndarray]:
@@ -79,7 +79,7 @@ def _inside(
     scores: np.ndarray,
     floor: int,
 ) -> np.ndarray:
-    low, high, centre = points[0], points[1], points[2]
+    low, high, center = points[0], points[1], points[2]
     rows, found = np.empty(len(queries), np.int64), 0
     for group in range(len(lows)):
         to_box = 0.0
@@ -90,11 +90,11 @@ def _inside(
             continue
         for i in range(group * _GROUP, min((group + 1) * _GROUP, len(queries))):
             if scores[i] > floor:
-                to_box, to_centre = 0.0, 0.0
+                to_box, to_center = 0.0, 0.0
                 for j in range(len(low)):
                     value = np.float64(queries[i, j])
                     gap = max(max(low[j] - value, value - high[j]), 0.0)
-                    to_box, to_centre = to_box + gap * gap, to_centre + (value - centre[j]) ** 2
+                    to_box, to_center = to_box + gap * gap, to_center + (value - center[j]) ** 2
                 rows[found] = i
-                found += to_box <= box_limit and to_centre <= ball_limit
+                found += to_box <= box_limit and to_center <= ball_limit
     return rows[:found]

@@ -6,27 +6,27 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from flintml.comm.pulse import long_running
+from flintml.comm.liveness import long_running
 from flintml.compute.block import Matrix, is_dense
 from flintml.compute.cpu.distances import squares_between
-from flintml.compute.dbscan.forest import roots_of, unite_pairs
 from flintml.compute.dbscan.index import RadiusIndex, keep_nearer
+from flintml.compute.dbscan.pair_filters import PairFilter
 from flintml.compute.dbscan.regions import Region, finder, split_rows
-from flintml.compute.dbscan.screens import Screen
+from flintml.compute.dbscan.union_find import roots_of, unite_pairs
 
-# At the worst, where all are neighbours: a pair's score and places, and the copies made of those.
+# At the worst, where all are neighbors: a pair's score and places, and the copies made of those.
 _PAIR_BYTES = 96
 _VALUE_BYTES = 64
 _HOME_ROWS = 2048  # for a first count. In a dense cluster, each row meets all of these.
 
-# From rows of the queries to their neighbours: places among those rows, and among the tile's.
+# From rows of the queries to their neighbors: places among those rows, and among the tile's.
 Meet = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class TiledIndex(RadiusIndex):
     """All threads' batches together take at most ``budget`` bytes."""
 
-    def __init__(self, x: Matrix, limit: float, screen: Screen, budget: int) -> None:
+    def __init__(self, x: Matrix, limit: float, screen: PairFilter, budget: int) -> None:
         super().__init__(limit, screen.threads)
         self._screen = screen
         rows = x.shape[0]
@@ -113,7 +113,7 @@ class TiledIndex(RadiusIndex):
     def _visits(
         self, queries: Matrix, scores: np.ndarray, reaching: bool = False
     ) -> Iterator[tuple[slice, np.ndarray]]:
-        """Each tile that any query may have neighbours in, with those queries."""
+        """Each tile that any query may have neighbors in, with those queries."""
         inside = finder(queries) if self._regions else None
         for number, tile in enumerate(self._tiles):
             floor = tile.start if reaching else 0

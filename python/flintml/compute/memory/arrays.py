@@ -59,10 +59,10 @@ class OnDisk:
         return self._offset + start * self.dtype.itemsize, self.dtype, stop - start
 
 
-Kept = InMemory | OnDisk
+StoredArray = InMemory | OnDisk
 
 
-class Store:
+class ArrayStore:
     """It leaves ``reserve`` bytes of the budget to others. Keep it for as long as its arrays."""
 
     def __init__(self, memory: Memory, reserve: int) -> None:
@@ -71,7 +71,7 @@ class Store:
         self._disks = memory.open_disks()
         memory.holders.add(self)
 
-    def empty(self, count: int, dtype: DTypeLike) -> Kept:
+    def empty(self, count: int, dtype: DTypeLike) -> StoredArray:
         dtype = np.dtype(dtype)
         size = count * dtype.itemsize
         if not size or size <= self._memory.free - self._reserve:
@@ -84,18 +84,18 @@ class Store:
         self._memory.spilled += size
         return OnDisk(self._memory, *place, dtype, count)
 
-    def keep(self, array: np.ndarray) -> Kept:
+    def keep(self, array: np.ndarray) -> StoredArray:
         kept = self.empty(len(array), array.dtype)
         kept.write(0, array)
         return kept
 
 
-class Shelf(MutableMapping[str, np.ndarray]):
+class SpillableDict(MutableMapping[str, np.ndarray]):
     """Arrays by name, each in the store for that name. A new value takes the old one's place."""
 
-    def __init__(self, store_for: Callable[[str], Store]) -> None:
+    def __init__(self, store_for: Callable[[str], ArrayStore]) -> None:
         self._store_for = store_for
-        self._items: dict[str, tuple[Kept, int]] = {}
+        self._items: dict[str, tuple[StoredArray, int]] = {}
 
     def __getitem__(self, name: str) -> np.ndarray:
         kept, count = self._items[name]

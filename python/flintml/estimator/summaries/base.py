@@ -5,9 +5,9 @@ from functools import cached_property
 
 from pyspark.sql import Column, DataFrame, functions
 
-from flintml.estimator.model import FlintModel
-from flintml.solvers.progress import Convergence
-from flintml.spark.columns import quoted, resolve, select_inputs
+from flintml.estimator.model import MLlibModel
+from flintml.solvers.base import Convergence
+from flintml.spark.data.columns import quoted, resolve, select_inputs
 
 
 class Summary:
@@ -16,7 +16,7 @@ class Summary:
     _java_obj = None
 
     def __init__(
-        self, model: FlintModel, dataset: DataFrame, convergence: Convergence | None
+        self, model: MLlibModel, dataset: DataFrame, convergence: Convergence | None
     ) -> None:
         self._model = model.copy()  # A later setThreshold must not change the summary.
         self._dataset = dataset

@@ -10,9 +10,9 @@ from pyspark.sql import DataFrame, functions
 from flintml.errors import InvalidDataError
 from flintml.estimator.summaries.base import LabelledSummary, Summary, Trained
 from flintml.estimator.summaries.metrics import Metrics
-from flintml.solvers.progress import Convergence
+from flintml.solvers.base import Convergence
 from flintml.spark.backend import backend_of
-from flintml.spark.columns import resolve
+from flintml.spark.data.columns import resolve
 
 # It holds no model, and its curves are lazy, so it serves any classifier.
 _METRICS = "org.apache.spark.ml.classification.BinaryLogisticRegressionSummaryImpl"

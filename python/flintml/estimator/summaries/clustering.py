@@ -5,9 +5,9 @@ from functools import cached_property
 from pyspark.ml import clustering as stock
 from pyspark.sql import DataFrame
 
-from flintml.estimator.model import FlintModel
+from flintml.estimator.model import MLlibModel
 from flintml.estimator.summaries.base import Summary
-from flintml.solvers.progress import Convergence
+from flintml.solvers.base import Convergence
 
 
 class KMeansSummary(Summary, stock.KMeansSummary):  # type: ignore[misc]
@@ -37,5 +37,5 @@ class KMeansSummary(Summary, stock.KMeansSummary):  # type: ignore[misc]
         return {row[0]: row[1] for row in rows}
 
 
-def kmeans_summary(model: FlintModel, dataset: DataFrame, end: Convergence | None) -> Summary:
+def kmeans_summary(model: MLlibModel, dataset: DataFrame, end: Convergence | None) -> Summary:
     return KMeansSummary(model, dataset, end)

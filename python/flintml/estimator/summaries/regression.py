@@ -11,13 +11,13 @@ from scipy.special import stdtr
 from flintml.compute.gain import if_small_or_narrow
 from flintml.errors import InvalidDataError, NoSummaryError
 from flintml.estimator.summaries.base import LabelledSummary, Summary, Trained
-from flintml.solvers.inference import Ridge, load_moments, unit_variances
+from flintml.solvers.base import Convergence
 from flintml.solvers.linear.least_squares import MAX_NORMAL_WIDTH
-from flintml.solvers.progress import Convergence
+from flintml.solvers.linear.standard_errors import Ridge, load_moments, unit_variances
 from flintml.spark.backend import backend_for
-from flintml.spark.columns import select_inputs
-from flintml.spark.runtime import run_job
-from flintml.spark.task import Job
+from flintml.spark.data.columns import select_inputs
+from flintml.spark.runtime.job import Job
+from flintml.spark.runtime.retry import run_job
 
 _RESIDUAL = "(label - prediction)"
 
@@ -113,15 +113,15 @@ class LinearRegressionSummary(LabelledSummary, stock.LinearRegressionSummary):  
                 "weight. Filter them out."
             )
         if not means.rows:
-            raise InvalidDataError("There are no rows of positive weight to summarise.")
+            raise InvalidDataError("There are no rows of positive weight to summarize.")
         return means
 
     @cached_property
     def _spreads(self) -> Row:
         """Mean squares about the label's mean. A second pass loses nothing to a large mean."""
-        centre = f"double('{self._means.label!r}')"
+        center = f"double('{self._means.label!r}')"
         names = "label", "prediction"
-        return self._aggregate(*(f"{_mean(f'pow({n} - {centre}, 2)')} as {n}" for n in names))
+        return self._aggregate(*(f"{_mean(f'pow({n} - {center}, 2)')} as {n}" for n in names))
 
     def _aggregate(self, *expressions: str) -> Row:
         return self._plan().selectExpr(*expressions).collect()[0]

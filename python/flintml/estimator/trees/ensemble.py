@@ -8,16 +8,17 @@ from pyspark.ml.linalg import DenseVector, Vector
 from pyspark.sql import Column, DataFrame, SparkSession, functions
 
 from flintml.compute.tree import Tree
-from flintml.estimator.trees import files, jvm
+from flintml.estimator.trees import files
 from flintml.estimator.trees.model import TreeModel
 from flintml.estimator.trees.single import DecisionTreeRegressionModel, SingleTreeModel
 from flintml.estimator.trees.text import describe_tree, java_text
 from flintml.spark.backend import backend_for
-from flintml.spark.columns import resolve, select_inputs
-from flintml.spark.runtime import require_batch
-from flintml.spark.scoring.jvm import to_vector
-from flintml.spark.scoring.trees import RunningSums
-from flintml.spark.scoring.udf import score_in_python
+from flintml.spark.classic import stock_trees
+from flintml.spark.classic.stock_models import to_vector
+from flintml.spark.data.columns import resolve, select_inputs
+from flintml.spark.runtime.retry import require_batch
+from flintml.spark.transform.tree_scorers import RunningSums
+from flintml.spark.transform.udf import score_in_python
 
 # Of a row's label and its sum so far. The first is log(1 + eˣ) in a form that cannot overflow.
 _LOSSES = {
@@ -31,8 +32,8 @@ class EnsembleModel(TreeModel):
     _member_class: ClassVar[type[SingleTreeModel]] = DecisionTreeRegressionModel
     _members: list[SingleTreeModel] | None = None
 
-    def __init__(self, trees: list[Tree], weights: np.ndarray, width: int) -> None:
-        super().__init__(trees, weights, width)
+    def __init__(self, trees: list[Tree], weights: np.ndarray, num_features: int) -> None:
+        super().__init__(trees, weights, num_features)
         if self.hasParam("numTrees"):
             self._setDefault(numTrees=len(trees))
 
@@ -89,8 +90,10 @@ class EnsembleModel(TreeModel):
         )
 
     def _make_members(self) -> list[SingleTreeModel]:
-        trees, width = self._ensemble.trees, self.numFeatures
-        members = [self._copyValues(self._member_class([t], np.ones(1), width)) for t in trees]
+        trees, num_features = self._ensemble.trees, self.numFeatures
+        members = [
+            self._copyValues(self._member_class([t], np.ones(1), num_features)) for t in trees
+        ]
         for uid, member in zip(self._member_uids(), members, strict=True):
             member._resetUid(uid)._fitted_on_vectors = self._fitted_on_vectors
         return members
@@ -110,10 +113,12 @@ class EnsembleModel(TreeModel):
         name, sizes = self._member_class._jvm_name(), self._sizes().values()
         make = getattr(SparkSession.active()._jvm, name)
         roots = zip(
-            self._member_uids(), jvm.root_nodes(self._ensemble, self._impurity()), strict=True
+            self._member_uids(),
+            stock_trees.root_nodes(self._ensemble, self._impurity()),
+            strict=True,
         )
-        members = jvm.java_array(name, (make(uid, root, *sizes) for uid, root in roots))
-        weights = [jvm.java_array("double", self.treeWeights)] if self._boosted else []
+        members = stock_trees.java_array(name, (make(uid, root, *sizes) for uid, root in roots))
+        weights = [stock_trees.java_array("double", self.treeWeights)] if self._boosted else []
         return [members, *weights, *sizes, *([2] if self._link == "margin" else [])]
 
     def _metadata(self, spark_version: str) -> dict[str, Any]:

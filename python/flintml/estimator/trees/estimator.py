@@ -4,17 +4,17 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
-from flintml.estimator import rules
-from flintml.estimator.base import FlintEstimator
-from flintml.estimator.rules import Rule
+from flintml.estimator import validation
+from flintml.estimator.base import MLlibEstimator
 from flintml.estimator.trees.model import TreeModel, TreeParams
+from flintml.estimator.validation import Rule
 from flintml.solvers.trees import costs
 from flintml.solvers.trees.boosting import fit_boosting
 from flintml.solvers.trees.forest import fit_forest
 from flintml.solvers.trees.load import load_trees
 from flintml.solvers.trees.settings import BoostingSettings, TreeSettings, TreesFit
-from flintml.spark.packed import RowSpec
-from flintml.spark.task import Job
+from flintml.spark.data.block_format import RowSpec
+from flintml.spark.runtime.job import Job
 
 M = TypeVar("M", bound=TreeModel)
 
@@ -33,24 +33,26 @@ def _is_subset(strategy: str) -> bool:
 
 _RULES = {
     "maxDepth": Rule(lambda value: 0 <= value <= 30, "must be from 0 to 30"),
-    "maxBins": rules.at_least(2),
-    "minInstancesPerNode": rules.at_least(1),
+    "maxBins": validation.at_least(2),
+    "minInstancesPerNode": validation.at_least(1),
     "minWeightFractionPerNode": Rule(lambda v: 0 <= v < 0.5, "must be at least 0, and below 0.5"),
-    "minInfoGain": rules.at_least(0),
-    "maxMemoryInMB": rules.at_least(0),
-    "cacheNodeIds": rules.idle(rules.ANYTHING),
-    "checkpointInterval": rules.idle(Rule(lambda v: v == -1 or v >= 1, "must be positive, or -1")),
-    "thresholds": rules.THRESHOLDS,
-    "numTrees": rules.at_least(1),
+    "minInfoGain": validation.at_least(0),
+    "maxMemoryInMB": validation.at_least(0),
+    "cacheNodeIds": validation.no_effect(validation.ANYTHING),
+    "checkpointInterval": validation.no_effect(
+        Rule(lambda v: v == -1 or v >= 1, "must be positive, or -1")
+    ),
+    "thresholds": validation.THRESHOLDS,
+    "numTrees": validation.at_least(1),
     "subsamplingRate": _RATE,
     "featureSubsetStrategy": Rule(
         _is_subset,
         f"must be {', '.join(map(repr, _NAMED_SUBSETS))}, a count of features, or a fraction "
         "above 0 and at most 1",
     ),
-    "maxIter": rules.at_least(1),
+    "maxIter": validation.at_least(1),
     "stepSize": _RATE,
-    "validationTol": rules.at_least(0),
+    "validationTol": validation.at_least(0),
 }
 
 
@@ -58,7 +60,7 @@ def _job_for(settings: TreeSettings, solve: Callable[..., TreesFit | None]) -> J
     return Job(settings, solve, load_trees, costs.least_size, costs.prefers_cpu)
 
 
-class TreeEstimator(FlintEstimator[M], TreeParams):
+class TreeEstimator(MLlibEstimator[M], TreeParams):
     """Fits one tree, on every row and every feature."""
 
     _model_class: ClassVar[type]
@@ -68,7 +70,7 @@ class TreeEstimator(FlintEstimator[M], TreeParams):
 
     def _check_params(self) -> None:
         super()._check_params()
-        rules.enforce(self, {"impurity": rules.any_case(*self.supportedImpurities)})
+        validation.enforce(self, {"impurity": validation.any_case(*self.supportedImpurities)})
 
     def _settings(self, spec: RowSpec) -> dict[str, Any]:
         names = ((feature, spec.feature_name(feature)) for feature, _ in spec.arities)
@@ -93,8 +95,8 @@ class TreeEstimator(FlintEstimator[M], TreeParams):
     def _model(self, result: TreesFit) -> M:
         classes = 2 if self._binary_labels else result.num_classes
         if classes is not None:
-            rules.check_threshold_count(self._get("thresholds"), classes)
-        return self._model_class(result.trees, result.weights, result.width)
+            validation.check_threshold_count(self._get("thresholds"), classes)
+        return self._model_class(result.trees, result.weights, result.num_features)
 
 
 class ForestEstimator(TreeEstimator[M]):
@@ -112,7 +114,7 @@ class BoostingEstimator(TreeEstimator[M]):
 
     def _check_params(self) -> None:
         super()._check_params()
-        rules.enforce(self, {"lossType": rules.any_case(*self.supportedLossTypes)})
+        validation.enforce(self, {"lossType": validation.any_case(*self.supportedLossTypes)})
 
     def _job(self, spec: RowSpec) -> Job:
         subset = self._get("featureSubsetStrategy").lower()

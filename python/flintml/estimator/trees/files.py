@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from flintml.compute.tree import Tree
 from flintml.estimator.formats import open_writer
-from flintml.local.files.nodes import NODE, to_nodes
+from flintml.formats.tree_nodes import NODE, to_nodes
 
 _FILE = "part-00000.parquet"
 _NODES = pa.schema({"treeID": pa.int32(), "nodeData": NODE})

@@ -9,18 +9,18 @@ from pyspark.ml.wrapper import JavaModel
 from pyspark.sql import Column, DataFrame, SparkSession
 
 from flintml.compute.tree import Tree
-from flintml.estimator import rules
-from flintml.estimator.model import FlintModel
+from flintml.estimator import validation
+from flintml.estimator.model import MLlibModel
 from flintml.estimator.outputs import Outputs, class_outputs, with_outputs
 from flintml.estimator.params import HasFeaturesCols
 from flintml.estimator.trees.text import describe_tree
-from flintml.local.ensemble import Ensemble, Link
-from flintml.local.files.tables import Fetch
-from flintml.local.files.trees import read_model
+from flintml.formats.parquet import Fetch
+from flintml.formats.trees import read_model
+from flintml.predictors.trees import Ensemble, Link
 from flintml.spark.backend import backend_of
-from flintml.spark.scoring.jvm import score_in_jvm
-from flintml.spark.scoring.trees import Leaves, TreeScores
-from flintml.spark.scoring.udf import score_in_python
+from flintml.spark.classic.stock_models import score_in_jvm
+from flintml.spark.transform.tree_scorers import Leaves, TreeScores
+from flintml.spark.transform.udf import score_in_python
 
 S = TypeVar("S", bound="TreeModel")
 
@@ -31,21 +31,21 @@ class TreeParams(HasFeaturesCols):
         self._setDefault(seed=0)  # The stock default changes from one process to the next.
 
 
-class TreeModel(FlintModel, TreeParams):
-    """It regresses, unless :class:`Classifies` comes before it."""
+class TreeModel(MLlibModel, TreeParams):
+    """It regresses, unless :class:`TreeClassifierMixin` comes before it."""
 
     _link: ClassVar[Link] = "sum"
     _boosted: ClassVar[bool] = False
     _single: ClassVar[bool] = False
 
-    def __init__(self, trees: list[Tree], weights: np.ndarray, width: int) -> None:
+    def __init__(self, trees: list[Tree], weights: np.ndarray, num_features: int) -> None:
         super().__init__()
         self._weights = weights
-        self._ensemble = Ensemble.of(trees, weights, width, self._link, self._single)
+        self._ensemble = Ensemble.of(trees, weights, num_features, self._link, self._single)
 
     @property
     def numFeatures(self) -> int:
-        return self._ensemble.width
+        return self._ensemble.num_features
 
     @property
     def featureImportances(self) -> Vector:
@@ -100,7 +100,7 @@ class TreeModel(FlintModel, TreeParams):
         return cls(*read_model(fetch, metadata, votes=cls._link == "votes", single=cls._single))
 
     def _to_java(self) -> Any:
-        from flintml.estimator.trees.pipeline import stand_in  # It needs py4j.
+        from flintml.estimator.compat.tree_pipeline import stand_in  # It needs py4j.
 
         return stand_in(self) or super()._to_java()
 
@@ -118,8 +118,8 @@ class TreeModel(FlintModel, TreeParams):
         return self._with_leaves(scored, leaves)
 
     def _transform_by_jvm(self, dataset: DataFrame) -> DataFrame:
-        from flintml.spark import jar  # These need py4j.
-        from flintml.spark.scoring.tape import leaves_in_jvm, outputs_in_jvm
+        from flintml.spark.classic import jar
+        from flintml.spark.classic.tree_scorer import leaves_in_jvm, outputs_in_jvm
 
         self._check_outputs(dataset.columns)
         features, scorer = self._features(), self._scorer()
@@ -148,7 +148,7 @@ class TreeModel(FlintModel, TreeParams):
     def _leaf_output(self, leaves: Column) -> tuple[Column, dict[str, Any]]: ...
 
 
-class Classifies(TreeModel):
+class TreeClassifierMixin(TreeModel):
     _link: ClassVar[Link] = "votes"
 
     @property
@@ -165,8 +165,8 @@ class Classifies(TreeModel):
         return {"numClasses": self.numClasses, **super()._outline()}
 
     def _scorer(self) -> TreeScores:
-        rules.enforce(self, {"thresholds": rules.THRESHOLDS})
-        rules.check_threshold_count(self._get("thresholds"), self.numClasses)
+        validation.enforce(self, {"thresholds": validation.THRESHOLDS})
+        validation.check_threshold_count(self._get("thresholds"), self.numClasses)
         return TreeScores(self._ensemble, self._link, self._get("thresholds"))
 
     def _outputs(self, scores: Column) -> Outputs:

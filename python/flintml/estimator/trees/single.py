@@ -10,8 +10,9 @@ from pyspark.sql import Column
 
 from flintml.compute.tree import Tree
 from flintml.estimator.outputs import Outputs, element
-from flintml.estimator.trees import files, jvm
+from flintml.estimator.trees import files
 from flintml.estimator.trees.model import TreeModel
+from flintml.spark.classic import stock_trees
 
 
 class SingleTreeModel(TreeModel):
@@ -44,7 +45,7 @@ class SingleTreeModel(TreeModel):
         return element(leaves, 0), {"type": "nominal", "num_vals": (self.numNodes + 1) // 2}
 
     def _jvm_arguments(self) -> list[Any]:
-        return [*jvm.root_nodes(self._ensemble, self._impurity()), *self._sizes().values()]
+        return [*stock_trees.root_nodes(self._ensemble, self._impurity()), *self._sizes().values()]
 
     def _write_data(self, folder: Path, spark_version: str) -> None:
         files.write_tree(folder / "data", self._tree)

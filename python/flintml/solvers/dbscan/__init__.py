@@ -1,4 +1,4 @@
-"""DBSCAN in three passes: count neighbours, link the core rows, and attach the others.
+"""DBSCAN in three passes: count neighbors, link the core rows, and attach the others.
 
 Each pass asks a rank's own index first, and then sends only the rows that need more to other ranks.
 """
@@ -11,28 +11,28 @@ import numpy as np
 import pyarrow as pa
 
 from flintml.comm.base import Communicator
+from flintml.comm.shuffle import Shuffle
 from flintml.compute.block import Block, Matrix, is_dense
 from flintml.compute.cuda import Cuda
-from flintml.compute.cuda.pairs import DeviceScreen
+from flintml.compute.cuda.pairs import CudaPairFilter
 from flintml.compute.dbscan.index import NOISE, RadiusIndex
-from flintml.compute.dbscan.screens import DenseScreen, Screen, SparseScreen
+from flintml.compute.dbscan.kdtree import KDTreeIndex
+from flintml.compute.dbscan.pair_filters import DensePairFilter, PairFilter, SparsePairFilter
 from flintml.compute.dbscan.tiles import TiledIndex
-from flintml.compute.dbscan.tree import TreeIndex
 from flintml.compute.device import Device
 from flintml.compute.matrices import stored_as, unit_rows
-from flintml.compute.neighbours.gain import if_few_pairs, if_sparse
-from flintml.compute.neighbours.rows import MAX_SPARSE_DENSITY, join_blocks
+from flintml.compute.neighbors.gain import if_few_pairs, if_sparse
+from flintml.compute.neighbors.rows import MAX_SPARSE_DENSITY, join_blocks
 from flintml.errors import InvalidDataError, InvalidParamError
+from flintml.solvers.base import Progress
 from flintml.solvers.dbscan import passes
-from flintml.solvers.dbscan.spread import choose_ranks
-from flintml.solvers.neighbours.ids import require_unique
-from flintml.solvers.post import Post
-from flintml.solvers.progress import Progress
+from flintml.solvers.dbscan.partition import choose_ranks
+from flintml.solvers.neighbors.ids import require_unique
 
 _MAX_TREE_WIDTH = 10
 _DEFAULT_MEGABYTES = 1024
 _BATCH_ROWS = 1 << 17
-# Rows at a cosine distance of exactly eps stay neighbours, however their directions are rounded.
+# Rows at a cosine distance of exactly eps stay neighbors, however their directions are rounded.
 _COSINE_MARGIN = 1 + 2.0**-40
 
 
@@ -65,7 +65,7 @@ def solve_dbscan(
 
 def prefers_cpu(inputs: dict[str, list[Block]], settings: DbscanSettings) -> str | None:
     (blocks,) = inputs.values()
-    if _takes_tree(settings.algorithm, blocks[0].width):
+    if _takes_tree(settings.algorithm, blocks[0].num_features):
         return "DBSCAN's kd-tree, which suits few features, runs on CPUs."
     return if_sparse(blocks) or if_few_pairs(blocks)
 
@@ -89,7 +89,7 @@ def cluster(
 
     budget = (settings.max_megabytes or _DEFAULT_MEGABYTES) * 10**6
     build = _index_builder(x, limit, device, settings.algorithm, budget)
-    post = Post(comm, choose_ranks(comm, x)) if comm.size > 1 else None
+    post = Shuffle(comm, choose_ranks(comm, x)) if comm.size > 1 else None
     x = post.send_rows(x) if post else x
     index = build(x)
     del x
@@ -115,13 +115,13 @@ def cluster(
 
 def _in_common_form(comm: Communicator, x: Matrix) -> Matrix:
     stored, rows = comm.allreduce(np.array([x.size, x.shape[0]])).tolist()
-    width = x.shape[1]
-    is_sparse = width > _MAX_TREE_WIDTH and stored < MAX_SPARSE_DENSITY * rows * width
+    num_features = x.shape[1]
+    is_sparse = num_features > _MAX_TREE_WIDTH and stored < MAX_SPARSE_DENSITY * rows * num_features
     return stored_as(x, dense=not is_sparse)
 
 
-def _takes_tree(algorithm: str, width: int) -> bool:
-    return algorithm == "rbc" or (algorithm == "auto" and width <= _MAX_TREE_WIDTH)
+def _takes_tree(algorithm: str, num_features: int) -> bool:
+    return algorithm == "rbc" or (algorithm == "auto" and num_features <= _MAX_TREE_WIDTH)
 
 
 def _index_builder(
@@ -133,8 +133,8 @@ def _index_builder(
             "Leave algorithm unset, or set it to 'brute'."
         )
     if _takes_tree(algorithm, x.shape[1]):
-        return functools.partial(TreeIndex, limit=limit, threads=device.threads)
-    screen: Screen = (DenseScreen if is_dense(x) else SparseScreen)(device.threads)
+        return functools.partial(KDTreeIndex, limit=limit, threads=device.threads)
+    screen: PairFilter = (DensePairFilter if is_dense(x) else SparsePairFilter)(device.threads)
     if isinstance(device, Cuda):
-        screen = DeviceScreen(device.kernels)
+        screen = CudaPairFilter(device.kernels)
     return functools.partial(TiledIndex, limit=limit, screen=screen, budget=budget)

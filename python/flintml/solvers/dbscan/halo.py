@@ -1,4 +1,4 @@
-"""Rows visit the ranks that may have neighbours for them, a batch at a time.
+"""Rows visit the ranks that may have neighbors for them, a batch at a time.
 
 A rank keeps no visitor. So where every row is near every rank, time grows and memory does not.
 """
@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from flintml.comm.alltoall import peers_at
 from flintml.comm.base import Communicator
-from flintml.comm.pulse import long_running
+from flintml.comm.liveness import long_running
+from flintml.comm.shuffle import pack, sizes_by_rank, unpack
 from flintml.compute.block import Matrix, is_dense, small_slices
 from flintml.compute.dbscan.index import RadiusIndex
-from flintml.solvers.exchange import peers_at
-from flintml.solvers.post import pack, sizes_by_rank, unpack
 
 _BATCH_BYTES = 32 << 20
 _COPIES = 4  # A batch leaves and one arrives, and each has buffers and numbers beside it.

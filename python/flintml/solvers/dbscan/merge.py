@@ -3,9 +3,9 @@
 import numpy as np
 
 from flintml.comm.base import Communicator
+from flintml.comm.shuffle import Shuffle, sizes_by_rank
 from flintml.compute.cpu.hashing import mix
-from flintml.compute.dbscan.forest import roots_of, unite_pairs
-from flintml.solvers.post import Post, sizes_by_rank
+from flintml.compute.dbscan.union_find import roots_of, unite_pairs
 
 
 class Pieces:
@@ -25,7 +25,7 @@ class Pieces:
             self._links = _fewest(np.concatenate([self._links, np.column_stack([a, b])]))
 
     def join(self) -> None:
-        """Each round hangs a root under its lowest neighbour, and two rounds halve the roots."""
+        """Each round hangs a root under its lowest neighbor, and two rounds halve the roots."""
         while self._anywhere(len(self._links)):
             higher, lower = self._post(self._links[:, 0]).send(*self._links.T)
             np.minimum.at(self._parents, higher - self._first, lower)
@@ -46,7 +46,7 @@ class Pieces:
 
         is_root = self._parents == self.own
         keys = mix(lowest[is_root])  # Minima are small, and would all go to the first rank.
-        post = Post(comm, (keys >> np.uint64(40)).astype(np.int64) * comm.size >> 24)
+        post = Shuffle(comm, (keys >> np.uint64(40)).astype(np.int64) * comm.size >> 24)
         (keys,) = post.send(keys)
         counts = sizes_by_rank(comm, len(keys))
         numbers = np.empty(len(self.own), np.int64)
@@ -59,8 +59,8 @@ class Pieces:
         post = self._post(distinct)
         return post.reply(table[post.send(distinct)[0] - self._first])[places]
 
-    def _post(self, pieces: np.ndarray) -> Post:
-        return Post(self._comm, np.searchsorted(self._ends, pieces, "right"))
+    def _post(self, pieces: np.ndarray) -> Shuffle:
+        return Shuffle(self._comm, np.searchsorted(self._ends, pieces, "right"))
 
     def _anywhere(self, found: int) -> bool:
         return bool(self._comm.allreduce(np.array([int(found)]), "max")[0])

@@ -5,14 +5,14 @@ import numpy as np
 from flintml.comm.base import Communicator
 from flintml.compute.block import Matrix
 from flintml.compute.cpu.hashing import RowHasher
-from flintml.compute.dbscan.forest import roots_of
 from flintml.compute.dbscan.index import RadiusIndex, keep_nearer
+from flintml.compute.dbscan.union_find import roots_of
 from flintml.solvers.dbscan.halo import Halo
 from flintml.solvers.dbscan.merge import Pieces, lowest_of_each
 
 
 def count(comm: Communicator, index: RadiusIndex, enough: int, budget: int) -> np.ndarray:
-    """Each item's neighbours, itself among them, counted no further than ``enough``."""
+    """Each item's neighbors, itself among them, counted no further than ``enough``."""
     missing = enough - index.count_own(enough)
     visits = Halo(comm, index, budget).visit(
         index.x, [missing], lambda visitors, wanted: [index.count(visitors, wanted)], missing

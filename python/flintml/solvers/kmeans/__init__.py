@@ -10,15 +10,15 @@ from flintml.comm.base import Communicator
 from flintml.compute.block import Block, Matrix
 from flintml.compute.device import Device
 from flintml.compute.matrices import compact, unit_rows
-from flintml.compute.racing import CopySketch
 from flintml.compute.shard import Shard
+from flintml.compute.weighted_sampling import CountMinSketch
 from flintml.errors import InvalidDataError
 from flintml.solvers import sizes
-from flintml.solvers.kmeans.draw import RowSampler, sketch_copies
+from flintml.solvers.base import Checkpoint, Convergence, Progress, no_progress
 from flintml.solvers.kmeans.lloyd import from_state, run_lloyd
+from flintml.solvers.kmeans.sampling import RowSampler, sketch_copies
 from flintml.solvers.kmeans.seeding import seed_in_parallel
-from flintml.solvers.kmeans.steps import Stepper
-from flintml.solvers.progress import Checkpoint, Convergence, Progress, no_progress
+from flintml.solvers.kmeans.update import LloydUpdater
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class KMeansSettings:
 
 @dataclass(frozen=True)
 class KMeansFit:
-    centres: Matrix  # fewer than k if there are fewer distinct rows; CSR if wide and sparse
+    centers: Matrix  # fewer than k if there are fewer distinct rows; CSR if wide and sparse
     convergence: Convergence = Convergence()
 
 
@@ -73,14 +73,14 @@ def fit_kmeans(
     progress: Progress = no_progress,
     start: Checkpoint | None = None,
 ) -> KMeansFit:
-    stepper = Stepper(shard, comm, settings.cosine)
+    stepper = LloydUpdater(shard, comm, settings.cosine)
     if start is None:
-        centres = _first_centres(shard, comm, stepper, sketch_copies(shard, comm), settings)
+        centers = _first_centers(shard, comm, stepper, sketch_copies(shard, comm), settings)
     else:
-        centres = from_state(start.state, shard.width)
+        centers = from_state(start.state, shard.num_features)
     limits = settings.max_iter, settings.tol
-    centres, convergence = run_lloyd(stepper, centres, *limits, progress, start)
-    return KMeansFit(compact(centres), convergence)
+    centers, convergence = run_lloyd(stepper, centers, *limits, progress, start)
+    return KMeansFit(compact(centers), convergence)
 
 
 def fit_kmeans_grid(
@@ -88,22 +88,26 @@ def fit_kmeans_grid(
 ) -> Iterator[tuple[int, KMeansFit]]:
     """Each setting's place in the grid and its model, on every rank. All agree on ``cosine``."""
     (cosine,) = {settings.cosine for settings in grid}
-    stepper, copies = Stepper(shard, comm, cosine), sketch_copies(shard, comm)
+    stepper, copies = LloydUpdater(shard, comm, cosine), sketch_copies(shard, comm)
     starts: dict[KMeansSettings, Matrix] = {}
     for number, settings in enumerate(grid):
         if (key := dataclasses.replace(settings, max_iter=0, tol=0.0)) not in starts:
-            starts[key] = _first_centres(shard, comm, stepper, copies, settings)
-        centres, convergence = run_lloyd(stepper, starts[key], settings.max_iter, settings.tol)
-        yield number, KMeansFit(compact(centres), convergence)
+            starts[key] = _first_centers(shard, comm, stepper, copies, settings)
+        centers, convergence = run_lloyd(stepper, starts[key], settings.max_iter, settings.tol)
+        yield number, KMeansFit(compact(centers), convergence)
 
 
-def _first_centres(
-    shard: Shard, comm: Communicator, stepper: Stepper, copies: CopySketch, settings: KMeansSettings
+def _first_centers(
+    shard: Shard,
+    comm: Communicator,
+    stepper: LloydUpdater,
+    copies: CountMinSketch,
+    settings: KMeansSettings,
 ) -> Matrix:
     count = settings.k * (1 if settings.init_mode == "random" else 2 * settings.init_steps)
     count = min(count, copies.rows)
     values, dense = stepper.stored_values(count), stepper.dense_for(count)
-    shard.memory.require_model(sizes.for_centres(settings.k, values, shard.width, dense))
+    shard.memory.require_model(sizes.for_centers(settings.k, values, shard.num_features, dense))
     rng = np.random.default_rng(settings.seed % 2**64)
     sampler = RowSampler(shard, comm, rng, copies, stepper.dense_rows)
     if settings.init_mode == "random":

@@ -3,14 +3,14 @@
 import numpy as np
 
 from flintml.comm.base import Communicator
-from flintml.comm.pulse import long_running
+from flintml.comm.liveness import long_running
 from flintml.compute import matrices
 from flintml.compute.block import Block, Matrix, is_dense
 from flintml.compute.cpu import Cpu
 from flintml.compute.shift import Shifter
-from flintml.solvers.kmeans.draw import RowSampler
 from flintml.solvers.kmeans.lloyd import run_lloyd
-from flintml.solvers.kmeans.steps import Stepper, gather_sparse
+from flintml.solvers.kmeans.sampling import RowSampler
+from flintml.solvers.kmeans.update import LloydUpdater, gather_sparse
 
 _LOCAL_ITERATIONS = 30
 # Multiplications that may go into choosing better among the candidates.
@@ -21,7 +21,7 @@ _RESOLUTION = 1e-10  # of a squared distance from products, as a share of the sq
 
 def seed_in_parallel(
     sampler: RowSampler,
-    stepper: Stepper,
+    stepper: LloydUpdater,
     comm: Communicator,
     rng: np.random.Generator,
     k: int,
@@ -52,14 +52,14 @@ def _cluster(
     affordable = max(1, int(_SEARCH_BUDGET / (k * size)))
     trials = min(affordable, 2 + int(np.log(k)))
     restarts = min(10, max(1, affordable // (trials + _LOCAL_ITERATIONS)))
-    stepper = Stepper(Cpu().hold([Block(points, w=weights)]), None, cosine)
+    stepper = LloydUpdater(Cpu().hold([Block(points, w=weights)]), None, cosine)
     best, lowest = points[:k], np.inf
     for _ in range(restarts):
         start = _plus_plus(points, weights, k, trials, rng)
-        centres, convergence = run_lloyd(stepper, start, _LOCAL_ITERATIONS, tol=0.0)
+        centers, convergence = run_lloyd(stepper, start, _LOCAL_ITERATIONS, tol=0.0)
         # Runs that differ by rounding alone keep their order, so every layout picks the same.
         if convergence.objective is not None and convergence.objective < lowest * (1 - 1e-9):
-            best, lowest = centres, convergence.objective
+            best, lowest = centers, convergence.objective
     return best
 
 
@@ -67,17 +67,17 @@ def _plus_plus(
     points: Matrix, weights: np.ndarray, k: int, trials: int, rng: np.random.Generator
 ) -> Matrix:
     if is_dense(points):
-        centred = points - points.mean(axis=0)
-        transposed = centred.T
+        centered = points - points.mean(axis=0)
+        transposed = centered.T
     else:
-        centred = Shifter(matrices.shared_origin(points))(points)
-        transposed = centred.T.tocsr()
-    squares = matrices.row_squares(centred)
+        centered = Shifter(matrices.shared_origin(points))(points)
+        transposed = centered.T.tocsr()
+    squares = matrices.row_squares(centered)
     chosen: list[int] = []
     distances, odds = np.full(len(weights), np.inf), weights.copy()
     for _ in range(k):
         options = rng.choice(len(weights), trials, p=odds / odds.sum())
-        products = matrices.stored_as(centred[options] @ transposed, dense=True)
+        products = matrices.stored_as(centered[options] @ transposed, dense=True)
         to_options = squares[options, None] - 2 * products + squares
         # Far from the mean, as a sentinel puts rows, that leaves only rounding.
         blurred = to_options < _RESOLUTION * squares

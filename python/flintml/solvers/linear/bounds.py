@@ -30,10 +30,16 @@ class Bounds:
         ]
         return f"Bounds{tuple(digests)}"
 
-    def boxes(self, outputs: int, width: int) -> tuple[Box | None, Box | None]:
+    def boxes(self, outputs: int, num_features: int) -> tuple[Box | None, Box | None]:
         """Those of the coefficients and of the intercepts. None where no bound is finite."""
         return (
-            _box("Coefficients", self.lower_coefficients, self.upper_coefficients, outputs, width),
+            _box(
+                "Coefficients",
+                self.lower_coefficients,
+                self.upper_coefficients,
+                outputs,
+                num_features,
+            ),
             _box("Intercepts", self.lower_intercepts, self.upper_intercepts, outputs),
         )
 

@@ -10,8 +10,9 @@ from flintml.comm.base import Communicator
 from flintml.compute.folds import Folds
 from flintml.compute.shard import Shard
 from flintml.errors import InvalidDataError
+from flintml.solvers.base import Progress, no_progress
 from flintml.solvers.linear.huber import HuberSettings, fit_huber
-from flintml.solvers.linear.iterative import Trail, will_settle
+from flintml.solvers.linear.iterative import WarmStart, will_settle
 from flintml.solvers.linear.least_squares import (
     LeastSquaresSettings,
     Passes,
@@ -19,10 +20,9 @@ from flintml.solvers.linear.least_squares import (
     takes_covariance,
 )
 from flintml.solvers.linear.logistic import LogisticSettings, fit_logistic
-from flintml.solvers.linear.scaling import LinearSettings
 from flintml.solvers.linear.sharing import Fit, share_fits
+from flintml.solvers.linear.standardization import LinearSettings
 from flintml.solvers.moments import Moments, merge_moments, pool_moments
-from flintml.solvers.progress import Progress, no_progress
 
 _MAX_KEPT_VALUES = 1 << 23  # in all folds' moments together
 
@@ -44,7 +44,7 @@ class LinearGrid:
         progress: Progress = no_progress,
     ) -> list[Fit]:
         """What lone fits to those folds would give, on every rank. Nothing is checkpointed."""
-        comm, width = self._comm, self._folds.width
+        comm, num_features = self._comm, self._folds.num_features
         training = [fold for fold in training if self._rows[:, fold].any()]
         if not training:
             raise InvalidDataError("The training folds have no rows. Use more rows or fewer folds.")
@@ -55,7 +55,8 @@ class LinearGrid:
         direct = {
             place: settings
             for place, settings in enumerate(grid)
-            if isinstance(settings, LeastSquaresSettings) and takes_covariance(width, settings)
+            if isinstance(settings, LeastSquaresSettings)
+            and takes_covariance(num_features, settings)
         }
         fits: dict[int, Fit | None] = {}
         if direct:
@@ -65,7 +66,7 @@ class LinearGrid:
                 fits[place] = fit_moments(moments, direct[place], report)
         if others := [place for place in range(len(grid)) if place not in direct]:
             moments, shard = self._moments(training, covariance=False), self._folds.shard(training)
-            trails: dict[Hashable, Trail] = defaultdict(Trail)
+            trails: dict[Hashable, WarmStart] = defaultdict(WarmStart)
             for place in sorted(others, key=lambda place: _place_on_path(grid[place])):
                 trail = trails[_kind_of_path(grid[place]) or place]
                 fit = self._fit_by_passes(shard, moments, grid[place], report, trail)
@@ -78,7 +79,7 @@ class LinearGrid:
         moments: Moments,
         settings: LinearSettings,
         progress: Progress,
-        trail: Trail,
+        trail: WarmStart,
     ) -> Fit | None:
         if isinstance(settings, LogisticSettings):
             return fit_logistic(shard, self._comm, settings, progress, None, moments, trail)
@@ -89,7 +90,7 @@ class LinearGrid:
 
     def _moments(self, training: list[int], covariance: bool) -> Moments:
         folds = self._folds
-        if folds.count * folds.width ** (1 + covariance) > _MAX_KEPT_VALUES:
+        if folds.count * folds.num_features ** (1 + covariance) > _MAX_KEPT_VALUES:
             return self._measure(training, covariance)
         for fold in training:
             if (fold, covariance) not in self._kept:

@@ -9,14 +9,14 @@ import numpy as np
 from flintml.comm.base import Communicator
 from flintml.compute.losses import HuberCoupling, HuberLoss
 from flintml.compute.shard import Shard, Sums
-from flintml.solvers.linear.iterative import minimise_over_rows
+from flintml.solvers.base import Checkpoint, Progress, no_progress
+from flintml.solvers.linear.iterative import minimize_over_rows
 from flintml.solvers.linear.least_squares import LeastSquaresFit
-from flintml.solvers.linear.objective import EVALUATE, HESSIAN, SharedLoss
+from flintml.solvers.linear.objective import EVALUATE, HESSIAN, DistributedObjective
 from flintml.solvers.linear.sample import find_outliers
-from flintml.solvers.linear.scaling import LinearSettings, Scaling
+from flintml.solvers.linear.standardization import LinearSettings, Standardization
 from flintml.solvers.moments import Moments, merge_moments
 from flintml.solvers.optimize.problem import Box, Point, Problem
-from flintml.solvers.progress import Checkpoint, Progress, no_progress
 
 _COUPLING = HESSIAN + 1
 # Where about half of the rows can be fitted exactly, the best scale is zero.
@@ -38,10 +38,10 @@ def fit_huber(
     moments: Moments | None = None,
 ) -> LeastSquaresFit | None:
     # The label's mean and std would follow its outliers, and leave the rest no precision.
-    centre = _median(shard, comm, lambda y: y) if settings.fit_intercept else 0.0
-    unit = _median(shard, comm, lambda y: np.abs(y[y != centre] - centre), bits=_DIGIT_BITS)
+    center = _median(shard, comm, lambda y: y) if settings.fit_intercept else 0.0
+    unit = _median(shard, comm, lambda y: np.abs(y[y != center] - center), bits=_DIGIT_BITS)
     if np.isnan(unit):
-        return LeastSquaresFit(np.zeros(shard.width), centre)
+        return LeastSquaresFit(np.zeros(shard.num_features), center)
     unit = max(unit, 1e-150)
 
     moments = moments or merge_moments(shard.sum_columns(), comm)
@@ -49,9 +49,9 @@ def fit_huber(
     # With the label in those units the loss is divided by one, and the penalty by their square.
     settings = dataclasses.replace(settings, reg_param=settings.reg_param * unit)
     outliers = find_outliers(shard, comm, moments)
-    scaling = Scaling(moments.mean[:-1], std, 1, settings, outliers=outliers)
-    loss = HuberLoss(centre, unit, settings.epsilon)
-    solution = minimise_over_rows(
+    scaling = Standardization(moments.mean[:-1], std, 1, settings, outliers=outliers)
+    loss = HuberLoss(center, unit, settings.epsilon)
+    solution = minimize_over_rows(
         shard,
         comm,
         _SharedHuberLoss(shard, comm, loss, scaling, moments.weight),
@@ -67,7 +67,7 @@ def fit_huber(
     history = [objective * unit for objective in convergence.history]
     convergence = dataclasses.replace(convergence, objective=history[-1], history=history)
     return LeastSquaresFit(
-        coefficients[0], float(intercepts[0] + centre), convergence, float(x[-1])
+        coefficients[0], float(intercepts[0] + center), convergence, float(x[-1])
     )
 
 
@@ -90,11 +90,16 @@ class _HuberProblem(Problem):
         return Box(np.append(self.box.lower[:-1], least), self.box.upper)
 
 
-class _SharedHuberLoss(SharedLoss):
+class _SharedHuberLoss(DistributedObjective):
     """Its unknowns end with the scale."""
 
     def __init__(
-        self, shard: Shard, comm: Communicator, loss: HuberLoss, scaling: Scaling, weight: float
+        self,
+        shard: Shard,
+        comm: Communicator,
+        loss: HuberLoss,
+        scaling: Standardization,
+        weight: float,
     ) -> None:
         super().__init__(shard, comm, loss, scaling, weight)
         self._loss = loss
@@ -122,7 +127,7 @@ class _SharedHuberLoss(SharedLoss):
 
     def _add_up(self, request: int, x: np.ndarray, stride: int) -> Sums:
         kind, loss = HuberCoupling if request == _COUPLING else HuberLoss, self._loss
-        self._passes.loss = kind(loss.centre, loss.unit, loss.epsilon, float(x[-1]))
+        self._passes.loss = kind(loss.center, loss.unit, loss.epsilon, float(x[-1]))
         return super()._add_up(request, x[:-1], stride)
 
 

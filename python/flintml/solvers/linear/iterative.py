@@ -6,14 +6,14 @@ import numpy as np
 
 from flintml.comm.base import Communicator
 from flintml.compute.shard import Shard
-from flintml.solvers.linear.objective import SharedLoss
+from flintml.solvers.base import Checkpoint, Convergence, Progress
+from flintml.solvers.linear.objective import DistributedObjective
 from flintml.solvers.linear.sample import least_variance
-from flintml.solvers.linear.scaling import LinearSettings
-from flintml.solvers.optimize.curvature import Curvature
-from flintml.solvers.optimize.lbfgs import minimise_lbfgs
-from flintml.solvers.optimize.newton import minimise_newton
+from flintml.solvers.linear.standardization import LinearSettings
+from flintml.solvers.optimize.hessian_cache import HessianCache
+from flintml.solvers.optimize.lbfgs import minimize_lbfgs
+from flintml.solvers.optimize.newton import minimize_newton
 from flintml.solvers.optimize.problem import Problem
-from flintml.solvers.progress import Checkpoint, Convergence, Progress
 
 _MAX_NEWTON_UNKNOWNS = 1200
 # A Hessian of at most this many multiplications takes a moment, and is always worth it.
@@ -32,7 +32,7 @@ Solution = tuple[np.ndarray, Convergence]
 
 
 @dataclass
-class Trail:
+class WarmStart:
     """What a fit leaves on rank 0 for the next, which has the same rows and unknowns."""
 
     x: np.ndarray | None = None
@@ -44,15 +44,15 @@ def will_settle(settings: LinearSettings, iterations: int = 20) -> bool:
     return settings.max_iter >= iterations and settings.tol <= 1e-5
 
 
-def minimise_over_rows(
+def minimize_over_rows(
     shard: Shard,
     comm: Communicator,
-    shared: SharedLoss,
+    shared: DistributedObjective,
     start: Checkpoint,
     settings: LinearSettings,
     progress: Progress,
     telling_rows: float = 0.0,
-    trail: Trail | None = None,
+    trail: WarmStart | None = None,
 ) -> Solution | None:
     """Hessians may come from samples, if about ``telling_rows`` rows shape them."""
     # The method depends on the data's shape alone, so that every layout takes the same steps.
@@ -61,9 +61,12 @@ def minimise_over_rows(
     scaling, variance = shared.scaling, 0.0
     has_outliers = bool(np.any(scaling.stretch() > 1))
     is_collinear = scaling.collinearity() > _MAX_LBFGS_COLLINEARITY
-    lifetime = _hessian_lifetime(rows, shard.width, shared.outputs, is_collinear)
+    lifetime = _hessian_lifetime(rows, shard.num_features, shared.outputs, is_collinear)
     # Outliers' curvature changes by orders of magnitude in one step, so Hessians must be exact.
-    exact = has_outliers and _hessian_lifetime(rows, shard.width, shared.outputs, True) is not None
+    exact = (
+        has_outliers
+        and _hessian_lifetime(rows, shard.num_features, shared.outputs, True) is not None
+    )
     if lifetime is None and not exact:
         shared.narrow()
         if settings.reg_param < _WEAK_PENALTY or not settings.standardization:
@@ -71,23 +74,23 @@ def minimise_over_rows(
     if comm.rank != 0:
         shared.follow()
         return None
-    trail = trail or Trail()
+    trail = trail or WarmStart()
 
     def newton(problem: Problem, x: np.ndarray, lifetime: int, stride: int) -> Solution:
-        curvature = Curvature(shared.hessian, lifetime, shared.sampled_hessian, stride)
+        curvature = HessianCache(shared.hessian, lifetime, shared.sampled_hessian, stride)
         if trail.hessian is not None:
             curvature.inherit(trail.hessian)
-        solution = minimise_newton(problem, x if trail.x is None else trail.x, progress, curvature)
+        solution = minimize_newton(problem, x if trail.x is None else trail.x, progress, curvature)
         trail.x, trail.hessian = solution[0].copy(), curvature.matrix
         return solution
 
     def cheaply(problem: Problem) -> Solution:
         if lifetime is None:
-            cheap_steps = int(_CHEAP_ITERATION / (rows * shared.width * shared.outputs))
+            cheap_steps = int(_CHEAP_ITERATION / (rows * shared.num_features * shared.outputs))
             steps = min(max(cheap_steps, 1), _MAX_STEPS_PER_ITERATION)
-            return minimise_lbfgs(problem, start.state, progress, shared.means(), steps, variance)
+            return minimize_lbfgs(problem, start.state, progress, shared.means(), steps, variance)
         telling = telling_rows if will_settle(settings) else 0.0
-        stride = _first_stride(rows, telling, shard.width, shared.outputs)
+        stride = _first_stride(rows, telling, shard.num_features, shared.outputs)
         return newton(problem, start.state, lifetime, stride)
 
     problem = shared.problem(settings, start.iteration)
@@ -109,22 +112,24 @@ def minimise_over_rows(
     return solution
 
 
-def _first_stride(rows: int, telling_rows: float, width: int, outputs: int) -> int:
+def _first_stride(rows: int, telling_rows: float, num_features: int, outputs: int) -> int:
     """Of a sample that has enough rows for each unknown, and costs at least half a pass."""
-    if rows * width < _MIN_SAMPLED_VALUES:
+    if rows * num_features < _MIN_SAMPLED_VALUES:
         return 1
-    unknowns = outputs * (width + 1)
-    passes = 6 + unknowns**2 // (14 * (width + 8 * outputs))
+    unknowns = outputs * (num_features + 1)
+    passes = 6 + unknowns**2 // (14 * (num_features + 8 * outputs))
     return min(int(telling_rows / (_SAMPLE_PER_UNKNOWN * unknowns)), 2 * passes)
 
 
-def _hessian_lifetime(rows: int, width: int, outputs: int, is_hard: bool = False) -> int | None:
+def _hessian_lifetime(
+    rows: int, num_features: int, outputs: int, is_hard: bool = False
+) -> int | None:
     """Keep a Hessian for as many passes as it costs. None if Newton's method would not pay."""
-    unknowns = outputs * (width + 1)
+    unknowns = outputs * (num_features + 1)
     if unknowns > _MAX_NEWTON_UNKNOWNS:
         return None
     if is_hard or rows * unknowns**2 <= _CHEAP_HESSIAN:
         return 1
     # A pass is bound by memory, and a Hessian by arithmetic: about 30 products per value read.
-    passes = 2 + unknowns**2 // (30 * (width + 8 * outputs))
+    passes = 2 + unknowns**2 // (30 * (num_features + 8 * outputs))
     return passes if passes <= _MAX_PASSES_PER_HESSIAN else None

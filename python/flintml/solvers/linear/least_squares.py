@@ -17,19 +17,19 @@ from flintml.compute.memory import ModelSize
 from flintml.compute.shard import Shard
 from flintml.errors import InvalidDataError
 from flintml.solvers import sizes
-from flintml.solvers.linear.iterative import MAX_NEWTON_COLLINEARITY, minimise_over_rows
-from flintml.solvers.linear.objective import SharedLoss
+from flintml.solvers.base import Checkpoint, Convergence, Progress, no_progress
+from flintml.solvers.linear.iterative import MAX_NEWTON_COLLINEARITY, minimize_over_rows
+from flintml.solvers.linear.objective import DistributedObjective
 from flintml.solvers.linear.sample import MIN_RATIO, NO_OUTLIERS, find_outliers
-from flintml.solvers.linear.scaling import LinearSettings, Scaling
+from flintml.solvers.linear.standardization import LinearSettings, Standardization
 from flintml.solvers.moments import Moments, merge_moments
-from flintml.solvers.optimize.newton import minimise_newton
+from flintml.solvers.optimize.newton import minimize_newton
 from flintml.solvers.optimize.outliers import hides_other_rows
 from flintml.solvers.optimize.problem import Problem, largest
 from flintml.solvers.optimize.quadratic import solve_semidefinite
-from flintml.solvers.progress import Checkpoint, Convergence, Progress, no_progress
 
 MAX_NORMAL_WIDTH = 4096  # MLlib's limit, past which its objective changes too
-_MAX_COEFFICIENT = 1e6  # standardised. The covariance's rounding counts by its square.
+_MAX_COEFFICIENT = 1e6  # standardized. The covariance's rounding counts by its square.
 
 
 @dataclass(frozen=True)
@@ -56,24 +56,24 @@ def load_least_squares(
 ) -> ColumnSums | Shard:
     first = next(blocks)
     blocks = itertools.chain([first], blocks)
-    if takes_covariance(first.width, settings):
+    if takes_covariance(first.num_features, settings):
         return device.sum_columns(blocks, covariance=True)
     return device.hold(blocks)
 
 
-def least_squares_size(settings: LeastSquaresSettings, width: int) -> ModelSize:
-    if takes_covariance(width, settings):
-        return sizes.for_covariance(width)
-    return sizes.for_moments(settings, width)
+def least_squares_size(settings: LeastSquaresSettings, num_features: int) -> ModelSize:
+    if takes_covariance(num_features, settings):
+        return sizes.for_covariance(num_features)
+    return sizes.for_moments(settings, num_features)
 
 
-def takes_covariance(width: int, settings: LeastSquaresSettings) -> bool:
-    if width > MAX_NORMAL_WIDTH and settings.solver == "normal":
+def takes_covariance(num_features: int, settings: LeastSquaresSettings) -> bool:
+    if num_features > MAX_NORMAL_WIDTH and settings.solver == "normal":
         raise InvalidDataError(
             f'solver="normal" takes at most {MAX_NORMAL_WIDTH} features, but there are '
-            f'{width}. Use solver="auto".'
+            f'{num_features}. Use solver="auto".'
         )
-    return width <= MAX_NORMAL_WIDTH
+    return num_features <= MAX_NORMAL_WIDTH
 
 
 def fit_least_squares(
@@ -114,7 +114,7 @@ def fit_moments(
     loss = SquaredLoss(label_mean if settings.fit_intercept else 0.0, label_std or abs(label_mean))
     settings = dataclasses.replace(settings, reg_param=settings.reg_param / loss.scale)
     outliers = find_outliers(passes.shard, passes.comm, moments) if passes else NO_OUTLIERS
-    scaling = Scaling(moments.mean[:-1], std[:-1], 1, settings, outliers=outliers)
+    scaling = Standardization(moments.mean[:-1], std[:-1], 1, settings, outliers=outliers)
     zero = scaling.start()
 
     def report(iteration: int, objective: float, state: np.ndarray | None) -> None:
@@ -123,13 +123,13 @@ def fit_moments(
     if passes:
         shard, comm, start = passes
         start = start or Checkpoint(0, np.inf, zero)
-        shared = SharedLoss(shard, comm, loss, scaling, moments.weight)
-        solution = minimise_over_rows(shard, comm, shared, start, settings, report)
+        shared = DistributedObjective(shard, comm, loss, scaling, moments.weight)
+        solution = minimize_over_rows(shard, comm, shared, start, settings, report)
     else:
         quadratic = _Quadratic(moments, scaling, loss, settings.fit_intercept)
         problem = Problem(quadratic, *scaling.penalties(), settings.max_iter, settings.tol)
         closed_form = normal and not problem.has_l1
-        solution = _solve(problem, zero) if closed_form else minimise_newton(problem, zero, report)
+        solution = _solve(problem, zero) if closed_form else minimize_newton(problem, zero, report)
         if not _is_resolved(problem, solution[0], moments, scaling):
             solution = solution[0], dataclasses.replace(solution[1], converged=False)
     if solution is None:
@@ -139,7 +139,7 @@ def fit_moments(
     coefficients, intercepts = scaling.to_model(x * loss.scale)
     objective = max(convergence.objective or 0.0, 0.0) * loss.scale**2
     convergence = dataclasses.replace(convergence, objective=objective)
-    return LeastSquaresFit(coefficients[0], float(intercepts[0] + loss.centre), convergence)
+    return LeastSquaresFit(coefficients[0], float(intercepts[0] + loss.center), convergence)
 
 
 def _solve(problem: Problem, zero: np.ndarray) -> tuple[np.ndarray, Convergence]:
@@ -152,7 +152,9 @@ def _solve(problem: Problem, zero: np.ndarray) -> tuple[np.ndarray, Convergence]
     return x, Convergence(0, solved, point.objective)
 
 
-def _is_resolved(problem: Problem, x: np.ndarray, moments: Moments, scaling: Scaling) -> bool:
+def _is_resolved(
+    problem: Problem, x: np.ndarray, moments: Moments, scaling: Standardization
+) -> bool:
     """Whether the covariance's rounding leaves the loss at ``x`` within about 10⁻⁵ of the least."""
     if scaling.collinearity() > MAX_NEWTON_COLLINEARITY:
         return False
@@ -171,7 +173,7 @@ class _Quadratic:
     """The mean squared loss in ``scaling``'s unknowns, from the moments alone."""
 
     def __init__(
-        self, moments: Moments, scaling: Scaling, loss: SquaredLoss, fit_intercept: bool
+        self, moments: Moments, scaling: Standardization, loss: SquaredLoss, fit_intercept: bool
     ) -> None:
         assert moments.covariance is not None
         columns, units = np.append(scaling.columns, -1), np.append(scaling.std, loss.scale)
@@ -181,7 +183,7 @@ class _Quadratic:
         products /= units
         products /= units[:, None]
         self._label_square = products[-1, -1]
-        if fit_intercept:  # A column of ones is orthogonal to the centred columns and label.
+        if fit_intercept:  # A column of ones is orthogonal to the centered columns and label.
             self._target = np.append(products[-1, :-1], 0.0)
             products[-1], products[:, -1], products[-1, -1] = 0.0, 0.0, 1.0
             self._matrix = products

@@ -11,13 +11,13 @@ from flintml.compute.losses import BinomialLoss, Loss, MultinomialLoss
 from flintml.compute.matrices import stored_as
 from flintml.compute.shard import Shard
 from flintml.errors import InvalidDataError
+from flintml.solvers.base import Checkpoint, Convergence, Progress, no_progress
 from flintml.solvers.linear.bounds import Bounds
-from flintml.solvers.linear.iterative import Trail, minimise_over_rows
-from flintml.solvers.linear.objective import SharedLoss
+from flintml.solvers.linear.iterative import WarmStart, minimize_over_rows
+from flintml.solvers.linear.objective import DistributedObjective
 from flintml.solvers.linear.sample import find_outliers
-from flintml.solvers.linear.scaling import LinearSettings, Scaling
+from flintml.solvers.linear.standardization import LinearSettings, Standardization
 from flintml.solvers.moments import Moments, merge_moments
-from flintml.solvers.progress import Checkpoint, Convergence, Progress, no_progress
 
 _MAX_DENSE_ZEROS = 1 << 20
 _CERTAIN = -np.log(1e-15)
@@ -46,7 +46,7 @@ def fit_logistic(
     progress: Progress = no_progress,
     start: Checkpoint | None = None,
     moments: Moments | None = None,
-    trail: Trail | None = None,
+    trail: WarmStart | None = None,
 ) -> LogisticFit | None:
     shares = _class_shares(shard, comm, settings.num_classes)
     classes = len(shares)
@@ -57,18 +57,18 @@ def fit_logistic(
         )
     multinomial = settings.family == "multinomial" or classes > 2
     loss: Loss = MultinomialLoss(classes) if multinomial else BinomialLoss()
-    boxes = (settings.bounds or Bounds()).boxes(loss.outputs, shard.width)
+    boxes = (settings.bounds or Bounds()).boxes(loss.outputs, shard.num_features)
     if settings.fit_intercept and np.count_nonzero(shares) == 1 and not any(boxes):
         certain = np.where(shares > 0, np.inf, 0.0) if multinomial else _logs(shares, False)
-        dense = not multinomial or classes * shard.width <= _MAX_DENSE_ZEROS
-        zeros = stored_as(csr_array((loss.outputs, shard.width)), dense)
+        dense = not multinomial or classes * shard.num_features <= _MAX_DENSE_ZEROS
+        zeros = stored_as(csr_array((loss.outputs, shard.num_features)), dense)
         return LogisticFit(zeros, certain, classes, multinomial)
 
     moments = moments or merge_moments(shard.sum_columns(), comm)
     std = np.sqrt(moments.variance[:-1] * moments.sample_correction)
     outliers = find_outliers(shard, comm, moments)
-    scaling = Scaling(moments.mean[:-1], std, loss.outputs, settings, boxes, outliers)
-    shared = SharedLoss(shard, comm, loss, scaling, moments.weight)
+    scaling = Standardization(moments.mean[:-1], std, loss.outputs, settings, boxes, outliers)
+    shared = DistributedObjective(shard, comm, loss, scaling, moments.weight)
     # An absent class's optimum is at minus infinity, so it starts as good as there.
     guess = scaling.start(np.clip(_logs(shares, multinomial), -_CERTAIN, _CERTAIN))
     start = start or Checkpoint(0, np.inf, guess)
@@ -76,7 +76,7 @@ def fit_logistic(
         trail = None  # Many models may be equally good, and then the start would choose.
     # A rare class, or a few heavy weights, leave the curvature to fewer rows.
     telling_rows = moments.weight**2 / moments.weight_squares * classes * shares.min()
-    solution = minimise_over_rows(
+    solution = minimize_over_rows(
         shard, comm, shared, start, settings, progress, telling_rows, trail
     )
     if solution is None:

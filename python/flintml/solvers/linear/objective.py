@@ -5,7 +5,7 @@ import numpy as np
 from flintml.comm.base import Communicator
 from flintml.compute.losses import HuberLoss, Loss
 from flintml.compute.shard import Shard, Sums
-from flintml.solvers.linear.scaling import LinearSettings, Scaling
+from flintml.solvers.linear.standardization import LinearSettings, Standardization
 from flintml.solvers.moments import mirror_lower
 from flintml.solvers.optimize.problem import Problem
 from flintml.solvers.sizes import for_coefficients
@@ -16,20 +16,25 @@ STOP, EVALUATE, HESSIAN = range(3)
 _UNEVEN = 4
 
 
-class SharedLoss:
-    """Rank 0 minimises, and the others ``follow``: they only add up their rows when asked.
+class DistributedObjective:
+    """Rank 0 minimizes, and the others ``follow``: they only add up their rows when asked.
 
     So ranks on unlike CPUs, whose BLAS rounds differently, can never take different branches.
     """
 
     def __init__(
-        self, shard: Shard, comm: Communicator, loss: Loss, scaling: Scaling, total_weight: float
+        self,
+        shard: Shard,
+        comm: Communicator,
+        loss: Loss,
+        scaling: Standardization,
+        total_weight: float,
     ) -> None:
         bounded = scaling.bounded or isinstance(loss, HuberLoss)  # whose scale is positive
-        size = for_coefficients(loss.outputs, len(scaling.occurring), shard.width, bounded)
+        size = for_coefficients(loss.outputs, len(scaling.occurring), shard.num_features, bounded)
         shard.memory.require_model(size)
         self.outputs = loss.outputs
-        self.width = shard.width  # of the models that passes take
+        self.num_features = shard.num_features  # of the models that passes take
         self._passes = shard.linear_passes(loss, scaling.origin)
         self._comm = comm
         self.scaling = scaling
@@ -40,9 +45,12 @@ class SharedLoss:
     def narrow(self) -> None:
         """Leave out the columns of only zeros, if they are most. Then ask for no Hessian."""
         occurring = self.scaling.occurring
-        if 0 < 2 * len(occurring) < self.width:
+        if 0 < 2 * len(occurring) < self.num_features:
             self._passes.narrow(occurring)
-            self.width, self._places = len(occurring), np.searchsorted(occurring, self._places)
+            self.num_features, self._places = (
+                len(occurring),
+                np.searchsorted(occurring, self._places),
+            )
 
     def problem(self, settings: LinearSettings, iterations_done: int) -> Problem:
         (l1, l2), box = self.scaling.penalties(), self.scaling.box()
@@ -95,8 +103,8 @@ class SharedLoss:
 
     def _add_up(self, request: int, x: np.ndarray, stride: int) -> Sums:
         coefficients, intercepts = self.scaling.for_passes(x)
-        if len(self._places) < self.width:
-            varying, coefficients = coefficients, np.zeros((self.outputs, self.width))
+        if len(self._places) < self.num_features:
+            varying, coefficients = coefficients, np.zeros((self.outputs, self.num_features))
             for row, values in zip(coefficients, varying, strict=True):
                 row[self._places] = values
         if request == HESSIAN:
@@ -113,6 +121,6 @@ class SharedLoss:
 
     def _pull_back(self, derivatives: np.ndarray) -> np.ndarray:
         """The last axis is a pass's: its columns, then the intercept."""
-        all_vary = len(self._places) == self.width
+        all_vary = len(self._places) == self.num_features
         by_columns = derivatives[..., :-1] if all_vary else derivatives.take(self._places, axis=-1)
         return self.scaling.pull_back(by_columns, derivatives[..., -1:])

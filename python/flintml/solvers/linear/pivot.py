@@ -1,6 +1,6 @@
-"""Centres a model whose intercept is bounded or absent, by a change of one unknown.
+"""Centers a model whose intercept is bounded or absent, by a change of one unknown.
 
-With standardised means m, the margin of the mean row is c = m·w + b. Centring takes c as an unknown
+With standardized means m, the margin of the mean row is c = m·w + b. Centering makes c an unknown
 in place of b, which leaves no way to bound b. Here c takes the place of the coefficient of the
 column with the largest mean, which then follows from the other unknowns.
 """
@@ -21,18 +21,18 @@ class Pivot:
         """Each output's w, b and c."""
         scaled = unknowns[:, : len(self.ratios)].copy()
         intercepts = unknowns[:, len(self.ratios) :].sum(axis=1) * self.unit
-        centres = unknowns[:, self.column]
-        scaled[:, self.column] = (centres - intercepts) / self._mean - scaled @ self.ratios
-        return scaled, intercepts, centres
+        centers = unknowns[:, self.column]
+        scaled[:, self.column] = (centers - intercepts) / self._mean - scaled @ self.ratios
+        return scaled, intercepts, centers
 
-    def pull_back(self, derivatives: np.ndarray, by_centre: np.ndarray | float) -> np.ndarray:
+    def pull_back(self, derivatives: np.ndarray, by_center: np.ndarray | float) -> np.ndarray:
         """Turn derivatives by w into those by the unknowns, in place along the last axis.
 
         Where there is an intercept, that axis has a spare last entry for it.
         """
-        width, column = len(self.ratios), slice(self.column, self.column + 1)
+        num_features, column = len(self.ratios), slice(self.column, self.column + 1)
         by_pivot = derivatives[..., column].copy()
-        derivatives[..., :width] -= by_pivot * self.ratios
-        derivatives[..., column] = by_centre + by_pivot / self._mean
-        derivatives[..., width:] = -by_pivot * (self.unit / self._mean)
+        derivatives[..., :num_features] -= by_pivot * self.ratios
+        derivatives[..., column] = by_center + by_pivot / self._mean
+        derivatives[..., num_features:] = -by_pivot * (self.unit / self._mean)
         return derivatives

@@ -21,10 +21,10 @@ _TWINS = 1e-11  # Columns that differ by less are duplicates, up to rounding.
 
 
 class Outliers(NamedTuple):
-    """Those columns, and the centre and spread of their usual values."""
+    """Those columns, and the center and spread of their usual values."""
 
     columns: np.ndarray
-    centres: np.ndarray
+    centers: np.ndarray
     spreads: np.ndarray
 
 
@@ -34,7 +34,7 @@ NO_OUTLIERS = Outliers(np.empty(0, int), np.empty(0), np.empty(0))
 def find_outliers(shard: Shard, comm: Communicator, moments: Moments) -> Outliers:
     """The columns whose standard deviation comes from a few extreme values.
 
-    Once a logistic model is sure of those rows, only the others shape it. In standardised units
+    Once a logistic model is sure of those rows, only the others shape it. In standardized units
     their gradient and curvature would pass for rounding.
     """
     mean, std = moments.mean[:-1], np.sqrt(moments.variance[:-1])
@@ -59,9 +59,9 @@ def _in_common_columns(
     if not len(suspects):
         return NO_OUTLIERS
     sample = _gather(parts, surplus, suspects, comm)
-    centres, spreads = np.transpose([_usual(values) for values in sample.T])
+    centers, spreads = np.transpose([_usual(values) for values in sample.T])
     found = MIN_RATIO * spreads < std[suspects]
-    return Outliers(suspects[found], centres[found], spreads[found])
+    return Outliers(suspects[found], centers[found], spreads[found])
 
 
 def _in_rare_columns(
@@ -95,7 +95,7 @@ def _entries(x: Matrix, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def least_variance(shard: Shard, comm: Communicator, columns: np.ndarray, std: np.ndarray) -> float:
-    """Of any mix of these standardised columns that is not constant. 0 if they are too many."""
+    """Of any mix of these standardized columns that is not constant. 0 if they are too many."""
     if not 0 < len(columns) <= _SAMPLE_ROWS // 3:
         return 0.0
     sample = _gather(*_draw(shard, comm), columns, comm)
@@ -133,18 +133,18 @@ def _add_votes(votes: np.ndarray, x: Matrix, std: np.ndarray) -> None:
 
 
 def _usual(values: np.ndarray) -> tuple[float, float]:
-    """The centre and spread of the tightest group, which varied outliers can outnumber."""
-    overall, mixed = _centre_and_spread(values), np.random.default_rng(0).permutation(values)
+    """The center and spread of the tightest group, which varied outliers can outnumber."""
+    overall, mixed = _center_and_spread(values), np.random.default_rng(0).permutation(values)
     gaps, sizes = np.abs(np.diff(mixed)), np.maximum(np.abs(mixed[1:]), min(overall[1], 1.0))
     real = np.flatnonzero(gaps > 1e-12 * sizes)  # Others are rounding, as in 0.1 + 0.2 - 0.3.
     if not len(real):
         return overall
     pair = real[np.argsort(gaps[real])[len(real) // 100]]
-    group = _centre_and_spread(values[np.abs(values - mixed[pair]) <= 500 * gaps[pair]])
+    group = _center_and_spread(values[np.abs(values - mixed[pair]) <= 500 * gaps[pair]])
     return group if 1000 * group[1] < overall[1] else overall
 
 
-def _centre_and_spread(values: np.ndarray) -> tuple[float, float]:
+def _center_and_spread(values: np.ndarray) -> tuple[float, float]:
     """Of the distinct values, so a sentinel counts once. A mostly empty column stays about zero."""
     distinct = np.unique(values)
     middle = distinct[len(distinct) // 2]

@@ -7,9 +7,9 @@ from scipy.sparse import csr_array
 
 from flintml.comm.base import Communicator
 from flintml.compute.block import Matrix, is_dense
+from flintml.solvers.base import Convergence
 from flintml.solvers.linear.least_squares import LeastSquaresFit
 from flintml.solvers.linear.logistic import LogisticFit
-from flintml.solvers.progress import Convergence
 
 Fit: TypeAlias = LeastSquaresFit | LogisticFit
 

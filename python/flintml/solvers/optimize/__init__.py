@@ -1,1 +1,1 @@
-"""Minimisers of a smooth convex loss, with an elastic-net penalty or bounds, on one rank."""
+"""Minimizers of a smooth convex loss, with an elastic-net penalty or bounds, on one rank."""

@@ -5,23 +5,23 @@ from collections.abc import Callable
 
 import numpy as np
 
-from flintml.comm.pulse import long_running
+from flintml.comm.liveness import long_running
+from flintml.solvers.base import Convergence, Progress
 from flintml.solvers.optimize.outliers import stride_out
 from flintml.solvers.optimize.problem import Point, Problem, largest
-from flintml.solvers.progress import Convergence, Progress
 
 # A long memory saves passes over the rows, so keep as many steps as fit in this many values.
 _MEMORY_VALUES = 1 << 20
 _MIN_MEMORY, _MAX_MEMORY = 10, 100
 _STALL_WINDOW = 5
 _GAIN_WINDOW = 20  # MLlib's
-_SURE = 30  # A standardised coefficient that leaves its column's outliers no loss.
+_SURE = 30  # A standardized coefficient that leaves its column's outliers no loss.
 
 # A step, the gradient's change over it, and their product.
 Pair = tuple[np.ndarray, np.ndarray, float]
 
 
-def minimise_lbfgs(
+def minimize_lbfgs(
     problem: Problem,
     start: np.ndarray,
     progress: Progress,

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flintml.solvers.optimize.curvature import Curvature
+from flintml.solvers.base import Convergence, Progress
+from flintml.solvers.optimize.hessian_cache import HessianCache
 from flintml.solvers.optimize.outliers import hides_other_rows, stride_out
 from flintml.solvers.optimize.problem import Point, Problem, largest
-from flintml.solvers.optimize.quadratic import minimise_model
-from flintml.solvers.progress import Convergence, Progress
+from flintml.solvers.optimize.quadratic import minimize_model
 
 # Separable classes have no optimum. Their gradient only fades, and this is where to stop.
 _FLAT_GRADIENT = 1e-10
@@ -24,11 +24,11 @@ class _End(NamedTuple):
     converged: bool
 
 
-def minimise_newton(
-    problem: Problem, start: np.ndarray, progress: Progress, curvature: Curvature | None = None
+def minimize_newton(
+    problem: Problem, start: np.ndarray, progress: Progress, curvature: HessianCache | None = None
 ) -> tuple[np.ndarray, Convergence]:
     """Stop once a step is ``negligible``. It has converged unless rounding hid a longer one."""
-    curvature = curvature or Curvature(problem.loss.hessian)
+    curvature = curvature or HessianCache(problem.loss.hessian)
     point = problem.at(start)
     history = [point.objective]
     for iteration in range(problem.iterations_done, problem.max_iter):
@@ -44,7 +44,7 @@ def minimise_newton(
     return point.x, Convergence(problem.max_iter, False, point.objective, history)
 
 
-def _advance(problem: Problem, point: Point, curvature: Curvature) -> Point | _End:
+def _advance(problem: Problem, point: Point, curvature: HessianCache) -> Point | _End:
     target, is_complete = _plan(problem, point, curvature.at(point.x))
     step, unsettled = target - point.x, problem.unsettled(point)
     if problem.negligible(problem.length(step, unsettled), target):
@@ -70,7 +70,7 @@ def _plan(problem: Problem, point: Point, hessian: np.ndarray) -> tuple[np.ndarr
     def solve(share: float) -> np.ndarray:
         damped = hessian.copy()
         np.fill_diagonal(damped, diagonal + share * damping)
-        return minimise_model(damped, point.gradient, problem.l1, point.x, problem.box)
+        return minimize_model(damped, point.gradient, problem.l1, point.x, problem.box)
 
     target, is_complete = solve(_DAMPING), True
     step = target - point.x

@@ -1,4 +1,4 @@
-"""What the minimisers do for unknowns whose columns have outliers: those with a ``stretch``.
+"""What the minimizers do for unknowns whose columns have outliers: those with a ``stretch``.
 
 A logistic row's loss fades as exp(-margin), but an outlier multiplies its curvature by the square
 of its size. Until that has faded too, each step adds about 1 to its margin and gains next to

@@ -1,4 +1,4 @@
-"""What the minimisers take, and the line search that they share."""
+"""What the minimizers take, and the line search that they share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -56,7 +56,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Problem:
-    """Minimise loss(x) + Σ l1·|x| + Σ l2·x²/2. Only one with no L1 term may have a box."""
+    """Minimize loss(x) + Σ l1·|x| + Σ l2·x²/2. Only one with no L1 term may have a box."""
 
     loss: Smooth
     l1: np.ndarray

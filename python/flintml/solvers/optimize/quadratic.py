@@ -1,8 +1,8 @@
-"""Exact minimisers of a convex quadratic, alone, with an L1 term, or within bounds."""
+"""Exact minimizers of a convex quadratic, alone, with an L1 term, or within bounds."""
 
 import numpy as np
 
-from flintml.comm.pulse import long_running
+from flintml.comm.liveness import long_running
 from flintml.compute.cpu.jit import kernel
 from flintml.solvers.optimize.problem import Box, orthant
 
@@ -44,14 +44,14 @@ def _solve_factored(lower: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 
 @long_running
-def minimise_model(
+def minimize_model(
     hessian: np.ndarray,
     gradient: np.ndarray,
     l1: np.ndarray,
     start: np.ndarray,
     box: Box | None = None,
 ) -> np.ndarray:
-    """Minimise gradient·s + s·hessian·s/2 + Σ l1·|start + s|, and return start + s.
+    """Minimize gradient·s + s·hessian·s/2 + Σ l1·|start + s|, and return start + s.
 
     Coordinate descent finds which entries are zero or at a bound, and a linear solve then finishes
     exactly. Descent crawls where columns are correlated, so as much work again goes into solves.

@@ -3,15 +3,15 @@
 import numpy as np
 
 from flintml.comm.base import Communicator
-from flintml.compute.cpu.trees.binning import Edges
+from flintml.compute.cpu.trees.binning import BinEdges
 from flintml.errors import InvalidDataError
 from flintml.solvers.trees.candidates import find_edges
-from flintml.solvers.trees.identity import make_ids
+from flintml.solvers.trees.context import CANDIDATE_SALT, GrowContext, salts
 from flintml.solvers.trees.load import RawRows, Run
-from flintml.solvers.trees.planting import plant
-from flintml.solvers.trees.recipe import CANDIDATE_SALT, Recipe, salts
+from flintml.solvers.trees.quantization import first_tally
+from flintml.solvers.trees.row_ids import make_ids
 from flintml.solvers.trees.settings import TreeSettings
-from flintml.solvers.trees.units import first_tally
+from flintml.solvers.trees.storage import load_binned
 
 # Bins are stored densely if that takes at most this many for each stored value. Each of those
 # takes five bytes in CSR, and several times as long to read.
@@ -38,10 +38,10 @@ class BinnedRows:
         comm: Communicator,
         settings: TreeSettings,
         side_by_side: int,
-        edges: Edges | None = None,
+        edges: BinEdges | None = None,
     ) -> None:
         self.comm, self.device, self._arities = comm, rows.device, rows.arities
-        self.width = rows.width
+        self.num_features = rows.num_features
         own = np.sum([_weigh(run) for run in rows.runs()], axis=0)
         sums = comm.allreduce(np.array([rows.count, sum(rows.stored), *own]))
         everyone, stored, count, self.weight, self.held_out_weight = sums.tolist()
@@ -56,16 +56,16 @@ class BinnedRows:
             salt = salts(settings.seed, [CANDIDATE_SALT])[0]
             edges = find_edges(rows, int(count), salt, comm, self._bins)
         self.edges = edges
-        sparse = everyone * rows.width > _DENSE_BINS_PER_VALUE * stored
-        self.grove = plant(rows, edges, sparse, self.group)
+        sparse = everyone * rows.num_features > _DENSE_BINS_PER_VALUE * stored
+        self.grove = load_binned(rows, edges, sparse, self.group)
 
         size = edges.dtype.itemsize
-        bin_bytes = (4 + size) * stored / everyone if sparse else size * rows.width
+        bin_bytes = (4 + size) * stored / everyone if sparse else size * rows.num_features
         self._row_bytes = int(_ROW_SCALAR_BYTES + bin_bytes)
         self._zero_bins = edges.zeros if sparse else None
 
-    def recipe(self, settings: TreeSettings) -> Recipe:
-        return Recipe(
+    def recipe(self, settings: TreeSettings) -> GrowContext:
+        return GrowContext(
             *(settings, self.edges, self._arities, self._bins, self.weight),
             *(self._row_bytes, self._zero_bins, self._work),
         )

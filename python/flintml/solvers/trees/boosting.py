@@ -6,15 +6,15 @@ import numpy as np
 
 from flintml.comm.base import Communicator
 from flintml.errors import InvalidDataError
-from flintml.solvers.progress import Checkpoint, Convergence, Progress, no_progress
-from flintml.solvers.trees import saplings
+from flintml.solvers.base import Checkpoint, Convergence, Progress, no_progress
+from flintml.solvers.trees import binned_tree
 from flintml.solvers.trees.binned import BinnedRows
+from flintml.solvers.trees.binned_tree import BinnedTree
+from flintml.solvers.trees.builder import Report, TreeBuilder
 from flintml.solvers.trees.checkpoints import Reporter, inherit
 from flintml.solvers.trees.load import RawRows
-from flintml.solvers.trees.nursery import Nursery, Report
-from flintml.solvers.trees.saplings import Sapling
+from flintml.solvers.trees.quantization import residual_tally
 from flintml.solvers.trees.settings import BoostingSettings, TreeSettings, TreesFit
-from flintml.solvers.trees.units import residual_tally
 
 
 def fit_boosting(
@@ -26,16 +26,16 @@ def fit_boosting(
 ) -> TreesFit | None:
     edges, inherited = inherit(start)
     binned = BinnedRows(rows, comm, settings, 1, edges)
-    grown = grow(Nursery(binned, settings), settings, inherited, Reporter(progress, binned))
-    return harvest(binned, settings, *grown) if comm.rank == 0 else None
+    grown = grow(TreeBuilder(binned, settings), settings, inherited, Reporter(progress, binned))
+    return to_result(binned, settings, *grown) if comm.rank == 0 else None
 
 
 def grow(
-    nursery: Nursery,
+    nursery: TreeBuilder,
     settings: BoostingSettings,
-    inherited: Sequence[Sapling] = (),
+    inherited: Sequence[BinnedTree] = (),
     report: Report | None = None,
-) -> tuple[list[Sapling], list[float]]:
+) -> tuple[list[BinnedTree], list[float]]:
     """The trees until validation stops them, and the objective after each."""
     binned = nursery.binned
     if settings.validates and not binned.held_out_weight:
@@ -48,7 +48,7 @@ def grow(
             nursery.send_rows_down(grown[tree], tree)
         else:
             grown += nursery.grow(np.array([tree]))
-        steps = (settings.step_size if tree else 1.0) * saplings.means(grown[tree])
+        steps = (settings.step_size if tree else 1.0) * binned_tree.means(grown[tree])
         sums = binned.comm.allreduce(binned.grove.boost(steps, settings.loss))
         (loss, held_out_loss), census = sums[:2].tolist(), sums[2:]
         if settings.validates:
@@ -58,19 +58,19 @@ def grow(
                 break
             best = error
         objectives.append(loss / binned.weight)
-        nursery.aim(residual_tally(binned.tally, census))
+        nursery.set_targets(residual_tally(binned.tally, census))
         if report and tree >= len(inherited):
             report(grown, objectives[-1])
     return grown, objectives
 
 
-def harvest(
-    binned: BinnedRows, settings: TreeSettings, grown: list[Sapling], objectives: list[float]
+def to_result(
+    binned: BinnedRows, settings: TreeSettings, grown: list[BinnedTree], objectives: list[float]
 ) -> TreesFit:
     """There may be more trees than these settings ask for."""
     assert isinstance(settings, BoostingSettings)
     recipe, count = binned.recipe(settings), min(len(grown), settings.trees)
-    trees = [saplings.to_tree(nodes, recipe) for nodes in grown[:count]]
+    trees = [binned_tree.to_tree(nodes, recipe) for nodes in grown[:count]]
     convergence = Convergence(count, count < settings.trees, objectives[count - 1])
     weights = np.append(1.0, np.full(count - 1, settings.step_size))
-    return TreesFit(trees, weights, binned.width, None, convergence)
+    return TreesFit(trees, weights, binned.num_features, None, convergence)

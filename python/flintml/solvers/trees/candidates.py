@@ -5,18 +5,18 @@ import itertools
 import numpy as np
 from scipy import sparse
 
-from flintml.comm import pulse
+from flintml.comm import liveness
+from flintml.comm.alltoall import alltoall
 from flintml.comm.base import Communicator
-from flintml.comm.pulse import long_running
+from flintml.comm.liveness import long_running
 from flintml.compute.block import Block, Matrix, is_dense
 from flintml.compute.cpu.hashing import mix
 from flintml.compute.cpu.jit import kernel
 from flintml.compute.cpu.threads import on_threads
-from flintml.compute.cpu.trees.binning import Edges
+from flintml.compute.cpu.trees.binning import BinEdges
 from flintml.compute.memory.blocks import BlockStore
-from flintml.solvers.exchange import exchange
 from flintml.solvers.trees.load import RawRows
-from flintml.solvers.trees.units import take_census, unit_for
+from flintml.solvers.trees.quantization import take_census, unit_for
 
 _MIN_SAMPLE = 10_000
 _SORTED_AT_ONCE = 16  # columns
@@ -31,7 +31,7 @@ def find_edges(
     salt: np.uint64,
     comm: Communicator,
     bins: int,
-) -> Edges:
+) -> BinEdges:
     """From a sample of the ``count`` rows that train, in rounds of features that fit in memory.
 
     Each rank sorts a share of a round's features.
@@ -43,11 +43,11 @@ def find_edges(
     sample, values = _take(rows, chosen)
     size = values * _VALUE_BYTES
     step = min(max(size // _FEW_ROUNDS + 1, _SMALL_ROUND_BYTES), rows.device.memory.work)
-    own_rounds = min(size // step + 1, rows.width)
+    own_rounds = min(size // step + 1, rows.num_features)
     rounds = int(comm.allreduce(np.array(own_rounds), "max"))
-    dense = comm.allreduce(np.array(int(values == len(chosen) * rows.width)), "min")
+    dense = comm.allreduce(np.array(int(values == len(chosen) * rows.num_features)), "min")
     found = []
-    for first, end in itertools.pairwise(np.linspace(0, rows.width, rounds + 1).astype(int)):
+    for first, end in itertools.pairwise(np.linspace(0, rows.num_features, rounds + 1).astype(int)):
         # Copies, since a view would keep all the columns of a block that was read from disk.
         parts = [b.x if rounds == 1 else b.x[:, first:end].copy() for b in sample]
         bounds = np.linspace(0, end - first, comm.size + 1).astype(int)
@@ -59,7 +59,7 @@ def find_edges(
         found.append([np.concatenate(comm.allgather(array)) for array in own])
         del parts
     counts, thresholds = map(np.concatenate, zip(*found, strict=True))
-    return Edges(thresholds, np.append(0, np.cumsum(counts)))
+    return BinEdges(thresholds, np.append(0, np.cumsum(counts)))
 
 
 def _choose(rows: RawRows, share: float, salt: np.uint64) -> tuple[np.ndarray, np.ndarray]:
@@ -78,7 +78,7 @@ def _take(rows: RawRows, chosen: np.ndarray) -> tuple[BlockStore, int]:
     memory, starts = rows.device.memory, np.cumsum([0, *rows.matrices.lengths])
     sample, values = BlockStore(memory, memory.work), 0
     shares = np.split(chosen, np.searchsorted(chosen, starts[1:-1]))
-    for number, own in pulse.current.get().stepping(enumerate(shares)):
+    for number, own in liveness.current.get().stepping(enumerate(shares)):
         if len(own) or not number:
             x = rows.matrices[number].x[own - starts[number]]
             sample.append(Block(x))
@@ -103,7 +103,7 @@ def _of_dense(
         own = [x[:, bounds[rank] : bounds[rank + 1]] for x in parts]
         return [np.concatenate(own, dtype=kind).ravel(), weights]
 
-    values, masses = exchange(comm, part_for)
+    values, masses = alltoall(comm, part_for)
     values, even = values.reshape(len(masses), len(arities)), (masses == masses[:1]).all()
 
     @long_running
@@ -145,7 +145,7 @@ def _of_sparse(
             weights,
         ]
 
-    values, columns, lengths, masses = exchange(comm, part_for)
+    values, columns, lengths, masses = alltoall(comm, part_for)
     return _thresholds(*_by_column(values, columns, lengths, len(arities)), masses, arities, bins)
 
 
@@ -156,10 +156,10 @@ def _join(parts: list[Matrix]) -> sparse.csr_array:
 
 @long_running
 def _by_column(
-    values: np.ndarray, columns: np.ndarray, lengths: np.ndarray, width: int
+    values: np.ndarray, columns: np.ndarray, lengths: np.ndarray, num_features: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each column's start, and its values in order with their rows."""
-    shape = len(lengths), width
+    shape = len(lengths), num_features
     x = sparse.csr_array((values, columns, np.append(0, np.cumsum(lengths))), shape).tocsc()
     for column in np.flatnonzero(np.diff(x.indptr) > 1):
         run = slice(x.indptr[column], x.indptr[column + 1])

@@ -4,10 +4,10 @@ import io
 
 import numpy as np
 
-from flintml.compute.cpu.trees.binning import Edges
-from flintml.solvers.progress import Checkpoint, Progress
+from flintml.compute.cpu.trees.binning import BinEdges
+from flintml.solvers.base import Checkpoint, Progress
 from flintml.solvers.trees.binned import BinnedRows
-from flintml.solvers.trees.saplings import Sapling
+from flintml.solvers.trees.binned_tree import BinnedTree
 
 # A checkpoint holds all trees so far. It is made only after this growth, or the work would square.
 _GROWTH = 1.05
@@ -17,22 +17,22 @@ class Reporter:
     def __init__(self, progress: Progress, binned: BinnedRows) -> None:
         self._progress, self._binned, self._saved = progress, binned, 0
 
-    def __call__(self, grown: list[Sapling], objective: float) -> None:
+    def __call__(self, grown: list[BinnedTree], objective: float) -> None:
         state = None
         if self._binned.comm.rank == 0 and len(grown) >= _GROWTH * self._saved:
             state, self._saved = _encode(self._binned.edges, grown), len(grown)
         self._progress(len(grown), objective, state)
 
 
-def inherit(start: Checkpoint | None) -> tuple[Edges | None, list[Sapling]]:
+def inherit(start: Checkpoint | None) -> tuple[BinEdges | None, list[BinnedTree]]:
     if start is None:
         return None, []
     buffer = io.BytesIO(start.state.tobytes())
     thresholds, starts, nodes = (np.load(buffer, allow_pickle=False) for _ in range(3))
-    return Edges(thresholds, starts), np.split(nodes, np.flatnonzero(nodes["depth"] == 0)[1:])
+    return BinEdges(thresholds, starts), np.split(nodes, np.flatnonzero(nodes["depth"] == 0)[1:])
 
 
-def _encode(edges: Edges, saplings: list[Sapling]) -> np.ndarray:
+def _encode(edges: BinEdges, saplings: list[BinnedTree]) -> np.ndarray:
     buffer = io.BytesIO()
     for array in (edges.thresholds, edges.starts, np.concatenate(saplings)):
         np.save(buffer, array)

@@ -4,8 +4,8 @@ How large trees become is known only as they grow, so a rank asks again at each 
 """
 
 from flintml.compute import gain
+from flintml.compute.binned_shard import MASK
 from flintml.compute.block import Block
-from flintml.compute.grove import MASK
 from flintml.compute.memory import ModelSize
 from flintml.solvers.trees.settings import TreeSettings
 
@@ -18,11 +18,11 @@ _HISTOGRAM_COPIES = 4
 _MIN_GPU_LEVELS = 16
 
 
-def least_size(settings: TreeSettings, width: int) -> ModelSize:
+def least_size(settings: TreeSettings, num_features: int) -> ModelSize:
     """The larger need of the features and of trees that never split. It takes no rows to know."""
     features = ModelSize(
-        width * _FEATURE_BYTES,
-        f"Binning {width:,} features",
+        num_features * _FEATURE_BYTES,
+        f"Binning {num_features:,} features",
         "Use fewer features, such as a lower numFeatures in HashingTF or FeatureHasher",
     )
     trees = 1 if settings.stops_early else settings.trees

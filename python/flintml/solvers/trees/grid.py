@@ -8,8 +8,8 @@ from flintml.compute.block import Block
 from flintml.compute.device import Device
 from flintml.solvers.trees import boosting, forest
 from flintml.solvers.trees.binned import BinnedRows, binning_key
+from flintml.solvers.trees.builder import TreeBuilder
 from flintml.solvers.trees.load import borrow_rows
-from flintml.solvers.trees.nursery import Nursery
 from flintml.solvers.trees.settings import BoostingSettings, TreeSettings, TreesFit
 
 Numbered = dict[int, TreeSettings]
@@ -33,24 +33,24 @@ def _on_shared_bins(
     first = next(iter(grid.values()))
     side_by_side = max(1 if isinstance(s, BoostingSettings) else s.trees for s in grid.values())
     binned = BinnedRows(borrow_rows(blocks, device, first), comm, first, side_by_side)
-    for family in _grouped(grid, lambda settings: _lineage(settings, binned.width)):
+    for family in _grouped(grid, lambda settings: _lineage(settings, binned.num_features)):
         largest = dataclasses.replace(
-            _lineage(next(iter(family.values())), binned.width),
+            _lineage(next(iter(family.values())), binned.num_features),
             trees=max(settings.trees for settings in family.values()),
             max_depth=max(settings.max_depth for settings in family.values()),
         )
-        nursery = Nursery(binned, largest)
+        nursery = TreeBuilder(binned, largest)
         if isinstance(largest, BoostingSettings):
             grown, objectives = boosting.grow(nursery, largest)
             for number, settings in family.items():
-                yield number, boosting.harvest(binned, settings, grown, objectives)
+                yield number, boosting.to_result(binned, settings, grown, objectives)
         else:
             grown = forest.grow(nursery, largest)
             for number, settings in family.items():
-                yield number, forest.harvest(binned, settings, grown)
+                yield number, forest.to_result(binned, settings, grown)
 
 
-def _lineage(settings: TreeSettings, width: int) -> TreeSettings:
+def _lineage(settings: TreeSettings, num_features: int) -> TreeSettings:
     """Settings that agree on this can be cut from one model.
 
     A tree's rows follow from its number, and a node's features from its path. So fewer trees are
@@ -60,7 +60,7 @@ def _lineage(settings: TreeSettings, width: int) -> TreeSettings:
         settings,
         trees=0,
         max_depth=settings.max_depth if isinstance(settings, BoostingSettings) else 0,
-        feature_subset=str(settings.features_per_node(width)),
+        feature_subset=str(settings.features_per_node(num_features)),
     )
 
 

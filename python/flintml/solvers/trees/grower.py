@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from flintml.comm.base import Communicator
+from flintml.compute.binned_shard import FEATURE, BinnedShard, HistogramLayout
 from flintml.compute.cpu.threads import on_threads
 from flintml.compute.device import Device
-from flintml.compute.grove import FEATURE, Grove, Tally
 from flintml.solvers.trees import costs, splits
-from flintml.solvers.trees.handover import hand_over
+from flintml.solvers.trees.context import GrowContext
+from flintml.solvers.trees.local_subtrees import hand_over
 from flintml.solvers.trees.nodes import PATH_BITS, Nodes, Splits
-from flintml.solvers.trees.recipe import Recipe
 
 # Less traffic than this is not worth a hand-over's rounds of messages.
 _MIN_SPARED_BYTES = 1 << 20
@@ -25,11 +25,16 @@ class _Batch:
     sums: np.ndarray | None = None  # nodes × bins × channels, if they came by subtraction
 
 
-class Grower:
+class TreeGrower:
     """With no ``comm``, all the rows of its nodes are on this rank."""
 
     def __init__(
-        self, grove: Grove, device: Device, comm: Communicator | None, recipe: Recipe, tally: Tally
+        self,
+        grove: BinnedShard,
+        device: Device,
+        comm: Communicator | None,
+        recipe: GrowContext,
+        tally: HistogramLayout,
     ) -> None:
         self._grove, self._device, self._recipe, self._tally = grove, device, recipe, tally
         self._comm = comm if comm and comm.size > 1 else None
@@ -56,10 +61,12 @@ class Grower:
             small, own = Nodes.join(self._small), found[:1]
             sizes, work = self._counts(small) * self._recipe.row_bytes, self._recipe.work
             for table, entries, nodes in hand_over(self._grove, self._comm, small, sizes, work):
-                grove = self._device.plant(table)
-                grove.aim(self._tally)
+                grove = self._device.load_binned(table)
+                grove.set_targets(self._tally)
                 grove.place(entries)
-                own.append(Grower(grove, self._device, None, self._recipe, self._tally).grow(nodes))
+                own.append(
+                    TreeGrower(grove, self._device, None, self._recipe, self._tally).grow(nodes)
+                )
             found.append(Splits.join(own).gather(self._comm))
         return Splits.join(found)
 

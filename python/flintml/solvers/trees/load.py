@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flintml.comm import pulse
+from flintml.comm import liveness
 from flintml.compute.block import Block, Matrix, is_dense
 from flintml.compute.cpu.hashing import RowHasher
 from flintml.compute.device import Device
 from flintml.compute.memory import Memory
-from flintml.compute.memory.arrays import Store, slices_of
+from flintml.compute.memory.arrays import ArrayStore, slices_of
 from flintml.compute.memory.blocks import BlockStore
 from flintml.errors import InvalidDataError
 from flintml.solvers.trees.settings import TreeSettings
@@ -64,7 +64,7 @@ class RawRows:
         self.stored: list[int] = []  # each block's values
         self.fingerprint, arities = 0, np.zeros(0, np.int32)
         for block in blocks:
-            arities = arities if len(arities) else _arities(block.width, settings)
+            arities = arities if len(arities) else _arities(block.num_features, settings)
             if settings.arities:
                 _check_categories(block.x, arities, settings)
             hashes = hasher.with_scalars(block)
@@ -72,7 +72,7 @@ class RawRows:
             scalars.append(Block(hashes, *block.scalars), to_come=blocks)
             self.matrices.append(Block(block.x), to_come=blocks)
             self.stored.append(block.x.size)
-        self.arities, self.width, self.count = arities, len(arities), sum(scalars.lengths)
+        self.arities, self.num_features, self.count = arities, len(arities), sum(scalars.lengths)
         # The values are read only twice more, so they are the first to make room.
         for store in (self.matrices, scalars):
             if memory.free < memory.work + _ROW_BYTES * self.count:
@@ -81,7 +81,7 @@ class RawRows:
 
     def runs(self) -> Iterator[Run]:
         slices = slices_of(self.count, self.device.memory.work // _ROW_BYTES)
-        for rows in pulse.current.get().stepping(slices or [slice(0, 0)]):
+        for rows in liveness.current.get().stepping(slices or [slice(0, 0)]):
             labels = self.labels.view(rows)
             weights = np.ones(len(labels)) if self.weights is None else self.weights.view(rows)
             yield Run(rows, labels, weights, self.held_out.view(rows))
@@ -96,11 +96,11 @@ class RawRows:
         del self._store, self.ids, self.labels, self.weights, self.held_out
 
     def _join(self, scalars: BlockStore, signs: bool) -> None:
-        self._store = store = Store(self.device.memory, self.device.memory.work)
+        self._store = store = ArrayStore(self.device.memory, self.device.memory.work)
         self.ids, self.labels = store.empty(self.count, np.uint64), store.empty(self.count, float)
         self.weights = None if scalars[0].w is None else store.empty(self.count, float)
         self.held_out, start = store.empty(self.count, bool), 0
-        for block in pulse.current.get().stepping(scalars):
+        for block in liveness.current.get().stepping(scalars):
             held_out = np.zeros(len(block), bool) if block.held_out is None else block.held_out
             self.ids.write(start, block.x)
             self.labels.write(start, 2 * block.labels - 1 if signs else block.labels)
@@ -118,17 +118,17 @@ def load_trees(blocks: Iterator[Block], device: Device, settings: TreeSettings) 
 
 def borrow_rows(blocks: Sequence[Block], device: Device, settings: TreeSettings) -> RawRows:
     """Reads the values where they are."""
-    each = pulse.current.get().stepping(blocks[number] for number in range(len(blocks)))
+    each = liveness.current.get().stepping(blocks[number] for number in range(len(blocks)))
     return RawRows(each, _Lent(blocks, device.memory), device, settings)
 
 
-def _arities(width: int, settings: TreeSettings) -> np.ndarray:
-    arities = np.zeros(width, np.int32)
+def _arities(num_features: int, settings: TreeSettings) -> np.ndarray:
+    arities = np.zeros(num_features, np.int32)
     for feature, arity in settings.arities:
-        if feature >= width:
+        if feature >= num_features:
             raise InvalidDataError(
                 f"The features column's metadata describes feature {feature}, but rows have only "
-                f"{width}. Make the column again, or drop its metadata."
+                f"{num_features}. Make the column again, or drop its metadata."
             )
         arities[feature] = arity
     return arities

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from flintml.compute.tree import Tree
-from flintml.solvers.progress import Convergence
+from flintml.solvers.base import Convergence
 
 
 @dataclass(frozen=True)
@@ -52,21 +52,21 @@ class TreeSettings:
         """Whether the labels 0 and 1 stand for -1 and 1."""
         return False
 
-    def features_per_node(self, width: int) -> int:
+    def features_per_node(self, num_features: int) -> int:
         strategy = self.feature_subset
         if strategy == "auto":
             strategy = "all" if self.trees == 1 else "sqrt" if self.classifies else "onethird"
         named = {
-            "all": width,
-            "sqrt": math.sqrt(width),
-            "log2": math.log(width) / math.log(2),
-            "onethird": width / 3,
+            "all": num_features,
+            "sqrt": math.sqrt(num_features),
+            "log2": math.log(num_features) / math.log(2),
+            "onethird": num_features / 3,
         }
         if strategy in named:
             count = named[strategy]
         else:
-            count = int(strategy) if strategy.isdecimal() else float(strategy) * width
-        return min(max(math.ceil(count), 1), width)
+            count = int(strategy) if strategy.isdecimal() else float(strategy) * num_features
+        return min(max(math.ceil(count), 1), num_features)
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,6 @@ class BoostingSettings(TreeSettings):
 class TreesFit:
     trees: list[Tree]
     weights: np.ndarray
-    width: int
+    num_features: int
     num_classes: int | None  # None where the trees regress
     convergence: Convergence = Convergence()

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flintml.compute.binned_shard import CUT, FEATURE, MASK
 from flintml.compute.cpu.hashing import mix
 from flintml.compute.cpu.jit import inline, kernel
-from flintml.compute.grove import CUT, FEATURE, MASK
 
 # Gains this near each other are a tie, which goes to the first. So rounding decides nothing.
 TIE = 1 + 1e-11
@@ -26,14 +26,14 @@ class Criteria(NamedTuple):
 
 
 @kernel
-def draw_features(nodes: np.ndarray, salt: np.uint64, width: int, count: int) -> np.ndarray:
+def draw_features(nodes: np.ndarray, salt: np.uint64, num_features: int, count: int) -> np.ndarray:
     """A node's features follow from its id, wherever and whenever it is grown."""
-    drawn, pool = np.empty((len(nodes), count), np.int32), np.arange(width)
+    drawn, pool = np.empty((len(nodes), count), np.int32), np.arange(num_features)
     swaps = np.empty(count, np.int64)
     for node in range(len(nodes)):
         key = mix(np.uint64(nodes[node]) ^ salt)
         for i in range(count):
-            swaps[i] = j = i + np.int64(mix(key + np.uint64(i)) % np.uint64(width - i))
+            swaps[i] = j = i + np.int64(mix(key + np.uint64(i)) % np.uint64(num_features - i))
             pool[i], pool[j] = pool[j], pool[i]
             drawn[node, i] = pool[i]
         for i in range(count - 1, -1, -1):

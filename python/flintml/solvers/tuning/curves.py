@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from flintml.comm.alltoall import alltoall
 from flintml.comm.base import Communicator
 from flintml.compute.block import Block
 from flintml.compute.memory import Memory
 from flintml.compute.memory.blocks import BlockStore
-from flintml.solvers.exchange import exchange
-from flintml.solvers.tuning.metrics import Tally
+from flintml.solvers.tuning.metrics import MetricAccumulator
 
 _SORTING_BYTES = 128  # for one score, with its temporaries
 _SAMPLES_PER_RANGE = 32
@@ -27,7 +27,7 @@ class Binary:
 
     NAMES = "areaUnderROC", "areaUnderPR"
 
-    def tally(self, memory: Memory) -> Tally:
+    def tally(self, memory: Memory) -> MetricAccumulator:
         return _Curve(self, memory)
 
 
@@ -75,7 +75,7 @@ class _Curve:
             for rank, part in enumerate(parts):
                 piece = run[cuts[rank] : cuts[rank + 1]]
                 part.append(np.column_stack([piece.x, piece.labels, piece.weights]))
-        (rows,) = exchange(comm, lambda rank: [np.concatenate(parts[rank])])
+        (rows,) = alltoall(comm, lambda rank: [np.concatenate(parts[rank])])
         return _merged(*rows.T)
 
     def _stretch(self, run: Block, before: np.ndarray, totals: np.ndarray) -> list[float]:

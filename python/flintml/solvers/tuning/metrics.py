@@ -10,7 +10,7 @@ from flintml.compute.memory import Memory
 from flintml.errors import InvalidDataError, InvalidParamError
 
 
-class Tally(Protocol):
+class MetricAccumulator(Protocol):
     """What one rank has seen of one model's outputs."""
 
     def add(self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None: ...
@@ -26,7 +26,7 @@ class Regression:
 
     NAMES = "rmse", "mse", "r2", "mae", "var"
 
-    def tally(self, memory: Memory) -> Tally:
+    def tally(self, memory: Memory) -> MetricAccumulator:
         return _Errors(self)
 
     def r2(
@@ -57,7 +57,7 @@ class Multiclass:
         *("truePositiveRateByLabel", "falsePositiveRateByLabel"),
     )
 
-    def tally(self, memory: Memory) -> Tally:
+    def tally(self, memory: Memory) -> MetricAccumulator:
         return _LogLoss(self.eps) if self.name == "logLoss" else _Confusion(self)
 
 
@@ -88,11 +88,11 @@ class _Errors:
             return float(np.sqrt(mean) if name == "rmse" else mean)
         runs = np.concatenate(comm.allgather(np.reshape(self._runs, (-1, 5))))
         weights, means, scatters = runs[:, 0], runs[:, 1::2], runs[:, 2::2]
-        centre = means[0, 0] + weights @ (means[:, 0] - means[0, 0]) / weight
-        labels, predictions = scatters.sum(axis=0) + weights @ (means - centre) ** 2
+        center = means[0, 0] + weights @ (means[:, 0] - means[0, 0]) / weight
+        labels, predictions = scatters.sum(axis=0) + weights @ (means - center) ** 2
         if name == "var":
             return float(predictions / weight)
-        return self._metric.r2(squared / weight, centre, labels / weight, weight, weight_squares)
+        return self._metric.r2(squared / weight, center, labels / weight, weight, weight_squares)
 
 
 class _LogLoss:

@@ -24,7 +24,7 @@ Readout: TypeAlias = Callable[[Any], Callable[[Matrix], np.ndarray]]
 
 
 @dataclass(frozen=True)
-class Point:
+class Candidate:
     """One of the grid. Points that differ only in thresholds share their settings, and a fit."""
 
     settings: int  # a place in the search's
@@ -36,7 +36,7 @@ class TuningSettings:
     """A row's first extra is its fold. The second is the evaluator's weight, if it has its own."""
 
     settings: tuple[Any, ...]  # of one solver: linear models', trees' or KMeans'
-    points: tuple[Point, ...]
+    points: tuple[Candidate, ...]
     metric: Metric
     folds: int = 1
     larger_is_better: bool = False
@@ -58,7 +58,7 @@ class TuningSettings:
 
 
 @dataclass(frozen=True)
-class Findings:
+class SearchResult:
     metrics: np.ndarray  # folds × points
     fits: list[list[Any]]  # by fold, then by settings. None, unless they were to be kept.
     best: Any  # None without a refit

@@ -36,7 +36,7 @@ class FoldRows:
         self._weights = BlockStore(device.memory)
         self._metric_weights = np.zeros(search.folds)  # their sums
         sorted_blocks = (self._sort(block) for run in ([first], blocks) for block in run)
-        summed = search.from_moments and FoldSums.suits(first.width, parts, device)
+        summed = search.from_moments and FoldSums.suits(first.num_features, parts, device)
         self.folds: Any = (FoldSums if summed else Folds)(sorted_blocks, parts, device)
 
     def training(self, fold: int | None) -> list[int]:

@@ -7,15 +7,15 @@ import numpy as np
 
 from flintml.comm.base import Communicator
 from flintml.compute.block import Block
+from flintml.solvers.base import Checkpoint, Progress, no_progress
 from flintml.solvers.kmeans import KMeansSettings, fit_kmeans_grid, load_kmeans
 from flintml.solvers.linear.grid import LinearGrid
-from flintml.solvers.linear.scaling import LinearSettings
-from flintml.solvers.progress import Checkpoint, Progress, no_progress
+from flintml.solvers.linear.standardization import LinearSettings
 from flintml.solvers.trees.grid import fit_tree_grid
 from flintml.solvers.tuning.curves import Binary
 from flintml.solvers.tuning.margins import Margins
 from flintml.solvers.tuning.metrics import Regression
-from flintml.solvers.tuning.plan import Findings, TuningSettings, best_point
+from flintml.solvers.tuning.plan import SearchResult, TuningSettings, best_point
 from flintml.solvers.tuning.rows import FoldRows, check_census
 from flintml.solvers.tuning.silhouette import Silhouette, silhouette
 from flintml.solvers.tuning.sums import CancelledError, FoldSums
@@ -32,13 +32,13 @@ def search_grid(
     search: TuningSettings,
     progress: Progress = no_progress,
     start: Checkpoint | None = None,
-) -> Findings:
+) -> SearchResult:
     """An iteration is one point measured on one fold, and the objective is the best mean so far."""
     check_census(comm.allreduce(rows.census()), search.first_fold)
     try:
         return _search(rows, comm, search, progress, start)
     except CancelledError:
-        return Findings(np.empty(0), [], None, needs_rows=True)
+        return SearchResult(np.empty(0), [], None, needs_rows=True)
 
 
 def _search(
@@ -47,7 +47,7 @@ def _search(
     search: TuningSettings,
     progress: Progress,
     start: Checkpoint | None,
-) -> Findings:
+) -> SearchResult:
     state = np.zeros((2, search.folds, len(search.points))) if start is None else start.state.copy()
     metrics, done = state
     best_mean = np.nan if start is None else start.objective
@@ -70,7 +70,7 @@ def _search(
     if search.refit:
         place = search.points[best_point(metrics, search.larger_is_better)].settings
         ((best,),) = [list(fits.values()) for fits in solver.fit(None, [place])]
-    return Findings(metrics, kept, best)
+    return SearchResult(metrics, kept, best)
 
 
 class _Solver:
@@ -126,7 +126,7 @@ def _measure(
     if isinstance(metric, Silhouette):
         (fit,) = fits.values()
         value = silhouette(
-            metric, fit.centres.shape, scorings[min(points)], lambda: rows.validation(fold), comm
+            metric, fit.centers.shape, scorings[min(points)], lambda: rows.validation(fold), comm
         )
         return [(number, value) for number in points]
 

@@ -24,15 +24,15 @@ def silhouette(
     blocks: Callable[[], Iterable[Block]],
     comm: Communicator,
 ) -> float:
-    """``shape`` is that of the centres, and ``nearest`` gives each row's."""
-    count, width = shape
+    """``shape`` is that of the centers, and ``nearest`` gives each row's."""
+    count, num_features = shape
 
     def pieces() -> Iterable[tuple[Matrix, np.ndarray, np.ndarray]]:
         for piece in (piece for block in blocks() for piece in block.pieces(count)):
             x = directions_of(piece.x, "The features") if metric.cosine else piece.x
             yield x.astype(float, copy=False), nearest(piece.x), piece.weights
 
-    rows, scalars = np.zeros((count, width)), np.zeros((3, count))
+    rows, scalars = np.zeros((count, num_features)), np.zeros((3, count))
     for x, labels, weights in pieces():
         if is_dense(summed := sum_by_label(x, labels, weights, count)):
             rows += summed

@@ -31,8 +31,8 @@ class FoldSums:
     """Stands in for ``Folds``, where only covariances are asked for. It keeps no row."""
 
     @staticmethod
-    def suits(width: int, count: int, device: Device) -> bool:
-        return isinstance(device, Cpu) and count * width**2 <= _MAX_VALUES
+    def suits(num_features: int, count: int, device: Device) -> bool:
+        return isinstance(device, Cpu) and count * num_features**2 <= _MAX_VALUES
 
     def __init__(self, blocks: Iterable[tuple[Block, np.ndarray]], count: int, device: Device):
         self.count, self.device = count, device
@@ -40,7 +40,7 @@ class FoldSums:
         self._sums: dict[int, ColumnSums] = {}
         waiting: list[list[Block]] = [[] for _ in range(count)]
         for block, folds in blocks:
-            self.width, counts = block.width, np.bincount(folds, minlength=count)
+            self.num_features, counts = block.num_features, np.bincount(folds, minlength=count)
             self.rows += counts
             for fold in np.flatnonzero(counts).tolist():
                 if (pieces := waiting[fold]) and form_of(pieces[0]) != form_of(block):
@@ -56,7 +56,7 @@ class FoldSums:
         """Of one fold. A copy, since merging uses it up."""
         (fold,) = folds
         if fold not in self._sums:
-            return ColumnSums.of_nothing(self.width, covariance)
+            return ColumnSums.of_nothing(self.num_features, covariance)
         sums = copy.copy(self._sums[fold])
         sums.products = np.tril(sums.products)
         return sums

@@ -1,1 +1,1 @@
-"""UMAP: ranks find the neighbours, a library lays them out, and a kernel places new rows."""
+"""UMAP: ranks find the neighbors, a library lays them out, and a kernel places new rows."""

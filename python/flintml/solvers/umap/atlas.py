@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from flintml.compute.block import Matrix, is_dense, small_slices
 from flintml.compute.cpu.hashing import RowHasher, mix
-from flintml.compute.cpu.placing import place_rows
+from flintml.compute.cpu.umap_transform import place_rows
 from flintml.compute.device import Device
 from flintml.compute.matrices import stored_as
 from flintml.solvers.umap.metric import Metric

@@ -1,4 +1,4 @@
-"""The ranks' part of a fit: each row's neighbours among the rows of all ranks.
+"""The ranks' part of a fit: each row's neighbors among the rows of all ranks.
 
 Rows are numbered in the order of a hash of their content, so the graph does not depend on how they
 were split or sorted.
@@ -12,7 +12,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from flintml.comm.base import Communicator
-from flintml.comm.pulse import long_running
+from flintml.comm.liveness import long_running
 from flintml.compute.block import Block, Matrix, is_dense, small_slices
 from flintml.compute.cpu.hashing import RowHasher, mix
 from flintml.compute.device import Device
@@ -20,14 +20,14 @@ from flintml.compute.extras import import_extra
 from flintml.compute.matrices import count_nonzero, stored_as
 from flintml.compute.memory import Memory, ModelSize
 from flintml.compute.memory.arrays import InMemory
-from flintml.compute.neighbours.approximate import build_index
-from flintml.compute.neighbours.index import Index
-from flintml.compute.neighbours.recipe import Recipe
-from flintml.compute.neighbours.rows import join_blocks
+from flintml.compute.neighbors.approximate import build_index
+from flintml.compute.neighbors.index import Index
+from flintml.compute.neighbors.index_params import IndexParams
+from flintml.compute.neighbors.rows import join_blocks
 from flintml.errors import FlintError, InvalidDataError, InvalidParamError
-from flintml.solvers.neighbours.search import search, size_of_result
-from flintml.solvers.progress import Progress
-from flintml.solvers.trees.identity import make_ids
+from flintml.solvers.base import Progress
+from flintml.solvers.neighbors.search import search, size_of_result
+from flintml.solvers.trees.row_ids import make_ids
 from flintml.solvers.umap.metric import EUCLIDEAN
 from flintml.solvers.umap.settings import GraphSettings
 from flintml.solvers.umap.tables import to_batches
@@ -46,7 +46,7 @@ def find_graph(
     settings: GraphSettings,
     progress: Progress,
 ) -> Iterator[pa.RecordBatch]:
-    """Each sampled row with its number, neighbours, their distances, its sketch and its label."""
+    """Each sampled row with its number, neighbors, their distances, its sketch and its label."""
     rows, keys = _sample(inputs["rows"], comm, device.memory, settings)
     keys_by_rank = comm.allgather(keys)
     numbers = np.concatenate(keys_by_rank).argsort(kind="stable").argsort().astype(np.int32)
@@ -69,18 +69,18 @@ def find_graph(
     prepared = long_running(metric.prepare)(rows.x)
     index: Index
     if approximate:
-        index = build_index(prepared, keys, Recipe("ivfflat", "sqeuclidean"), device)
+        index = build_index(prepared, keys, IndexParams("ivfflat", "sqeuclidean"), device)
     else:
         index = metric.index(prepared, keys, device)
     scores, found = (part[:, :k] for part in search(comm, [index], prepared, searched, progress))
 
     own = sum(map(len, keys_by_rank[: comm.rank])) + np.arange(len(rows))
-    neighbours, distances = itself_first(own, found, metric.distances(scores))
+    neighbors, distances = itself_first(own, found, metric.distances(scores))
     return to_batches(
         rows.x,
         _BATCH_BYTES,
         number=numbers[own],
-        neighbours=numbers[neighbours],
+        neighbors=numbers[neighbors],
         distances=distances,
         sketch=_sketch(prepared),
         **({} if rows.y is None else {"label": rows.y}),
@@ -112,10 +112,15 @@ def _sample(
         settings.metric.check(block.x, settings.where)
     dense = not _stays_sparse(blocks, comm) if settings.sparse is None else not settings.sparse
     if dense and any(not is_dense(block.x) for block in blocks):
-        count, width = math.ceil(sum(map(len, blocks)) * settings.sample_fraction), blocks[0].width
-        what = f"A dense copy of {count:,} rows and {width:,} features"
+        count, num_features = (
+            math.ceil(sum(map(len, blocks)) * settings.sample_fraction),
+            blocks[0].num_features,
+        )
+        what = f"A dense copy of {count:,} rows and {num_features:,} features"
         remedy = "Set enable_sparse_data_optim=True, or lower sample_fraction"
-        memory.require_model(ModelSize(blocks[0].x.dtype.itemsize * count * width, what, remedy))
+        memory.require_model(
+            ModelSize(blocks[0].x.dtype.itemsize * count * num_features, what, remedy)
+        )
     ids = np.concatenate(list(map(RowHasher().with_scalars, blocks)))
     make_ids(InMemory(ids), comm, Memory())  # Each copy of a row gets its own, and its own draw.
     draws = mix(ids ^ mix(np.array([settings.seed + 1], np.uint64))) >> np.uint64(11)
@@ -134,7 +139,7 @@ def _stays_sparse(blocks: list[Block], comm: Communicator) -> bool:
         return False
     filled = sum(count_nonzero(block.x) for block in blocks)
     filled, count = comm.allreduce(np.array([filled, sum(map(len, blocks))]))
-    return int(filled) < _MAX_SPARSE_DENSITY * int(count) * blocks[0].width
+    return int(filled) < _MAX_SPARSE_DENSITY * int(count) * blocks[0].num_features
 
 
 def _approximates(

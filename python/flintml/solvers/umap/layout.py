@@ -1,4 +1,4 @@
-"""Lays a neighbour graph out in one process: with umap-learn on CPUs, or cuML on a GPU."""
+"""Lays a neighbor graph out in one process: with umap-learn on CPUs, or cuML on a GPU."""
 
 import dataclasses
 import inspect
@@ -14,12 +14,12 @@ from scipy.sparse import csr_array
 
 from flintml.comm import gil
 from flintml.comm.base import Communicator
-from flintml.comm.pulse import long_running
+from flintml.comm.liveness import long_running
 from flintml.compute.block import Matrix
 from flintml.compute.device import Device
 from flintml.compute.extras import import_extra
 from flintml.errors import FlintError
-from flintml.solvers.progress import Progress
+from flintml.solvers.base import Progress
 from flintml.solvers.umap.settings import LayoutSettings
 from flintml.solvers.umap.spectral import count_parts, spectral_start
 from flintml.solvers.umap.tables import read_array, read_rows, to_batches
@@ -40,7 +40,7 @@ _umap_learn_turn = threading.Lock()
 class Graph:
     """As the libraries take it. They see only a sketch of the rows, so width costs them nothing."""
 
-    neighbours: np.ndarray
+    neighbors: np.ndarray
     distances: np.ndarray
     sketch: np.ndarray
     labels: np.ndarray | None
@@ -66,22 +66,22 @@ def read_graph(batches: list[pa.RecordBatch]) -> Graph:
         given = column("label")
         labels = np.where(given == _UNKNOWN, _UNKNOWN, np.unique(given, return_inverse=True)[1])
     distances = _untied(_rescaled(column("distances")))
-    return Graph(column("neighbours"), distances, _rescaled(sketch) / 4, labels)
+    return Graph(column("neighbors"), distances, _rescaled(sketch) / 4, labels)
 
 
 def lay_out(graph: Graph, settings: LayoutSettings, library: Library) -> np.ndarray:
-    count = len(graph.neighbours)
+    count = len(graph.neighbors)
     if count <= 2:  # Neither library takes so few.
         return np.eye(count, settings.n_components, -1, np.float32)
     options = dataclasses.asdict(settings)
     options["n_neighbors"] = k = min(settings.n_neighbors, count - 1)
     too_few_eigenvectors = count <= settings.n_components + 1
-    if too_few_eigenvectors or count_parts(_edges(graph.neighbours)) > _MAX_PARTS:
+    if too_few_eigenvectors or count_parts(_edges(graph.neighbors)) > _MAX_PARTS:
         options["init"] = "random"
     graph = dataclasses.replace(
-        graph, neighbours=graph.neighbours[:, :k].copy(), distances=graph.distances[:, :k].copy()
+        graph, neighbors=graph.neighbors[:, :k].copy(), distances=graph.distances[:, :k].copy()
     )
-    return _fill_gaps(np.array(library(graph, options), np.float32, order="C"), graph.neighbours)
+    return _fill_gaps(np.array(library(graph, options), np.float32, order="C"), graph.neighbors)
 
 
 def with_umap_learn(graph: Graph, options: dict[str, Any]) -> np.ndarray:
@@ -93,7 +93,7 @@ def with_umap_learn(graph: Graph, options: dict[str, Any]) -> np.ndarray:
     def fit(**changes: Any) -> Any:
         return umap(
             **options | changes,
-            precomputed_knn=(graph.neighbours, graph.distances),
+            precomputed_knn=(graph.neighbors, graph.distances),
             force_approximation_algorithm=True,  # or it might search a small input again
         ).fit(graph.sketch, graph.labels)
 
@@ -113,7 +113,7 @@ def with_umap_learn(graph: Graph, options: dict[str, Any]) -> np.ndarray:
 def with_cuml(graph: Graph, options: dict[str, Any]) -> np.ndarray:
     umap = import_extra("cuml.manifold").UMAP
     model = umap(**options, build_algo="brute_force_knn", output_type="numpy")
-    knn_graph = graph.neighbours.astype(np.int64), graph.distances
+    knn_graph = graph.neighbors.astype(np.int64), graph.distances
     return model.fit(graph.sketch, graph.labels, knn_graph=knn_graph).embedding_
 
 
@@ -135,9 +135,9 @@ def _order(batches: list[pa.RecordBatch]) -> np.ndarray:
     return read_array(batches, "number").argsort()
 
 
-def _edges(neighbours: np.ndarray) -> Matrix:
-    count, k = neighbours.shape
-    edges = np.ones(count * k), neighbours.ravel(), np.arange(count + 1) * k
+def _edges(neighbors: np.ndarray) -> Matrix:
+    count, k = neighbors.shape
+    edges = np.ones(count * k), neighbors.ravel(), np.arange(count + 1) * k
     return csr_array(edges, shape=(count, count))
 
 
@@ -156,7 +156,7 @@ def _untied(distances: np.ndarray) -> np.ndarray:
     return distances * (1 + np.float32(1e-5) * hairs)
 
 
-def _fill_gaps(embedding: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+def _fill_gaps(embedding: np.ndarray, neighbors: np.ndarray) -> np.ndarray:
     """umap-learn gives NaN to a row that lost all its edges. It joins its nearest placed one."""
     placed = np.isfinite(embedding).all(axis=1)
     if not placed.any():
@@ -164,8 +164,8 @@ def _fill_gaps(embedding: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
             "The layout gave no row a finite place. Raise set_op_mix_ratio or n_neighbors, or "
             "leave learning_rate, a and b at their defaults."
         )
-    while len(rows := np.flatnonzero(~placed & placed[neighbours].any(axis=1))):
-        embedding[rows] = embedding[neighbours[rows, placed[neighbours[rows]].argmax(axis=1)]]
+    while len(rows := np.flatnonzero(~placed & placed[neighbors].any(axis=1))):
+        embedding[rows] = embedding[neighbors[rows, placed[neighbors[rows]].argmax(axis=1)]]
         placed[rows] = True
     embedding[~placed] = embedding[placed].mean(axis=0)
     return embedding

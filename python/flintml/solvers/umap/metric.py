@@ -9,8 +9,8 @@ from flintml.compute.block import Matrix, is_dense
 from flintml.compute.cpu.pairwise import Measure, PairwiseIndex
 from flintml.compute.device import Device
 from flintml.compute.matrices import scale_rows, unit_rows
-from flintml.compute.neighbours.exact import exact_index
-from flintml.compute.neighbours.index import Index
+from flintml.compute.neighbors.exact import exact_index
+from flintml.compute.neighbors.index import Index
 from flintml.errors import InvalidDataError
 from flintml.solvers.umap.tables import with_type
 
@@ -28,7 +28,7 @@ NAMES = *EUCLIDEAN, *_PAIRWISE
 
 # Two more columns put a row without a direction at a right angle to all others. They sum to 0.
 _NO_DIRECTION = np.array([1, -1]) / np.sqrt(2)
-_ROUNDING = 1e-13  # the share of a constant row's squares that centring may leave
+_ROUNDING = 1e-13  # the share of a constant row's squares that centering may leave
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Metric:
         if self.name == "hellinger":
             x = with_type(x, np.float64)
             x = np.sqrt(x) if is_dense(x) else x.sqrt()
-        x, lengths = _centred_unit_rows(x) if self.name == "correlation" else unit_rows(x)
+        x, lengths = _centered_unit_rows(x) if self.name == "correlation" else unit_rows(x)
         marks = np.outer(lengths == 0, _NO_DIRECTION)
         if is_dense(x):
             return np.hstack([x, marks])
@@ -61,8 +61,8 @@ class Metric:
         if self.name in _PAIRWISE:
             return PairwiseIndex(prepared, keys, _PAIRWISE[self.name], self.p, device.threads)
         if self.name == "correlation" and not is_dense(prepared):
-            width = prepared.shape[1] - len(_NO_DIRECTION)
-            return PairwiseIndex(prepared, keys, Measure.CENTRED, width, device.threads)
+            num_features = prepared.shape[1] - len(_NO_DIRECTION)
+            return PairwiseIndex(prepared, keys, Measure.CENTERED, num_features, device.threads)
         return exact_index(prepared, keys, device)
 
     def distances(self, scores: np.ndarray) -> np.ndarray:
@@ -71,8 +71,8 @@ class Metric:
         return np.sqrt(scores) if self.name in ("euclidean", "l2", "hellinger") else scores
 
 
-def _centred_unit_rows(x: Matrix) -> tuple[Matrix, np.ndarray]:
-    """Sparse rows are only scaled, and their index centres them as it goes."""
+def _centered_unit_rows(x: Matrix) -> tuple[Matrix, np.ndarray]:
+    """Sparse rows are only scaled, and their index centers them as it goes."""
     if is_dense(x):
         x = np.subtract(x, x[:, :1], dtype=np.float64)  # So a constant row gives exact zeros.
         return unit_rows(x - x.mean(axis=1, keepdims=True))

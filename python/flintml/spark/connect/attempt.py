@@ -16,18 +16,20 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession, functions
 
 from flintml.errors import FlintError, InvalidParamError, RankFailedError
-from flintml.spark import arrow, plan, records
-from flintml.spark.backend import Order, Success, terms_of
-from flintml.spark.claim import GpuClaim
-from flintml.spark.columns import Inputs
+from flintml.spark.backend import AttemptResult, JobRequest, group_config_of
 from flintml.spark.connect import stored, tables
-from flintml.spark.connect.server import Census, Server
-from flintml.spark.display import watch
-from flintml.spark.hosting import HostedTask, open_result
-from flintml.spark.ingest import no_rows
-from flintml.spark.memory import Executor, RankMemory
-from flintml.spark.packed import RowSpec, read_stream
-from flintml.spark.task import RankTask, RowJob
+from flintml.spark.connect.server import Server, SlotCount
+from flintml.spark.data import arrow, records
+from flintml.spark.data.block_format import RowSpec, read_stream
+from flintml.spark.data.columns import Inputs
+from flintml.spark.data.validation import no_rows
+from flintml.spark.display import progress
+from flintml.spark.resources.memory import Executor, RankMemory
+from flintml.spark.runtime import planning
+from flintml.spark.runtime.job import RowJob
+from flintml.spark.worker.gpu import GpuClaim
+from flintml.spark.worker.rank0_coordinator import Rank0CoordinatedTask, open_result
+from flintml.spark.worker.task import RankTask
 
 _RUN = 8  # blocks of a partition that go to one rank, before the next rank's turn
 _PIECE_BYTES = 16 << 20
@@ -42,8 +44,8 @@ class _Packed:
     size: int | None = None
 
 
-def attempt(spark: SparkSession, order: Order) -> Success:
-    watch.planning()
+def attempt(spark: SparkSession, order: JobRequest) -> AttemptResult:
+    progress.planning()
     server, begun = Server(spark), time.perf_counter()
     census = _census(server, order)
     try:
@@ -55,10 +57,10 @@ def attempt(spark: SparkSession, order: Order) -> Success:
         raise
 
 
-def _census(server: Server, order: Order) -> Census:
+def _census(server: Server, order: JobRequest) -> SlotCount:
     asked = order.conf.num_workers
     if asked == 1:
-        return Census(1, 1)
+        return SlotCount(1, 1)
     if server.dynamic:
         raise InvalidParamError(
             "Under Spark Connect, ranks meet in a barrier stage, which Spark refuses under dynamic "
@@ -69,8 +71,8 @@ def _census(server: Server, order: Order) -> Census:
 
 
 def _run(
-    server: Server, order: Order, census: Census, copies: contextlib.ExitStack, begun: float
-) -> Success:
+    server: Server, order: JobRequest, census: SlotCount, copies: contextlib.ExitStack, begun: float
+) -> AttemptResult:
     inputs: list[Any] = list(order.inputs.values())
     started = time.perf_counter()
     packed = [_pack(one, copies) if isinstance(one, Inputs) else _as_is(one.rows) for one in inputs]
@@ -88,15 +90,19 @@ def _run(
     gpu = GpuClaim(managed, seating.owns_visible, optional, order.nccl) if seating else None
     alone = ranks == 1  # It needs no barrier, and nobody calls it.
     task = RankTask(order.job, specs, False, None, server.local or alone, not alone, gpu, memory)
-    terms = terms_of(conf, hosted=True)
-    hosted = HostedTask(task, ranks, terms, server.result_limit(_PIECE_BYTES), notes_errors=True)
+    terms = group_config_of(conf, rank0_coordinates=True)
+    coordinated = Rank0CoordinatedTask(
+        task, ranks, terms, server.result_limit(_PIECE_BYTES), notes_errors=True
+    )
     stage = tables.map_to_records(
-        _dealt(packed, ranks), lambda batches: hosted(_chained(batches)), barrier=not alone
+        _dealt(packed, ranks),
+        lambda batches: coordinated(_chained(batches)),
+        barrier=not alone,
     )
     output, release = tables.cache(stage)
     copies.callback(release)
 
-    watch.out_of_sight(ranks)
+    progress.out_of_sight(ranks)
     notes = records.read_notes(row.value for row in output.where(records.is_note()).collect())
     if "failure" in notes:
         raise notes["failure"].rebuild()
@@ -104,7 +110,7 @@ def _run(
     pieces = tables.fetch(rest, server.result_limit(stored.FETCH_BYTES))
     outcome = open_result(notes["outcome"], map(read_stream, pieces))
     rows = stored.keep(rest, ranks) if isinstance(order.job, RowJob) else None
-    return Success(outcome, notes["ranks"], "connect", seconds, rows)
+    return AttemptResult(outcome, notes["ranks"], "connect", seconds, rows)
 
 
 def _pack(inputs: Inputs, copies: contextlib.ExitStack) -> _Packed:
@@ -136,26 +142,30 @@ def _as_is(rows: stored.Rows) -> _Packed:
     return _Packed(rows.table, functions.col("part"), rows.ranks)
 
 
-def _plan(server: Server, order: Order, census: Census, first: _Packed) -> tuple[int, RankMemory]:
+def _plan(
+    server: Server, order: JobRequest, census: SlotCount, first: _Packed
+) -> tuple[int, RankMemory]:
     conf, seating, executors = order.conf, order.seating, census.executors
     executor, asked = Executor.of(server.settings), conf.num_workers
     seats, seat = census.slots, "GPU" if seating else "slot"
     if seating:
         seats = min(seats, executors * seating.per_executor)
     elif asked is None:
-        seats = plan.seats_with_room(seats, executor, executors, conf.memory_per_rank)
+        seats = planning.seats_with_room(seats, executor, executors, conf.memory_per_rank)
     # A search costs far more than its rows' bytes suggest, so it is worth every seat.
     asked = asked or (seats if isinstance(order.job, RowJob) else None)
-    ranks = plan.choose_ranks(asked, seats, first.partitions, first.size, seat)
+    ranks = planning.choose_ranks(asked, seats, first.partitions, first.size, seat)
     if first.size is None:
         ranks = min(ranks, first.partitions)
-    watch.log(conf, f"{first.partitions} partition(s) go to {ranks} rank(s), on {seats} {seat}(s)")
+    progress.log(
+        conf, f"{first.partitions} partition(s) go to {ranks} rank(s), on {seats} {seat}(s)"
+    )
     # Spark puts the ranks where it likes, so any executor may be full of them.
     sharers = min(math.ceil(census.slots / executors), ranks)
     if seating:
         cores = executor.cores or int(census.slots * executor.task_cpus) // executors
         sharers = min(sharers, seating.per_executor)
-        return ranks, plan.share_gpu_executor(executor, sharers, cores, conf.memory_per_rank)
+        return ranks, planning.share_gpu_executor(executor, sharers, cores, conf.memory_per_rank)
     return ranks, RankMemory(executor, sharers, conf.memory_per_rank)
 
 

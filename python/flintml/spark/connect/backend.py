@@ -10,19 +10,20 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 
 from flintml.errors import InvalidParamError
-from flintml.spark import records, resume
-from flintml.spark.backend import Backend, Order, Success, stopped
+from flintml.spark.backend import AttemptResult, Backend, JobRequest, stopped
 from flintml.spark.conf import PREFIX, Conf, parse_conf
 from flintml.spark.connect import artifacts, tables
 from flintml.spark.connect.attempt import attempt
-from flintml.spark.connect.folder import ServerFolder
+from flintml.spark.connect.folder import ConnectFolder
 from flintml.spark.connect.server import Server
-from flintml.spark.connect.stored import StoredTable, can_checkpoint, freeze
+from flintml.spark.connect.stored import StoredTable, can_checkpoint, materialize
+from flintml.spark.data import records
+from flintml.spark.worker import checkpoints
 
 T = TypeVar("T")
 
 
-class Connect(Backend):
+class ConnectBackend(Backend):
     has_jvm = False
 
     @property
@@ -55,7 +56,9 @@ class Connect(Backend):
             )
         return dataclasses.replace(conf, rendezvous="allGather")
 
-    def attempt(self, order: Order, starts: resume.Checkpoints, hosted: bool) -> Success:
+    def attempt(
+        self, order: JobRequest, starts: checkpoints.Checkpoints, rank0_coordinates: bool
+    ) -> AttemptResult:
         return attempt(self.spark, order)
 
     def stored(self, rows: Any, remake: Callable[[], Any]) -> StoredTable:
@@ -77,15 +80,15 @@ class Connect(Backend):
     def cuts_lineage(self) -> bool:
         return can_checkpoint(self.spark)
 
-    def freeze(self, df: DataFrame) -> DataFrame:
+    def materialize(self, df: DataFrame) -> DataFrame:
         with self._server.running(self.conf().timeout):
-            return freeze(df)
+            return materialize(df)
 
     def is_repeatable(self, df: DataFrame, ids: Column) -> bool:
         return False  # Only the server knows what a plan means.
 
-    def folder(self, path: str) -> ServerFolder:
-        return ServerFolder(self.spark, path)
+    def folder(self, path: str) -> ConnectFolder:
+        return ConnectFolder(self.spark, path)
 
     def broadcast(self, value: Any) -> Any:
         return SimpleNamespace(value=self.portable(value))

@@ -24,21 +24,21 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
 
 from flintml.errors import ModelFileError
-from flintml.local.files.header import SIDE_FILE, SIDE_KEY
-from flintml.local.files.tables import LARGE_ARRAYS, large_array_piece
+from flintml.formats.metadata import SIDE_FILE, SIDE_KEY
+from flintml.formats.parquet import LARGE_ARRAYS, large_array_piece
 from flintml.spark.connect import tables
 from flintml.spark.connect.server import Server
 from flintml.spark.connect.stored import FETCH_BYTES
-from flintml.spark.folder import SPARK_SCHEMA_KEY, VERIFIED, Folder, literal
-from flintml.spark.packed import write_stream
-from flintml.spark.records import unpack_batches
-from flintml.spark.version import checked
+from flintml.spark.data.block_format import write_stream
+from flintml.spark.data.records import unpack_batches
+from flintml.spark.runtime.version_check import checked
+from flintml.spark.storage.folder import SPARK_SCHEMA_KEY, VERIFIED, Folder, literal
 
 _PIECE_BYTES = 8 << 20
 _ORDERED = "data", LARGE_ARRAYS  # Their rows' order shows, as in UMAP's rawData.
 
 
-class ServerFolder(Folder):
+class ConnectFolder(Folder):
     """A relative path starts at the server's working folder."""
 
     renames_at_once = False
@@ -58,12 +58,12 @@ class ServerFolder(Folder):
             return ""
         return posixpath.basename(self._path)
 
-    def beside(self, name: str) -> "ServerFolder":
+    def beside(self, name: str) -> "ConnectFolder":
         if self.name in ("", ".", ".."):
             raise ModelFileError(f"Cannot write {self._name}: name a folder inside it.")
         return self._at(self._path.removesuffix(self.name) + name)
 
-    def child(self, name: str) -> "ServerFolder":
+    def child(self, name: str) -> "ConnectFolder":
         return self._at(f"{self._path}/{name}")
 
     def names(self) -> list[str]:
@@ -139,11 +139,11 @@ class ServerFolder(Folder):
             _ = frame.schema  # So that it is an error now if there is none.
             return frame
 
-    def move_to(self, target: "ServerFolder") -> None:
+    def move_to(self, target: "ConnectFolder") -> None:
         self.copy_to(target)
         self.remove()
 
-    def copy_to(self, target: "ServerFolder") -> None:
+    def copy_to(self, target: "ConnectFolder") -> None:
         for child in self._tables():
             frame = self.read_frame(child)
             if child.partition("/")[0] in _ORDERED:
@@ -176,7 +176,7 @@ class ServerFolder(Folder):
             RemoteMLWriter.handleOverwrite(self._path, True)
         return not self.exists()
 
-    def _at(self, path: str) -> "ServerFolder":
+    def _at(self, path: str) -> "ConnectFolder":
         that = copy.copy(self)
         that._path = path
         return that

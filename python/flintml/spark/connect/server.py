@@ -20,9 +20,9 @@ from pyspark.sql import SparkSession
 
 from flintml.comm.deadline import Deadline
 from flintml.errors import CollectiveTimeoutError, FlintError
-from flintml.spark.causes import explain_spark_error
 from flintml.spark.connect.tables import map_to_records
-from flintml.spark.memory import parse_size
+from flintml.spark.resources.memory import parse_size
+from flintml.spark.runtime.errors import explain_spark_error
 
 _CHECK_SECONDS = 0.5
 _HOLD_SECONDS = 1.0  # for which a task of the census keeps its slot
@@ -30,7 +30,7 @@ _CENSUS_SECONDS = 60.0  # for which its count is trusted
 
 
 @dataclass(frozen=True)
-class Census:
+class SlotCount:
     """Slots that were seen to run tasks at the same time. There may be more."""
 
     slots: int
@@ -39,7 +39,7 @@ class Census:
     until: float = 0.0
 
 
-_counted: weakref.WeakKeyDictionary[SparkSession, Census] = weakref.WeakKeyDictionary()
+_counted: weakref.WeakKeyDictionary[SparkSession, SlotCount] = weakref.WeakKeyDictionary()
 _held_for = ""  # in a worker: the census for which it has kept its slot
 
 
@@ -70,7 +70,7 @@ class Server:
         allowed = int(text) if text.isdecimal() else parse_size(text)
         return min(wanted, allowed // 2) if allowed else wanted
 
-    def census(self, wanted: int | None, patience: float) -> Census:
+    def census(self, wanted: int | None, patience: float) -> SlotCount:
         """Spark would keep a barrier stage that does not fit waiting for ten minutes.
 
         Connect does not tell the slots, and the default parallelism may be any number. So ordinary
@@ -78,7 +78,7 @@ class Server:
         """
         cpus = float(self.settings.get("spark.task.cpus", 1))
         if threads := re.fullmatch(r"local(?:\[(\d+).*])?", self.settings.get("spark.master", "")):
-            return Census(max(int(int(threads[1] or 1) / cpus), 1), 1)
+            return SlotCount(max(int(int(threads[1] or 1) / cpus), 1), 1)
         known = _counted.get(self._spark)
         if known and time.monotonic() < known.until and (wanted or 0) <= known.asked:
             return known
@@ -89,7 +89,7 @@ class Server:
             seen = self._count(asked)
             if seen[0] < asked:  # Workers that had to start first may have missed each other.
                 seen = max(seen, self._count(asked))
-        known = _counted[self._spark] = Census(*seen, asked, time.monotonic() + _CENSUS_SECONDS)
+        known = _counted[self._spark] = SlotCount(*seen, asked, time.monotonic() + _CENSUS_SECONDS)
         return known
 
     def forget_census(self) -> None:
@@ -160,7 +160,7 @@ class _Watch(threading.Thread):
         self.starved = False
         self._spark, self._patience = spark, patience
         self._caller = threading.get_ident()
-        self._drought: Deadline | None = None
+        self._idle_deadline: Deadline | None = None
         self._note(waiting)
 
     def hear(self, stages: Any, inflight_tasks: int, operation_id: Any, done: bool) -> None:
@@ -169,14 +169,14 @@ class _Watch(threading.Thread):
             self._note(waiting=not (done or inflight_tasks))
 
     def _note(self, waiting: bool) -> None:
-        self._drought = (
-            (self._drought or Deadline(self._patience, "for a task")) if waiting else None
+        self._idle_deadline = (
+            (self._idle_deadline or Deadline(self._patience, "for a task")) if waiting else None
         )
 
     def run(self) -> None:
         while not self.finished.wait(_CHECK_SECONDS):
             try:
-                if (drought := self._drought) is not None:
+                if (drought := self._idle_deadline) is not None:
                     drought.tick()
             except CollectiveTimeoutError:
                 self.starved = True

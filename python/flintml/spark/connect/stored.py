@@ -11,9 +11,9 @@ from pyspark.sql.types import StructType
 
 from flintml.spark.connect import tables
 from flintml.spark.connect.server import Server
-from flintml.spark.packed import read_stream
-from flintml.spark.records import unpack_batches
-from flintml.spark.version import checked
+from flintml.spark.data.block_format import read_stream
+from flintml.spark.data.records import unpack_batches
+from flintml.spark.runtime.version_check import checked
 
 FETCH_BYTES = 128 << 20
 
@@ -30,7 +30,7 @@ def keep(records: DataFrame, ranks: int) -> Rows:
     return Rows(_on_executors(dealt), ranks)
 
 
-def freeze(df: DataFrame) -> DataFrame:
+def materialize(df: DataFrame) -> DataFrame:
     """A copy in the checkpoint folder, or else on two executors."""
     return df.checkpoint() if _wants_folder(df.sparkSession) else _on_executors(df)
 
@@ -73,7 +73,7 @@ class StoredTable:
         limit = Server(self.spark).result_limit(FETCH_BYTES)
         return map(read_stream, tables.fetch(self.rows.table, limit))
 
-    def mend(self, error: Exception) -> bool:
+    def recompute_if_lost(self, error: Exception) -> bool:
         if "Checkpoint block" not in f"{error} {error.__cause__}":
             return False
         try:  # The error names an RDD, whose number Connect does not tell.

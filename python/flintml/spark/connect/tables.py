@@ -9,7 +9,7 @@ from pyspark import StorageLevel, TaskContext
 from pyspark.sql import Column, DataFrame, functions
 from pyspark.sql.types import BinaryType, IntegerType, LongType, StructType
 
-from flintml.spark.version import checked
+from flintml.spark.runtime.version_check import checked
 
 SCHEMA = StructType().add("part", IntegerType()).add("place", LongType()).add("value", BinaryType())
 

@@ -1,4 +1,4 @@
-"""The KMeans kernel: each row's nearest centre, and the pull of the rows on each centre."""
+"""The KMeans kernel: each row's nearest center, and the pull of the rows on each center."""
 
 import numpy as np
 
@@ -10,23 +10,23 @@ from flintml.compute.shift import far_origin
 
 
 class Assignment:
-    """Assigns blocks to fixed centres, and keeps running sums. One instance per thread."""
+    """Assigns blocks to fixed centers, and keeps running sums. One instance per thread."""
 
-    def __init__(self, centres: np.ndarray) -> None:
-        self.weights = np.zeros(len(centres))
-        self._centres = centres
+    def __init__(self, centers: np.ndarray) -> None:
+        self.weights = np.zeros(len(centers))
+        self._centers = centers
         self._dense: DenseSearch | None = None
         self._sparse: SparseSearch | None = None
 
     def add(
         self, x: Matrix, weights: np.ndarray, bounds: RowBounds | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return each row's nearest centre, the lowest on a tie, and its squared distance.
+        """Return each row's nearest center, the lowest on a tie, and its squared distance.
 
         ``bounds`` save work on dense rows, and change no result.
         """
         if is_dense(x):
-            search = self._dense = self._dense or DenseSearch(self._centres)
+            search = self._dense = self._dense or DenseSearch(self._centers)
             labels, distances = np.empty(len(x), np.int32), np.empty(len(x))
             rows = Assigned(x, weights, labels, distances)
             if bounds is None:
@@ -34,12 +34,12 @@ class Assignment:
             else:
                 bounds.assign(rows, search)
         else:
-            self._sparse = self._sparse or SparseSearch(self._centres, far_origin(x))
+            self._sparse = self._sparse or SparseSearch(self._centers, far_origin(x))
             labels, distances = self._sparse.add(x, weights)
         self.weights += np.bincount(labels, weights, len(self.weights))
         return labels, distances
 
     def pulls(self) -> np.ndarray:
-        """Per centre, the weighted sum of (row - centre) over its rows."""
+        """Per center, the weighted sum of (row - center) over its rows."""
         searches = [search for search in (self._dense, self._sparse) if search]
-        return sum((search.pulls() for search in searches), np.zeros(self._centres.shape))
+        return sum((search.pulls() for search in searches), np.zeros(self._centers.shape))

@@ -1,10 +1,10 @@
-"""Skips the centres that cannot have become a row's nearest, by the triangle inequality.
+"""Skips the centers that cannot have become a row's nearest, by the triangle inequality.
 
-Each row keeps, per group of centres, a lower bound on its distance to those that are not its own.
-A bound falls by as much as its centres move. With a centre to a group this is Elkan's method, and
+Each row keeps, per group of centers, a lower bound on its distance to those that are not its own.
+A bound falls by as much as its centers move. With a center to a group this is Elkan's method, and
 with one group Hamerly's. Bounds are float32 and always rounded down, so no result changes.
 
-Centre c is in group c % groups.
+Center c is in group c % groups.
 """
 
 from typing import Any, NamedTuple
@@ -15,32 +15,32 @@ from flintml.compute.block import Matrix, is_dense
 from flintml.compute.cpu.instructions import LANES, at_most, lowest_bit, prefetch
 from flintml.compute.cpu.jit import inline, kernel
 from flintml.compute.cpu.nearest import dense
-from flintml.compute.cpu.nearest.dense import HUGE, Assigned, Centres, DenseSearch
+from flintml.compute.cpu.nearest.dense import HUGE, Assigned, Centers, DenseSearch
 
 _MEMORY_SHARE = 0.2  # of the rows' own bytes
 # A score on its own costs this many of those in a matrix product.
 _LONE_SCORE_COST = 4
 # After losing the time of this many rows against the product, the rest of a block goes by that.
 _PATIENCE = 8
-# Below these, ranking all centres is as quick as keeping bounds.
+# Below these, ranking all centers is as quick as keeping bounds.
 _MIN_PRODUCTS_PER_ROW, _MIN_WIDTH = 1000, 48
 _DOWN, _UP, _TINY = 1 - 2.0**-21, 1 + 2.0**-21, 1e-30
 _AHEAD_BYTES = 4096
 
 
 class Drift:
-    """How far the centres moved last, in a unit that keeps distances within float32's range."""
+    """How far the centers moved last, in a unit that keeps distances within float32's range."""
 
-    def __init__(self, centres: np.ndarray) -> None:
-        self.scale = 1 / max(float(np.ptp(centres, axis=0).max()), 1e-300)
-        self._centres = centres
-        self._moves = np.zeros(len(centres), np.float32)
+    def __init__(self, centers: np.ndarray) -> None:
+        self.scale = 1 / max(float(np.ptp(centers, axis=0).max()), 1e-300)
+        self._centers = centers
+        self._moves = np.zeros(len(centers), np.float32)
         self._by_group: dict[int, np.ndarray] = {}
 
-    def advance(self, centres: np.ndarray) -> None:
+    def advance(self, centers: np.ndarray) -> None:
         with np.errstate(over="ignore"):
-            moves = np.linalg.norm((centres - self._centres) * self.scale, axis=1)
-            self._centres, self._moves = centres, (moves * _UP + _TINY).astype(np.float32)
+            moves = np.linalg.norm((centers - self._centers) * self.scale, axis=1)
+            self._centers, self._moves = centers, (moves * _UP + _TINY).astype(np.float32)
         self._by_group = {}
 
     def by_group(self, groups: int) -> np.ndarray:
@@ -51,10 +51,10 @@ class Drift:
 
     def new_bounds(self, x: Matrix) -> "RowBounds | None":
         """None where they would not pay. Use them once after every ``advance``."""
-        k, width = self._centres.shape
-        if not is_dense(x) or k * width < _MIN_PRODUCTS_PER_ROW or width < _MIN_WIDTH:
+        k, num_features = self._centers.shape
+        if not is_dense(x) or k * num_features < _MIN_PRODUCTS_PER_ROW or num_features < _MIN_WIDTH:
             return None
-        affordable = int(_MEMORY_SHARE * width * x.itemsize / 4) - 1  # The label takes one.
+        affordable = int(_MEMORY_SHARE * num_features * x.itemsize / 4) - 1  # The label takes one.
         return RowBounds(self, len(x), k, -(-k // affordable))
 
 
@@ -74,11 +74,11 @@ class RowBounds:
 
     def assign(self, rows: Assigned, search: DenseSearch) -> None:
         """As ``search.assign`` does. Rows are pulled in order either way, for the sums' bits."""
-        centres, moves = search.centres, self._drift.by_group(self._groups)
-        unit = min(self._drift.scale / centres.scale, 1e200)
-        if (done := _follow(rows, centres, moves, unit, self._kept)) < len(rows.x):
+        centers, moves = search.centers, self._drift.by_group(self._groups)
+        unit = min(self._drift.scale / centers.scale, 1e200)
+        if (done := _follow(rows, centers, moves, unit, self._kept)) < len(rows.x):
             rest = Assigned(*(array[done:] for array in rows))
-            _reset(rest.labels, centres, *search.assign(rest), unit, self._kept.bounds[done:])
+            _reset(rest.labels, centers, *search.assign(rest), unit, self._kept.bounds[done:])
         self._kept.labels[:] = rows.labels
 
 
@@ -90,28 +90,31 @@ def _bound(floor: float, score: Any, unit: float) -> float:
 
 
 @inline
-def _score(rounded: np.ndarray, centres: Centres, c: Any) -> Any:
-    others, product = centres.rounded, np.float32(0)
+def _score(rounded: np.ndarray, centers: Centers, c: Any) -> Any:
+    others, product = centers.rounded, np.float32(0)
     for j in range(rounded.shape[1]):
         product += rounded[0, j] * others[c, j]
-    return centres.half_squares[c] - product
+    return centers.half_squares[c] - product
 
 
 @kernel
-def _follow(rows: Assigned, centres: Centres, moves: np.ndarray, unit: float, kept: _Kept) -> int:
+def _follow(rows: Assigned, centers: Centers, moves: np.ndarray, unit: float, kept: _Kept) -> int:
     """Assign rows for as long as the bounds pay, and return how many."""
     index, x, bounds = np.uint64, rows.x, kept.bounds
-    k, groups, width = index(len(centres.exact)), index(len(moves)), x.shape[1]
-    scores, rounded = dense.blank_scores(len(centres.exact)), np.empty((1, width), np.float32)
+    k, groups, num_features = index(len(centers.exact)), index(len(moves)), x.shape[1]
+    scores, rounded = (
+        dense.blank_scores(len(centers.exact)),
+        np.empty((1, num_features), np.float32),
+    )
     opened, lost, line = np.empty(len(moves), np.uint64), 0.0, 64 // x.itemsize
     cost = _LONE_SCORE_COST / len(moves)
-    ahead = min(width, _AHEAD_BYTES // x.itemsize) // (2 * line) * line
+    ahead = min(num_features, _AHEAD_BYTES // x.itemsize) // (2 * line) * line
     for i in range(len(x)):
-        norm, own = dense.round_row(x, i, centres, rounded, 0), index(kept.labels[i])
-        # The next row comes from memory while this one's centres come from the cache.
+        norm, own = dense.round_row(x, i, centers, rounded, 0), index(kept.labels[i])
+        # The next row comes from memory while this one's centers come from the cache.
         for j in range(0, ahead, line):
-            prefetch(x, (i + 1) * width + j)
-        margin, scores[own] = dense.margin_for(norm, centres), _score(rounded, centres, own)
+            prefetch(x, (i + 1) * num_features + j)
+        margin, scores[own] = dense.margin_for(norm, centers), _score(rounded, centers, own)
         reach = np.sqrt(max(norm * norm + 2 * (scores[own] + margin), 0.0)) * unit * _UP + _TINY
         if not (norm < HUGE and reach < HUGE):
             return i
@@ -132,14 +135,14 @@ def _follow(rows: Assigned, centres: Centres, moves: np.ndarray, unit: float, ke
             c = opened[n]
             while c < k:  # A range with a step would cost a division.
                 if c != own:
-                    scores[c] = score = _score(rounded, centres, c)
+                    scores[c] = score = _score(rounded, centers, c)
                     label, second = c if score < best else label, min(second, max(best, score))
                     best = min(best, score)
                 c += groups
         if second - best <= margin:
-            label = dense.pick(x, i, centres, scores, margin)
+            label = dense.pick(x, i, centers, scores, margin)
         for j in range(ahead, 2 * ahead, line):
-            prefetch(x, (i + 1) * width + j)
+            prefetch(x, (i + 1) * num_features + j)
 
         floor, scores[label] = norm * norm - 2 * margin, np.inf
         if label != own:
@@ -151,20 +154,20 @@ def _follow(rows: Assigned, centres: Centres, moves: np.ndarray, unit: float, ke
                 c += groups
             bounds[i, opened[n]] = _bound(floor, least, unit)
         scores[own] = np.inf
-        dense.pull(rows, i, centres, label)
+        dense.pull(rows, i, centers, label)
     return len(x)
 
 
 @kernel
 def _reset(
     labels: np.ndarray,
-    centres: Centres,
+    centers: Centers,
     products: np.ndarray,
     norms: np.ndarray,
     unit: float,
     bounds: np.ndarray,
 ) -> None:
-    index, half_squares, groups = np.uint64, centres.half_squares, bounds.shape[1]
+    index, half_squares, groups = np.uint64, centers.half_squares, bounds.shape[1]
     least = np.empty(groups, np.float32)
     for i in range(len(labels)):
         if not norms[i] < HUGE:
@@ -177,6 +180,6 @@ def _reset(
             for group in range(min(groups, len(half_squares) - first)):
                 score = half_squares[index(first + group)] - products[i, index(first + group)]
                 least[group] = score if score < least[group] else least[group]
-        floor = norms[i] ** 2 - 2 * dense.margin_for(norms[i], centres)
+        floor = norms[i] ** 2 - 2 * dense.margin_for(norms[i], centers)
         for group in range(groups):
             bounds[i, group] = _bound(floor, least[group], unit)

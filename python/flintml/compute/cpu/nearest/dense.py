@@ -1,6 +1,6 @@
-"""Nearest centres of dense rows.
+"""Nearest centers of dense rows.
 
-Centres are ranked by float32 scores, which are twice as fast. Every centre that rounding could have
+Centers are ranked by float32 scores, which are twice as fast. Every center that rounding could have
 put in the wrong order is measured again in float64, so the answer is exact.
 """
 
@@ -14,8 +14,8 @@ from flintml.compute.cpu.jit import inline, kernel
 HUGE = 1e30
 
 
-class Centres(NamedTuple):
-    """A row's score for centre c is half_squares[c] - rounded row · rounded[c].
+class Centers(NamedTuple):
+    """A row's score for center c is half_squares[c] - rounded row · rounded[c].
 
     Its squared distance, times ``scale`` squared, is its norm² + 2 * (score ± ``margin_for``).
     """
@@ -30,7 +30,7 @@ class Centres(NamedTuple):
 
 
 class Assigned(NamedTuple):
-    """Rows, and room for each one's nearest centre and its squared distance."""
+    """Rows, and room for each one's nearest center and its squared distance."""
 
     x: np.ndarray
     weights: np.ndarray
@@ -47,7 +47,7 @@ class DenseSearch:
         squares = np.einsum("ij,ij->i", shifted, shifted)
         rounded = shifted.astype(np.float32), (squares / 2).astype(np.float32)
         radius = float(np.sqrt(squares.max()))
-        self.centres = Centres(exact, origin, scale, *rounded, radius, np.zeros(exact.shape))
+        self.centers = Centers(exact, origin, scale, *rounded, radius, np.zeros(exact.shape))
         self._transposed = np.ascontiguousarray(rounded[0].T)
 
     def rank(self, x: np.ndarray) -> Assigned:
@@ -57,22 +57,22 @@ class DenseSearch:
         return rows
 
     def assign(self, rows: Assigned) -> tuple[np.ndarray, np.ndarray]:
-        """Rank all centres, and add each row to its own one's pull. Return products and norms."""
+        """Rank all centers, and add each row to its own one's pull. Return products and norms."""
         rounded, norms = np.empty(rows.x.shape, np.float32), np.empty(len(rows.x))
-        _round_rows(rows.x, self.centres, rounded, norms)
+        _round_rows(rows.x, self.centers, rounded, norms)
         with np.errstate(all="ignore"):  # A row too far for float32 is measured in float64.
             products = rounded @ self._transposed
-        _assign(rows, self.centres, products, norms)
+        _assign(rows, self.centers, products, norms)
         return products, norms
 
     def pulls(self) -> np.ndarray:
-        return self.centres.pulls
+        return self.centers.pulls
 
 
 @inline
-def round_row(x: np.ndarray, i: int, centres: Centres, rounded: np.ndarray, place: int) -> float:
+def round_row(x: np.ndarray, i: int, centers: Centers, rounded: np.ndarray, place: int) -> float:
     """Return its norm."""
-    origin, scale, square = centres.origin, centres.scale, 0.0
+    origin, scale, square = centers.origin, centers.scale, 0.0
     for j in range(x.shape[1]):
         value = (x[i, j] - origin[j]) * scale
         rounded[place, j] = value
@@ -81,9 +81,9 @@ def round_row(x: np.ndarray, i: int, centres: Centres, rounded: np.ndarray, plac
 
 
 @inline
-def margin_for(norm: float, centres: Centres) -> float:
+def margin_for(norm: float, centers: Centers) -> float:
     """Twice the worst error of a score, whatever the order of its sum. It holds below ``HUGE``."""
-    return (len(centres.origin) + 8) * 2.0**-23 * centres.radius * (norm + centres.radius)
+    return (len(centers.origin) + 8) * 2.0**-23 * centers.radius * (norm + centers.radius)
 
 
 @inline
@@ -92,9 +92,9 @@ def blank_scores(count: int) -> np.ndarray:
 
 
 @inline
-def pick(x: np.ndarray, i: int, centres: Centres, scores: np.ndarray, margin: float) -> Any:
-    """The nearest of the centres whose scores are near the lowest."""
-    exact, best, index = centres.exact, np.float32(np.inf), np.uint64
+def pick(x: np.ndarray, i: int, centers: Centers, scores: np.ndarray, margin: float) -> Any:
+    """The nearest of the centers whose scores are near the lowest."""
+    exact, best, index = centers.exact, np.float32(np.inf), np.uint64
     for start in range(0, len(scores), LANES):
         best = min(best, lowest(scores, start))
     limit = np.float32(best + margin + abs(best) * 2.0**-23)
@@ -115,8 +115,8 @@ def pick(x: np.ndarray, i: int, centres: Centres, scores: np.ndarray, margin: fl
 
 
 @inline
-def pull(rows: Assigned, i: int, centres: Centres, label: Any) -> None:
-    x, exact, pulls, weight, distance = rows.x, centres.exact, centres.pulls, rows.weights[i], 0.0
+def pull(rows: Assigned, i: int, centers: Centers, label: Any) -> None:
+    x, exact, pulls, weight, distance = rows.x, centers.exact, centers.pulls, rows.weights[i], 0.0
     for j in range(x.shape[1]):
         gap = x[i, j] - exact[label, j]
         pulls[label, j] += weight * gap
@@ -125,20 +125,20 @@ def pull(rows: Assigned, i: int, centres: Centres, label: Any) -> None:
 
 
 @kernel
-def _round_rows(x: np.ndarray, centres: Centres, rounded: np.ndarray, norms: np.ndarray) -> None:
+def _round_rows(x: np.ndarray, centers: Centers, rounded: np.ndarray, norms: np.ndarray) -> None:
     for i in range(len(x)):
-        norms[i] = round_row(x, i, centres, rounded, i)
+        norms[i] = round_row(x, i, centers, rounded, i)
 
 
 @kernel
-def _assign(rows: Assigned, centres: Centres, products: np.ndarray, norms: np.ndarray) -> None:
-    half_squares = centres.half_squares
+def _assign(rows: Assigned, centers: Centers, products: np.ndarray, norms: np.ndarray) -> None:
+    half_squares = centers.half_squares
     scores = blank_scores(len(half_squares))
     for i in range(len(norms)):
         for c in range(len(half_squares)):
             scores[c] = half_squares[c] - products[i, c]
         if norms[i] < HUGE:
-            margin = margin_for(norms[i], centres)
+            margin = margin_for(norms[i], centers)
         else:
             scores[: len(half_squares)] = margin = 0.0
-        pull(rows, i, centres, pick(rows.x, i, centres, scores, margin))
+        pull(rows, i, centers, pick(rows.x, i, centers, scores, margin))

@@ -1,4 +1,4 @@
-"""Nearest centres of sparse rows, in time that follows their stored values."""
+"""Nearest centers of sparse rows, in time that follows their stored values."""
 
 import functools
 
@@ -15,19 +15,19 @@ _CANCELLED = 1e-8
 
 
 class SparseRanking:
-    """For dense or CSR centres. Threads may share it."""
+    """For dense or CSR centers. Threads may share it."""
 
-    def __init__(self, centres: Matrix, origin: np.ndarray | None = None) -> None:
-        self.centres = centres
-        self.shift = Shifter(shared_origin(centres) if origin is None else origin)
-        shifted = self.shift(centres)
+    def __init__(self, centers: Matrix, origin: np.ndarray | None = None) -> None:
+        self.centers = centers
+        self.shift = Shifter(shared_origin(centers) if origin is None else origin)
+        shifted = self.shift(centers)
         self._squares = row_squares(shifted)
         self.transposed = (
             np.ascontiguousarray(shifted.T) if is_dense(shifted) else shifted.T.tocsr()
         )
 
     def nearest(self, x: Matrix, shifted: Matrix | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's nearest centre, and its squared distance."""
+        """Each row's nearest center, and its squared distance."""
         shifted = self.shift(x) if shifted is None else shifted
         if is_dense(self.transposed):
             products = shifted @ self.transposed
@@ -39,23 +39,23 @@ class SparseRanking:
         distances = scores[np.arange(len(labels)), labels] + norms
         if len(unsure := np.flatnonzero(distances < _CANCELLED * norms)):
             exact = scores[unsure] + norms[unsure, None] * (1 - 2 * _CANCELLED)
-            _measure(_parts(x[unsure]), _parts(self._stored_centres), exact)
+            _measure(_parts(x[unsure]), _parts(self._stored_centers), exact)
             labels[unsure], distances[unsure] = exact.argmin(axis=1), exact.min(axis=1)
         return labels, distances
 
     @functools.cached_property
-    def _stored_centres(self) -> Matrix:
-        centres = self.centres
-        return csr_array(centres) if is_dense(centres) else centres.tocsc().tocsr()  # sorted
+    def _stored_centers(self) -> Matrix:
+        centers = self.centers
+        return csr_array(centers) if is_dense(centers) else centers.tocsc().tocsr()  # sorted
 
 
 class SparseSearch:
-    """For dense centres, with running sums."""
+    """For dense centers, with running sums."""
 
-    def __init__(self, centres: np.ndarray, origin: np.ndarray) -> None:
-        self._ranking = SparseRanking(centres, origin)
-        self._sums = np.zeros(centres.shape)
-        self._weights = np.zeros(len(centres))
+    def __init__(self, centers: np.ndarray, origin: np.ndarray) -> None:
+        self._ranking = SparseRanking(centers, origin)
+        self._sums = np.zeros(centers.shape)
+        self._weights = np.zeros(len(centers))
 
     def add(self, x: Matrix, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         shifted = self._ranking.shift(x)
@@ -79,27 +79,27 @@ def _parts(x: Matrix) -> Parts:
 
 @kernel
 def _multiply(rows: Parts, by_column: Parts, products: np.ndarray) -> None:
-    starts, centres, values = by_column
+    starts, centers, values = by_column
     for i in range(len(products)):
         for entry in range(rows[0][i], rows[0][i + 1]):
             column, value = rows[1][entry], rows[2][entry]
             for other in range(starts[column], starts[column + 1]):
-                products[i, centres[other]] += value * values[other]
+                products[i, centers[other]] += value * values[other]
 
 
 @kernel
-def _measure(rows: Parts, centres: Parts, distances: np.ndarray) -> None:
+def _measure(rows: Parts, centers: Parts, distances: np.ndarray) -> None:
     """Replace each negative entry by that pair's squared distance, and the rest by infinity."""
     for i in range(distances.shape[0]):
         for c in range(distances.shape[1]):
             total = 0.0 if distances[i, c] < 0 else np.inf
-            a, a_end, b, b_end = rows[0][i], rows[0][i + 1], centres[0][c], centres[0][c + 1]
+            a, a_end, b, b_end = rows[0][i], rows[0][i + 1], centers[0][c], centers[0][c + 1]
             while distances[i, c] < 0 and (a < a_end or b < b_end):
-                in_row = a < a_end and (b == b_end or rows[1][a] <= centres[1][b])
-                in_centre = b < b_end and (a == a_end or centres[1][b] <= rows[1][a])
-                gap = (rows[2][a] if in_row else 0.0) - (centres[2][b] if in_centre else 0.0)
+                in_row = a < a_end and (b == b_end or rows[1][a] <= centers[1][b])
+                in_center = b < b_end and (a == a_end or centers[1][b] <= rows[1][a])
+                gap = (rows[2][a] if in_row else 0.0) - (centers[2][b] if in_center else 0.0)
                 total += gap * gap
-                a, b = a + in_row, b + in_centre
+                a, b = a + in_row, b + in_center
             distances[i, c] = total
 
 

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
+from flintml.compute.binned_shard import Bins
 from flintml.compute.block import is_dense
 from flintml.compute.cpu.jit import kernel
 from flintml.compute.cpu.threads import on_threads
-from flintml.compute.grove import Bins
 from flintml.compute.memory.arrays import aligned
 from flintml.compute.memory.blocks import BlockStore
 
 
 @dataclass(frozen=True)
-class Edges:
+class BinEdges:
     """Each feature's rising thresholds. A value's bin is how many of them lie below it."""
 
     thresholds: np.ndarray
@@ -31,10 +31,10 @@ class Edges:
 
     def bin(self, blocks: BlockStore, numbers: range, sparse: bool, threads: int) -> Bins:
         """It takes these blocks out as it goes, so that their memory is freed."""
-        width, dtype, zeros = len(self.starts) - 1, self.dtype, self.zeros
+        num_features, dtype, zeros = len(self.starts) - 1, self.dtype, self.zeros
         bounds = np.cumsum([0, *blocks.lengths[numbers.start : numbers.stop]])
-        dense = aligned(0 if sparse else bounds[-1] * width, dtype).reshape(-1, width)
-        features = np.arange(width)
+        dense = aligned(0 if sparse else bounds[-1] * num_features, dtype).reshape(-1, num_features)
+        features = np.arange(num_features)
         stored: list[tuple[np.ndarray, ...]] = [()] * len(numbers)
 
         def work(first: int) -> None:
@@ -63,8 +63,10 @@ class Edges:
 
     @functools.cached_property
     def zeros(self) -> np.ndarray:
-        width = len(self.starts) - 1
-        return self._of_stored(np.arange(width), np.zeros(width), self.dtype).astype(np.int32)
+        num_features = len(self.starts) - 1
+        return self._of_stored(np.arange(num_features), np.zeros(num_features), self.dtype).astype(
+            np.int32
+        )
 
     @functools.cached_property
     def _heaps(self) -> tuple[np.ndarray, np.ndarray]:

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from flintml.compute.binned_shard import COPY_BITS, CUT, FEATURE, MASK
 from flintml.compute.cpu.hashing import mix
 from flintml.compute.cpu.jit import inline, kernel
-from flintml.compute.grove import COPY_BITS, CUT, FEATURE, MASK
 
 Arrays = tuple[np.ndarray, ...]
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from flintml.compute.binned_shard import COPY_BITS
 from flintml.compute.cpu.instructions import add_pair, prefetch
 from flintml.compute.cpu.jit import kernel
 from flintml.compute.cpu.trees.entries import AHEAD, COPIES, group_of
-from flintml.compute.grove import COPY_BITS
 
 Arrays = tuple[np.ndarray, ...]
 
@@ -27,11 +27,11 @@ def add_dense(
 ) -> None:
     # Indices are unsigned, which spares a test for a negative one at every access.
     index, values, flat = np.uint64, bins[0], sums.reshape(-1)
-    width, count, channels = len(bins[3]), features.shape[1], index(sums.shape[1])
+    num_features, count, channels = len(bins[3]), features.shape[1], index(sums.shape[1])
     sweeps = -(-count // _SWEEP_FEATURES)
     sweep = -(-count // sweeps)
     columns, places, wanted = np.empty((3, sweep), np.uint64)
-    line, seen = index(64 // values.itemsize), np.full(width, -1)
+    line, seen = index(64 // values.itemsize), np.full(num_features, -1)
     for piece in range(len(nodes) * sweeps):
         node, start = nodes[piece // sweeps], piece % sweeps * sweep
         size = min(sweep, count - start)
@@ -47,7 +47,7 @@ def add_dense(
         for position in range(spans[node, 0], spans[node, 1]):
             later = index(entries[index(min(position + AHEAD, last))] >> COPY_BITS)
             for j in range(index(lines)):
-                prefetch(values, later * index(width) + wanted[j])
+                prefetch(values, later * index(num_features) + wanted[j])
             prefetch(groups, later)
             if len(parts) > 1:
                 prefetch(parts[-1], later)
@@ -56,7 +56,7 @@ def add_dense(
             row, copies = index(entry >> COPY_BITS), entry & COPIES
             second = copies * parts[1 % len(parts)][row] if len(parts) > 1 else 0
             third = copies * parts[2 % len(parts)][row] if len(parts) > 2 else 0
-            begin, channel = row * index(width), index(group_of(groups, row) * len(parts))
+            begin, channel = row * index(num_features), index(group_of(groups, row) * len(parts))
             for j in range(index(size)):
                 at = places[j] + channel + values[begin + columns[j]] * channels
                 if len(parts) == 1:

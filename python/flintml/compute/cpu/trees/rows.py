@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from flintml.compute.binned_shard import EXPONENTS, LOSSES
 from flintml.compute.cpu.instructions import add_fixed_point, keep_largest
 from flintml.compute.cpu.jit import inline, strict_kernel
 from flintml.compute.cpu.trees.entries import copies_of, draws_all
-from flintml.compute.grove import EXPONENTS, LOSSES
 
 _SQUARED, _ABSOLUTE = LOSSES.index("squared"), LOSSES.index("absolute")
 _LANES, _CHUNK = 4, 1024
@@ -35,12 +35,12 @@ def _moments(weight: float, target: float) -> tuple[float, float, float, float]:
 
 @strict_kernel
 def find_bands(
-    targets: np.ndarray, weights: np.ndarray, centre: float, bands: np.ndarray, found: np.ndarray
+    targets: np.ndarray, weights: np.ndarray, center: float, bands: np.ndarray, found: np.ndarray
 ) -> None:
     """``bands`` has a row for each ``Band``."""
     for row in range(len(targets)):
         weight, band = _weight(weights, row), 0
-        while weight < bands[band, 0] or abs(weight * (targets[row] - centre)) < bands[band, 2]:
+        while weight < bands[band, 0] or abs(weight * (targets[row] - center)) < bands[band, 2]:
             band += 1
         found[row] = band
 
@@ -50,7 +50,7 @@ def in_units(
     targets: np.ndarray,
     weights: np.ndarray,
     held_out: np.ndarray,
-    centre: float,
+    center: float,
     bands: np.ndarray,
     scales: np.ndarray,
     amounts: np.ndarray,
@@ -59,7 +59,7 @@ def in_units(
     first = scales[0]
     for row in range(len(targets)):
         scale = scales[bands[row]] if len(bands) else first
-        amount = _weight(weights, row) * (targets[row] - centre) * scale
+        amount = _weight(weights, row) * (targets[row] - center) * scale
         amounts[row] = np.rint(0.0 if held_out[row] else amount)
 
 
@@ -68,7 +68,7 @@ def find_peaks(
     leaves: np.ndarray,
     targets: np.ndarray,
     weights: np.ndarray,
-    centre: float,
+    center: float,
     held_out: np.ndarray,
     ids: np.ndarray,
     salt: np.uint64,
@@ -84,7 +84,7 @@ def find_peaks(
         for row in range(len(leaves)):
             copies[row] = copies_of(ids[row], salt, odds) * (not held_out[row])
     for row in range(len(leaves)):
-        moments = _moments(copies[row] * _weight(weights, row), targets[row] - centre)
+        moments = _moments(copies[row] * _weight(weights, row), targets[row] - center)
         keep_largest(peaks, np.uint64(4) * leaves[row], moments)
 
 
@@ -93,14 +93,14 @@ def add_to_leaves(
     leaves: np.ndarray,
     targets: np.ndarray,
     weights: np.ndarray,
-    centre: float,
+    center: float,
     copies: np.ndarray,
     scales: np.ndarray,
     fraction: float,
     sums: np.ndarray,
 ) -> None:
     for row in range(len(leaves)):
-        moments = _moments(copies[row] * _weight(weights, row), targets[row] - centre)
+        moments = _moments(copies[row] * _weight(weights, row), targets[row] - center)
         add_fixed_point(sums, scales, np.uint64(4) * leaves[row], moments, fraction)
 
 
@@ -141,7 +141,7 @@ def take_census(
 ) -> np.ndarray:
     """For each floor of weight, how many training rows have each exponent in w·target."""
     index, size = np.uint64, len(floors) * EXPONENTS
-    # Neighbours often share an exponent, so they count in different lanes.
+    # Neighbors often share an exponent, so they count in different lanes.
     counts, cells = np.zeros((size + 1, _LANES), np.uint32), np.empty(_CHUNK, np.uint32)
     for start in range(0, len(targets), _CHUNK):
         first, count = index(start), index(min(_CHUNK, len(targets) - start))

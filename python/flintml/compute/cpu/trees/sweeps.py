@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from flintml.compute.binned_shard import COPY_BITS
 from flintml.compute.cpu.instructions import add_to_eight, prefetch
 from flintml.compute.cpu.jit import inline, kernel
 from flintml.compute.cpu.trees.entries import AHEAD, COPIES, group_of
-from flintml.compute.grove import COPY_BITS
 
 Arrays = tuple[np.ndarray, ...]
 
@@ -19,8 +19,10 @@ _FEATURES = 64
 _USUAL_BINS = 32  # With this distance known to the compiler, a sweep takes a fifth less time.
 
 
-def suits(dtype: np.dtype, width: int, features: int, channels: int) -> bool:
-    return dtype == np.uint8 and width >= 8 and 2 * features >= width and channels <= 4
+def suits(dtype: np.dtype, num_features: int, features: int, channels: int) -> bool:
+    return (
+        dtype == np.uint8 and num_features >= 8 and 2 * features >= num_features and channels <= 4
+    )
 
 
 @inline
@@ -60,10 +62,10 @@ def add_rows(
     sums: np.ndarray,
 ) -> None:
     """``source`` is the bins, the width, and a number above every bin."""
-    index, (values, width, most) = np.uint64, source
+    index, (values, num_features, most) = np.uint64, source
     count, channels = features.shape[1], sums.shape[1]
     lanes, most = 2 if channels <= 2 else 4, max(most, _USUAL_BINS)
-    places = np.empty(width, np.int64)
+    places = np.empty(num_features, np.int64)
     stride = index(most * lanes)
     spare = np.zeros(_FEATURES * most * lanes + 8, np.int64)
     cells = spare[-np.int64(spare.ctypes.data) % 64 // 8 :]
@@ -72,21 +74,21 @@ def add_rows(
         for i in range(count):
             places[features[node, i]] = node * count + i
         final = spans[node, 1] - 1
-        for start in range(0, width, _FEATURES):
-            size = index(min(_FEATURES, width - start))
+        for start in range(0, num_features, _FEATURES):
+            size = index(min(_FEATURES, num_features - start))
             for position in range(spans[node, 0], spans[node, 1]):
                 later = index(entries[index(min(position + AHEAD, final))] >> COPY_BITS)
-                prefetch(values, later * index(width) + index(start))
-                prefetch(values, later * index(width) + index(start) + size - index(1))
+                prefetch(values, later * index(num_features) + index(start))
+                prefetch(values, later * index(num_features) + index(start) + size - index(1))
                 prefetch(parts[-1], later)
                 prefetch(groups, later)
 
                 entry = entries[index(position)]
                 begin, amounts = (
-                    index(entry >> COPY_BITS) * index(width),
+                    index(entry >> COPY_BITS) * index(num_features),
                     _amounts(entry, groups, parts),
                 )
-                at, last, pair = begin + index(start), begin + index(width - 8), amounts[:2]
+                at, last, pair = begin + index(start), begin + index(num_features - 8), amounts[:2]
                 if lanes == 4:
                     _add_row(cells, stride, values, at, size, last, amounts)
                 elif most == _USUAL_BINS:

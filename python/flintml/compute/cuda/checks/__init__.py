@@ -5,24 +5,24 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from flintml.compute.cuda.checks import pairs, trees
-from flintml.compute.cuda.checks.shard import Pairs, Trial
+from flintml.compute.cuda.checks.shard import KernelSelfTest, Pairs
 from flintml.compute.cuda.gpu import GpuError
-from flintml.compute.cuda.kernels import Kernels, Unit
+from flintml.compute.cuda.kernels import KernelModule, Kernels
 from flintml.compute.cuda.linear import SPARSE_TEAM, team_for
 
 _TOLERANCE = 1e-11  # of an array's largest entry
 
-_TRIALS: dict[str, Callable[[Kernels, Unit], Pairs]] = {
-    "hashing": lambda *given: Trial(*given).hashing(),
-    "columns": lambda *given: Trial(*given).columns(),
-    "gram": lambda *given: Trial(*given).gram(),
-    "products": lambda *given: Trial(*given).products(),
-    "fused": lambda *given: Trial(*given).fused(),
-    "losses": lambda *given: Trial(*given).losses(),
-    "sampling": lambda *given: Trial(*given).sampling(),
-    "nearest_dense": lambda *given: Trial(*given).nearest(),
-    "nearest_sparse": lambda *given: Trial(*given).nearest(),
-    "racing": lambda *given: Trial(*given).racing(),
+_TRIALS: dict[str, Callable[[Kernels, KernelModule], Pairs]] = {
+    "hashing": lambda *given: KernelSelfTest(*given).hashing(),
+    "columns": lambda *given: KernelSelfTest(*given).columns(),
+    "gram": lambda *given: KernelSelfTest(*given).gram(),
+    "products": lambda *given: KernelSelfTest(*given).products(),
+    "fused": lambda *given: KernelSelfTest(*given).fused(),
+    "losses": lambda *given: KernelSelfTest(*given).losses(),
+    "sampling": lambda *given: KernelSelfTest(*given).sampling(),
+    "nearest_dense": lambda *given: KernelSelfTest(*given).nearest(),
+    "nearest_sparse": lambda *given: KernelSelfTest(*given).nearest(),
+    "weighted_sampling": lambda *given: KernelSelfTest(*given).weighted_sampling(),
     "pairs": pairs.marking,
     "binning": trees.binning,
     "trees": trees.growing,
@@ -30,7 +30,7 @@ _TRIALS: dict[str, Callable[[Kernels, Unit], Pairs]] = {
 }
 
 
-def check(kernels: Kernels, unit: Unit) -> None:
+def check(kernels: Kernels, unit: KernelModule) -> None:
     for ours, expected in _TRIALS[unit.file](kernels, unit):
         ours = kernels.gpu.download(ours) if hasattr(ours, "get") else np.asarray(ours)
         if not _agree(ours, np.asarray(expected)):
@@ -42,15 +42,17 @@ def check(kernels: Kernels, unit: Unit) -> None:
             )
 
 
-def every_unit() -> Iterator[Unit]:
+def every_unit() -> Iterator[KernelModule]:
     """With one of the fused kernel's many shapes, and one size of bin."""
     for sparse, other in ((False, "nearest_sparse"), (True, "nearest_dense")):
         plain = [file for file in _TRIALS if file not in (other, "fused", "trees", "pairs")]
         for dtype in ("float64", "float32"):
-            yield from (Unit(file, dtype, sparse) for file in plain)
-            yield Unit("fused", dtype, sparse, *((SPARSE_TEAM, 1) if sparse else team_for(256)))
-        yield Unit("trees", "uint8", sparse)
-        yield Unit("pairs", "float32", sparse)
+            yield from (KernelModule(file, dtype, sparse) for file in plain)
+            yield KernelModule(
+                "fused", dtype, sparse, *((SPARSE_TEAM, 1) if sparse else team_for(256))
+            )
+        yield KernelModule("trees", "uint8", sparse)
+        yield KernelModule("pairs", "float32", sparse)
 
 
 def _agree(ours: np.ndarray, expected: np.ndarray) -> bool:

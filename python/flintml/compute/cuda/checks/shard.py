@@ -11,14 +11,14 @@ from flintml.compute.block import Block
 from flintml.compute.columns import ColumnSums
 from flintml.compute.cpu import columns as host_columns
 from flintml.compute.cpu.nearest import Assignment
-from flintml.compute.cpu.shard import HostShard
+from flintml.compute.cpu.shard import CpuShard
 from flintml.compute.cuda.blocks import Origin
 from flintml.compute.cuda.columns import sum_columns
-from flintml.compute.cuda.kernels import Kernels, Unit
+from flintml.compute.cuda.kernels import KernelModule, Kernels
 from flintml.compute.cuda.linear import MOVES
 from flintml.compute.cuda.products import Operand
 from flintml.compute.cuda.sampling import download_rows, thin_out
-from flintml.compute.cuda.shard import DeviceShard
+from flintml.compute.cuda.shard import CudaShard
 from flintml.compute.losses import (
     BinomialLoss,
     HuberCoupling,
@@ -28,9 +28,9 @@ from flintml.compute.losses import (
     SquaredLoss,
 )
 from flintml.compute.matrices import stored_as
-from flintml.compute.racing import CopySketch, Heat
 from flintml.compute.shard import Shard
 from flintml.compute.shift import Shifter
+from flintml.compute.weighted_sampling import CountMinSketch, SampleRequest
 
 # Neither fills its last warp, tile or batch.
 _ROWS, _WIDTH = 77, 70
@@ -41,28 +41,32 @@ _ONE_OUTPUT = SquaredLoss(0.5, 2.0), BinomialLoss(), HuberLoss(*_HUBER), HuberCo
 Pairs = Iterator[tuple[Any, Any]]
 
 
-class Trial:
-    def __init__(self, kernels: Kernels, unit: Unit) -> None:
+class KernelSelfTest:
+    def __init__(self, kernels: Kernels, unit: KernelModule) -> None:
         self._kernels, self._unit = kernels, unit
         self._rng = rng = np.random.default_rng(0)
-        self._width = _WIDTH if unit.sparse or not unit.team else unit.team * unit.columns - 1
-        self._x = rng.normal(size=(_ROWS, self._width)).astype(unit.dtype)
+        self._num_features = (
+            _WIDTH if unit.sparse or not unit.team else unit.team * unit.columns - 1
+        )
+        self._x = rng.normal(size=(_ROWS, self._num_features)).astype(unit.dtype)
         self._x[rng.random(self._x.shape) < 0.7] = 0
         self._x[:-1, 1] += 1000  # A column that needs an origin, and that the last row leaves out.
         self._x[-1, 1] = 0
-        self._origin = 1000.0 * (np.arange(self._width) == 1)
+        self._origin = 1000.0 * (np.arange(self._num_features) == 1)
         x = csr_array(self._x) if unit.sparse else self._x
         self._block = Block(x, 1.0 * rng.integers(2, size=_ROWS), rng.uniform(0.5, 2, _ROWS))
-        self._host, self._device = HostShard([self._block]), DeviceShard(kernels, [self._block])
+        self._host, self._device = CpuShard([self._block]), CudaShard(kernels, [self._block])
 
     def hashing(self) -> Pairs:
         yield np.uint64(self._device.fingerprint), np.uint64(self._host.fingerprint)
 
-    def racing(self) -> Pairs:
+    def weighted_sampling(self) -> Pairs:
         counts = self._host.count_copies()
         yield self._device.count_copies(), counts
         for away_from in (None, self._x[:2] + np.float64(1)):
-            heat = Heat(5, np.uint64(7), CopySketch(3 * counts), np.empty(0, np.uint64), away_from)
+            heat = SampleRequest(
+                5, np.uint64(7), CountMinSketch(3 * counts), np.empty(0, np.uint64), away_from
+            )
             yield from zip(self._device.race(heat), self._host.race(heat), strict=True)
 
     def columns(self) -> Pairs:
@@ -75,7 +79,7 @@ class Trial:
     def products(self) -> Pairs:
         gpu, x = self._kernels.gpu, Shifter(self._origin)(self._block.x)
         operand = Operand(self._kernels, self._device.blocks.resident[0], Origin(gpu, self._origin))
-        matrix = self._rng.normal(size=(self._width, 3))
+        matrix = self._rng.normal(size=(self._num_features, 3))
         products, total = operand.times(gpu.upload(matrix)), gpu.upload(matrix)
         yield products, x @ matrix
         operand.add_transposed_times(products, total)
@@ -103,23 +107,23 @@ class Trial:
         yield taken.weights, self._block.weights[rows]
 
     def nearest(self) -> Pairs:
-        # A row itself, its twin, and centres too near each other for float16.
-        centres = self._x[[0, 0, 1, 1, 1, 2]].astype(float)
-        centres[2:] += 1e-3 * self._rng.normal(size=centres[2:].shape)
-        search, (block,) = self._device.search(centres), self._device.blocks
-        labels, distances = Assignment(centres).add(self._block.x, self._block.weights)
+        # A row itself, its twin, and centers too near each other for float16.
+        centers = self._x[[0, 0, 1, 1, 1, 2]].astype(float)
+        centers[2:] += 1e-3 * self._rng.normal(size=centers[2:].shape)
+        search, (block,) = self._device.search(centers), self._device.blocks
+        labels, distances = Assignment(centers).add(self._block.x, self._block.weights)
         yield search.labels(block), labels
         yield search.distances(block), distances
-        yield search.sum_pulls([block]), self._host.lloyd_pass(repeated=False)(centres)
+        yield search.sum_pulls([block]), self._host.lloyd_pass(repeated=False)(centers)
 
     def _narrowed(self) -> Pairs:
         """Any form of rows is narrowed by one unit, so only its trial can run those kernels."""
         if self._unit != MOVES:
             return
-        columns = np.arange(1, self._width, 3)
-        x = csr_array(self._x * np.isin(np.arange(self._width), columns))
+        columns = np.arange(1, self._num_features, 3)
+        x = csr_array(self._x * np.isin(np.arange(self._num_features), columns))
         block = dataclasses.replace(self._block, x=x)
-        shards = DeviceShard(self._kernels, [block]), HostShard([block])
+        shards = CudaShard(self._kernels, [block]), CpuShard([block])
         for loss in (HuberLoss(*_HUBER), MultinomialLoss(2)):
             ours, host, (coefficients, intercepts) = self._linear(loss, shards)
             ours.fuses = False
@@ -131,7 +135,9 @@ class Trial:
     def _linear(
         self, loss: Loss, shards: tuple[Shard, Shard] | None = None
     ) -> tuple[Any, Any, tuple[np.ndarray, np.ndarray]]:
-        model = self._rng.normal(size=(loss.outputs, self._width + 1)) / np.sqrt(self._width)
+        model = self._rng.normal(size=(loss.outputs, self._num_features + 1)) / np.sqrt(
+            self._num_features
+        )
         shards = shards or (self._device, self._host)
         ours, host = (shard.linear_passes(loss, self._origin) for shard in shards)
         return ours, host, (model[:, :-1], model[:, -1])

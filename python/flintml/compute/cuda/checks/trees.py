@@ -6,35 +6,45 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from flintml.compute.binned_shard import (
+    LOSSES,
+    BaggingSpec,
+    Band,
+    BinnedData,
+    Bins,
+    HistogramLayout,
+    InMemoryBinnedShard,
+)
 from flintml.compute.cpu import tree_scores as host_scores
-from flintml.compute.cpu.trees.binning import Edges
-from flintml.compute.cpu.trees.grove import HostGrove
+from flintml.compute.cpu.trees.binned_shard import CpuBinnedShard
+from flintml.compute.cpu.trees.binning import BinEdges
 from flintml.compute.cuda.binning import bin_rows
-from flintml.compute.cuda.kernels import Kernels, Unit
-from flintml.compute.cuda.trees import DeviceGrove, tree_scores
-from flintml.compute.grove import LOSSES, Band, Bins, Draw, Table, Tally, WholeGrove
+from flintml.compute.cuda.kernels import KernelModule, Kernels
+from flintml.compute.cuda.trees import CudaBinnedShard, tree_scores
 from flintml.compute.tree import Forest, Tree
 
 _ROWS, _WIDTH, _BINS = 600, 40, 5  # Several blocks add to the same totals.
 # A continuous split, a categorical one below it, and three leaves.
 _RULES = np.array([[3, 1, 0], [7, -1, 0b01101], *[[-1, -1, -1]] * 3])
 _RIGHT = np.array([4, 3, -1, -1, -1])
-# Units so fine that amounts fill both of their words. Those below the centre are negative.
+# Units so fine that amounts fill both of their words. Those below the center are negative.
 _TALLIES = (
-    Tally(2, True, (Band(1.0, 2.0**-45), Band(0.0, 2.0**-46))),
-    Tally(500, True, (Band(0.0, 2.0**-45),)),  # too many channels for shared memory
-    Tally(0, True, (Band(0.0, 2.0**-45, 0.0, 2.0**-44),), 0.25),
-    Tally(0, True, (Band(1, 2.0**-45, 0.6, 2.0**-44), Band(1, 2.0**-45), Band(0, 2.0**-46)), 0.25),
+    HistogramLayout(2, True, (Band(1.0, 2.0**-45), Band(0.0, 2.0**-46))),
+    HistogramLayout(500, True, (Band(0.0, 2.0**-45),)),  # too many channels for shared memory
+    HistogramLayout(0, True, (Band(0.0, 2.0**-45, 0.0, 2.0**-44),), 0.25),
+    HistogramLayout(
+        0, True, (Band(1, 2.0**-45, 0.6, 2.0**-44), Band(1, 2.0**-45), Band(0, 2.0**-46)), 0.25
+    ),
 )
 
 
-def binning(kernels: Kernels, unit: Unit) -> Iterator[tuple[Any, Any]]:
+def binning(kernels: Kernels, unit: KernelModule) -> Iterator[tuple[Any, Any]]:
     rng = np.random.default_rng(0)
     x = (rng.integers(-9, 10, (77, 3)) / 3).astype(unit.dtype)  # Some lie on a threshold.
     stored = csr_array(x)
     for most in (7, 300, 70_000):  # for each size of bin
         own = [np.arange(-3, 4) / 3, np.empty(0), np.linspace(-2, 2, most)]
-        edges = Edges(np.concatenate(own), np.cumsum([0, *map(len, own)]))
+        edges = BinEdges(np.concatenate(own), np.cumsum([0, *map(len, own)]))
         expected = np.column_stack([np.searchsorted(own[j], x[:, j]) for j in range(3)])
         rows = [stored if unit.sparse else x]
         yield bin_rows(kernels, edges, rows, False, x.size).values, expected.ravel()
@@ -43,7 +53,7 @@ def binning(kernels: Kernels, unit: Unit) -> Iterator[tuple[Any, Any]]:
             yield from zip(bins, (expected[x != 0], stored.indices, stored.indptr), strict=False)
 
 
-def growing(kernels: Kernels, unit: Unit) -> Iterator[tuple[Any, Any]]:
+def growing(kernels: Kernels, unit: KernelModule) -> Iterator[tuple[Any, Any]]:
     rng = np.random.default_rng(0)
     x = rng.integers(_BINS, size=(_ROWS, _WIDTH)).astype(unit.dtype)
     zeros = np.zeros(_WIDTH, np.int32)
@@ -53,15 +63,17 @@ def growing(kernels: Kernels, unit: Unit) -> Iterator[tuple[Any, Any]]:
         bins = Bins(stored.data, stored.indices, stored.indptr.astype(np.int64), zeros)
     labels, weights = 1.0 * rng.integers(2, size=_ROWS), rng.uniform(0.5, 2, _ROWS)
     ids = rng.integers(2**64, size=_ROWS, dtype=np.uint64)
-    table = Table(bins, labels, weights, ids, rng.random(_ROWS) < 0.2)
-    return zip(_results(DeviceGrove(kernels, table)), _results(HostGrove(table, 1)), strict=True)
+    table = BinnedData(bins, labels, weights, ids, rng.random(_ROWS) < 0.2)
+    return zip(
+        _results(CudaBinnedShard(kernels, table)), _results(CpuBinnedShard(table, 1)), strict=True
+    )
 
 
-def _results(grove: WholeGrove) -> Iterator[Any]:
-    draw = Draw(np.array([1, 2], np.uint64), np.array([0.3, 0.7]))
+def _results(grove: InMemoryBinnedShard) -> Iterator[Any]:
+    draw = BaggingSpec(np.array([1, 2], np.uint64), np.array([0.3, 0.7]))
     features = np.array([np.arange(_WIDTH), np.arange(_WIDTH)[::-1]], np.int32)
     for tally in _TALLIES:
-        grove.aim(tally)
+        grove.set_targets(tally)
         spans, totals = grove.draw(draw)
         yield totals
         spans[:, 1] = grove.partition(spans, _RULES[:2])
@@ -74,7 +86,7 @@ def _results(grove: WholeGrove) -> Iterator[Any]:
         yield grove.snapshot()[0].labels
 
 
-def scoring(kernels: Kernels, unit: Unit) -> Iterator[tuple[Any, Any]]:
+def scoring(kernels: Kernels, unit: KernelModule) -> Iterator[tuple[Any, Any]]:
     rng, unused = np.random.default_rng(0), np.empty(0)
     x = rng.integers(_BINS + 1, size=(77, _WIDTH)).astype(unit.dtype)
     x[::9, 3] = np.nan

@@ -88,7 +88,7 @@ struct Quarter {
   }
 };
 
-// A block sums one tile over `run` rows. Blocks that read the same rows are neighbours, so those
+// A block sums one tile over `run` rows. Blocks that read the same rows are neighbors, so those
 // come from memory once. A diagonal tile's warp above the diagonal sums the columns instead.
 KERNEL void dense_gram(Rows rows, i64 matrices, double label_origin, double* grams,
                        double* label_sums, i64 run) {

@@ -4,7 +4,7 @@ enum { SQUARED, BINOMIAL, MULTINOMIAL, HUBER, HUBER_COUPLING };
 
 struct Loss {
   i64 kind;
-  double centre, unit, epsilon, scale;
+  double center, unit, epsilon, scale;
 
   // For one output: the row's loss, and its derivative by the margin.
   INLINE double evaluate(double margin, double label, double& slope) const {
@@ -13,7 +13,7 @@ struct Loss {
       slope = sign * (wrongness < 0 ? small : 1.0) / (1 + small);
       return fmax(wrongness, 0.0) + log1p(small);
     }
-    double error = slope = margin - (label - centre) / unit;
+    double error = slope = margin - (label - center) / unit;
     if (kind == SQUARED) return error * error / 2;
     double clipped = slope = least(fmax(error / scale, -epsilon), epsilon);
     if (kind == HUBER) return clipped * error + scale * by_scale(clipped);
@@ -30,7 +30,7 @@ struct Loss {
       double small = exp(-fabs(margin));
       return small / ((1 + small) * (1 + small));
     }
-    double size = fabs(margin - (label - centre) / unit) / epsilon;
+    double size = fabs(margin - (label - center) / unit) / epsilon;
     return size <= scale ? 1 / scale : 0.01 / size;
   }
 };

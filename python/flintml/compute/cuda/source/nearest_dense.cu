@@ -1,7 +1,7 @@
-// Nearest centres of dense rows.
+// Nearest centers of dense rows.
 //
-// Centres are ranked in float32, from a float16 product of directions on the tensor cores. Every
-// centre that rounding could have put in the wrong order is measured again in float64, so the
+// Centers are ranked in float32, from a float16 product of directions on the tensor cores. Every
+// center that rounding could have put in the wrong order is measured again in float64, so the
 // answer is exact.
 
 #include "rows.cuh"
@@ -38,46 +38,46 @@ KERNEL void split_rows(Rows rows, double typical, i64 padded, unsigned short* di
   split(rows, typical, padded, directions, lengths);
 }
 
-KERNEL void split_centres(RowsOf<double, false> centres, double typical, i64 padded,
+KERNEL void split_centers(RowsOf<double, false> centers, double typical, i64 padded,
                           unsigned short* directions, float* lengths) {
-  split(centres, typical, padded, directions, lengths);
+  split(centers, typical, padded, directions, lengths);
 }
 
 // The whole warp measures one row's squared distance.
-INLINE double distance(const Rows& rows, i64 row, const double* centre) {
+INLINE double distance(const Rows& rows, i64 row, const double* center) {
   double square = 0;
   rows.each(row, lane(), WARP,
-            [&](int j, double x) { square += (x - centre[j]) * (x - centre[j]); });
+            [&](int j, double x) { square += (x - center[j]) * (x - center[j]); });
   return lane_sum(square);
 }
 
-// Bounds on |c|² / 2 - x·c, by which a row x ranks the centres c.
+// Bounds on |c|² / 2 - x·c, by which a row x ranks the centers c.
 struct Scores {
-  float length, per_product, row_doubt, centre_doubt;
+  float length, per_product, row_doubt, center_doubt;
 
   // The doubts allow for float16 directions, their sum in any order, and this arithmetic.
   INLINE Scores(float row_length, int width) : length(row_length) {
     per_product = length / (UNIT * UNIT);
     row_doubt = length * (1.0f / 1024 + (width + 20.0f) / (1 << 22));
-    centre_doubt = 1.0f / (1 << 21) + (float)width / (1ll << 51);
+    center_doubt = 1.0f / (1 << 21) + (float)width / (1ll << 51);
   }
 
-  INLINE float low(float product, float centre_length) const {
+  INLINE float low(float product, float center_length) const {
     float along = per_product * product + row_doubt;
-    return centre_length * (centre_length * (0.5f - centre_doubt) - along);
+    return center_length * (center_length * (0.5f - center_doubt) - along);
   }
 
-  // No centre whose `low` exceeds this is as near. Where a length was cut, any may be.
-  INLINE float ceiling(float product, float centre_length) const {
-    if (!(4 * length < LONGEST && centre_length < LONGEST)) return float_infinity();
+  // No center whose `low` exceeds this is as near. Where a length was cut, any may be.
+  INLINE float ceiling(float product, float center_length) const {
+    if (!(4 * length < LONGEST && center_length < LONGEST)) return float_infinity();
     float along = per_product * product - row_doubt;
-    float high = centre_length * (centre_length * (0.5f + centre_doubt) - along);
+    float high = center_length * (center_length * (0.5f + center_doubt) - along);
     return high + UNDERFLOW_ERROR * (1 + length);
   }
 };
 
-// `products` of directions has a run of `stride` for each centre.
-KERNEL void pick(Rows rows, const float* row_lengths, const double* centres, const float* lengths,
+// `products` of directions has a run of `stride` for each center.
+KERNEL void pick(Rows rows, const float* row_lengths, const double* centers, const float* lengths,
                  i64 k, const float* products, i64 stride, int* labels) {
   EACH_THREAD_IN_STEP(i, rows.count) {
     i64 row = least(i, rows.count - 1);
@@ -106,7 +106,7 @@ KERNEL void pick(Rows rows, const float* row_lengths, const double* centres, con
         unsigned rivals = __ballot_sync(ALL_LANES, first + lane() < k && low <= limit);
         for (; rivals; rivals &= rivals - 1) {
           i64 rival = first + __ffs(rivals) - 1;
-          double square = distance(rows, shared_row, centres + rival * rows.width);
+          double square = distance(rows, shared_row, centers + rival * rows.width);
           if (square < nearest && lane() == owner) label = rival;
           nearest = least(nearest, square);
         }
@@ -116,9 +116,9 @@ KERNEL void pick(Rows rows, const float* row_lengths, const double* centres, con
   }
 }
 
-KERNEL void measure(Rows rows, const double* centres, const int* labels, double* distances) {
+KERNEL void measure(Rows rows, const double* centers, const int* labels, double* distances) {
   EACH_WARP(row, rows.count) {
-    double square = distance(rows, row, centres + labels[row] * rows.width);
+    double square = distance(rows, row, centers + labels[row] * rows.width);
     if (lane() == 0) distances[row] = square;
   }
 }
@@ -150,8 +150,8 @@ KERNEL void sort_by_label(const int* labels, i64 count, i64 tile, u64* sorted) {
 const int AHEAD = 8;  // reads in flight
 
 // A thread follows one column through `run` sorted rows, so its sums stay in registers until the
-// label changes. `totals` is the cost, each centre's weight, and each centre's pull.
-KERNEL void pull(Rows rows, const u64* sorted, i64 run, const double* centres, i64 k,
+// label changes. `totals` is the cost, each center's weight, and each center's pull.
+KERNEL void pull(Rows rows, const u64* sorted, i64 run, const double* centers, i64 k,
                  double* totals) {
   i64 width = rows.width;
   double cost = 0;
@@ -159,7 +159,7 @@ KERNEL void pull(Rows rows, const u64* sorted, i64 run, const double* centres, i
     int column = item % width, begin = item / width * run,
         end = least<i64>(begin + run, rows.count);
     int label = sorted[begin] >> 32;
-    double centre = centres[label * width + column], sum = 0, weight = 0;
+    double center = centers[label * width + column], sum = 0, weight = 0;
     auto flush = [&] {
       atomicAdd(totals + 1 + k + label * width + column, sum);
       if (column == 0) atomicAdd(totals + 1 + label, weight);
@@ -176,9 +176,9 @@ KERNEL void pull(Rows rows, const u64* sorted, i64 run, const double* centres, i
       for (int i = 0; i < AHEAD; ++i) {
         if ((int)(keys[i] >> 32) != label) {
           flush();
-          label = keys[i] >> 32, centre = centres[label * width + column];
+          label = keys[i] >> 32, center = centers[label * width + column];
         }
-        double w = first + i < end ? rows.weight((unsigned)keys[i]) : 0, gap = values[i] - centre;
+        double w = first + i < end ? rows.weight((unsigned)keys[i]) : 0, gap = values[i] - center;
         weight += w, sum += w * gap, cost += w * gap * gap;
       }
     }

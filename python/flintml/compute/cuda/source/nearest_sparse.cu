@@ -1,28 +1,28 @@
-// Nearest centres of sparse rows, in time that follows their stored values.
+// Nearest centers of sparse rows, in time that follows their stored values.
 
 #include "rows.cuh"
 
 // |x|² - 2·x·c + |c|² keeps half its digits down to this share of |x|².
 const double CANCELLED = 1e-8;
 
-typedef RowsOf<double, true> Centres;
+typedef RowsOf<double, true> Centers;
 
 // The squared distance with no cancellation, by a walk along both.
-INLINE double distance(const Rows& rows, i64 row, const Centres& centres, i64 c) {
+INLINE double distance(const Rows& rows, i64 row, const Centers& centers, i64 c) {
   int a = rows.starts[row], a_end = rows.starts[row + 1];
-  int b = centres.starts[c], b_end = centres.starts[c + 1];
+  int b = centers.starts[c], b_end = centers.starts[c + 1];
   double square = 0;
   while (a < a_end || b < b_end) {
-    bool in_row = a < a_end && (b == b_end || rows.columns[a] <= centres.columns[b]);
-    bool in_centre = b < b_end && (a == a_end || centres.columns[b] <= rows.columns[a]);
+    bool in_row = a < a_end && (b == b_end || rows.columns[a] <= centers.columns[b]);
+    bool in_center = b < b_end && (a == a_end || centers.columns[b] <= rows.columns[a]);
     double gap =
-        (in_row ? (double)rows.values[a++] : 0.0) - (in_centre ? centres.values[b++] : 0.0);
+        (in_row ? (double)rows.values[a++] : 0.0) - (in_center ? centers.values[b++] : 0.0);
     square += gap * gap;
   }
   return square;
 }
 
-// The warp finds the first centre with the lowest score(centre).
+// The warp finds the first center with the lowest score(center).
 template <class Score> INLINE double lowest_of(i64 k, int& label, Score score) {
   double lowest = infinity();
   label = k - 1;
@@ -39,10 +39,10 @@ template <class Score> INLINE double lowest_of(i64 k, int& label, Score score) {
   return lowest;
 }
 
-// `transposed` (width × k) and `squares` are of the centres about the rows' origin.
-KERNEL void assign(Rows rows, Centres centres, const double* transposed, const double* squares,
+// `transposed` (width × k) and `squares` are of the centers about the rows' origin.
+KERNEL void assign(Rows rows, Centers centers, const double* transposed, const double* squares,
                    int* labels, double* distances) {
-  i64 k = centres.count;
+  i64 k = centers.count;
   EACH_WARP(row, rows.count) {
     double norm = 0;
     rows.each(row, lane(), WARP, [&](int, double x) { norm += x * x; });
@@ -56,7 +56,7 @@ KERNEL void assign(Rows rows, Centres centres, const double* transposed, const d
     double square = lowest_of(k, label, score) + norm;
     if (square < CANCELLED * norm) {
       square = lowest_of(k, label, [&](int c) {
-        return score(c) + norm < 2 * CANCELLED * norm ? distance(rows, row, centres, c)
+        return score(c) + norm < 2 * CANCELLED * norm ? distance(rows, row, centers, c)
                                                       : infinity();
       });
     }
@@ -77,7 +77,7 @@ KERNEL void add_rows(Rows rows, const int* labels, const double* distances, i64 
 }
 
 // Makes pulls of those sums.
-KERNEL void subtract_centres(const double* transposed, const double* weights, i64 k, i64 width,
+KERNEL void subtract_centers(const double* transposed, const double* weights, i64 k, i64 width,
                              double* totals) {
   EACH_THREAD(i, k * width) {
     i64 c = i / width, column = i % width;

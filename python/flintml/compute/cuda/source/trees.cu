@@ -1,4 +1,4 @@
-// The passes that grow trees, over binned rows. compute/grove.py says what the arrays mean.
+// The passes that grow trees, over binned rows. compute/binned_shard.py says what the arrays mean.
 
 #include "threads.cuh"
 #include "mix.cuh"
@@ -82,9 +82,9 @@ struct Piece {
   i64 node, begin, end;
 };
 
-KERNEL void aim(Table table, Tally tally, const Band* bands, double centre) {
+KERNEL void aim(Table table, Tally tally, const Band* bands, double center) {
   EACH_THREAD(row, table.rows) {
-    double weight = table.weight(row), amount = weight * (table.targets[row] - centre);
+    double weight = table.weight(row), amount = weight * (table.targets[row] - center);
     int band = 0;
     while (weight < bands[band].least_weight || fabs(amount) < bands[band].least_target) ++band;
     if (tally.groups)
@@ -177,14 +177,14 @@ INLINE int exponent_of(double value) { return __double_as_longlong(value) >> 52 
 struct Moments {
   double values[3];
 
-  INLINE Moments(const Table& table, i64 row, int copies, double centre) {
-    double weight = copies * table.weight(row), target = table.targets[row] - centre;
+  INLINE Moments(const Table& table, i64 row, int copies, double center) {
+    double weight = copies * table.weight(row), target = table.targets[row] - center;
     values[0] = weight, values[1] = weight * target, values[2] = weight * target * target;
   }
 };
 
 KERNEL void find_leaves(Table table, const i64* rules, i64 rule_size, const i64* right, i64 nodes,
-                        u64 salt, const u64* odds, i64 odds_count, double centre, int* leaves,
+                        u64 salt, const u64* odds, i64 odds_count, double center, int* leaves,
                         unsigned char* copies, int* peaks) {
   __shared__ int near[SHARED_SUMS];
   int size = 3 * nodes <= SHARED_SUMS ? 3 * nodes : 0;
@@ -195,7 +195,7 @@ KERNEL void find_leaves(Table table, const i64* rules, i64 rule_size, const i64*
     while (right[node] >= 0)
       node = table.goes_left(row, rules + node * rule_size) ? node + 1 : right[node];
     leaves[row] = node;
-    Moments moments(table, row, copies[row] = table.copies(row, salt, odds, odds_count), centre);
+    Moments moments(table, row, copies[row] = table.copies(row, salt, odds, odds_count), center);
 #pragma unroll
     for (int i = 0; i < 3; ++i) {
       int exponent = exponent_of(moments.values[i]);
@@ -209,12 +209,12 @@ KERNEL void find_leaves(Table table, const i64* rules, i64 rule_size, const i64*
   }
 }
 
-KERNEL void sum_leaves(Table table, const int* leaves, const unsigned char* copies, double centre,
+KERNEL void sum_leaves(Table table, const int* leaves, const unsigned char* copies, double center,
                        const double* scales, double fraction, i64 nodes, u64* totals) {
   gather(totals, 6 * nodes, [&](const Sums<u64>& sums) {
     EACH_THREAD(row, table.rows) {
       if (!copies[row]) continue;
-      Moments moments(table, row, copies[row], centre);
+      Moments moments(table, row, copies[row], center);
 #pragma unroll
       for (int i = 0; i < 3; ++i) {
         i64 leaf = leaves[row];

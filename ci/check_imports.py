@@ -1,0 +1,51 @@
+"""Checks that no files import each other in a cycle, and that the JVM's handles stay confined.
+
+The layers are checked by import-linter, from the contracts in pyproject.toml.
+"""
+
+import ast
+import graphlib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import grimp
+
+PACKAGE = Path(__file__).parents[1] / "python/flintml"
+JVM_FOLDERS = ("spark/classic/", "estimator/compat/", "cli/")
+JVM_NAMES = {"py4j", "_gateway", "_jconf", "_jdf", "_jrdd", "_jsc", "_jsparkSession", "_jvm"}
+
+
+def import_cycles() -> Iterator[str]:
+    """Imports inside functions and under ``TYPE_CHECKING`` count too."""
+    graph = grimp.build_graph("flintml", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    try:
+        graphlib.TopologicalSorter(imports).prepare()
+    except graphlib.CycleError as error:
+        yield "Import cycle: " + " -> ".join(reversed(error.args[1]))
+
+
+def _names_in(node: ast.AST) -> set[object]:
+    match node:
+        case ast.Attribute(attr=name) | ast.Constant(value=name):  # The latter is for getattr.
+            return {name}
+        case ast.Import(names=aliases):
+            return {alias.name.partition(".")[0] for alias in aliases}
+        case ast.ImportFrom(module=str(module)):
+            return {module.partition(".")[0]}
+    return set()
+
+
+def stray_jvm_handles() -> Iterator[str]:
+    for file in sorted(PACKAGE.rglob("*.py")):
+        path = file.relative_to(PACKAGE).as_posix()
+        if path.startswith(JVM_FOLDERS):
+            continue
+        for node in ast.walk(ast.parse(file.read_text())):
+            for name in _names_in(node) & JVM_NAMES:
+                yield f"{path}:{node.lineno}: {name} belongs in {', '.join(JVM_FOLDERS)}"
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join([*import_cycles(), *stray_jvm_handles()]) or 0)

@@ -1,0 +1,270 @@
+"""The hub of one attempt: introduce the ranks, watch them, and keep the root cause.
+
+A rank sends ``hello``, ``loaded``, perhaps ``unique_id``, and last ``done`` or ``failed``, with
+``beat`` and ``progress`` in between. The coordinator sends ``roster``, ``unique_id`` and ``abort``,
+and answers each of a rank's messages but the last with ``ack``.
+Before ``loaded``, ranks may each send a ``vote`` on the device, and get the ``tally``. A rank sends
+``gil`` around a call that holds the GIL, and begins the call once it has ``gil_granted``.
+If the coordinator is on rank 0, the other ranks begin at once.
+A checkpoint comes on a connection of its own, so that it never holds up a heartbeat.
+"""
+
+import contextlib
+import logging
+import math
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Callable
+
+from flintml.comm import wire
+from flintml.comm.auth import Listener
+from flintml.comm.control.config import GroupConfig, RendezvousInfo
+from flintml.comm.control.watchdog import Fault, RankState, find_stall
+from flintml.comm.deadline import Deadline
+from flintml.comm.failure import Failure
+from flintml.comm.locks import watched_condition
+from flintml.comm.recorder import Entry
+from flintml.errors import CollectiveTimeoutError, RankFailedError
+
+_log = logging.getLogger("flintml")
+_ACK = wire.encode({"type": "ack"})
+
+
+class MissingRanksError(RankFailedError):
+    """Some ranks never arrived."""
+
+
+class Coordinator:
+    """Serves ``size`` ranks on ``host`` until it is closed."""
+
+    def __init__(
+        self,
+        host: str,
+        size: int,
+        terms: GroupConfig,
+        log: Callable[[str], None] = lambda line: None,
+        keep_checkpoint: Callable[[bytes], None] = lambda data: None,
+        secret: bytes | None = None,
+    ) -> None:
+        self.size = size
+        self.ranks: dict[int, RankState] = {}
+        self.stopping = threading.Event()
+        self.echo: Exception | None = None  # what a survivor said in the root cause's wake
+        self._cause: Exception | Fault | None = None
+        self._terms = terms
+        self._log = log
+        self._keep_checkpoint = keep_checkpoint
+        self._changed = watched_condition("the coordinator's lock")
+        self._socks: dict[int, socket.socket] = {}
+        self._too_late: set[int] = set()  # ranks that were told of the abort as they came
+        self._roster: dict[int, wire.Message] = {}
+        self._votes: dict[int, str | None] = {}
+        self._finished: set[int] = set()
+        self._arrivals: Deadline | None = None
+        self._closed = threading.Event()
+        self._listener = Listener(host, terms.ports)
+        secret = secret or secrets.token_bytes(32)
+        self.invitation = RendezvousInfo(self._listener.address, secret, terms)
+        self._listener.serve(secret, self._attend)
+
+    @property
+    def root_cause(self) -> Exception | None:
+        """What a rank raised, or the watchdog saw."""
+        with self._changed:
+            cause = self._cause
+            return cause.explain(self.ranks.values()) if isinstance(cause, Fault) else cause
+
+    @property
+    def all_left(self) -> bool:
+        with self._changed:
+            return len(self.ranks) + len(self._too_late) == self.size and not self._socks
+
+    def check_arrivals(self) -> None:
+        """The first call starts the time in which all ranks must arrive."""
+        with self._changed:
+            if len(self.ranks) == self.size:
+                return
+            self._arrivals = self._arrivals or Deadline(self._terms.arrival, "for ranks")
+            try:
+                self._arrivals.tick()
+            except CollectiveTimeoutError:
+                missing = sorted(set(range(self.size)) - self.ranks.keys())
+                names = ", ".join(f"rank {task}" for task in missing[:8])
+                cause = f"No word for {self._terms.arrival:g} s from {names}, in phase start."
+                self.fail(MissingRanksError(cause))
+
+    def fail(self, error: Exception | Fault, echo: bool = False) -> None:
+        """End the attempt. The first error that is no echo stays as the root cause."""
+        with self._changed:
+            if echo and isinstance(error, Exception):
+                self.echo = self.echo or error
+            else:
+                self._cause = self._cause or error
+            self.abort()
+
+    def abort(self) -> None:
+        with self._changed:
+            if not self.stopping.is_set():
+                self.stopping.set()
+                self._tell_all({"type": "abort"})
+
+    def wait_until_empty(self, seconds: float) -> bool:
+        """Wait for every rank that has arrived to leave."""
+        with self._changed:
+            return self._changed.wait_for(lambda: not self._socks, seconds)
+
+    def wait_until_all_left(self, seconds: float) -> bool:
+        """Also for those yet to arrive, which would take a closed coordinator for a dead one."""
+        with self._changed:
+            return self._changed.wait_for(lambda: self.all_left, seconds)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._listener.close()
+
+    def _attend(self, sock: socket.socket) -> None:
+        hello = wire.receive_message(sock, self._deadline())
+        if hello.get("type") == "checkpoint":
+            data = wire.receive_bulk(sock, self._deadline())
+            try:
+                self._keep_checkpoint(data)
+            except Exception as error:
+                _log.warning("The fit goes on, but a checkpoint could not be kept: %r", error)
+            return
+        task, host = hello.get("task"), hello.get("host")
+        if not (isinstance(task, int) and 0 <= task < self.size and isinstance(host, str)):
+            return
+        with self._changed:
+            spare = task in self.ranks
+            first = not spare and not self.stopping.is_set()
+            if first:
+                self.ranks[task] = RankState(task, host, arrived=time.monotonic())
+                self._socks[task] = sock
+                self._tell(task, _ACK)
+        if first:
+            self._watch(self.ranks[task], sock)
+        else:
+            # Were a speculative copy to end first, Spark would take its result for the task's.
+            wire.send_message(sock, {"type": "abort", "spare": spare}, self._deadline())
+            with self._changed:
+                self._too_late |= {task} - self.ranks.keys()
+                self._changed.notify_all()
+            while not (self.stopping.is_set() or self._closed.wait(0.1)):
+                pass
+
+    def _watch(self, rank: RankState, sock: socket.socket) -> None:
+        try:
+            while self._handle(rank, wire.receive_message(sock, self._deadline(rank.holds_gil))):
+                pass
+            rank.seconds["watchdog"] = rank.seconds.get("watchdog", 0) + time.thread_time()
+        except CollectiveTimeoutError:
+            limit = f"for {self._terms.heartbeat:g} s (spark.flintml.heartbeatTimeout)"
+            cause = f"No heartbeat {limit} from {rank}. It is frozen, or cut off."
+            if rank.holds_gil:
+                cause = (
+                    f"No word for {self._terms.gil_patience:g} s from {rank}, inside one call of "
+                    "cuVS or cuML. It is frozen, or the call needs a higher spark.flintml.timeout."
+                )
+            self.fail(Fault(RankFailedError, cause, rank))
+            # It counts as present until Spark has killed it, or it wakes and reads the abort.
+            with contextlib.suppress(OSError):
+                while self._handle(rank, wire.receive_message(sock, Deadline(math.inf, "to end"))):
+                    pass
+        except OSError:
+            cause = f"Lost {rank}: its process or its connection ended."
+            self.fail(Fault(RankFailedError, cause, rank))
+        except Exception as error:  # Ranks in meet wait without a limit, so they must be told.
+            self.fail(error)
+        finally:
+            with self._changed:
+                rank.present = False
+                del self._socks[rank.task]
+                self._changed.notify_all()
+
+    def _handle(self, rank: RankState, message: wire.Message) -> bool:
+        """Act on one message, and say whether more will follow."""
+        rank.phase = message["phase"]
+        if "vitals" in message:
+            self._examine(rank, message["vitals"])
+        match message["type"]:
+            case "vote":
+                self._count_vote(rank, message["objection"])
+            case "gil":
+                rank.holds_gil = message["held"]
+                if self._terms.rank0_coordinates and rank.task == 0:
+                    self._tell_all({"type": "host_gil", "held": rank.holds_gil})
+                if rank.holds_gil:
+                    self._tell(rank.task, wire.encode({"type": "gil_granted"}))
+            case "loaded":
+                self._meet(rank, message["facts"])
+            case "unique_id":
+                self._tell_all({"type": "unique_id", "id": message["id"]})
+            case "progress":
+                self._log(f"iteration {message['iteration']}, objective {message['objective']:.9g}")
+            case "finished":
+                with self._changed:
+                    self._finished.add(rank.task)
+                    if len(self._finished) == self.size:
+                        self._tell_all({"type": "farewell"})
+            case "done":
+                rank.seconds, rank.steps = message["seconds"], message["steps"]
+                rank.spilled = message.get("spilled", 0)
+                rank.waited, rank.curve = message.get("waited", 0.0), message.get("curve", ())
+                return False
+            case "failed":
+                failure = Failure(**message["failure"])
+                self.fail(failure.rebuild(str(rank)), failure.echo)
+                return False
+        self._tell(rank.task, _ACK)
+        return True
+
+    def _examine(self, rank: RankState, vitals: wire.Message) -> None:
+        with self._changed:
+            if rank.stack:  # It has told how things stood when the attempt failed. Keep that.
+                return
+            rank.still, rank.awaited = vitals["still"], vitals["awaited"]
+            rank.calls, rank.stack = [Entry(**call) for call in vitals["calls"]], vitals["stack"]
+            rank.reached = vitals.get("reached") or ()
+            self.check_arrivals()
+            verdict = find_stall(rank, self.ranks, self._terms.timeout)
+            if verdict is not None and not self.stopping.is_set():
+                self.fail(verdict)
+
+    def _count_vote(self, rank: RankState, objection: str | None) -> None:
+        """One rank that wants its GPU decides for all, so it need not wait for the others."""
+        with self._changed:
+            decided = None in self._votes.values()
+            self._votes[rank.task] = objection
+            if decided:
+                self._tell(rank.task, wire.encode({"type": "tally", "objection": None}))
+            elif objection is None:
+                self._tell_all({"type": "tally", "objection": None})
+            elif len(self._votes) == self.size:
+                first = next(filter(None, map(self._votes.get, range(self.size))), "")
+                self._tell_all({"type": "tally", "objection": first})
+
+    def _meet(self, rank: RankState, facts: wire.Message) -> None:
+        self._log(f"rank {rank.task} on {rank.host} loaded {facts['rows']:,} rows")
+        with self._changed:
+            rank.rows, self._roster[rank.task] = facts["rows"], facts
+            if len(self._roster) == self.size:
+                # Every rank gets every entry, so the keys are left out.
+                roster = [list(self._roster[task].values()) for task in range(self.size)]
+                self._tell_all({"type": "roster", "ranks": roster})
+
+    def _tell_all(self, message: wire.Message) -> None:
+        data = wire.encode(message)
+        with self._changed:
+            for task in self._socks:
+                self._tell(task, data)
+
+    def _tell(self, task: int, data: bytes) -> None:
+        # A rank that cannot be told is found out by its own reader.
+        with self._changed, contextlib.suppress(OSError, CollectiveTimeoutError):
+            wire.send_bulk(self._socks[task], data, self._deadline())
+
+    def _deadline(self, holds_gil: bool = False) -> Deadline:
+        terms = self._terms
+        return Deadline(terms.gil_patience if holds_gil else terms.heartbeat, "for a rank")

@@ -1,0 +1,39 @@
+"""What we ask of FAISS and of cuVS. Both see only float32 rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+
+class LibraryIndex(ABC):
+    """It ranks by squared distance, or by product."""
+
+    @abstractmethod
+    def build(self, rows: np.ndarray) -> None: ...
+
+    @abstractmethod
+    def search(self, queries: np.ndarray, count: int, params: Mapping[str, Any]) -> np.ndarray:
+        """That many candidate rows for each query, in any order, with any fillers and repeats."""
+
+    @abstractmethod
+    def rows(self) -> np.ndarray:
+        """Those that it was built of."""
+
+    @abstractmethod
+    def most_effort(self) -> dict[str, int]:
+        """For each of the algorithm's ``EFFORTS``, the most that is of use."""
+
+    @abstractmethod
+    def dump(self) -> dict[str, np.ndarray]: ...
+
+    @abstractmethod
+    def restore(self, arrays: Mapping[str, np.ndarray], num_features: int) -> None:
+        """From what ``dump`` gave, flattened."""
+
+
+def widen(x: np.ndarray, multiple: int) -> np.ndarray:
+    """Columns of zeros change no score."""
+    missing = -x.shape[1] % multiple
+    return np.pad(x, [(0, 0), (0, missing)]) if missing else np.ascontiguousarray(x)

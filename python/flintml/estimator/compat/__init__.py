@@ -1,0 +1,1 @@
+"""The code that depends on private names of pyspark's pipelines and of MLflow."""

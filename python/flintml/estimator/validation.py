@@ -1,0 +1,66 @@
+"""What a param may be, declared as data and enforced in one place."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pyspark.ml.param import Params
+
+from flintml.errors import InvalidParamError, warn
+from flintml.spark.conf import DEVICES
+
+
+@dataclass(frozen=True)
+class Rule:
+    allows: Callable[[Any], bool]
+    demand: str  # completes "<param> ..."
+    no_effect: bool = False  # whether the param is accepted but changes nothing
+
+
+def at_least(low: float) -> Rule:
+    return Rule(lambda value: low <= value < math.inf, f"must be at least {low:g}, and finite")
+
+
+def one_of(*choices: str) -> Rule:
+    demand = "must be " + " or ".join(map(repr, choices))
+    return Rule(lambda value: value in choices, demand)
+
+
+def any_case(*choices: str) -> Rule:
+    return Rule(lambda value: value.lower() in choices, one_of(*choices).demand)
+
+
+def no_effect(rule: Rule) -> Rule:
+    """For a param that only tunes how MLlib executes, and cannot change a model."""
+    return Rule(rule.allows, rule.demand, no_effect=True)
+
+
+ANYTHING = Rule(lambda value: True, "")
+FRACTION = Rule(lambda value: 0 <= value <= 1, "must be from 0 to 1")
+NOT_EMPTY = Rule(lambda value: len(value) > 0, "must not be empty")
+THRESHOLDS = Rule(
+    lambda values: all(v >= 0 for v in values) and values.count(0) <= 1 and len(values) > 0,
+    "must all be positive, except for at most one 0",
+)
+# For the params that every estimator has.
+RUN = {"num_workers": at_least(1), "device": one_of(*DEVICES)}
+
+
+def enforce(owner: Params, rules: Mapping[str, Rule]) -> None:
+    for name, rule in rules.items():
+        if not (owner.hasParam(name) and owner.isSet(name)):
+            continue
+        value = owner.getOrDefault(name)
+        if not rule.allows(value):
+            raise InvalidParamError(f"{type(owner).__name__}: {name} {rule.demand}. Got {value!r}.")
+        if rule.no_effect and value != owner._defaultParamMap.get(owner.getParam(name)):
+            warn(f"{name} has no effect in flintml: it only tunes how MLlib executes.")
+
+
+def check_threshold_count(thresholds: list[float] | None, classes: int) -> None:
+    if thresholds is not None and len(thresholds) != classes:
+        raise InvalidParamError(
+            f"thresholds has {len(thresholds)} value(s), but there are {classes} classes. "
+            "Give one per class."
+        )

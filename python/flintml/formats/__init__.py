@@ -1,0 +1,1 @@
+"""MLlib's JSON and Parquet files on the local disk."""

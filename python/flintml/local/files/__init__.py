@@ -1,1 +1,0 @@
-"""MLlib's JSON and Parquet files on the local disk, read into plain arrays."""

@@ -1,0 +1,106 @@
+"""What every stage is: read from a saved folder, it adds columns to rows."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from flintml.compute.block import Matrix
+from flintml.formats.metadata import Header
+from flintml.formats.models import data_rows
+from flintml.formats.parquet import Kind, only_row
+from flintml.predictors.models import check_num_features
+from flintml.serving.table import Rows, Storage
+
+
+class Saved:
+    def __init__(self, folder: Path, header: Header) -> None:
+        self.fetch = folder.joinpath
+        self.metadata = header.metadata
+        self.params = header.params
+        self.name: str = header.metadata["class"].rpartition(".")[2]
+
+    def data(self, **kinds: Kind) -> tuple:
+        """The only row of its data folder."""
+        with data_rows(self.fetch, self.metadata, **kinds) as rows:
+            return only_row(rows)
+
+    def each(self, one: str, several: str, kind: type = str) -> list[Any]:
+        """A param's values, whether the stage reads one column or several."""
+        values = self.params[several] if "inputCols" in self.params else [self.params[one]]
+        if not (isinstance(values, list) and all(isinstance(value, kind) for value in values)):
+            raise ValueError(f"{one} or {several} has a value of the wrong type")
+        return values
+
+    def get(self, name: str, *kinds: type) -> Any:
+        if not isinstance(value := self.params[name], kinds):
+            raise ValueError(f"{name} is {value!r}")
+        return value
+
+    def number(self, name: str) -> float:
+        return float(self.params[name])  # Spark writes "Inf" and "NaN" as text.
+
+    def handle_invalid(self, *others: str) -> str:
+        if (policy := self.params["handleInvalid"]) not in ("error", "keep", "skip", *others):
+            raise ValueError(f"handleInvalid is {policy!r}")
+        return policy
+
+
+class Stage(ABC):
+    """Threads may share one."""
+
+    inputs: list[str]
+    outputs: list[str]
+
+    def __init__(self, saved: Saved) -> None:
+        self.name = saved.name
+
+    @abstractmethod
+    def apply(self, rows: Rows) -> None: ...
+
+
+class ColumnStage(Stage):
+    """Makes one column of each that it reads."""
+
+    def __init__(self, saved: Saved) -> None:
+        super().__init__(saved)
+        self.inputs = saved.each("inputCol", "inputCols")
+        self.outputs = saved.each("outputCol", "outputCols")
+        self._match(self.outputs, "output column")
+
+    def _match(self, values: list[Any], what: str) -> list[Any]:
+        if len(values) != len(self.inputs):
+            raise ValueError(f"it needs one {what} for each input column")
+        return values
+
+
+def vectors_of(rows: Rows, name: str, num_features: int) -> Matrix:
+    if not len(rows):  # No row says how wide they are.
+        rows.column(name)
+        return np.empty((0, num_features))
+    check_num_features(x := rows.vectors(name), num_features, f"Column {name!r}")
+    return x
+
+
+def same_storage(source: str) -> Storage:
+    return lambda rows: rows.sparse_in_spark(source)
+
+
+def smaller_storage(name: str) -> Storage:
+    """For a column whose vectors Spark makes with ``Vector.compressed``."""
+
+    def sparse(rows: Rows) -> np.ndarray:
+        x = rows.column(name)
+        return 1.5 * ((x != 0).sum(axis=1) + 1) < x.shape[1]
+
+    return sparse
+
+
+def handle(policy: str, rows: Rows, bad: np.ndarray, name: str, fault: str) -> None:
+    """Raise for invalid rows, or drop them. To keep them is the stage's own work."""
+    if policy == "skip":
+        rows.skip(bad)
+    elif policy == "error":
+        remedy = 'Filter out those rows, or save the stage with handleInvalid="keep" or "skip"'
+        rows.refuse(bad, name, fault, remedy)

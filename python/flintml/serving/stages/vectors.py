@@ -1,0 +1,203 @@
+"""The stages that put vectors together, scale them or pick from them."""
+
+from abc import abstractmethod
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from flintml.compute.block import Matrix, is_dense
+from flintml.compute.matrices import scale_rows, stored_as
+from flintml.errors import InvalidDataError
+from flintml.formats.parquet import as_row
+from flintml.serving.column_types import key_of
+from flintml.serving.stages.base import (
+    Saved,
+    Stage,
+    handle,
+    same_storage,
+    smaller_storage,
+    vectors_of,
+)
+from flintml.serving.table import Rows, Storage
+
+
+class VectorAssembler(Stage):
+    def __init__(self, saved: Saved) -> None:
+        super().__init__(saved)
+        self.inputs, self.outputs = saved.get("inputCols", list), [saved.get("outputCol", str)]
+        self._policy = saved.handle_invalid()
+
+    def apply(self, rows: Rows) -> None:
+        parts, skipped = [], np.zeros(len(rows), bool)
+        for name in self.inputs:
+            if rows.holds_vectors(name):
+                part, missing = rows.vectors_or_nan(name)
+                if self._policy == "keep" and not part.shape[1]:
+                    remedy = "Its size is not known, so put a VectorSizeHint before the assembler"
+                    rows.refuse(missing, name, "has no vector", remedy)
+            else:
+                part = rows.numbers(name)[:, None]
+                missing = np.isnan(part[:, 0])
+            if self._policy == "error":
+                handle("error", rows, missing, name, "has no value")
+            parts.append(part)
+            skipped |= missing
+        if all(map(is_dense, parts)):
+            joined = np.hstack(parts)
+        else:
+            joined = sparse.csr_array(sparse.hstack([stored_as(x, False) for x in parts], "csr"))
+            joined.eliminate_zeros()
+        rows.add(self.outputs[0], joined, storage=smaller_storage(self.outputs[0]))
+        if self._policy == "skip":
+            rows.skip(skipped)
+
+
+class VectorSizeHint(Stage):
+    def __init__(self, saved: Saved) -> None:
+        super().__init__(saved)
+        self.inputs, self.outputs = [saved.get("inputCol", str)], []
+        self._size, self._policy = saved.get("size", int), saved.handle_invalid("optimistic")
+
+    def apply(self, rows: Rows) -> None:
+        (name,) = self.inputs
+        if self._policy != "optimistic":
+            bad = rows.vector_sizes(name) != self._size
+            handle(self._policy, rows, bad, name, f"has no vector of {self._size} values")
+        rows.types[key_of(name)] = f"vector({self._size})"
+
+
+class VectorMap(Stage):
+    """Makes a vector of each vector."""
+
+    _num_features: int | None = None  # if it takes only one
+
+    def __init__(self, saved: Saved, param: str = "inputCol") -> None:
+        super().__init__(saved)
+        self.inputs, self.outputs = [saved.get(param, str)], [saved.get("outputCol", str)]
+
+    def apply(self, rows: Rows) -> None:
+        name = self.inputs[0]
+        x = (
+            rows.vectors(name)
+            if self._num_features is None
+            else vectors_of(rows, name, self._num_features)
+        )
+        rows.add(self.outputs[0], self._map(x), storage=self._storage())
+
+    def _storage(self) -> Storage | None:
+        return same_storage(self.inputs[0])
+
+    @abstractmethod
+    def _map(self, x: Matrix) -> Matrix: ...
+
+
+class Scaler(VectorMap):
+    """In MLlib's order of operations, so that a tree's thresholds meet the same bits."""
+
+    def __init__(self, saved: Saved, factors: np.ndarray, shift: np.ndarray | None = None) -> None:
+        super().__init__(saved)
+        self._factors, self._shift, self._num_features = factors, shift, len(factors)
+        if shift is not None and len(shift) != len(factors):
+            raise ValueError("its vectors differ in length")
+
+    def _storage(self) -> Storage | None:
+        return super()._storage() if self._shift is None else None
+
+    def _map(self, x: Matrix) -> Matrix:
+        if self._shift is not None:
+            return (stored_as(x, dense=True) - self._shift) * self._factors
+        if is_dense(x):
+            return x * self._factors
+        return sparse.csr_array((x.data * self._factors[x.indices], x.indices, x.indptr), x.shape)
+
+
+def standard_scaler(saved: Saved) -> Scaler:
+    spread, center = saved.data(std="vector", mean="vector")
+    return _centering(saved, spread, "withStd", center, "withMean")
+
+
+def robust_scaler(saved: Saved) -> Scaler:
+    spread, center = saved.data(range="vector", median="vector")
+    return _centering(saved, spread, "withScaling", center, "withCentering")
+
+
+def max_abs_scaler(saved: Saved) -> Scaler:
+    (peaks,) = saved.data(maxAbs="vector")
+    return Scaler(saved, 1 / np.where(peaks == 0, 1, peaks))
+
+
+def idf(saved: Saved) -> Scaler:
+    return Scaler(saved, *saved.data(idf="vector"))
+
+
+def elementwise_product(saved: Saved) -> Scaler:
+    factors = as_row(saved.get("scalingVec", dict).__getitem__)
+    return Scaler(saved, stored_as(factors, dense=True)[0])
+
+
+def _centering(saved: Saved, spread: np.ndarray, by: str, center: np.ndarray, to: str) -> Scaler:
+    factors = _over(1, spread) if saved.get(by, bool) else np.ones(len(spread))
+    return Scaler(saved, factors, center if saved.get(to, bool) else None)
+
+
+def _over(top: float, spread: np.ndarray) -> np.ndarray:
+    return np.divide(top, spread, out=np.zeros(len(spread)), where=spread != 0)
+
+
+class MinMaxScaler(Scaler):
+    def __init__(self, saved: Saved) -> None:
+        lowest, highest = saved.data(originalMin="vector", originalMax="vector")
+        self._low, self._high = saved.number("min"), saved.number("max")
+        super().__init__(saved, _over(self._high - self._low, highest - lowest), lowest)
+
+    def _storage(self) -> Storage:
+        return smaller_storage(self.outputs[0])
+
+    def _map(self, x: Matrix) -> Matrix:
+        x = stored_as(x, dense=True)
+        constant = (self._factors == 0) & ~np.isnan(x)
+        return np.where(constant, (self._low + self._high) / 2, super()._map(x) + self._low)
+
+
+class Normalizer(VectorMap):
+    def __init__(self, saved: Saved) -> None:
+        super().__init__(saved)
+        self._p = saved.number("p")
+
+    def _map(self, x: Matrix) -> Matrix:
+        if self._p == np.inf:
+            norms = stored_as(abs(x).max(axis=1), dense=True).ravel() if x.shape[0] else np.ones(0)
+        else:
+            powers = abs(x) ** self._p if is_dense(x) else abs(x).power(self._p)
+            # Added from the left, as in MLlib.
+            sums = powers.cumsum(axis=1)[:, -1:] if is_dense(x) else powers @ np.ones(x.shape[1])
+            norms = sums.ravel() ** (1 / self._p)
+        return scale_rows(x, np.where(norms == 0, 1, norms), np.divide)
+
+
+class Picker(VectorMap):
+    def __init__(self, saved: Saved, param: str, indices: list[int]) -> None:
+        super().__init__(saved, param)
+        self._indices = np.array(indices, int)
+
+    def _map(self, x: Matrix) -> Matrix:
+        if not x.shape[0]:
+            return np.empty((0, len(self._indices)))
+        if (last := self._indices.max(initial=-1)) >= x.shape[1]:
+            raise InvalidDataError(
+                f"Column {self.inputs[0]!r} has {x.shape[1]} features, but {self.name} picks "
+                f"number {last}. Prepare the rows as they were prepared for the fit."
+            )
+        return x[:, self._indices]
+
+
+def vector_slicer(saved: Saved) -> Picker:
+    if saved.params.get("names"):
+        raise NotImplementedError("a VectorSlicer that picks by names, which only Spark knows")
+    return Picker(saved, "inputCol", saved.get("indices", list))
+
+
+def selector(saved: Saved) -> Picker:
+    (indices,) = saved.data(selectedFeatures=pa.list_(pa.int32()))
+    return Picker(saved, "featuresCol", sorted(indices))

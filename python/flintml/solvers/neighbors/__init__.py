@@ -1,0 +1,1 @@
+"""Nearest neighbors among all ranks' items."""

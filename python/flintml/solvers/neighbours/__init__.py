@@ -1,1 +1,0 @@
-"""Nearest neighbours among all ranks' items."""

@@ -1,0 +1,125 @@
+"""Grown trees whose rules still speak of bins, and their way to a model."""
+
+import numpy as np
+
+from flintml.compute.binned_shard import CUT, FEATURE, MASK, HistogramLayout
+from flintml.compute.tree import Tree
+from flintml.solvers.trees.context import GrowContext, mean_unit
+from flintml.solvers.trees.nodes import PATH, PATH_BITS, Splits, children_of, depths_of
+
+# A record array, with one tree's nodes in pre-order. A regressor's stats are about its center.
+BinnedTree = np.ndarray
+
+
+def assemble(root: int, totals: np.ndarray, splits: Splits, tally: HistogramLayout) -> BinnedTree:
+    """A classifier's is whole. A regressor's needs ``set_sums``."""
+    ids = np.append(root, children_of(splits.ids))
+    keys = _pre_order(ids)
+    order = np.argsort(keys)
+    totals, keys = np.vstack([totals, splits.child_totals()])[order], keys[order]
+    fields = [("rule", "i8", splits.rules.shape[1:]), ("stats", "f8", (tally.classes or 3,))]
+    scalars = [(name, "i8") for name in ("depth", "right", "count")]
+    nodes = np.zeros(len(ids), [*fields, *scalars, ("gain", "f8"), ("center", "f8")])
+    nodes["rule"] = nodes["right"] = nodes["gain"] = -1
+    nodes["depth"], nodes["center"] = depths_of(ids[order]), tally.center
+    nodes["count"] = totals[:, :: tally.parts].sum(axis=1)
+    if tally.classes:
+        nodes["stats"] = tally.by_class(totals * tally.units)[:, :, -1]
+    inner = np.searchsorted(keys, _pre_order(splits.ids))
+    nodes["rule"][inner] = splits.rules
+    nodes["gain"][inner] = splits.gains * mean_unit(tally) * mean_unit(tally)
+    nodes["right"][inner] = np.searchsorted(keys, _pre_order(children_of(splits.ids)[1::2]))
+    return nodes
+
+
+def set_sums(nodes: BinnedTree, leaf_sums: np.ndarray) -> None:
+    nodes["stats"] = leaf_sums
+    for inner in _upwards(nodes):
+        nodes["stats"][inner] = nodes["stats"][inner + 1] + nodes["stats"][nodes["right"][inner]]
+
+
+def means(nodes: BinnedTree) -> np.ndarray:
+    """A regressor's predictions. As in MLlib, a tree that drew no row predicts 0."""
+    weight, total, _ = nodes["stats"].T
+    return np.where(weight > 0, nodes["center"] + total / np.where(weight > 0, weight, 1), 0)
+
+
+def to_tree(nodes: BinnedTree, recipe: GrowContext) -> Tree:
+    settings, edges = recipe.settings, recipe.edges
+    if settings.classifies and settings.prune:
+        nodes = _pruned(nodes)
+    feature, cut, stats = nodes["rule"][:, FEATURE], nodes["rule"][:, CUT], nodes["stats"].copy()
+    threshold = np.zeros(len(nodes))
+    threshold[cut >= 0] = edges.thresholds[(edges.starts[feature] + cut)[cut >= 0]]
+    arity = np.where(feature >= 0, recipe.arities[feature], 0)
+    masks = np.ascontiguousarray(nodes["rule"][arity > 0, MASK:]).view(np.uint8)
+    owners, categories = np.nonzero(np.unpackbits(masks, axis=1, bitorder="little"))
+    owners = np.flatnonzero(arity)[owners]
+
+    prediction = stats.argmax(axis=1).astype(float) if settings.classifies else means(nodes)
+    impurity = impurities(stats, settings.impurity)
+    if not settings.classifies:
+        weight, total, squares, center = *nodes["stats"].T, nodes["center"]
+        stats[:, 1] = total + center * weight
+        stats[:, 2] = squares + center * (2 * total + center * weight)
+    return Tree(
+        feature=feature.astype(np.int32),
+        right=nodes["right"].astype(np.int32),
+        threshold=threshold,
+        arity=arity.astype(np.int32),
+        category_starts=np.searchsorted(owners, np.arange(len(nodes) + 1)).astype(np.int32),
+        categories=categories.astype(np.int32),
+        gain=nodes["gain"].copy(),
+        impurity=impurity,
+        prediction=prediction,
+        stats=stats,
+        raw_count=nodes["count"].copy(),
+    )
+
+
+def impurities(stats: np.ndarray, kind: str) -> np.ndarray:
+    weight = stats[:, :1] if kind == "variance" else stats.sum(axis=1, keepdims=True)
+    shares = stats / np.where(weight > 0, weight, 1)
+    if kind == "variance":
+        return np.maximum(shares[:, 2] - shares[:, 1] ** 2, 0)
+    surprises = -np.log2(np.where(shares > 0, shares, 1)) if kind == "entropy" else 1 - shares
+    return (shares * surprises).sum(axis=1) + 0.0  # Adding zero turns -0.0 into 0.0.
+
+
+def top(nodes: BinnedTree, depth: int) -> BinnedTree:
+    """The tree that would have grown with this limit."""
+    kept = nodes["depth"] <= depth
+    leaves = (nodes["depth"] == depth) | (nodes["right"] < 0)
+    return nodes if kept.all() else _cut(nodes, kept, leaves)
+
+
+def _pre_order(ids: np.ndarray) -> np.ndarray:
+    """Keys that sort one tree's nodes."""
+    depths = depths_of(ids)
+    return (ids & PATH) << (PATH_BITS - depths) << 5 | depths
+
+
+def _upwards(nodes: BinnedTree) -> list[np.ndarray]:
+    """The nodes that split, by depth, the deepest first."""
+    inner = np.flatnonzero(nodes["right"] >= 0)
+    depths = nodes["depth"][inner]
+    return [inner[depths == depth] for depth in range(depths.max(initial=-1), -1, -1)]
+
+
+def _pruned(nodes: BinnedTree) -> BinnedTree:
+    """A node becomes a leaf if all the leaves below it predict the same class."""
+    verdicts, right, levels = nodes["stats"].argmax(axis=1), nodes["right"], _upwards(nodes)
+    kept = np.ones(len(nodes), bool)
+    for inner in levels:
+        agree = verdicts[inner + 1] == verdicts[right[inner]]
+        verdicts[inner] = np.where(agree, verdicts[inner + 1], -1)
+        kept[inner + 1] = kept[right[inner]] = verdicts[inner] < 0
+    return _cut(nodes, kept, verdicts >= 0)
+
+
+def _cut(nodes: BinnedTree, kept: np.ndarray, leaves: np.ndarray) -> BinnedTree:
+    nodes = nodes[kept]
+    nodes["right"] = np.cumsum(kept)[nodes["right"]] - 1
+    for field in ("rule", "right", "gain"):
+        nodes[field][leaves[kept]] = -1
+    return nodes

@@ -1,0 +1,90 @@
+"""All that is fixed for a fit once its rows are binned. It is the same on every rank."""
+
+import math
+
+import numpy as np
+
+from flintml.compute.binned_shard import COPY_BITS, MASK, BaggingSpec, HistogramLayout
+from flintml.compute.cpu.hashing import mix
+from flintml.compute.cpu.trees.binning import BinEdges
+from flintml.solvers.trees.settings import TreeSettings
+from flintml.solvers.trees.splits import TIE, Criteria, draw_features
+
+_MAX_BATCH_BYTES = 8 << 20  # Larger batches leave the cache, and save no more time in collectives.
+_WAITING_BATCHES = 8  # about one for each depth at which nodes fill a batch
+CANDIDATE_SALT, _FEATURE_SALT, _FIRST_TREE_SALT = range(3)
+
+
+def salts(seed: int, numbers: list[int] | np.ndarray) -> np.ndarray:
+    return mix(mix(np.array([seed % 2**64], np.uint64)) + np.array(numbers, np.uint64))
+
+
+class GrowContext:
+    def __init__(
+        self,
+        settings: TreeSettings,
+        edges: BinEdges,
+        arities: np.ndarray,
+        bins: int,
+        total_weight: float,
+        row_bytes: int,
+        zero_bins: np.ndarray | None,
+        work: int,
+    ) -> None:
+        self.settings, self.edges, self.arities = settings, edges, arities
+        self.row_bytes = row_bytes
+        self.work = work  # bytes for temporaries, on the rank that has the fewest
+        self.zero_bins = zero_bins  # if the rows are sparse
+        self.rule_size = MASK + -(-int(arities.max()) // 64)
+        self.memory = min(settings.max_memory_mb << 20, _MAX_BATCH_BYTES, work // _WAITING_BATCHES)
+        self._bins, self._total_weight = bins, total_weight
+        self._bin_counts = edges.bin_counts
+        self._count = settings.features_per_node(len(arities))
+        self.uses_all_features = self._count == len(arities)
+        # A feature with one bin cannot split, but a node needs some feature.
+        self._usable = np.union1d(np.flatnonzero(self._bin_counts > 1), [0]).astype(np.int32)
+        self.bins_per_node = math.ceil(
+            self._bin_counts[self._usable].sum()
+            if self.uses_all_features
+            else self._count * self._bin_counts.mean()
+        )
+
+    def features_of(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The ``features`` and ``slots`` of these nodes' histograms."""
+        if self.uses_all_features:
+            features = np.tile(self._usable, (len(ids), 1))
+        else:
+            salt = salts(self.settings.seed, [_FEATURE_SALT])[0]
+            features = draw_features(ids, salt, len(self.arities), self._count)
+        return features, np.append(0, np.cumsum(self._bin_counts[features]))
+
+    def draw(self, trees: np.ndarray) -> BaggingSpec:
+        rate = self.settings.subsampling_rate
+        odds = np.array([1 - rate])
+        if self.settings.bootstrap:  # Poisson's distribution, as far as an entry can count
+            odds = np.cumsum([rate**n / math.factorial(n) for n in range((1 << COPY_BITS) - 1)])
+            odds *= math.exp(-rate)
+        return BaggingSpec(salts(self.settings.seed, _FIRST_TREE_SALT + trees), odds)
+
+    def criteria(self, tally: HistogramLayout) -> Criteria:
+        settings, weight_unit = self.settings, 1.0
+        if tally.weighted:  # The total's last digits follow the layout, and must decide no tie.
+            weight_unit = TIE * (tally.bands[0].weight_unit if len(tally.bands) == 1 else 1)
+        with np.errstate(all="ignore"):
+            min_gain = np.square(np.sqrt(settings.min_info_gain) / mean_unit(tally))
+        return Criteria(
+            classes=tally.classes,
+            parts=tally.parts,
+            weighted=tally.weighted,
+            entropy=settings.impurity == "entropy",
+            min_count=settings.min_instances,
+            min_weight=settings.min_weight_fraction * self._total_weight / weight_unit,
+            min_gain=float(min_gain),
+            max_unordered=int(math.log2(self._bins // 2 + 1)) + 1 if tally.classes > 2 else 0,
+        )
+
+
+def mean_unit(tally: HistogramLayout) -> float:
+    """Of a mean that is taken from histograms. A gain is in its square."""
+    band, *others = tally.bands
+    return 1.0 if tally.classes or others else band.target_unit / band.weight_unit

@@ -1,0 +1,88 @@
+"""The back end for a classic session, which has a SparkContext, RDDs and the driver's JVM."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from pyspark import SparkContext
+from pyspark.sql import Column, DataFrame
+
+from flintml.spark.backend import AttemptResult, Backend, JobRequest, stopped
+from flintml.spark.classic.attempt import Attempt
+from flintml.spark.classic.cluster import Cluster, TooFewSlotsError
+from flintml.spark.classic.hadoop_folder import HadoopFolder
+from flintml.spark.classic.outputs import StoredRdd, materialize
+from flintml.spark.classic.repeatable import is_repeatable
+from flintml.spark.conf import Conf, read_conf
+from flintml.spark.runtime.version_check import checked
+from flintml.spark.worker import checkpoints
+
+T = TypeVar("T")
+
+_MAX_REPLANS = 20  # A cluster that keeps shrinking and growing must not keep a fit for ever.
+
+
+class ClassicBackend(Backend):
+    has_jvm = True
+
+    @property
+    def application(self) -> SparkContext:
+        return self.spark.sparkContext
+
+    @property
+    def local(self) -> bool:
+        return self.application._jsc.isLocal()
+
+    def require_running(self) -> None:
+        if self.application._jsc is None:
+            raise stopped()
+
+    def setting(self, key: str) -> str | None:
+        return self.application._conf.get(key)
+
+    def conf(self) -> Conf:
+        return read_conf(self.spark)
+
+    def attempt(
+        self, order: JobRequest, starts: checkpoints.Checkpoints, rank0_coordinates: bool
+    ) -> AttemptResult:
+        attempt, max_ranks = Attempt(self.spark, **vars(order)), None
+        for _ in range(_MAX_REPLANS):
+            try:
+                return attempt.run(starts, rank0_coordinates, max_ranks)
+            except TooFewSlotsError as error:
+                max_ranks = error.slots
+                attempt.log(f"{error} Planning again.")
+        return attempt.run(starts, rank0_coordinates, max_ranks)
+
+    def stored(self, rows: Any, remake: Callable[[], Any]) -> StoredRdd:
+        return StoredRdd(self.spark, rows, remake)
+
+    def on_an_executor(self, probe: Callable[[], T]) -> T:
+        with self._cluster().running():
+            once = self.application.parallelize([None], 1)
+            return once.map(checked(lambda _: probe())).collect()[0]
+
+    def allows_profiles(self) -> bool:
+        return self._cluster().allows_profiles()
+
+    @property
+    def cuts_lineage(self) -> bool:
+        return True
+
+    def materialize(self, df: DataFrame) -> DataFrame:
+        return materialize(df)
+
+    def is_repeatable(self, df: DataFrame, ids: Column) -> bool:
+        return is_repeatable(df, ids)
+
+    def folder(self, path: str) -> HadoopFolder:
+        return HadoopFolder(self.spark, path)
+
+    def broadcast(self, value: Any) -> Any:
+        return self.application.broadcast(value)
+
+    def portable(self, value: T) -> T:
+        return value  # Spark broadcasts a large function by itself.
+
+    def _cluster(self) -> Cluster:
+        return Cluster(self.application, self.conf().timeout)

@@ -1,0 +1,163 @@
+"""What the application's executors can run, now and at most."""
+
+import contextlib
+import math
+import os
+import sys
+import time
+from collections.abc import Iterator
+
+from py4j.java_gateway import JavaObject
+from py4j.protocol import Py4JJavaError
+from pyspark import RDD, SparkContext
+from pyspark.errors import PySparkException
+
+from flintml.comm.deadline import Deadline
+from flintml.errors import CollectiveTimeoutError, FlintError
+from flintml.spark.classic.job_monitor import JobMonitor
+from flintml.spark.resources.gpu_placement import GpuPlacement
+from flintml.spark.resources.memory import Executor
+from flintml.spark.runtime.errors import explain_spark_error
+
+
+class TooFewSlotsError(FlintError):
+    """The ranks cannot all run at once. Planning again for fewer spends no attempt."""
+
+    def __init__(self, slots: int, ranks: int) -> None:
+        super().__init__(f"Only {slots} of {ranks} ranks could start.")
+        self.slots = slots
+
+
+class Cluster:
+    """``patience`` is how long it may be without any executor. ``seating`` puts ranks on GPUs."""
+
+    def __init__(
+        self, sc: SparkContext, patience: float, seating: GpuPlacement | None = None
+    ) -> None:
+        self._sc = sc
+        self._conf = sc._conf  # getConf would copy it, with a call to the JVM for each setting.
+        self._context = sc._jsc.sc()
+        self._profiles = self._context.resourceProfileManager()
+        self._profile = self._profiles.defaultResourceProfile()
+        self._seating = seating
+        self._rank_profile: JavaObject | None = None
+        if seating and seating.profile_cpus:
+            self._rank_profile = self._task_profile(seating.profile_cpus)
+            self._profiles.addResourceProfile(self._rank_profile)
+        self._patience = patience
+        self._idle_deadline: Deadline | None = None
+        self.local: bool = sc._jsc.isLocal()
+        enabled = self._conf.get("spark.dynamicAllocation.enabled", "false") or ""
+        # Spark refuses barrier stages under dynamic allocation, which local mode ignores.
+        self.dynamic = enabled.strip().lower() == "true" and not self.local
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Jobs inside do not wait for ever for an executor, and their errors are explained."""
+        sc = self._sc
+        if self.local and "PYSPARK_PYTHON" not in os.environ and sc.pythonExec == "python3":
+            sc.pythonExec = sys.executable  # The python3 on the PATH may well lack flintml.
+        try:
+            with JobMonitor(sc, self.require_executors):
+                yield
+        except (Py4JJavaError, PySparkException) as error:
+            raise explain_spark_error(error)  # noqa: B904
+
+    def slots(self) -> int:
+        """How many tasks can run at once, however busy the executors are."""
+        return self._context.maxNumConcurrentTasks(self._profile)
+
+    def seats(self) -> int:
+        """How many ranks can run at once: one to a slot, and on GPUs one to a GPU."""
+        slots = self._context.maxNumConcurrentTasks(self._rank_profile or self._profile)
+        if self._seating is None:
+            return slots
+        return min(slots, self.executors() * self._seating.per_executor)
+
+    def executors(self) -> int:
+        """How many there are, or 1 while there is none."""
+        return 1 if self.local else max(self._context.getExecutorIds().size(), 1)
+
+    def describe_executor(self) -> Executor:
+        # In one call, since getAll makes several for each setting.
+        lines = self._context.conf().toDebugString().split("\n")
+        return Executor.of(dict(line.partition("=")[::2] for line in lines))
+
+    def seats_on_each(self) -> int | None:
+        """How many ranks an executor can run, if there is one to tell."""
+        return math.ceil(self.seats() / self.executors()) or None
+
+    def cores_on_each(self) -> int:
+        """An executor's cores. It has fewer slots than that if each task takes a GPU."""
+        cores = math.ceil(self.slots() * float(self._conf.get("spark.task.cpus") or 1))
+        if self._conf.get("spark.default.parallelism") is None:  # It is then their total.
+            cores = max(cores, self._context.defaultParallelism())
+        return cores // self.executors()
+
+    def widen_tasks(self, cpus: int) -> bool:
+        """Have each rank ask for this many cores, if Spark allows that."""
+        if allowed := self.allows_profiles(gpu=False):
+            self._rank_profile = self._task_profile(cpus, gpu=False)
+            self._profiles.addResourceProfile(self._rank_profile)
+        return allowed
+
+    def seats_among(self, slots: int) -> int:
+        """How many ranks to plan for, out of that many potential slots."""
+        # A cluster grows for tasks that wait, and one that can share a GPU does not.
+        if self._seating is None or (self.dynamic and self._seating.enforced):
+            return slots
+        return max(1, self.seats())
+
+    def reserve(self, blocks: RDD) -> None:
+        """Make the stage that reads these ask for each rank's GPU or cores, where it is to."""
+        if self._rank_profile is not None:
+            blocks._jrdd.withResources(self._rank_profile)
+
+    def allows_profiles(self, gpu: bool = True) -> bool:
+        """Whether a stage may ask the present executors for resources of its own."""
+        if self.dynamic:  # It would wait for new executors, while the old ones keep the GPUs.
+            return False
+        try:
+            return self._profiles.isSupported(self._task_profile(1, gpu))
+        except (Py4JJavaError, PySparkException):
+            return False
+
+    def potential_slots(self) -> int:
+        """How many slots to plan for. A fixed cluster must have an executor first."""
+        if self.dynamic:
+            executors = int(self._conf.get("spark.dynamicAllocation.maxExecutors") or 2**31)
+            return max(
+                self.slots(), executors * self._profile.maxTasksPerExecutor(self._conf._jconf)
+            )
+        while (slots := self.slots()) == 0:
+            self.require_executors()
+            time.sleep(0.2)
+        return slots
+
+    def require_executors(self) -> None:
+        """Call this often. It raises once there has been none for too long."""
+        if self.slots():
+            self._idle_deadline = None
+            return
+        self._idle_deadline = self._idle_deadline or Deadline(self._patience, "for an executor")
+        try:
+            self._idle_deadline.tick()
+        except CollectiveTimeoutError:
+            raise FlintError(
+                f"No executor could run a task for {self._patience:g} s (spark.flintml.timeout). "
+                "Check that the cluster has workers, with at least spark.task.cpus cores each."
+            ) from None
+
+    def require_slots(self, ranks: int) -> None:
+        """Spark would keep a barrier stage that no longer fits waiting for ten minutes."""
+        if not self.dynamic and (seats := self.seats()) < ranks:
+            raise TooFewSlotsError(seats, ranks)
+
+    def _task_profile(self, cpus: int, gpu: bool = True) -> JavaObject:
+        assert self._sc._jvm is not None
+        package = self._sc._jvm.org.apache.spark.resource
+        requests = package.TaskResourceRequests().cpus(cpus)
+        requests = requests.resource("gpu", 1.0) if gpu else requests
+        profile = package.ResourceProfileBuilder().require(requests).build()
+        known = self._profiles.getEquivalentProfile(profile)  # Spark never forgets one.
+        return known.get() if known.isDefined() else profile

@@ -1,0 +1,130 @@
+"""The fast route to Python: the packaged jar packs rows inside the JVM."""
+
+import functools
+import weakref
+from pathlib import Path
+
+from py4j.java_gateway import JavaGateway, JavaObject
+from py4j.protocol import Py4JError
+from pyspark import SparkContext
+from pyspark.sql import SparkSession, functions
+
+from flintml.comm.locks import WatchedLock
+from flintml.spark.data.block_format import RowSpec
+
+JAR = Path(__file__).with_name("flintml.jar")
+_BYTES_PER_CALL = 8 << 20
+
+_lock = WatchedLock("the jar's attachment")
+# Per application: the jar's class loader, or why there is none.
+_attached: weakref.WeakKeyDictionary[SparkContext, JavaObject | str] = weakref.WeakKeyDictionary()
+
+
+def why_unavailable(spark: SparkSession) -> str | None:
+    """Attach the jar, once per application. Return None if it works."""
+    with _lock:
+        if spark.sparkContext not in _attached:
+            _attached[spark.sparkContext] = _attach(spark)
+        outcome = _attached[spark.sparkContext]
+    return outcome if isinstance(outcome, str) else None
+
+
+def pack_rows(spark: SparkSession, rows: JavaObject, spec: RowSpec, streamed: bool) -> JavaObject:
+    """A JavaRDD of packed blocks, from one of Spark's internal rows.
+
+    ``streamed`` promises that the blocks go straight to Python, and that Spark stores none.
+    """
+    return _pack(_loader(spark), rows, spec, streamed)
+
+
+def flatten(
+    spark: SparkSession, blocks: JavaObject, shuffles: list[JavaObject], local: bool = True
+) -> JavaObject:
+    """The same JavaRDD, with ``shuffles`` as its only lineage. ``local`` keeps tasks near rows."""
+    sc, rdd = spark.sparkContext, blocks.rdd()
+    assert sc._jvm is not None and sc._gateway is not None
+    rdd.getNarrowAncestors()  # Works out their dependencies, which executors cannot do.
+    arguments = sc._gateway.new_array(sc._jvm.java.lang.Object, 3)
+    arguments[0] = rdd
+    arguments[1] = sc._jvm.PythonUtils.toSeq(shuffles).toList()
+    locations = arguments[2] = sc._jvm.java.util.ArrayList()
+    for index in range(rdd.getNumPartitions()):
+        near = items(sc._jsc.sc().getPreferredLocs(rdd, index)) if local else []
+        places = [place.toString() for place in near]
+        locations.add(sc._jvm.PythonUtils.toSeq(places).toList())
+    constructor = _loader(spark).loadClass("flintml.FlatRDD").getConstructors()[0]
+    return constructor.newInstance(arguments).toJavaRDD()
+
+
+def write_checkpoints(spark: SparkSession, records: JavaObject, folder: str) -> JavaObject:
+    """The JavaRDD without its checkpoints, which go to ``folder`` as they come."""
+    writer = new_object(spark, "CheckpointWriter")
+    writer.configure(folder, spark._jsparkSession.sessionState().newHadoopConf())
+    return records.mapPartitions(writer)
+
+
+def saved_stage(spark: SparkSession, uid: str, folder: Path) -> JavaObject:
+    """A pipeline's stage that only saves itself, as a copy of what is in ``folder`` now."""
+    stage = new_object(spark, "SavedStage")
+    stage.configure(uid, spark._jsparkSession.sessionState().newHadoopConf())
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            while piece := file.read(_BYTES_PER_CALL):
+                stage.append(path.relative_to(folder).as_posix(), piece)
+    return stage
+
+
+def new_object(spark: SparkSession, name: str) -> JavaObject:
+    return _loader(spark).loadClass(f"flintml.{name}").newInstance()
+
+
+def items(scala_sequence: JavaObject) -> list[JavaObject]:
+    remaining = scala_sequence.iterator()
+    return [remaining.next() for _ in range(scala_sequence.size())]
+
+
+def _loader(spark: SparkSession) -> JavaObject:
+    loader = _attached[spark.sparkContext]
+    assert not isinstance(loader, str), loader
+    return loader
+
+
+def _pack(loader: JavaObject, rows: JavaObject, spec: RowSpec, streamed: bool) -> JavaObject:
+    packer = loader.loadClass("flintml.BlockPacker").newInstance()
+    packer.configure(spec.kind, spec.single_precision, len(spec.scalars), spec.id_type, streamed)
+    return rows.mapPartitions(packer)
+
+
+def _attach(spark: SparkSession) -> JavaObject | str:
+    if not JAR.is_file():
+        return "flintml was built without javac. Install a JDK, then reinstall flintml"
+    sc = spark.sparkContext
+    try:
+        loader = _class_loader(sc._gateway, JAR)
+        loader.loadClass("flintml.BlockPacker")
+        sc._jsc.addJar(str(JAR))
+    except Py4JError as error:
+        return f"the driver could not load it: {_summary(error)}"
+    try:
+        # addJar only logs a failure, so see that an executor can really pack a row.
+        row = spark.range(0, 1, 1, 1).select(functions.array(functions.lit(1.0)))
+        rows = row._jdf.queryExecution().toRdd().toJavaRDD()
+        _pack(loader, rows, RowSpec("probe", kind="double"), streamed=True).count()
+    except Py4JError as error:
+        if not any(sign in str(error) for sign in ("flintml.Block", "flintml/Block", JAR.name)):
+            raise  # A cancelled job or a lost executor says nothing about the jar.
+        return f"an executor could not run it: {_summary(error)}"
+    return loader
+
+
+@functools.cache
+def _class_loader(gateway: JavaGateway, jar: Path) -> JavaObject:
+    """One for each JVM. Py4J caches methods by their class's name, so two would be mixed up."""
+    urls = gateway.new_array(gateway.jvm.java.net.URL, 1)
+    urls[0] = gateway.jvm.java.io.File(str(jar)).toURI().toURL()
+    parent = gateway.jvm.org.apache.spark.SparkConf._java_lang_class.getClassLoader()
+    return gateway.jvm.java.net.URLClassLoader(urls, parent)
+
+
+def _summary(error: Py4JError) -> str:
+    return " ".join(str(error).splitlines()[:2])[:400]

@@ -1,0 +1,152 @@
+"""One attempt, with the coordinator on the driver: start the ranks, and return or raise."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from py4j.java_gateway import JavaObject
+from pyspark import RDD, SparkContext
+
+from flintml.comm.control.config import GroupConfig, RendezvousInfo
+from flintml.comm.control.coordinator import Coordinator, MissingRanksError
+from flintml.comm.control.watchdog import RankState
+from flintml.comm.deadline import Deadline
+from flintml.errors import CollectiveTimeoutError, InvalidDataError, RankFailedError
+from flintml.spark.classic.cluster import Cluster, TooFewSlotsError
+from flintml.spark.classic.job_monitor import KILL_SECONDS, JobMonitor
+from flintml.spark.classic.outputs import Output
+from flintml.spark.data.records import records_of
+from flintml.spark.display import progress
+from flintml.spark.runtime import results
+from flintml.spark.runtime.checkpoint_writer import AsyncCheckpointWriter
+from flintml.spark.runtime.errors import explain_spark_error
+from flintml.spark.worker.task import RankResult, RankTask
+
+# Time for ranks to leave by themselves, which keeps their workers warm for the next job.
+_GRACE_SECONDS = 1.0
+_VERDICT_SECONDS = 10.0  # for Spark to give its own error, when no rank knows the cause
+
+
+def launch(
+    output: Output,
+    blocks: RDD,
+    task: RankTask,
+    cluster: Cluster,
+    terms: GroupConfig,
+    log: Callable[[str], None],
+    keep_checkpoint: Callable[[bytes], None],
+) -> tuple[RankResult, list[RankState]]:
+    """Run one rank on each partition of packed blocks."""
+    size, sc, inbox = blocks.getNumPartitions(), blocks.context, results.ResultAssembler()
+
+    def receive(data: bytes) -> None:
+        (inbox.add if data.startswith(results.PIECE) else scribe.offer)(data)
+
+    with (
+        contextlib.closing(AsyncCheckpointWriter(keep_checkpoint)) as scribe,
+        contextlib.closing(Coordinator(_driver_host(sc), size, terms, log, receive)) as coordinator,
+    ):
+        progress.follow(coordinator)
+        run = functools.partial(_run, task, coordinator.invitation, results.piece_bytes(sc))
+        records = output.stage(blocks, run, not cluster.dynamic)
+        notes, spark_error = _collect(output, records, coordinator, cluster, inbox)
+        if "outcome" in notes and not inbox.pieces:
+            scribe.drop()
+    cause = _root_cause(coordinator, spark_error)
+    if isinstance(cause, MissingRanksError) and cluster.dynamic:
+        raise TooFewSlotsError(len(coordinator.ranks), size)
+    if cause is not None:
+        raise cause
+    outcome: RankResult = notes["outcome"]
+    if isinstance(outcome.result, results.ResultManifest):
+        outcome = dataclasses.replace(outcome, result=inbox.open(outcome.result))
+    return outcome, [coordinator.ranks[rank] for rank in range(size)]
+
+
+def _run(
+    task: RankTask, invitation: RendezvousInfo, piece_bytes: int, packed: Iterable[bytes]
+) -> Iterator[bytes]:
+    for outcome in task.run(invitation, packed):
+        if (parcel := results.ChunkedResult(outcome.result, piece_bytes)).is_large:
+            results.send(parcel.pieces(), invitation)
+            outcome = dataclasses.replace(outcome, result=parcel.receipt())
+        yield from records_of([outcome])
+
+
+def _driver_host(sc: SparkContext) -> str:
+    local = sc._jsc.isLocal()
+    return "127.0.0.1" if local else (sc._conf.get("spark.driver.host") or "").strip("[]")
+
+
+class _Overdue(Exception):
+    """The ranks were told to stop, and some have not."""
+
+
+def _collect(
+    output: Output,
+    records: JavaObject,
+    coordinator: Coordinator,
+    cluster: Cluster,
+    inbox: results.ResultAssembler,
+) -> tuple[dict[str, Any], Exception | None]:
+    """The stage's notes, or Spark's error unless that only says that we cancelled."""
+    limit = coordinator.invitation.terms.timeout
+    grace = functools.cache(lambda seconds: Deadline(seconds, "to leave"))  # from its first use
+    start = Deadline(limit, "for a rank")
+    # Each piece of a large result starts the time anew.
+    delivery = functools.cache(lambda pieces: Deadline(limit, "for the result"))
+    waited = f"{limit:g} s (spark.flintml.timeout)"
+
+    def check() -> None:
+        if coordinator.stopping.is_set():
+            _tick(grace(_GRACE_SECONDS if coordinator.root_cause else _VERDICT_SECONDS), _Overdue())
+        elif coordinator.all_left:
+            late = f"Every rank finished, but Spark had no result after {waited}."
+            late += " A worker or executor froze, in phase leave."
+            _tick(delivery(inbox.pieces), RankFailedError(late))
+        elif not coordinator.ranks:
+            cluster.require_slots(coordinator.size)
+            if supervisor.last_stage_is_running():
+                _tick(
+                    start, RankFailedError(f"No word for {waited} from any rank, in phase start.")
+                )
+
+    supervisor = JobMonitor(output.spark.sparkContext, check)
+    try:
+        with supervisor:
+            return output.collect(records), None
+    except _Overdue:
+        return {}, None
+    except TooFewSlotsError:
+        raise
+    except Exception as error:
+        return {}, error
+    finally:
+        coordinator.abort()
+        coordinator.wait_until_empty(KILL_SECONDS)
+
+
+def _tick(deadline: Deadline, error: Exception) -> None:
+    try:
+        deadline.tick()
+    except CollectiveTimeoutError:
+        raise error from None
+
+
+def _root_cause(coordinator: Coordinator, spark_error: Exception | None) -> Exception | None:
+    seen = coordinator.root_cause
+    if spark_error is not None and isinstance(seen, InvalidDataError):
+        seen = None  # Without a seal, input that Spark failed to make looks whole to a rank.
+    if seen is not None and not isinstance(seen, RankFailedError):
+        return seen
+    if spark_error is None:
+        echo = coordinator.echo
+        return seen or (echo and RankFailedError(str(echo)))
+    # Spark ends every rank when one task fails, so only it can say why they went.
+    explained = explain_spark_error(spark_error)
+    if seen is not None and isinstance(explained, RankFailedError):
+        seen.__cause__ = spark_error
+        return seen
+    return explained

@@ -1,0 +1,161 @@
+"""The records of a classic stage of ranks: notes for the driver, and rows that are stored."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+from py4j.java_gateway import JavaObject
+from py4j.protocol import Py4JError
+from pyspark import RDD, SparkContext
+from pyspark.serializers import CPickleSerializer
+from pyspark.sql import DataFrame, SparkSession, functions
+from pyspark.sql.types import StructType
+
+from flintml.spark.data.block_format import read_stream
+from flintml.spark.data.records import is_note, read_notes, unpack_batches
+from flintml.spark.runtime.results import result_limit
+from flintml.spark.runtime.version_check import checked
+
+Task = Callable[[Iterable[bytes]], Iterable[bytes]]
+
+_FETCH_BYTES = 128 << 20
+
+
+class Output:
+    """For a job that has only a result."""
+
+    rows: JavaObject | None = None
+
+    def __init__(self, spark: SparkSession) -> None:
+        self.spark = spark
+        # A step that sees each record as it comes, before any is stored.
+        self.sift: Callable[[JavaObject], JavaObject] = lambda records: records
+
+    def stage(self, blocks: RDD, task: Task, barrier: bool) -> JavaObject:
+        """The JavaRDD of the tasks' records."""
+        task = checked(task)
+        stage = blocks.barrier().mapPartitions(task) if barrier else blocks.mapPartitions(task)
+        stage._bypass_serializer = True  # type: ignore[attr-defined]
+        return self.sift(stage._jrdd)
+
+    def collect(self, records: JavaObject) -> dict[str, Any]:
+        """Run the stage, and return its notes."""
+        return dict(RDD(records, self.spark.sparkContext, CPickleSerializer()).collect())
+
+    def discard(self) -> None:
+        """The attempt has failed."""
+
+
+class RowOutput(Output):
+    """For a job whose rows are stored as the ranks make them."""
+
+    def stage(self, blocks: RDD, task: Task, barrier: bool) -> JavaObject:
+        # Whatever reads a barrier RDD is a barrier stage, even once its lineage is cut. So the
+        # stored RDD is a plain one, and a step after it asks for the barrier.
+        self.rows = super().stage(blocks, task, barrier=False)
+        rdd = self.rows.rdd().localCheckpoint()
+        _replicate(self.spark.sparkContext, rdd)
+        if not barrier:
+            return self.rows
+        assert self.spark._jvm is not None
+        identity = getattr(self.spark._jvm.scala.Predef, "$conforms")()
+        return rdd.barrier().mapPartitions(identity, False, self.rows.classTag()).toJavaRDD()
+
+    def collect(self, records: JavaObject) -> dict[str, Any]:
+        notes = as_frame(self.spark, records).where(is_note()).collect()
+        return read_notes(row[0] for row in notes)
+
+    def discard(self) -> None:
+        if self.rows is not None:
+            release(self.spark, self.rows.id())
+
+
+class StoredRdd:
+    """A job's rows, a partition for each rank. They go when nothing refers to them any more."""
+
+    def __init__(
+        self, spark: SparkSession, records: JavaObject, remake: Callable[[], "StoredRdd"]
+    ) -> None:
+        self.spark = spark
+        self.records = records
+        self._remake = remake
+
+    def frame(self, schema: StructType) -> DataFrame:
+        """The batches as a frame that outlives an executor. The schema must be theirs."""
+        frame = self._table().mapInArrow(checked(unpack_batches(schema.names)), schema)
+        return frame.checkpoint() if _wants_folder(self.spark.sparkContext) else frame
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """On the driver, in rank order."""
+        return fetch_batches(self.spark, self.records)
+
+    def recompute_if_lost(self, error: Exception) -> bool:
+        """Run the job again, if the error says that some of these rows went with their executor."""
+        lost = f"Checkpoint block rdd_{self.records.id()}_" in f"{error} {error.__cause__}"
+        if lost:
+            self.release()
+            self.records = self._remake().records
+        return lost
+
+    def release(self) -> None:
+        release(self.spark, self.records.id())
+
+    def _table(self) -> DataFrame:
+        return _batch_table(self.spark, self.records)
+
+
+def materialize(df: DataFrame) -> DataFrame:
+    """A copy with no lineage, in the checkpoint folder or else on two executors."""
+    sc = df.sparkSession.sparkContext
+    if _wants_folder(sc):
+        return df.checkpoint()
+    copy = df.localCheckpoint(eager=False)  # Before Spark 4 it takes no storage level.
+    rdd = copy._jdf.queryExecution().analyzed().rdd()
+    _replicate(sc, rdd)
+    rdd.count()
+    return copy
+
+
+def _wants_folder(sc: SparkContext) -> bool:
+    return not sc._jsc.isLocal() and sc.getCheckpointDir() is not None
+
+
+def _replicate(sc: SparkContext, rdd: JavaObject) -> None:
+    """Store a local checkpoint on two executors. When one goes, Spark copies it to another."""
+    if not sc._jsc.isLocal():
+        assert sc._jvm is not None
+        rdd.persist(sc._jvm.org.apache.spark.storage.StorageLevel.MEMORY_AND_DISK_2())
+
+
+def fetch_batches(spark: SparkSession, records: JavaObject) -> Iterator[pa.RecordBatch]:
+    """Each job fetches no more than Spark lets a result hold."""
+    # A record's number stays the same from job to job, since the partitions are stored.
+    table = _batch_table(spark, records).withColumn(
+        "number", functions.monotonically_increasing_id()
+    )
+    sizes = table.select("number", functions.length("value")).collect()
+    first, held, limit = 0, 0, result_limit(spark.sparkContext, _FETCH_BYTES)
+    for last, (number, size) in enumerate(sizes):
+        held += size
+        if last == len(sizes) - 1 or held + sizes[last + 1][1] > limit:
+            wanted = table.where(table["number"].between(sizes[first][0], number))
+            yield from (read_stream(row[0]) for row in wanted.select("value").collect())
+            first, held = last + 1, 0
+
+
+def _batch_table(spark: SparkSession, records: JavaObject) -> DataFrame:
+    return as_frame(spark, records).where(~is_note())
+
+
+def as_frame(spark: SparkSession, records: JavaObject) -> DataFrame:
+    """A JavaRDD of bytes, as the column "value"."""
+    assert spark._jvm is not None
+    binary = spark._jvm.org.apache.spark.sql.Encoders.BINARY()
+    return DataFrame(spark._jsparkSession.createDataset(records.rdd(), binary).toDF(), spark)
+
+
+def release(spark: SparkSession, rdd_id: int) -> None:
+    # RDD.unpersist would log a warning about the cut lineage.
+    with contextlib.suppress(Py4JError, AttributeError):  # The application may have stopped.
+        spark.sparkContext._jsc.sc().unpersistRDD(rdd_id, False)

@@ -1,0 +1,127 @@
+"""Gets packed blocks into one partition per rank, in a form that a barrier stage accepts."""
+
+from py4j.java_gateway import JavaObject
+from pyspark import RDD
+from pyspark.serializers import NoOpSerializer
+from pyspark.sql import DataFrame, functions
+
+from flintml.errors import warn
+from flintml.spark.classic import jar
+from flintml.spark.classic.outputs import StoredRdd, as_frame, release
+from flintml.spark.data import arrow
+from flintml.spark.data.columns import Inputs
+
+
+class Source:
+    """The input as an RDD. It is planned once, so that no upstream shuffle runs twice."""
+
+    def __init__(self, inputs: Inputs | StoredRdd) -> None:
+        self._copies: list[int] = []
+        self._stored: JavaObject | None = None
+        if isinstance(inputs, StoredRdd):
+            self._spark, self._stored = inputs.spark, inputs.records
+        else:
+            self._spark, self._inputs = inputs.frame.sparkSession, inputs
+            self._rows = _rows_of(inputs.frame.select("*"))  # A new plan, for each attempt.
+        self.partitions: int = (self._stored or self._rows).getNumPartitions()
+        self.route = "jar"
+        if (reason := jar.why_unavailable(self._spark)) is not None:
+            self.route = "dataframe"
+            warn(
+                f"Reading rows by the slower DataFrame route. The model is the same. "
+                f"flintml's jar is not attached, because {reason}."
+            )
+
+    def store(self) -> int:
+        """Run all the work upstream now, and return the rows' bytes."""
+        self._stored = self._stored or self._keep(self._pack(self._rows))
+        return (
+            as_frame(self._spark, self._stored).selectExpr("sum(length(value))").collect()[0][0]
+            or 0
+        )
+
+    def pad(self, partitions: int) -> None:
+        """Add empty partitions, up to that many."""
+        if partitions > self.partitions:
+            empty = self._spark.sparkContext._jsc.parallelize([], partitions - self.partitions)
+            if self._stored is None:
+                self._rows = self._rows.union(empty)
+            else:
+                self._stored = self._stored.union(empty)
+            self.partitions = partitions
+
+    def blocks(self, ranks: int, slots: int) -> RDD:
+        if self._stored is not None and ranks > self.partitions:
+            blocks = self._keep(self._stored.repartition(ranks))
+        # Coalescing to fewer ranks than slots would take cores from the work upstream.
+        elif self._stored is not None or ranks < min(slots, self.partitions):
+            blocks = (self._stored or self._keep(self._pack(self._rows))).coalesce(ranks)
+            blocks = self._for_barrier(blocks) or self._keep(blocks)
+        else:
+            rows = self._in_partitions(ranks)
+            blocks = self._for_barrier(self._pack(rows, streamed=True))
+            blocks = blocks or self._keep(self._pack(rows))
+        return RDD(blocks, self._spark.sparkContext, NoOpSerializer())
+
+    def scatter(self, blocks: RDD) -> RDD:
+        """The blocks with no preferred places, so that Spark deals tasks to executors in turn."""
+        if self.route != "jar":
+            return blocks
+        flat = jar.flatten(self._spark, blocks._jrdd, _shuffles_behind(blocks._jrdd), local=False)
+        return RDD(flat, self._spark.sparkContext, NoOpSerializer())
+
+    def close(self) -> None:
+        """Release every copy of the rows."""
+        for rdd_id in self._copies:
+            release(self._spark, rdd_id)
+
+    def _in_partitions(self, count: int) -> JavaObject:
+        # Even to the same count: a coalesce is lazy, so a rank starts before the work upstream.
+        return (self._rows if count <= self.partitions else self._spread(count)).coalesce(count)
+
+    def _pack(self, rows: JavaObject, streamed: bool = False) -> JavaObject:
+        if self.route == "jar":
+            return jar.pack_rows(self._spark, rows, self._inputs.spec, streamed)
+        return arrow.pack_frame(self._frame_of(rows), self._inputs.spec)
+
+    def _for_barrier(self, blocks: JavaObject) -> JavaObject | None:
+        """The blocks in a form that a barrier stage takes, or None if that needs a copy."""
+        rdd = blocks.rdd()
+        if rdd.isBarrier():  # It runs as a stage of its own, and its copy must not pass for one.
+            copy = self._keep(blocks)
+            return jar.flatten(self._spark, copy, []) if self.route == "jar" else copy
+        stage = jar.items(rdd.getNarrowAncestors())
+        partitions = rdd.getNumPartitions()
+        if all(ancestor.getNumPartitions() == partitions for ancestor in stage):
+            return blocks
+        if self.route != "jar":
+            return None
+        return jar.flatten(self._spark, blocks, _shuffles_behind(blocks))
+
+    def _spread(self, ranks: int) -> JavaObject:
+        # Shuffled rows arrive in any order. Sorting them keeps the sums' bits the same.
+        frame = self._frame_of(self._rows).withColumn("n", functions.monotonically_increasing_id())
+        dealt = frame.repartition(ranks, functions.col("n")).sortWithinPartitions("n")
+        return _rows_of(dealt.drop("n"))
+
+    def _frame_of(self, rows: JavaObject) -> DataFrame:
+        schema = self._inputs.frame.toDF(*self._inputs.spec.fields)._jdf.schema()
+        frame = self._spark._jsparkSession.internalCreateDataFrame(rows.rdd(), schema, False)
+        return DataFrame(frame, self._spark)
+
+    def _keep(self, blocks: JavaObject) -> JavaObject:
+        """Compute the blocks now, and cut their lineage."""
+        blocks.rdd().localCheckpoint()
+        self._copies.append(blocks.id())
+        blocks.count()
+        return blocks
+
+
+def _rows_of(frame: DataFrame) -> JavaObject:
+    return frame._jdf.queryExecution().toRdd().toJavaRDD()
+
+
+def _shuffles_behind(blocks: JavaObject) -> list[JavaObject]:
+    stage = [blocks.rdd(), *jar.items(blocks.rdd().getNarrowAncestors())]
+    edges = [edge for rdd in stage for edge in jar.items(rdd.dependencies())]
+    return [edge for edge in edges if edge.getClass().getSimpleName() == "ShuffleDependency"]

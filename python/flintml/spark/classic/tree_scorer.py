@@ -1,0 +1,101 @@
+"""Scores trees inside the JVM, with the jar's ``TreeScorer``.
+
+It reads a forest from a tape of 64-bit words, in which a place is a word's index:
+
+    roots     the place of each tree's first node
+    nodes     two words each, in pre-order, so that the left child comes next
+    sets      per categorical split: the arity, how many categories go left, and those, rising
+    values    per leaf, the float64s that it adds to a row's sums
+
+    node          first word            second word: high half, low half
+    continuous    its threshold         the feature, the place of the right child
+    categorical   the place of its set  -2 - the feature, the place of the right child
+    leaf          that of its values    -1, its number within the tree
+"""
+
+import weakref
+
+import numpy as np
+from py4j.java_gateway import JavaObject
+from pyspark import SparkContext
+from pyspark.sql import Column, DataFrame, SparkSession
+
+from flintml.compute.tree import Tree
+from flintml.predictors.trees import Ensemble
+from flintml.spark.classic import jar
+from flintml.spark.classic.stock_models import as_vectors
+from flintml.spark.data.block_format import RowSpec
+from flintml.spark.data.columns import feature_column
+from flintml.spark.data.validation import describe_features
+from flintml.spark.transform.tree_scorers import TreeScores
+
+_WORDS_PER_CALL = 1 << 20
+
+# A forest's tape is broadcast once, and Spark drops it when no model or plan refers to it.
+_sent: weakref.WeakKeyDictionary[Ensemble, tuple[SparkContext, JavaObject]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def outputs_in_jvm(df: DataFrame, features: str | list[str], scores: TreeScores) -> Column:
+    return _apply(df, features, scores.ensemble, scores.link, scores.thresholds or [])
+
+
+def leaves_in_jvm(df: DataFrame, features: str | list[str], ensemble: Ensemble) -> Column:
+    return _apply(df, features, ensemble, "leaves", [])
+
+
+def flatten_trees(ensemble: Ensemble) -> np.ndarray:
+    sizes = np.array([len(tree) for tree in ensemble.trees])
+    roots = len(sizes) + 2 * (sizes.cumsum() - sizes)
+    nodes, rest, place = [], [], len(sizes) + 2 * sizes.sum()
+    for tree, values, root in zip(ensemble.trees, ensemble.values, roots, strict=True):
+        leaf, categorical = tree.feature < 0, tree.arity > 0
+        number = leaf.cumsum() - 1
+        sets, set_starts = _sets(tree)
+        first = tree.threshold.astype(np.float64).view(np.int64)
+        first[categorical] = place + set_starts
+        first[leaf] = place + len(sets) + number[leaf] * ensemble.sums
+        high = np.where(categorical, -2 - tree.feature, tree.feature).astype(np.int64)
+        low = np.where(leaf, number, root + 2 * tree.right.astype(np.int64))
+        nodes.append(np.column_stack([first, high << 32 | low]).ravel())
+        rest += [sets, values[leaf].astype(np.float64).ravel().view(np.int64)]
+        place += len(sets) + len(rest[-1])
+    return np.concatenate([roots, *nodes, *rest]).astype("<i8", copy=False)
+
+
+def _sets(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
+    """A tree's sets, and where each starts among them."""
+    splits = np.flatnonzero(tree.arity)
+    starts, ends = tree.category_starts[splits], tree.category_starts[splits + 1]
+    headers = np.column_stack([tree.arity[splits], ends - starts]).ravel()
+    sets = np.insert(tree.categories.astype(np.int64), starts.repeat(2), headers)
+    return sets, starts + 2 * np.arange(len(splits))
+
+
+def _apply(
+    df: DataFrame, features: str | list[str], ensemble: Ensemble, link: str, thresholds: list[float]
+) -> Column:
+    spark = df.sparkSession
+    assert spark._jvm is not None
+    vectors = as_vectors(*feature_column(df, features), features)
+    scorer = jar.new_object(spark, "TreeScorer")
+    scorer.read(
+        _broadcast(spark, ensemble), len(ensemble.trees), ensemble.sums, ensemble.num_features
+    )
+    scorer.give(link, thresholds, describe_features(RowSpec(features)))
+    types = spark._jvm.org.apache.spark.sql.types.DataTypes
+    udf = scorer.asUdf(types.createArrayType(types.DoubleType, False)).withName("score_trees")
+    return Column(udf.apply(spark._jvm.PythonUtils.toSeq([vectors._jc])))
+
+
+def _broadcast(spark: SparkSession, ensemble: Ensemble) -> JavaObject:
+    sc = spark.sparkContext
+    if ensemble not in _sent or _sent[ensemble][0] is not sc:
+        assert sc._gateway is not None and sc._jvm is not None
+        tape, helper = flatten_trees(ensemble), jar.new_object(spark, "TreeScorer")
+        words = sc._gateway.new_array(sc._jvm.long, len(tape))
+        for start in range(0, len(tape), _WORDS_PER_CALL):
+            helper.fill(words, start, tape[start : start + _WORDS_PER_CALL].tobytes())
+        _sent[ensemble] = sc, sc._jsc.broadcast(words)
+    return _sent[ensemble][1]

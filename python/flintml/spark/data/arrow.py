@@ -1,0 +1,110 @@
+"""The plain DataFrame route to Python: slower than the jar's, and needing nothing in the JVM."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.serializers import NoOpSerializer
+from pyspark.sql import Column, DataFrame, functions
+from pyspark.sql.pandas.utils import require_minimum_pandas_version
+from scipy.sparse import csr_array
+
+from flintml.compute.block import Matrix
+from flintml.errors import FlintError
+from flintml.spark.data.block_format import Null, RowSpec, pack, pack_null
+from flintml.spark.runtime.version_check import checked
+
+_BLOCK_VALUES = 1 << 17
+_MIN_ROWS = 256
+
+
+def as_struct(vectors: Column) -> Column:
+    """Vectors in a form for Arrow. vector_to_array would make the sparse ones dense."""
+    struct = functions.unwrap_udt(vectors)
+    # A run of null lists takes Arrow's Java writer quadratic time.
+    indices = functions.coalesce(struct["indices"], functions.array().cast("array<int>"))
+    return struct.withField("indices", indices)
+
+
+def require_pandas(purpose: str) -> None:
+    """Spark's mapInArrow asks for it on the driver, and never uses it."""
+    try:
+        require_minimum_pandas_version()
+    except ImportError as error:
+        raise FlintError(
+            f"Spark needs pandas {purpose}. On the driver, run: pip install pandas"
+        ) from error
+
+
+def for_packing(frame: DataFrame, spec: RowSpec) -> DataFrame:
+    """A frame of ``spec.fields``, as ``pack_batch`` reads it."""
+    require_pandas("to send rows to Python without flintml's jar")
+    if spec.kind == "vector":
+        return frame.withColumn("features", as_struct(frame["features"]))
+    return frame
+
+
+def pack_frame(frame: DataFrame, spec: RowSpec) -> Any:
+    """A JavaRDD of packed blocks, from a frame of ``spec.fields``."""
+    pack = checked(functools.partial(_pack_batches, spec=spec))
+    blocks = for_packing(frame, spec).mapInArrow(pack, "block binary")
+    return blocks.rdd.map(itemgetter(0)).map(bytes)._reserialize(NoOpSerializer())._jrdd
+
+
+def _pack_batches(batches: Iterable[pa.RecordBatch], spec: RowSpec) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        for block in pack_batch(batch, spec):
+            yield pa.record_batch([pa.array([block], pa.binary())], names=["block"])
+
+
+def pack_batch(batch: pa.RecordBatch, spec: RowSpec) -> Iterator[bytes]:
+    if (null := _find_null(batch, spec)) is not None:
+        yield pack_null(null)
+        return
+    features, *rest = batch.columns
+    ids = rest.pop() if spec.id else None
+    scalars = [column.to_numpy() for column in rest]
+    dtype = np.float32 if spec.single_precision else np.float64
+    for rows, x in read_matrices(features, dtype, _BLOCK_VALUES):
+        yield pack(x, [column[rows] for column in scalars], None if ids is None else ids.take(rows))
+
+
+def read_matrices(
+    features: pa.Array, dtype: type, block_values: int
+) -> Iterator[tuple[np.ndarray, Matrix]]:
+    """Rows of one width and form at a time, with their positions. None may be null."""
+    vectors = pa.types.is_struct(features.type)
+    lists = features.field("values") if vectors else features
+    counts = lists.value_lengths().to_numpy()
+    sparse, widths = np.zeros(len(features), bool), counts
+    if vectors:
+        sparse = features.field("type").to_numpy() == 0
+        widths = np.where(sparse, features.field("size").fill_null(0).to_numpy(), counts)
+
+    for is_sparse, num_features in dict.fromkeys(
+        zip(sparse.tolist(), widths.tolist(), strict=True)
+    ):
+        alike = np.flatnonzero((sparse == is_sparse) & (widths == num_features))
+        step = max(_MIN_ROWS, block_values // (1 + int(counts[alike].mean())))
+        for rows in np.split(alike, range(step, len(alike), step)):
+            with np.errstate(over="ignore"):  # Ingest refuses what became infinite.
+                values = lists.take(rows).flatten().to_numpy().astype(dtype)
+            if is_sparse:
+                indices = features.field("indices").take(rows).flatten().to_numpy()
+                starts = np.append(0, counts[rows].cumsum())
+                yield rows, csr_array((values, indices, starts), shape=(len(rows), num_features))
+            else:
+                yield rows, values.reshape(len(rows), num_features)
+
+
+def _find_null(batch: pa.RecordBatch, spec: RowSpec) -> Null | None:
+    for field, column in enumerate(batch.columns):
+        if column.null_count:
+            return Null(field)
+    if spec.kind != "vector" and batch.column(0).flatten().null_count:
+        row = next(row for row in batch.column(0) if row.values.null_count)
+        return Null(0, row.as_py().index(None))
+    return None

@@ -1,0 +1,132 @@
+"""The bytes in which a block of rows reaches a rank. The jar and ``arrow`` both write them.
+
+A block is a 32-byte header, then little-endian arrays:
+
+    header    int32: 0 dense or 1 sparse, rows, width, stored values, bytes per value, scalars
+    scalars   float64 × rows, for each label, weight, validation flag and extra that there is
+    values    float32 or float64 × stored values
+    indices   int32 × stored values, if sparse
+    starts    int32 × (rows + 1), if sparse
+    ids       int64 × rows, if there are any: the ids, or where each one's bytes end
+    id text   those bytes
+
+A header of (2, field, array element or -1) stands for a null, and is the last.
+Rows that a job puts out are Arrow streams of one batch each.
+"""
+
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+from scipy.sparse import csr_array
+
+from flintml.compute.block import Block, Matrix, is_dense
+from flintml.compute.neighbors.ids import id_arrays, text_array
+
+Kind = Literal["vector", "double", "float"]
+IdType = Literal["long", "binary"]
+
+_HEADER = struct.Struct("<6i8x")
+_DENSE, _SPARSE, _NULL = range(3)
+
+
+@dataclass(frozen=True)
+class RowSpec:
+    """The user's names for a row's fields, and what they may hold."""
+
+    features: str | list[str]
+    label: str | None = None
+    weight: str | None = None
+    validation: str | None = None
+    kind: Kind = "vector"
+    single_precision: bool = False
+    class_labels: bool = False
+    binary_labels: bool = False  # whether the estimator can learn only two classes
+    num_classes: int | None = None
+    arities: tuple[tuple[int, int], ...] = ()  # (feature, its number of categories)
+    id: str | None = None
+    id_type: IdType | None = None
+    extras: int = 0  # more doubles, for the job's own load. Rows of weight 0 are then kept.
+    names: Mapping[int, str] = field(default_factory=dict)  # of features, in a vector's metadata
+
+    def feature_name(self, index: int) -> str | None:
+        """The name of the column that a feature came from, if that is known."""
+        return self.names.get(index) if isinstance(self.features, str) else self.features[index]
+
+    @property
+    def scalars(self) -> list[str]:
+        """The roles of the doubles after the features."""
+        roles = "label", "weight", "validation"
+        named = [role for role in roles if getattr(self, role) is not None]
+        return named + [f"extra{number}" for number in range(self.extras)]
+
+    @property
+    def fields(self) -> list[str]:
+        return ["features", *self.scalars, *["id"] * (self.id is not None)]
+
+
+@dataclass(frozen=True)
+class Null:
+    field: int
+    element: int = -1
+
+
+def unpack(data: bytes, spec: RowSpec) -> Block | Null:
+    """The block's arrays are views of ``data``."""
+    form, *sizes = _HEADER.unpack_from(data)
+    if form == _NULL:
+        return Null(*sizes[:2])
+    rows, num_features, stored, value_bytes, _ = sizes
+    offset = _HEADER.size
+
+    def take(dtype: str, count: int) -> np.ndarray:
+        nonlocal offset
+        array = np.frombuffer(data, dtype, count, offset)
+        offset += array.nbytes
+        return array
+
+    scalars = {role: take("<f8", rows) for role in spec.scalars}
+    x = take(f"<f{value_bytes}", stored)
+    if form == _DENSE:
+        x = x.reshape(rows, num_features)
+    else:
+        x = csr_array((x, take("<i4", stored), take("<i4", rows + 1)), shape=(rows, num_features))
+    held_out = scalars["validation"] != 0 if "validation" in scalars else None
+    ids = None
+    if spec.id_type == "long":
+        ids = pa.array(take("<i8", rows).copy())
+    elif spec.id_type == "binary":
+        ends = take("<i8", rows)
+        ids = text_array(ends, data[offset:])
+    extras = np.column_stack(list(scalars.values())[-spec.extras :]) if spec.extras else None
+    return Block(x, scalars.get("label"), scalars.get("weight"), held_out, ids, extras)
+
+
+def pack(x: Matrix, scalars: list[np.ndarray], ids: pa.Array | None = None) -> bytes:
+    arrays = [x] if is_dense(x) else [x.data, x.indices.astype("<i4"), x.indptr.astype("<i4")]
+    form = _DENSE if is_dense(x) else _SPARSE
+    header = _HEADER.pack(form, *x.shape, arrays[0].size, arrays[0].itemsize, len(scalars))
+    arrays += [] if ids is None else id_arrays(ids)
+    return b"".join([header, *(array.tobytes() for array in [*scalars, *arrays])])
+
+
+def pack_null(null: Null) -> bytes:
+    return _HEADER.pack(_NULL, null.field, null.element, 0, 0, 0)
+
+
+def write_stream(batch: pa.RecordBatch) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as stream:
+        stream.write_batch(batch)
+    return sink.getvalue().to_pybytes()
+
+
+def is_stream(record: bytes) -> bool:
+    return record.startswith(b"\xff")
+
+
+def read_stream(record: bytes | pa.Buffer) -> pa.RecordBatch:
+    return pa.ipc.open_stream(record).read_next_batch()

@@ -1,0 +1,123 @@
+"""Shows how a job is getting on, once it has run long enough for someone to wonder."""
+
+import contextlib
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from flintml.comm.control.coordinator import Coordinator
+from flintml.spark.conf import Conf
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from flintml.spark.display.renderers import Renderer
+
+SILENT_SECONDS = 2.0
+REFRESH_SECONDS = 0.25
+
+_PHASES = "load", "meet", "join", "solve", "leave"
+
+
+@dataclass(frozen=True)
+class ProgressState:
+    """All that the driver knows of a job at one moment."""
+
+    phase: str = "plan"
+    ranks: int = 0
+    loaded: int = 0  # ranks
+    iteration: int | None = None
+    objective: float | None = None
+
+
+_current: ContextVar["_Watch | None"] = ContextVar("watch", default=None)
+
+
+def log(conf: Conf, line: str) -> None:
+    """One of the steps that ``verbose`` asks for."""
+    if conf.verbose:
+        print(f"flintml: {line}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def watching(spark: "SparkSession", job: Any, conf: Conf) -> Iterator[None]:
+    """Goes around all of a job's attempts. Until it shows anything, it is one sleeping thread."""
+    if conf.progress == "off" or (conf.progress == "auto" and conf.verbose):
+        yield
+        return
+    watch = _Watch(spark, job, conf.progress)
+    token, succeeded = _current.set(watch), False
+    try:
+        yield
+        succeeded = True
+    finally:
+        _current.reset(token)
+        watch.end(succeeded)
+
+
+def planning() -> None:
+    """An attempt begins."""
+    _look_at(ProgressState)
+
+
+def follow(coordinator: Coordinator) -> None:
+    """Its ranks are about to start."""
+    _look_at(lambda: _stage_of(coordinator))
+
+
+def out_of_sight(ranks: int) -> None:
+    """Ranks are about to start with their coordinator on rank 0, where the driver cannot see it."""
+    _look_at(lambda: ProgressState("run", ranks))
+
+
+def _look_at(source: Callable[[], ProgressState]) -> None:
+    if watch := _current.get():
+        watch.source = source
+
+
+def _stage_of(coordinator: Coordinator) -> ProgressState:
+    # Without its lock, which a thread may hold while it sends to a frozen rank.
+    ranks, size = list(coordinator.ranks.copy().values()), coordinator.size
+    if not ranks:
+        return ProgressState("start", size)
+    loaded = sum(rank.phase != "load" for rank in ranks)
+    phase = "load" if loaded < size else min((rank.phase for rank in ranks), key=_PHASES.index)
+    reached = next((rank.reached for rank in ranks if rank.reached), ())
+    return ProgressState(phase, size, loaded, *reached)
+
+
+class _Watch:
+    def __init__(self, spark: "SparkSession", job: Any, mode: str) -> None:
+        self.source: Callable[[], ProgressState] = ProgressState
+        self._started = time.monotonic()
+        self._ended = threading.Event()
+        self._drawing = threading.Lock()
+        self._screen: Renderer | None = None
+        arguments = spark, job, mode
+        threading.Thread(
+            target=self._run, args=arguments, name="flintml-progress", daemon=True
+        ).start()
+
+    def end(self, succeeded: bool) -> None:
+        self._ended.set()
+        with self._drawing, contextlib.suppress(OSError, ValueError):  # The stream may be closed.
+            if self._screen is not None:
+                self._screen.end(self.source(), time.monotonic() - self._started, succeeded)
+
+    def _run(self, spark: "SparkSession", job: Any, mode: str) -> None:
+        if self._ended.wait(SILENT_SECONDS):
+            return
+        from flintml.spark.display.renderers import choose_renderer
+
+        with contextlib.suppress(OSError, ValueError):
+            screen = choose_renderer(spark, job, mode)
+            while not self._ended.is_set():
+                with self._drawing:
+                    if not self._ended.is_set():
+                        self._screen = screen
+                        screen.draw(self.source(), time.monotonic() - self._started)
+                self._ended.wait(REFRESH_SECONDS)

@@ -1,0 +1,1 @@
+"""The slots, GPUs and memory that a job's ranks get."""

@@ -1,0 +1,48 @@
+"""How to get one rank, and no more, onto each GPU of an executor."""
+
+from dataclasses import dataclass
+
+from flintml.errors import FlintError
+
+
+@dataclass(frozen=True)
+class GpuResources:
+    """What an application has, and what its Spark can do."""
+
+    gpus: int  # of one executor
+    visible: int  # to that executor, which may include its neighbors'
+    task_gpus: float
+    task_cpus: int
+    cores: int | None  # of one executor, if the application says
+    profiles: bool  # whether a stage may ask for resources of its own
+    major_version: int
+
+
+@dataclass(frozen=True)
+class GpuPlacement:
+    per_executor: int  # ranks
+    enforced: bool  # whether Spark puts no more than that on an executor
+    owns_visible: bool  # whether a rank may move to any GPU that it sees
+    profile_cpus: int | None = None  # If set, the stage asks for this and one GPU for each task.
+
+
+def choose_placement(layout: GpuResources) -> GpuPlacement:
+    gpus, amount = layout.gpus, layout.task_gpus
+    owns_visible = layout.visible == gpus
+    # Before 4.0, a stage that asks for one GPU is given one of the tasks' fractions.
+    whole_on_request = layout.profiles and (layout.major_version >= 4 or not 0 < amount < 1)
+    if whole_on_request and amount != 1:
+        return GpuPlacement(gpus, True, owns_visible, layout.task_cpus)
+    if amount >= 1:
+        return GpuPlacement(gpus // int(amount), True, owns_visible)
+    if amount == 0 and not owns_visible:
+        raise FlintError(
+            f"Spark assigns tasks no GPU, and an executor that has {gpus} sees {layout.visible}, "
+            "so a task cannot tell which are its own. Set spark.task.resource.gpu.amount."
+        )
+    # Spark fills one GPU with fractions before the next, so ranks must be able to move.
+    ranks = gpus if owns_visible else 1
+    if layout.profiles and layout.cores:
+        too_many_for_one_more = layout.cores // (ranks + 1) + 1
+        return GpuPlacement(ranks, True, owns_visible, max(too_many_for_one_more, layout.task_cpus))
+    return GpuPlacement(ranks, False, owns_visible)

@@ -1,0 +1,103 @@
+"""The driver's store of one job's checkpoints: in memory, and in ``checkpointDir`` if set."""
+
+import hashlib
+import logging
+import re
+from typing import TYPE_CHECKING
+
+from pyspark.sql import SparkSession
+
+from flintml import __version__
+from flintml.comm.locks import WatchedLock
+from flintml.errors import ModelFileError
+from flintml.solvers.base import Checkpoint
+from flintml.spark.runtime.job import Job, RowJob
+from flintml.spark.worker import checkpoints
+
+if TYPE_CHECKING:
+    from flintml.spark.classic.hadoop_folder import HadoopFolder
+
+# The rows' fingerprint is known only once they are loaded, so the ranks get the newest few.
+_MAX_FILES = 16
+_NAME = re.compile(r"[0-9a-f]{16}-\d+\.npz")
+
+_log = logging.getLogger("flintml")
+
+
+class CheckpointStore:
+    """Files are <directory>/<hash of solver, params and version>/<fingerprint>-<iteration>.npz."""
+
+    def __init__(self, spark: SparkSession, job: Job | RowJob, directory: str | None) -> None:
+        self._lock = WatchedLock("the checkpoint store")
+        self._known: dict[str, Checkpoint] = {}
+        self._read: set[str] = set()
+        self._furthest = 0
+        self.folder: HadoopFolder | None = None
+        if directory:  # Only a classic session's settings have one.
+            from flintml.spark.classic import hadoop_folder
+
+            solver = f"{job.solve.__module__}.{job.solve.__qualname__}"
+            key = hashlib.sha256(repr((solver, job.settings, __version__)).encode()).hexdigest()
+            try:
+                hadoop_folder.HadoopFolder(spark, directory).create()
+            except ModelFileError as error:
+                raise ModelFileError(f"{error} Change spark.flintml.checkpointDir.") from error
+            self.folder = hadoop_folder.HadoopFolder(spark, f"{directory.rstrip('/')}/{key[:32]}")
+
+    def candidates(self) -> checkpoints.Checkpoints:
+        with self._lock:
+            names = [name for name in self._names() if name not in self._read]
+            self._read.update(names)
+            for name in names[:_MAX_FILES]:
+                assert self.folder is not None
+                try:
+                    self._learn(*checkpoints.decode(self.folder.read(name)))
+                except Exception as error:  # zipfile and NumPy raise many kinds.
+                    _log.warning("Ignoring the checkpoint %s/%s: %s", self.folder, name, error)
+            return dict(self._known)
+
+    def gained_on(self, before: checkpoints.Checkpoints) -> bool:
+        """Whether the attempt that began with ``before`` got further than any before it."""
+        new = [c.iteration for key, c in self.candidates().items() if c is not before.get(key)]
+        furthest, self._furthest = self._furthest, max([self._furthest, *new])
+        return self._furthest > furthest
+
+    def keep(self, data: bytes) -> None:
+        fingerprint, checkpoint = checkpoints.decode(data)
+        with self._lock:
+            self._learn(fingerprint, checkpoint)
+            if self.folder is not None:
+                name = checkpoints.file_name(fingerprint, checkpoint)
+                try:
+                    self.folder.write(name, data)
+                    self._read.add(name)
+                    self._delete(fingerprint, but=name)
+                except ModelFileError as error:
+                    _log.warning("The fit goes on, with its checkpoint in memory alone. %s", error)
+
+    def discard(self, fingerprint: str) -> None:
+        try:
+            self._delete(fingerprint)
+            if self.folder is not None:
+                self.folder.delete_if_empty()
+        except ModelFileError as error:
+            _log.warning("The fit succeeded, but left a checkpoint. %s", error)
+
+    def _learn(self, fingerprint: str, checkpoint: Checkpoint) -> None:
+        if (
+            fingerprint not in self._known
+            or checkpoint.iteration > self._known[fingerprint].iteration
+        ):
+            self._known[fingerprint] = checkpoint
+
+    def _names(self) -> list[str]:
+        try:
+            return list(filter(_NAME.fullmatch, self.folder.newest_first())) if self.folder else []
+        except ModelFileError as error:
+            _log.warning("The fit goes on without the checkpoints on disk. %s", error)
+            return []
+
+    def _delete(self, fingerprint: str, but: str = "") -> None:
+        for name in self._names():
+            if self.folder is not None and name.startswith(fingerprint) and name != but:
+                self.folder.delete(name)

@@ -1,0 +1,1 @@
+"""Saved folders on the file systems that Spark reaches."""

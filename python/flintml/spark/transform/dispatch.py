@@ -1,0 +1,86 @@
+"""Chooses between the JVM and the GPUs for a model's ``transform``."""
+
+from pyspark.sql import SparkSession
+from pyspark.sql.pandas import utils
+
+from flintml.errors import FlintError, warn
+from flintml.spark.backend import backend_of
+from flintml.spark.conf import PREFIX, parse_conf
+from flintml.spark.resources.devices import choose_device
+from flintml.spark.resources.gpu_placement import GpuPlacement
+from flintml.spark.transform.scorers import MatrixScorer, OnGpu, Products, Scorer
+from flintml.spark.transform.tree_scorers import TreeScores
+from flintml.spark.transform.udf import has_arrow_udfs
+
+# Rough nanoseconds of an executor's core. The JVM pays for each entry of the model's matrix.
+_JVM_PRODUCT, _JVM_DISTANCE = 0.17, 0.9
+_JVM_SPLIT = 15  # for each node that a row passes
+_CROSSING_ROW, _CROSSING_FEATURE, _CROSSING_OUTPUT = 1000, 40, 50
+_MARGIN = 2  # The crossing also starts workers, and holds a share of a GPU.
+
+_SETTING = PREFIX + "device"
+_TASK_GPUS = "spark.task.resource.gpu.amount"
+
+
+def wants_gpus(spark: SparkSession, requested: str | None, scorer: Scorer) -> OnGpu:
+    """``requested`` is the model's device, if it has one."""
+    # No other setting matters here, so no other can fail or slow a transform.
+    requested = requested or parse_conf({_SETTING: spark.conf.get(_SETTING, "auto") or ""}).device
+    if requested == "cpu" or (requested == "auto" and not _pays(scorer)):
+        return False
+    try:
+        choice = choose_device(spark, requested)
+        if choice.seating is not None:
+            _require_own_gpu(spark, choice.seating)
+            require_udfs()
+    except FlintError as error:
+        if requested == "auto":
+            return False
+        raise FlintError(f'{error}\nTo score on CPUs, call model.setDevice("cpu").') from None
+    if choice.broken:
+        warn(f"This transform runs on CPUs. {choice.reason}")
+    return choice.name == "cuda" and (requested == "cuda" or "auto")
+
+
+def _require_own_gpu(spark: SparkSession, seating: GpuPlacement) -> None:
+    """A fit's stage can ask for GPUs of its own, but scoring is a step in the user's stage."""
+    if not (seating.owns_visible or float(backend_of(spark).setting(_TASK_GPUS) or 0)):
+        raise FlintError(
+            "Spark assigns tasks no GPU, and executors see GPUs that are not theirs. To score on "
+            f"GPUs, set {_TASK_GPUS}, to a fraction if tasks are to share one."
+        )
+
+
+def require_udfs() -> None:
+    try:
+        utils.require_minimum_pyarrow_version()
+        if not has_arrow_udfs():
+            utils.require_minimum_pandas_version()
+    except ImportError as error:
+        raise FlintError(
+            f"This Spark cannot send rows to a GPU: {error} Install that on the driver and on "
+            "the executors."
+        ) from None
+
+
+def rows_can_reach_python() -> bool:
+    try:
+        require_udfs()
+    except FlintError:
+        return False
+    return True
+
+
+def _pays(scorer: Scorer) -> bool:
+    """Whether a dense row costs the JVM much more to score than to send to Python."""
+    crossing = _CROSSING_ROW + _CROSSING_FEATURE * scorer.num_features
+    if isinstance(scorer, TreeScores):
+        splits = scorer.ensemble.splits_per_row
+        return _JVM_SPLIT * splits > _MARGIN * (crossing + _CROSSING_OUTPUT * scorer.outputs)
+    assert isinstance(scorer, MatrixScorer)
+    outputs, num_features = scorer.matrix.shape
+    if isinstance(scorer, Products):
+        return _JVM_PRODUCT * outputs * num_features > _MARGIN * (
+            crossing + _CROSSING_OUTPUT * outputs
+        )
+    return _JVM_DISTANCE * outputs * num_features > _MARGIN * crossing

@@ -1,0 +1,68 @@
+"""Scores a DataFrame in Python workers, with a UDF that sees only the features."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame, functions
+
+from flintml.spark.backend import backend_of
+from flintml.spark.classic.stock_models import to_vector, without_nulls
+from flintml.spark.data.arrow import as_struct
+from flintml.spark.data.block_format import RowSpec
+from flintml.spark.data.columns import feature_column
+from flintml.spark.runtime.version_check import checked
+from flintml.spark.transform.scorers import NearestCenters, OnGpu, Products, Scorer
+
+Score = Callable[[Iterator[pa.Array]], Iterator[pa.Array]]
+
+
+def score_in_python(
+    df: DataFrame, features: str | list[str], scorer: Scorer, on_gpu: OnGpu
+) -> Column:
+    """Products come as Vectors, and labels are never null: what a stock model would give."""
+    column, kind = feature_column(df, features)
+    column, spec = without_nulls(column, kind, features), RowSpec(features, kind=kind)
+    make_udf = _arrow_udf if has_arrow_udfs() else _pandas_udf
+    sent = backend_of(df.sparkSession).portable(scorer)
+    udf = make_udf(lambda batches: sent.score(spec, batches, on_gpu), scorer.sql_type)
+    scores = udf(as_struct(column) if kind == "vector" else column)
+    if isinstance(scorer, NearestCenters):
+        return functions.coalesce(scores, functions.lit(-1))  # Only to mark it as never null.
+    if not has_arrow_udfs():  # pandas hands NaN back as null.
+        scores = functions.transform(scores, lambda x: functions.ifnull(x, functions.lit(math.nan)))
+    return to_vector(scores) if isinstance(scorer, Products) else scores
+
+
+def has_arrow_udfs() -> bool:
+    """Before Spark 4.1, an iterator UDF needs pandas."""
+    return hasattr(functions, "arrow_udf")
+
+
+def _arrow_udf(score: Score, sql_type: str) -> Any:
+    # Spark tells the kind of a UDF by its annotations, and shows its name in plans.
+    def flintml_score(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
+        return score(batches)
+
+    udf: Any = functions.arrow_udf
+    return udf(checked(flintml_score), sql_type)
+
+
+def _pandas_udf(score: Score, sql_type: str) -> Any:
+    import pandas as pd
+
+    def flintml_score(batches: Iterator[pd.Series]) -> Iterator[pd.Series]:
+        return (scores.to_pandas() for scores in score(map(_from_pandas, batches)))
+
+    udf: Any = functions.pandas_udf
+    return udf(checked(flintml_score), sql_type)
+
+
+def _from_pandas(batch: Any) -> pa.Array:
+    """A Series of arrays, or a struct's DataFrame. Only a dense vector's size is really null."""
+    if batch.ndim == 1:
+        return pa.array(batch, from_pandas=False)
+    fields = [pa.array(batch[name], from_pandas=name == "size") for name in batch]
+    fields[1] = fields[1].cast(pa.int32())
+    return pa.StructArray.from_arrays(fields, list(batch))

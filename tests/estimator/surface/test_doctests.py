@@ -1,0 +1,82 @@
+"""pyspark's own examples, from its installed docstrings, with our classes in place of its own."""
+
+import doctest
+import importlib
+from pathlib import Path
+
+import numpy as np
+import pyspark
+import pytest
+
+from tests.estimator.surface.conftest import TWINS
+
+OTHER_DRAWS = "A seed gives other random draws than in MLlib."
+
+# By class and example: what flintml gives instead, and why.
+EXCEPTIONS = {
+    "KMeans": {"model.predict(df.head().features)": ("1", OTHER_DRAWS)},
+    "PCA": {
+        "model.transform(df).collect()[0].output": (
+            "DenseVector([-1.648..., -4.013...])",
+            "A component's sign is arbitrary, and flintml fixes it.",
+        ),
+    },
+    "LogisticRegression": {
+        "blorModel.evaluate(bdf).accuracy == blorModel.summary.accuracy": (
+            "False",
+            "pyspark's evaluate ignores the setThreshold before it, which never reached the JVM.",
+        ),
+        "mlorModel.coefficientMatrix": (
+            "SparseMatrix(3, 4, [0, 1, 2, 3], [3, 2, 1], [1.87..., -2.75..., -0.50...], True)",
+            "isTransposed comes from the JVM as 1, and is True here.",
+        ),
+        'blor.setParams("vector")': (
+            "...TypeError: ...setParams() takes 1 positional argument...",
+            "The TypeError has Python's own words.",
+        ),
+    },
+    "RandomForestClassifier": {
+        "model.predictRaw(test0.head().features)": ("DenseVector([3.0, 0.0])", OTHER_DRAWS),
+    },
+    "RandomForestRegressor": {"model.transform(test1).head().prediction": ("1.0", OTHER_DRAWS)},
+}
+
+
+class Runner(doctest.DocTestRunner):
+    def __init__(self):
+        super().__init__(verbose=False, optionflags=doctest.ELLIPSIS)
+        self.failed = {}
+
+    def report_failure(self, out, test, example, got):
+        self.failed[example.source.strip()] = got.strip()
+
+    def report_unexpected_exception(self, out, test, example, exc_info):
+        self.failed[example.source.strip()] = f"{exc_info[0].__name__}: {exc_info[1]}"
+
+
+@pytest.mark.in_ci("KMeans", "PCA", "LinearRegression", "RandomForestClassifier")
+@pytest.mark.parametrize("name", TWINS)
+def test_pysparks_examples(spark, tmp_path, name):
+    stock = TWINS[name].kind._stock_class
+    ours = importlib.import_module(stock.__module__.replace("pyspark.ml", "flintml"))
+    names = {
+        **vars(importlib.import_module(stock.__module__)),
+        **{public: getattr(ours, public) for public in ours.__all__},
+        "spark": spark,
+        "sc": spark.sparkContext,
+        "temp_path": str(tmp_path),
+    }
+    assert names[name] is TWINS[name].kind
+    # The examples expect to start in Spark's home.
+    text = stock.__doc__.replace('"data/', f'"{Path(pyspark.__file__).parent}/data/')
+    runner = Runner()
+    # pyspark wrote its clustering examples for the way that NumPy 1.13 printed.
+    with np.printoptions(legacy="1.13" if name == "KMeans" else False):
+        result = runner.run(doctest.DocTestParser().get_doctest(text, names, name, None, None))
+
+    assert result.attempted > 10
+    for code, (instead, _) in EXCEPTIONS.get(name, {}).items():
+        assert code in runner.failed, f"{code} passes now, or is gone. Take it off the list."
+        if doctest.OutputChecker().check_output(instead, runner.failed[code], doctest.ELLIPSIS):
+            del runner.failed[code]
+    assert not runner.failed, "\n".join(f">>> {code}\n{got}" for code, got in runner.failed.items())

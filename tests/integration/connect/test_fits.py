@@ -1,0 +1,153 @@
+"""The life of a job through Connect, and how it ends when things go wrong."""
+
+import os
+import signal
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from flintml.errors import FlintError, InvalidDataError, InvalidParamError, RankFailedError
+from flintml.regression import LinearRegression
+from flintml.spark.conf import Conf
+from flintml.spark.connect import attempt, server, stored, tables
+from flintml.spark.data.columns import select_inputs
+from flintml.spark.runtime.job import Job
+from flintml.spark.runtime.retry import run_job
+from tests.support.frames import frame, sample
+
+pytestmark = pytest.mark.usefixtures("leaves_nothing")
+
+
+def run(df, solve, ranks=2, **settings):
+    conf = Conf(rendezvous="allGather", num_workers=ranks, **settings)
+    return run_job(df, select_inputs(df, "features"), Job(None, solve), conf)
+
+
+def test_a_lineage_that_a_barrier_refuses_and_more_ranks_than_slots(df):
+    x, y = sample()
+    both = df.where("label = 0").union(df.where("label = 1")).coalesce(3)
+    with pytest.warns(UserWarning, match="num_workers=9.*4 can be had"):
+        model = LinearRegression(num_workers=9).fit(both)
+    expected = np.linalg.lstsq(np.c_[x, np.ones(len(x))], y, rcond=None)[0]
+    np.testing.assert_allclose([*model.coefficients, model.intercept], expected, 1e-9)
+    report = model.fit_report
+    assert (report.route, report.rendezvous, report.ranks) == ("connect", "allGather", 4)
+    assert sum(report.rows_per_rank) == 60
+    assert min(report.rows_per_rank) > 0
+
+
+def test_a_ranks_error_keeps_its_type(spark):
+    x, y = sample()
+    x[-1, 2] = np.nan
+    with pytest.raises(InvalidDataError, match=r"at index 2, holds NaN.*rank 1"):
+        LinearRegression(num_workers=2).fit(frame(spark, x, y, sizes=[30, 30]))
+
+
+@pytest.mark.slow
+def test_a_lost_rank_is_tried_again(df, tmp_path):
+    def solve(shard, comm, *_):
+        if comm.rank == 1 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return int(comm.allreduce(np.array(1)))
+
+    with pytest.warns(UserWarning, match="Attempt 1 failed"):
+        result, report = run(df, solve)
+    assert (result, report.attempts) == (2, 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("ranks", "frozen"), [(2, 1), (2, 0), (1, 0)])
+def test_a_frozen_rank_ends_the_fit(df, ranks, frozen):
+    def solve(shard, comm, *_):
+        if comm.rank == frozen:
+            signal.raise_signal(signal.SIGSTOP)
+        comm.allreduce(np.array(1))
+
+    with pytest.raises(RankFailedError, match="Gave up after 1"):
+        run(df, solve, ranks, heartbeat_timeout=3, max_attempts=1)
+
+
+@pytest.mark.slow
+def test_an_interrupt_stops_the_ranks(df, tmp_path, request):
+    def solve(shard, comm, *_):
+        while True:
+            (tmp_path / "alive").write_text(str(time.time()))
+            time.sleep(0.05)
+
+    def interrupt():
+        while not (tmp_path / "alive").exists():
+            time.sleep(0.1)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    # A shell's background jobs start with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        run(df, solve)
+    limit = time.time() + 20
+    while time.time() - (tmp_path / "alive").stat().st_mtime < 2:
+        assert time.time() < limit
+        time.sleep(0.2)
+
+
+@pytest.mark.slow
+def test_ranks_that_cannot_all_start_are_not_waited_for(spark, df, monkeypatch):
+    monkeypatch.setattr(server.Server, "census", lambda *_: server.SlotCount(5, 1))
+    with pytest.raises(FlintError, match="No task could start for 6 s"):
+        run(df, lambda *_: None, ranks=5, timeout=6)
+
+
+@pytest.mark.slow
+def test_a_fit_that_moves_may_outlast_the_timeout(df):
+    def solve(shard, comm, settings, progress, start):
+        for step in range(60):
+            time.sleep(0.2)
+            progress(step, float(comm.allreduce(np.array(1.0))), None)
+        return "done"
+
+    assert run(df, solve, timeout=6)[0] == "done"
+
+
+def test_a_large_result_comes_in_pieces(df, monkeypatch):
+    monkeypatch.setattr(attempt, "_PIECE_BYTES", 100_000)
+    monkeypatch.setattr(stored, "FETCH_BYTES", 450_000)
+    sizes, fetch = [], tables.fetch
+
+    def noting(*given):
+        for piece in fetch(*given):
+            sizes.append(len(piece))
+            yield piece
+
+    monkeypatch.setattr(tables, "fetch", noting)
+    result, _ = run(df, lambda *_: np.arange(100_000), ranks=1)
+    np.testing.assert_array_equal(result, np.arange(100_000))
+    assert len(sizes) == 8
+    assert max(sizes) < 101_000
+
+
+def test_slots_are_counted_where_the_master_does_not_tell(spark):
+    remote = server.Server(spark)
+    remote.settings["spark.master"] = "yarn"
+    remote.forget_census()
+    census = remote.census(wanted=6, patience=60)
+    assert 2 <= census.slots <= 4  # On a busy machine, some may miss each other.
+    assert census.executors == 1
+    assert remote.census(wanted=2, patience=60) is census
+
+
+@pytest.mark.parametrize(("name", "value"), [("checkpointDir", "here"), ("rendezvous", "driver")])
+def test_settings_that_cannot_be_honoured_are_refused(df, set_conf, name, value):
+    set_conf(f"spark.flintml.{name}", value)
+    with pytest.raises(InvalidParamError, match=f"{name} cannot .* Spark Connect"):
+        LinearRegression().fit(df)
+
+
+def test_dynamic_allocation_takes_only_one_rank(df, monkeypatch):
+    monkeypatch.setattr(server.Server, "dynamic", True)
+    with pytest.raises(InvalidParamError, match=r"dynamic allocation.*num_workers=1"):
+        LinearRegression().fit(df)
+    assert LinearRegression(num_workers=1).fit(df).fit_report.rows_per_rank == [60]

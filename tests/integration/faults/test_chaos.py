@@ -1,0 +1,73 @@
+"""Seeded trials: any fault, on any rank, in any phase. ci/chaos runs many more of them."""
+
+import os
+import random
+import time
+
+import pytest
+
+from flintml.errors import CollectiveTimeoutError
+from tests.integration.faults import fits
+from tests.integration.faults.inject import Fault
+from tests.support.processes import still_running
+
+HANG_SECONDS = 90
+ACTIONS = ["raise", "kill", "freeze", "stall", "cut"]
+POINTS = ["start", "load", "meet", "join", "solve", "collective", "leave", "result"]
+# With how many collectives each surely makes.
+MAKERS = {
+    fits.kmeans: 20,
+    fits.exact: 5,
+    fits.logistic: 20,
+    fits.approximate: 6,
+    fits.dbscan: 6,
+    fits.umap: 6,
+}
+
+
+def draw(seed):
+    """Every 40 seeds in a row cover each action at each point, and 240 do so for every maker."""
+    rng = random.Random(seed)
+    action, point = ACTIONS[seed % len(ACTIONS)], POINTS[seed % len(POINTS)]
+    make = list(MAKERS)[(seed + seed // 120) % len(MAKERS)]
+    if action == "cut" and point in ("start", "result"):  # There is no connection then.
+        point = "collective"
+    if point == "collective":
+        point += f" {rng.randint(1, MAKERS[make])}"
+    rank0_coordinates = point != "result" and rng.random() < 0.2
+    return Fault(action, rng.randrange(3), point), make, rank0_coordinates
+
+
+@pytest.mark.filterwarnings("ignore:Attempt . failed")
+@pytest.mark.parametrize(
+    "seed",
+    range(int(os.environ.get("CHAOS_TRIALS", "3"))),
+    ids=lambda seed: "{0}-{2.__name__}-{1.action}-{1.point}".format(seed, *draw(seed)),
+)
+def test_a_fit_ends_rightly(df, plant, configure, undisturbed, seed):
+    fault, make, rank0_coordinates = draw(seed)
+    expected = undisturbed(make)  # which may spend minutes compiling
+    limit = time.monotonic() + HANG_SECONDS
+    configure(
+        timeout="4s",
+        heartbeatTimeout="3s",
+        rendezvous="allGather" if rank0_coordinates else "driver",
+    )
+    with plant(fault) as plan:
+        try:
+            outcome = make().fit(df)
+        except Exception as error:
+            outcome = error
+
+    assert time.monotonic() < limit
+    assert len(plan.victims()) == 1
+    if fault.action == "raise":
+        assert "planted fault" in str(outcome)
+    elif fault.action == "stall" and fault.point not in ("start", "result"):
+        assert isinstance(outcome, CollectiveTimeoutError)
+        assert f"from rank {fault.rank} on" in str(outcome)
+    else:
+        assert not isinstance(outcome, Exception), outcome
+        fits.assert_same(outcome, expected)
+    if fault.action in ("freeze", "stall"):
+        assert not still_running(plan.victims())
