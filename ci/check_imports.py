@@ -1,6 +1,6 @@
 """Checks that no files import each other in a cycle, and that the JVM's handles stay confined.
 
-The layers are checked by import-linter, from the contracts in pyproject.toml.
+The layers are checked by import-linter, from the contracts in .importlinter.
 """
 
 import ast

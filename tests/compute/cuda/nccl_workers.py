@@ -41,7 +41,7 @@ class Worker:
     def __init__(self, task, folder):
         paths = [ROOT, Path(flintml.__file__).parents[1], os.environ.get("PYTHONPATH")]
         if not REAL:
-            paths[:0] = [nccl.install(folder / f"wheel-{task}"), ROOT / "tests" / "standins"]
+            paths[:0] = [nccl.install(folder / f"wheel-{task}"), ROOT / "tests/support/standins"]
         env = {
             "NCCL_DEBUG": "INFO",
             **os.environ,
