@@ -238,7 +238,9 @@ class LogisticRegression(
             num_classes=spec.num_classes,
             bounds=self._bounds(),
         )
-        return Job(settings, fit_logistic, model_size=for_moments)
+        return Job(
+            name="LogisticRegression", settings=settings, solve=fit_logistic, model_size=for_moments
+        )
 
     def _model(self, result: LogisticFit) -> LogisticRegressionModel:
         validation.check_threshold_count(self._get("thresholds"), result.num_classes)

@@ -153,7 +153,9 @@ class KMeans(MLlibEstimator[KMeansModel], _KMeansParams):
         # Not by the spec's precision: a column of floats gives the same model as one of doubles.
         float32 = self._conf(SparkSession.active()).float32_inputs
         load = functools.partial(load_kmeans, where=describe_features(spec), float32=float32)
-        return Job(settings, fit_kmeans, load, for_moments)
+        return Job(
+            name="KMeans", settings=settings, solve=fit_kmeans, load=load, model_size=for_moments
+        )
 
     def _model(self, result: KMeansFit) -> KMeansModel:
         return KMeansModel(result.centers)

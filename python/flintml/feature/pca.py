@@ -131,7 +131,14 @@ class PCA(MLlibEstimator[PCAModel], HasInputCols, stock._PCAParams):
     def _job(self, spec: RowSpec) -> Job:
         if not self.isDefined(self.k):
             raise InvalidParamError("PCA: set k, the number of components.")
-        return Job(PCASettings(self.getK()), fit_pca, load_pca, pca_size, if_small_or_narrow)
+        return Job(
+            name="PCA",
+            settings=PCASettings(self.getK()),
+            solve=fit_pca,
+            load=load_pca,
+            model_size=pca_size,
+            prefers_cpu=if_small_or_narrow,
+        )
 
     def _model(self, result: PCAFit) -> PCAModel:
         if not result.convergence.converged:

@@ -133,10 +133,17 @@ class LinearRegression(
     def _job(self, spec: RowSpec) -> Job:
         if self.getLoss() == "huber":
             huber = HuberSettings(**linear_settings(self), epsilon=self.getEpsilon())
-            return Job(huber, fit_huber, model_size=for_moments)
+            return Job(
+                name="LinearRegression", settings=huber, solve=fit_huber, model_size=for_moments
+            )
         settings = LeastSquaresSettings(**linear_settings(self), solver=self.getSolver())
         return Job(
-            settings, fit_least_squares, load_least_squares, least_squares_size, if_small_or_narrow
+            name="LinearRegression",
+            settings=settings,
+            solve=fit_least_squares,
+            load=load_least_squares,
+            model_size=least_squares_size,
+            prefers_cpu=if_small_or_narrow,
         )
 
     def _model(self, result: LeastSquaresFit) -> LinearRegressionModel:

@@ -81,7 +81,13 @@ def search_on_ranks(
     )
     # The user's own frame may be cached, and so tell how large the rows are.
     origin = inputs.frame if view.stages else split.dataset
-    job = Job(search, search_grid, FoldRows, functools.partial(_largest_model, jobs))
+    job = Job(
+        name="Tuning",
+        settings=search,
+        solve=search_grid,
+        load=FoldRows,
+        model_size=functools.partial(_largest_model, jobs),
+    )
     findings, report = run_job(origin, inputs, job, conf)
     if findings.needs_rows:
         search = dataclasses.replace(search, from_moments=False)

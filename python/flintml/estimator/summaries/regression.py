@@ -146,7 +146,13 @@ class LinearRegressionTrainingSummary(  # type: ignore[misc]
         columns = model._features(), self.labelCol, self._weight_name()
         inputs = select_inputs(dataset, *columns, float32=conf.float32_inputs)
         ridge = Ridge(penalty, self._has_intercept, model._get("standardization"))
-        job = Job(ridge, unit_variances, load_moments, prefers_cpu=if_small_or_narrow)
+        job = Job(
+            name="Job",
+            settings=ridge,
+            solve=unit_variances,
+            load=load_moments,
+            prefers_cpu=if_small_or_narrow,
+        )
         variances, _ = run_job(dataset, inputs, job, conf)
         if variances is None:
             raise _no_errors("for collinear features. Drop the redundant ones, or set regParam.")

@@ -56,8 +56,15 @@ _RULES = {
 }
 
 
-def _job_for(settings: TreeSettings, solve: Callable[..., TreesFit | None]) -> Job:
-    return Job(settings, solve, load_trees, costs.least_size, costs.prefers_cpu)
+def _job_for(name: str, settings: TreeSettings, solve: Callable[..., TreesFit | None]) -> Job:
+    return Job(
+        name=name,
+        settings=settings,
+        solve=solve,
+        load=load_trees,
+        model_size=costs.least_size,
+        prefers_cpu=costs.prefers_cpu,
+    )
 
 
 class TreeEstimator(MLlibEstimator[M], TreeParams):
@@ -90,7 +97,7 @@ class TreeEstimator(MLlibEstimator[M], TreeParams):
         }
 
     def _job(self, spec: RowSpec) -> Job:
-        return _job_for(TreeSettings(**self._settings(spec)), fit_forest)
+        return _job_for("Trees", TreeSettings(**self._settings(spec)), fit_forest)
 
     def _model(self, result: TreesFit) -> M:
         classes = 2 if self._binary_labels else result.num_classes
@@ -129,4 +136,4 @@ class BoostingEstimator(TreeEstimator[M]):
             validates=spec.validation is not None,
             validation_tol=self._get("validationTol"),
         )
-        return _job_for(settings, fit_boosting)
+        return _job_for("Boosted trees", settings, fit_boosting)
