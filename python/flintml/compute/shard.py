@@ -32,7 +32,7 @@ class LinearPasses(Protocol):
     def gradient(self, coefficients: np.ndarray, intercepts: np.ndarray) -> Sums:
         """The loss, then its gradient as (width + 1) × outputs, in one flat array.
 
-        A ``HuberLoss`` adds its derivative by the scale.
+        A loss that ``has_scale`` adds its derivative by the scale.
         """
 
     def hessian(self, coefficients: np.ndarray, intercepts: np.ndarray, stride: int = 1) -> Sums:

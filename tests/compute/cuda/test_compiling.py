@@ -7,6 +7,7 @@ import pytest
 from flintml.compute.cuda import checks
 from flintml.compute.cuda.kernels import KernelModule
 from flintml.compute.cuda.linear import team_for
+from flintml.compute.losses import BinomialLoss
 from tests.compute.cuda.devices import REAL_GPU
 from tests.compute.cuda.disassembly import (
     ARCHITECTURES,
@@ -16,12 +17,13 @@ from tests.compute.cuda.disassembly import (
     is_compare_and_swap,
     is_float64,
 )
+from tests.support.losses import LOSSES
 
 pytestmark = pytest.mark.skipif(REAL_GPU, reason="it needs no GPU")
 
 UNITS = [
     *checks.every_unit(),
-    *(KernelModule("fused", "float64", False, *team_for(n)) for n in (1, 4096)),
+    *(KernelModule("fused", "float64", False, *team_for(n), BinomialLoss) for n in (1, 4096)),
 ]
 
 
@@ -41,6 +43,11 @@ def test_every_kernel_compiles(architecture):
         cubin = compile_for(source, architecture)
         for name in re.findall(r"^KERNEL void (\w+)", source, re.MULTILINE):
             assert f".text.{name}\0".encode() in cubin
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_every_loss_compiles(loss):
+    assert compile_for(KernelModule("losses", "float64", False, loss=loss).source(), "sm_80")
 
 
 def test_a_compilers_complaint_is_an_error():

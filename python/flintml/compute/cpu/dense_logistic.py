@@ -47,14 +47,14 @@ def _add(
                 values[k] = 0.0
                 continue
             sign = 1 - 2 * labels[row]
-            wrongness = sign * values[k]
-            small = np.exp(-abs(wrongness))
-            values[k] = sign * (small if wrongness < 0 else 1.0) / (1 + small)
+            signed_margin = sign * values[k]
+            small = np.exp(-abs(signed_margin))
+            values[k] = sign * (small if signed_margin < 0 else 1.0) / (1 + small)
             if len(weights):
-                total += weights[row] * (max(wrongness, 0.0) + np.log1p(small))
+                total += weights[row] * (max(signed_margin, 0.0) + np.log1p(small))
                 values[k] *= weights[row]
             else:
-                total += max(wrongness, 0.0)
+                total += max(signed_margin, 0.0)
                 growth += small + growth * small
         if growth > 1e100:
             total, growth = total + np.log1p(growth), 0.0

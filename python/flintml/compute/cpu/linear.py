@@ -11,13 +11,15 @@ from flintml.compute.cpu.products import add_gram, add_transposed_product, multi
 from flintml.compute.cpu.rows import CpuRows
 from flintml.compute.cpu.sampling import thin_out
 from flintml.compute.cpu.sparse_logistic import SparseLogisticSums
-from flintml.compute.losses import BinomialLoss, Loss, MultinomialLoss, has_scale
+from flintml.compute.losses import BinomialLoss, Loss, MultinomialLoss
 from flintml.compute.shift import Shifter
 
 Parts = Iterator[tuple[Block, Matrix]]
 
 
 class CpuLinearPasses:
+    """The ``LinearPasses`` of rows on the host."""
+
     def __init__(self, rows: CpuRows, loss: Loss, origin: np.ndarray) -> None:
         self._rows = rows
         self.loss = loss
@@ -64,13 +66,14 @@ class CpuLinearPasses:
         return totals
 
     def _gradient(self, parts: Parts, matrix: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
-        size, scaled = (self._num_features + 1) * self.loss.outputs, has_scale(self.loss)
+        size, scaled = (self._num_features + 1) * self.loss.outputs, self.loss.has_scale
         totals = np.zeros(1 + size + scaled)
         gradient = totals[1 : 1 + size].reshape(self._num_features + 1, -1)
         for block, x in parts:
-            losses, slopes = self.loss.evaluate(multiply(x, matrix) + intercepts, block.labels)
+            margins = multiply(x, matrix) + intercepts
+            losses, slopes = self.loss.value_and_gradient(margins, block.labels)
             if scaled:
-                totals[-1] += block.weights @ (1 - slopes[:, 0] ** 2) / 2
+                totals[-1] += block.weights @ self.loss.by_scale(slopes)
             if block.w is not None:
                 losses, slopes = losses * block.w, slopes * block.w[:, None]
             totals[0] += losses.sum()
@@ -82,16 +85,14 @@ class CpuLinearPasses:
         outputs, size = self.loss.outputs, self._rows.num_features + 1
         total = np.zeros((outputs * size, outputs * size))
         for block, x in parts:
-            curvature = self.loss.curvature(multiply(x, matrix) + intercepts, block.labels)
+            curvature = self.loss.hessian(multiply(x, matrix) + intercepts, block.labels)
             weights = block.weights
             if isinstance(self.loss, MultinomialLoss):
                 x = _with_ones(x)
                 for rows in small_slices(len(block), outputs * size):
                     add_gram(total, _rowwise_kronecker(curvature[rows], x[rows]), weights[rows])
-            elif is_dense(x):
-                add_gram(total, _scaled_with_ones(x, weights * curvature[:, 0]), None)
             else:
-                add_gram(total, _with_ones(x), weights * curvature[:, 0])
+                _add_weighted_gram(total, x, weights * curvature[:, 0])
         if not isinstance(self.loss, MultinomialLoss):
             return np.tril(total)[None]
         first, second = np.tril_indices(outputs)
@@ -118,6 +119,19 @@ class _Narrower:
         # Set afterwards: the constructor would copy views of a much larger array.
         narrow.data, narrow.indices, narrow.indptr = x.data, self._places.take(x.indices), x.indptr
         return narrow
+
+
+def _add_weighted_gram(total: np.ndarray, x: Matrix, weights: np.ndarray) -> None:
+    """Add the Gram matrix of ``x`` and a column of ones."""
+    curved = np.flatnonzero(weights)
+    if not len(curved):
+        return
+    if 2 * len(curved) < len(weights):  # The loss is straight at most rows.
+        x, weights = x[curved], weights[curved]
+    if is_dense(x):
+        add_gram(total, _scaled_with_ones(x, weights), None)
+    else:
+        add_gram(total, _with_ones(x), weights)
 
 
 def _with_ones(x: Matrix) -> Matrix:

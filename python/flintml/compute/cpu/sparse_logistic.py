@@ -53,14 +53,14 @@ def _add(
                     prefetch(values, np.uintp(ahead))
                     prefetch(columns, np.uintp(ahead))
             sign = 1 - 2 * labels[row]
-            wrongness = sign * margins[row - first]
-            small = np.exp(-abs(wrongness))
-            slope = sign * (small if wrongness < 0 else 1) / (1 + small)
+            signed_margin = sign * margins[row - first]
+            small = np.exp(-abs(signed_margin))
+            slope = sign * (small if signed_margin < 0 else 1) / (1 + small)
             if weights is None:
-                total += max(wrongness, 0.0)
+                total += max(signed_margin, 0.0)
                 growth += small + growth * small
             else:
-                total += weights[row] * (max(wrongness, 0.0) + np.log1p(small))
+                total += weights[row] * (max(signed_margin, 0.0) + np.log1p(small))
                 slope *= weights[row]
             slopes[row - first] = slope
         if growth > 1e100:

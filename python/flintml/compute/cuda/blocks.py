@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -47,8 +48,8 @@ class CudaBlock:
     def arrays(self) -> dict[str, DeviceArray]:
         return {name: array for name in _ARRAYS if (array := getattr(self, name)) is not None}
 
-    def unit(self, file: str, *shape: int) -> KernelModule:
-        return KernelModule(file, self.values.dtype.name, self.sparse, *shape)
+    def unit(self, file: str, **options: Any) -> KernelModule:
+        return KernelModule(file, self.values.dtype.name, self.sparse, **options)
 
     def about(self, origin: Origin | None = None) -> Struct:
         """The ``Rows`` of rows.cuh."""

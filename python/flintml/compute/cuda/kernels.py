@@ -1,5 +1,6 @@
 """Compiles the files in ``source`` and launches their kernels, but none that is unchecked."""
 
+import dataclasses
 import functools
 import re
 import threading
@@ -12,6 +13,7 @@ import numpy as np
 from flintml.comm import liveness
 from flintml.compute.cuda.budget import Budget
 from flintml.compute.cuda.gpu import Gpu, GpuError, Kernel
+from flintml.compute.losses import Loss, MultinomialLoss
 
 WARP = 32
 _THREADS_PER_PROCESSOR = 4096  # Twice what one can hold, to even out their work.
@@ -25,13 +27,14 @@ _C_TYPES = {
 
 
 class KernelModule(NamedTuple):
-    """A source file, as it is compiled for one form of rows."""
+    """A source file, as it is compiled for one form of rows, and one loss if it needs any."""
 
     file: str
     dtype: str
     sparse: bool
     team: int = 0
     columns: int = 0
+    loss: type[Loss] | None = None
 
     @property
     def threads(self) -> int:
@@ -45,8 +48,27 @@ class KernelModule(NamedTuple):
             "THREADS": self.threads,
             "TEAM": self.team,
             "COLUMNS": self.columns,
+            **(_loss_macros(self.loss) if self.loss else {}),
         }
         return "".join(f"#define {n} {v}\n" for n, v in macros.items()) + _read(f"{self.file}.cu")
+
+
+def loss_fields(loss: Loss) -> dict[str, float]:
+    """The fields of losses.cuh's ``Loss``. ``outputs`` keeps that struct from being empty."""
+    fields = {"outputs": loss.outputs} | dataclasses.asdict(loss)  # type: ignore[call-overload]
+    return {name: float(value) for name, value in fields.items()}
+
+
+def _loss_macros(loss: type[Loss]) -> dict[str, str]:
+    macros = {
+        "LOSS_FIELDS": ", ".join(loss_fields(loss.example())),
+        "LOSS_VALUE": loss.cuda_value,
+        "LOSS_HESSIAN": loss.cuda_hessian,
+        "LOSS_BY_SCALE": loss.cuda_by_scale,
+        "HAS_SCALE": str(loss.has_scale).lower(),
+        "MULTINOMIAL": str(loss is MultinomialLoss).lower(),
+    }
+    return {name: text.replace("\n", " ") for name, text in macros.items()}
 
 
 def _read(name: str) -> str:

@@ -7,26 +7,16 @@ import numpy as np
 
 from flintml.compute.cuda.blocks import CudaBlock, Origin
 from flintml.compute.cuda.gpu import DeviceArray
-from flintml.compute.cuda.kernels import KernelModule, Kernels, Struct
+from flintml.compute.cuda.kernels import KernelModule, Kernels, Struct, loss_fields
 from flintml.compute.cuda.products import Operand, add_grams
 from flintml.compute.cuda.sampling import thin_out
-from flintml.compute.losses import (
-    BinomialLoss,
-    HuberCoupling,
-    HuberLoss,
-    Loss,
-    MultinomialLoss,
-    SquaredLoss,
-    has_scale,
-)
+from flintml.compute.losses import Loss, MultinomialLoss
 
 SPARSE_TEAM = 8
 _MIN_TEAM, _MAX_TEAM, _MAX_COLUMNS = 4, 512, 8  # As many as fit in the registers.
 _FUSED_THREADS_PER_PROCESSOR = 384  # all that its registers allow at once
 _COPIED_VALUES, _MAX_COPIES = 1 << 20, 128
-MOVES = KernelModule(
-    "losses", "float64", sparse=True
-)  # Its spread and pick read no rows, so any serves.
+NARROW = KernelModule("narrow", "float64", sparse=True)  # It reads no rows, so any form serves.
 
 
 def team_for(num_features: int) -> tuple[int, int]:
@@ -36,6 +26,8 @@ def team_for(num_features: int) -> tuple[int, int]:
 
 
 class CudaLinearPasses:
+    """The ``LinearPasses`` of rows on a GPU."""
+
     def __init__(
         self, kernels: Kernels, blocks: Iterable[CudaBlock], loss: Loss, origin: np.ndarray
     ) -> None:
@@ -73,7 +65,7 @@ class CudaLinearPasses:
         for whole in thin_out(self._kernels, self._blocks, stride):
             for block, _, products in self._products(whole, model, spare_values=pairs):
                 runs = self._gpu.empty(pairs * block.rows)
-                self._launch_loss("curvatures", block, model, products, float(stride), runs)
+                self._launch_loss("hessians", block, model, products, float(stride), runs)
                 weighted = dataclasses.replace(block, weights=runs)
                 add_grams(self._kernels, weighted, self._origin, grams)
         return grams
@@ -84,7 +76,7 @@ class CudaLinearPasses:
         for block in self._blocks:
             if self.fuses and block.sparse:
                 if copies is None:
-                    unit = block.unit("fused", SPARSE_TEAM, 1)
+                    unit = self._fused(block)
                     count = min(max(1, _COPIED_VALUES // size), _MAX_COPIES)
                     copies = self._gpu.zeros((count, size))
                 self._add_sparse(block, model, copies)
@@ -98,26 +90,30 @@ class CudaLinearPasses:
 
     def _others(self) -> int:
         """How many totals there are besides the gradient."""
-        return 1 + has_scale(self.loss)
+        return 1 + self.loss.has_scale
+
+    def _fused(self, block: CudaBlock) -> KernelModule:
+        team, columns = (SPARSE_TEAM, 1) if block.sparse else team_for(self._num_features)
+        return block.unit("fused", team=team, columns=columns, loss=type(self.loss))
 
     def _move(self, name: str, source: DeviceArray, places: DeviceArray, to: DeviceArray) -> None:
-        self._kernels.launch(MOVES, name, places.size, source, places, places.size, to)
+        self._kernels.launch(NARROW, name, places.size, source, places, places.size, to)
 
     def _add_dense(self, block: CudaBlock, model: DeviceArray, totals: DeviceArray) -> None:
-        unit = block.unit("fused", *team_for(self._num_features))
+        unit = self._fused(block)
         threads = min(block.rows * unit.team, self._gpu.processors * _FUSED_THREADS_PER_PROCESSOR)
         arguments = block.about(self._origin), _as_struct(self.loss), model, totals
         self._kernels.launch(unit, "dense_gradient", threads, *arguments)
 
     def _add_sparse(self, block: CudaBlock, model: DeviceArray, copies: DeviceArray) -> None:
-        unit = block.unit("fused", SPARSE_TEAM, 1)
+        unit = self._fused(block)
         arguments = block.about(self._origin), _as_struct(self.loss), model, copies, copies.shape[0]
         self._kernels.launch(unit, "sparse_gradient", block.rows * unit.team, *arguments)
 
     def _add_in_steps(self, whole: CudaBlock, model: DeviceArray, totals: DeviceArray) -> None:
         gradient = totals[1 : 1 + model.size].reshape(model.shape)
         for block, operand, products in self._products(whole, model):
-            self._launch_loss("slopes", block, model, products, totals, gradient[-1:])
+            self._launch_loss("gradients", block, model, products, totals, gradient[-1:])
             operand.add_transposed_times(products, gradient[:-1])
 
     def _products(
@@ -133,15 +129,11 @@ class CudaLinearPasses:
         self, name: str, block: CudaBlock, model: DeviceArray, *others: DeviceArray | float
     ) -> None:
         arguments = block.about(), _as_struct(self.loss), model[-1:], self._outputs, *others
-        self._kernels.launch(block.unit("losses"), name, block.rows, *arguments)
+        self._kernels.launch(
+            block.unit("losses", loss=type(self.loss)), name, block.rows, *arguments
+        )
 
 
 def _as_struct(loss: Loss) -> Struct:
     """The ``Loss`` of losses.cuh."""
-    kind = [SquaredLoss, BinomialLoss, MultinomialLoss, HuberLoss, HuberCoupling].index(type(loss))
-    numbers = [0.0, 1.0, 1.0, 1.0]
-    if isinstance(loss, SquaredLoss):
-        numbers[:2] = loss.center, loss.scale
-    elif isinstance(loss, HuberLoss):
-        numbers[:] = loss.center, loss.unit, loss.epsilon, loss.scale
-    return Struct(kind, *map(float, numbers))
+    return Struct(*loss_fields(loss).values())

@@ -8,7 +8,8 @@ from flintml.compute.cuda.checks import pairs, trees
 from flintml.compute.cuda.checks.shard import KernelSelfTest, Pairs
 from flintml.compute.cuda.gpu import GpuError
 from flintml.compute.cuda.kernels import KernelModule, Kernels
-from flintml.compute.cuda.linear import SPARSE_TEAM, team_for
+from flintml.compute.cuda.linear import NARROW, SPARSE_TEAM, team_for
+from flintml.compute.losses import HuberLoss, MultinomialLoss, known_losses
 
 _TOLERANCE = 1e-11  # of an array's largest entry
 
@@ -19,6 +20,7 @@ _TRIALS: dict[str, Callable[[Kernels, KernelModule], Pairs]] = {
     "products": lambda *given: KernelSelfTest(*given).products(),
     "fused": lambda *given: KernelSelfTest(*given).fused(),
     "losses": lambda *given: KernelSelfTest(*given).losses(),
+    "narrow": lambda *given: KernelSelfTest(*given).narrow(),
     "sampling": lambda *given: KernelSelfTest(*given).sampling(),
     "nearest_dense": lambda *given: KernelSelfTest(*given).nearest(),
     "nearest_sparse": lambda *given: KernelSelfTest(*given).nearest(),
@@ -43,14 +45,22 @@ def check(kernels: Kernels, unit: KernelModule) -> None:
 
 
 def every_unit() -> Iterator[KernelModule]:
-    """With one of the fused kernel's many shapes, and one size of bin."""
+    """Each file in each form of rows, and each loss in one form.
+
+    Of the fused kernel's many shapes it has one, and one size of bin.
+    """
+    yield NARROW
+    special = "fused", "losses", "narrow", "trees", "pairs"
     for sparse, other in ((False, "nearest_sparse"), (True, "nearest_dense")):
-        plain = [file for file in _TRIALS if file not in (other, "fused", "trees", "pairs")]
+        plain = [file for file in _TRIALS if file != other and file not in special]
+        team, columns = (SPARSE_TEAM, 1) if sparse else team_for(256)
         for dtype in ("float64", "float32"):
             yield from (KernelModule(file, dtype, sparse) for file in plain)
-            yield KernelModule(
-                "fused", dtype, sparse, *((SPARSE_TEAM, 1) if sparse else team_for(256))
-            )
+            is_first = dtype == "float64" and not sparse
+            for loss in known_losses() if is_first else (HuberLoss, MultinomialLoss):
+                yield KernelModule("losses", dtype, sparse, loss=loss)
+                if loss is not MultinomialLoss:
+                    yield KernelModule("fused", dtype, sparse, team, columns, loss)
         yield KernelModule("trees", "uint8", sparse)
         yield KernelModule("pairs", "float32", sparse)
 

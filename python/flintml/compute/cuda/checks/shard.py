@@ -15,18 +15,10 @@ from flintml.compute.cpu.shard import CpuShard
 from flintml.compute.cuda.blocks import Origin
 from flintml.compute.cuda.columns import sum_columns
 from flintml.compute.cuda.kernels import KernelModule, Kernels
-from flintml.compute.cuda.linear import MOVES
 from flintml.compute.cuda.products import Operand
 from flintml.compute.cuda.sampling import download_rows, thin_out
 from flintml.compute.cuda.shard import CudaShard
-from flintml.compute.losses import (
-    BinomialLoss,
-    HuberCoupling,
-    HuberLoss,
-    Loss,
-    MultinomialLoss,
-    SquaredLoss,
-)
+from flintml.compute.losses import HuberLoss, Loss, MultinomialLoss
 from flintml.compute.matrices import stored_as
 from flintml.compute.shard import Shard
 from flintml.compute.shift import Shifter
@@ -34,8 +26,6 @@ from flintml.compute.weighted_sampling import CountMinSketch, SampleRequest
 
 # Neither fills its last warp, tile or batch.
 _ROWS, _WIDTH = 77, 70
-_HUBER = 0.5, 2.0, 1.35, 0.4  # with which there are both inliers and outliers
-_ONE_OUTPUT = SquaredLoss(0.5, 2.0), BinomialLoss(), HuberLoss(*_HUBER), HuberCoupling(*_HUBER)
 
 # What the GPU and the CPU gave.
 Pairs = Iterator[tuple[Any, Any]]
@@ -86,17 +76,16 @@ class KernelSelfTest:
         yield total, matrix + x.T @ (x @ matrix)
 
     def fused(self) -> Pairs:
-        for loss in _ONE_OUTPUT:
-            ours, host, model = self._linear(loss)
-            yield ours.gradient(*model), host.gradient(*model)
+        assert self._unit.loss
+        ours, host, model = self._linear(self._unit.loss.example())
+        yield ours.gradient(*model), host.gradient(*model)
 
     def losses(self) -> Pairs:
-        for loss in (*_ONE_OUTPUT, MultinomialLoss(2)):
-            ours, host, model = self._linear(loss)
-            ours.fuses = False
-            yield ours.gradient(*model), host.gradient(*model)
-            yield ours.hessian(*model), host.hessian(*model)
-        yield from self._narrowed()
+        assert self._unit.loss
+        ours, host, model = self._linear(self._unit.loss.example())
+        ours.fuses = False
+        yield ours.gradient(*model), host.gradient(*model)
+        yield ours.hessian(*model), host.hessian(*model)
 
     def sampling(self) -> Pairs:
         (taken,) = thin_out(self._kernels, self._device.blocks, 5)
@@ -116,15 +105,12 @@ class KernelSelfTest:
         yield search.distances(block), distances
         yield search.sum_pulls([block]), self._host.lloyd_pass(repeated=False)(centers)
 
-    def _narrowed(self) -> Pairs:
-        """Any form of rows is narrowed by one unit, so only its trial can run those kernels."""
-        if self._unit != MOVES:
-            return
+    def narrow(self) -> Pairs:
         columns = np.arange(1, self._num_features, 3)
         x = csr_array(self._x * np.isin(np.arange(self._num_features), columns))
         block = dataclasses.replace(self._block, x=x)
         shards = CudaShard(self._kernels, [block]), CpuShard([block])
-        for loss in (HuberLoss(*_HUBER), MultinomialLoss(2)):
+        for loss in (HuberLoss.example(), MultinomialLoss.example()):
             ours, host, (coefficients, intercepts) = self._linear(loss, shards)
             ours.fuses = False
             for passes in (ours, host):

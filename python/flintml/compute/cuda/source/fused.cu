@@ -10,7 +10,7 @@ const int LANES = TEAM < WARP ? TEAM : WARP, TEAMS = THREADS / TEAM;
 
 // Blocks add to `copies` copies of the totals, so that a column in most rows is no bottleneck.
 KERNEL void sparse_gradient(Rows rows, Loss loss, const double* model, double* totals, i64 copies) {
-  totals += blockIdx.x % copies * (rows.width + 2 + (loss.kind == HUBER));
+  totals += blockIdx.x % copies * (rows.width + 2 + HAS_SCALE);
   int member = threadIdx.x % LANES;
   double total = 0, by_intercept = 0, by_scale = 0;
   EACH_THREAD_IN_STEP(i, rows.count * LANES) {
@@ -20,7 +20,7 @@ KERNEL void sparse_gradient(Rows rows, Loss loss, const double* model, double* t
       rows.each(row, member, LANES, [&](int j, double x) { margin += x * model[j]; });
     margin = lane_sum<LANES>(margin) + model[rows.width];
     if (row >= rows.count) continue;
-    double w = rows.weight(row), own = w * loss.evaluate(margin, rows.label(row), slope);
+    double w = rows.weight(row), own = w * loss.value(margin, rows.label(row), slope);
     if (member == 0) by_scale += w * loss.by_scale(slope);
     slope *= w;
     rows.each(row, member, LANES, [&](int j, double x) { atomicAdd(totals + 1 + j, slope * x); });
@@ -28,7 +28,7 @@ KERNEL void sparse_gradient(Rows rows, Loss loss, const double* model, double* t
   }
   add_from_block(totals, total);
   add_from_block(totals + 1 + rows.width, by_intercept);
-  if (loss.kind == HUBER) add_from_block(totals + 2 + rows.width, by_scale);
+  if (HAS_SCALE) add_from_block(totals + 2 + rows.width, by_scale);
 }
 
 KERNEL void add_copies(const double* copies, i64 count, i64 size, double* totals) {
@@ -92,7 +92,7 @@ KERNEL void dense_gradient(Rows rows, Loss loss, const double* model, double* to
       int r = i % BATCH, c = i / BATCH;
       margins[r] += (x[r][c] -= shifts[c]) * coefficients[c];
     }
-    total += w * loss.evaluate(own_margin(margins, turn ^= 1) + intercept, label, slope);
+    total += w * loss.value(own_margin(margins, turn ^= 1) + intercept, label, slope);
     by_scale += w * loss.by_scale(slope);
     by_intercept += slope *= w;
 #pragma unroll
@@ -116,5 +116,5 @@ KERNEL void dense_gradient(Rows rows, Loss loss, const double* model, double* to
   }
   add_from_block(totals, member < BATCH ? total : 0.0);
   add_from_block(totals + 1 + width, member < BATCH ? by_intercept : 0.0);
-  if (loss.kind == HUBER) add_from_block(totals + 2 + width, member < BATCH ? by_scale : 0.0);
+  if (HAS_SCALE) add_from_block(totals + 2 + width, member < BATCH ? by_scale : 0.0);
 }

@@ -20,19 +20,19 @@ INLINE double others(const double* row, i64 outputs, i64 c) {
   return sum;
 }
 
-// Replaces products by weighted slopes. Adds up the loss, and its gradient by the intercepts and,
+// Replaces products by weighted gradients. Adds up the loss, and its gradient by the intercepts and,
 // after them, by Huber's scale.
-KERNEL void slopes(Rows rows, Loss loss, const double* intercepts, i64 outputs, double* products,
+KERNEL void gradients(Rows rows, Loss loss, const double* intercepts, i64 outputs, double* products,
                    double* total, double* by_intercepts) {
   double sum = 0, by_scale = 0;
   EACH_THREAD_IN_STEP(row, rows.count) {
     bool inside = row < rows.count;
     double *own = products + row * outputs, w = inside ? rows.weight(row) : 0;
-    if (inside && loss.kind == MULTINOMIAL) {
+    if (inside && MULTINOMIAL) {
       sum += w * softmax(own, intercepts, outputs, rows.label(row));
       own[(i64)rows.label(row)] = -others(own, outputs, rows.label(row));
     } else if (inside) {
-      sum += w * loss.evaluate(*own + *intercepts, rows.label(row), *own);
+      sum += w * loss.value(*own + *intercepts, rows.label(row), *own);
       by_scale += w * loss.by_scale(*own);
     }
     for (i64 c = 0; c < outputs; ++c) {
@@ -41,16 +41,16 @@ KERNEL void slopes(Rows rows, Loss loss, const double* intercepts, i64 outputs, 
     }
   }
   add_from_block(total, sum);
-  if (loss.kind == HUBER) add_from_block(by_intercepts + 1, by_scale);
+  if (HAS_SCALE) add_from_block(by_intercepts + 1, by_scale);
 }
 
 // Writes the rows' weighted second derivatives, as one run for each pair of outputs.
-KERNEL void curvatures(Rows rows, Loss loss, const double* intercepts, i64 outputs,
+KERNEL void hessians(Rows rows, Loss loss, const double* intercepts, i64 outputs,
                        double* products, double factor, double* runs) {
   EACH_THREAD(row, rows.count) {
     double *own = products + row * outputs, w = factor * rows.weight(row);
-    if (loss.kind != MULTINOMIAL) {
-      runs[row] = w * loss.curvature(*own + *intercepts, rows.label(row));
+    if (!MULTINOMIAL) {
+      runs[row] = w * loss.hessian(*own + *intercepts, rows.label(row));
       continue;
     }
     softmax(own, intercepts, outputs, 0);
@@ -59,13 +59,4 @@ KERNEL void curvatures(Rows rows, Loss loss, const double* intercepts, i64 outpu
       runs[pair++ * rows.count + row] = w * own[a] * others(own, outputs, a);
     }
   }
-}
-
-// Between a model of all columns and one of only those that occur. `places` are in the former.
-KERNEL void spread(const double* narrow, const i64* places, i64 count, double* wide) {
-  EACH_THREAD(i, count) wide[places[i]] = narrow[i];
-}
-
-KERNEL void pick(const double* wide, const i64* places, i64 count, double* narrow) {
-  EACH_THREAD(i, count) narrow[i] = wide[places[i]];
 }
