@@ -12,16 +12,16 @@ from tests.support.ranks import on_threads, socket_group
 from tests.support.standins.nccl.memory import HostMemory
 
 HOST = "127.0.0.1"
-PATIENCE = 20
+TIMEOUT = 20
 
 
-def run_members(invitation, work, tasks):
-    """Return what ``work(member, task)`` returned or raised for each task."""
+def run_sessions(rendezvous, work, tasks):
+    """Return what ``work(session, task)`` returned or raised for each task."""
 
     def rank(task):
         try:
-            with RankSession(invitation, task, HOST) as member:
-                return work(member, task)
+            with RankSession(rendezvous, task, HOST) as session:
+                return work(session, task)
         except Exception as error:
             return error
 
@@ -29,14 +29,14 @@ def run_members(invitation, work, tasks):
 
 
 def run(coordinator, work, tasks=None):
-    """As ``run_members``, and wait until the coordinator has heard their last words."""
-    outcomes = run_members(coordinator.invitation, work, tasks or range(coordinator.size))
-    assert coordinator.wait_until_empty(PATIENCE)
+    """As ``run_sessions``, and wait until the coordinator has heard their last words."""
+    outcomes = run_sessions(coordinator.invitation, work, tasks or range(coordinator.size))
+    assert coordinator.wait_until_empty(TIMEOUT)
     return outcomes
 
 
-def fit(member, task):
-    with member.join(member.meet(rows=1, num_features=4)) as comm:
+def fit(session, task):
+    with session.join(session.meet(rows=1, num_features=4)) as comm:
         return comm.allreduce(np.array(1))
 
 
@@ -54,7 +54,7 @@ def nccl_group(size, timeout, **options):
     def make(*args, **shared):
         return nccl.NcclCommunicator(*args, gpu=HostMemory(), **shared)
 
-    comms = socket_group(size, PATIENCE, kind=make, unique_id=nccl.make_unique_id(), **options)
+    comms = socket_group(size, TIMEOUT, kind=make, unique_id=nccl.make_unique_id(), **options)
     on_threads(nccl.NcclCommunicator.connect, comms)
     for comm in comms:
         comm._timeout = timeout  # A short one is meant for the collectives.
@@ -66,13 +66,13 @@ def synced_nccl_group(size, timeout):
 
 
 def deadline():
-    return Deadline(PATIENCE, "in a test")
+    return Deadline(TIMEOUT, "in a test")
 
 
 def mute_rank(coordinator, task):
     """The connection of a rank that says hello and no more."""
-    invitation = coordinator.invitation
-    sock = auth.dial(invitation.coordinator, invitation.secret, deadline())
+    rendezvous = coordinator.invitation
+    sock = auth.dial(rendezvous.coordinator, rendezvous.secret, deadline())
     wire.send_message(sock, {"type": "hello", "task": task, "host": HOST}, deadline())
     return sock
 
@@ -82,7 +82,7 @@ def framed(body):
 
 
 def read_until_dropped(sock):
-    sock.settimeout(PATIENCE)
+    sock.settimeout(TIMEOUT)
     received = b""
     with contextlib.suppress(ConnectionResetError):
         while chunk := sock.recv(4096):

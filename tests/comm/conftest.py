@@ -12,7 +12,7 @@ from flintml.comm.control.config import GroupConfig
 from flintml.comm.control.coordinator import Coordinator
 from flintml.comm.control.rank import RankSession
 from flintml.comm.nccl import library
-from tests.comm.attempts import HOST, PATIENCE
+from tests.comm.attempts import HOST, TIMEOUT
 from tests.support.standins import nccl
 from tests.support.standins.nccl.memory import HostMemory
 
@@ -45,9 +45,9 @@ def start():
     """Start a coordinator with these terms. It is closed when the test ends."""
     with contextlib.ExitStack() as stack:
 
-        def start(size, log=lambda line: None, keep=lambda data: None, **terms):
-            terms = GroupConfig(**{"heartbeat": PATIENCE, "timeout": PATIENCE, **terms})
-            coordinator = Coordinator(HOST, size, terms, log, keep)
+        def start(size, log=lambda line: None, keep=lambda data: None, **config):
+            config = GroupConfig(**{"heartbeat": TIMEOUT, "timeout": TIMEOUT, **config})
+            coordinator = Coordinator(HOST, size, config, log, keep)
             return stack.enter_context(contextlib.closing(coordinator))
 
         yield start
@@ -69,8 +69,8 @@ def gpus(standin, monkeypatch):
     """Give every member a GPU, unless it says otherwise."""
     meet = RankSession.meet
 
-    def meet_with_gpu(member, *args, **facts):
-        return meet(member, *args, **{"gpu": HostMemory(), **facts})
+    def meet_with_gpu(session, *args, **facts):
+        return meet(session, *args, **{"gpu": HostMemory(), **facts})
 
     monkeypatch.setattr(RankSession, "meet", meet_with_gpu)
 

@@ -40,20 +40,20 @@ def as_program(main):
     main(*json.loads(sys.argv[1]))
 
 
-def invitation(address, terms):
-    return RendezvousInfo(tuple(address), SECRET, GroupConfig(**terms))
+def rendezvous_at(address, config):
+    return RendezvousInfo(tuple(address), SECRET, GroupConfig(**config))
 
 
-def coordinate(host, size, terms):
+def coordinate(host, size, config):
     """Say the address, and at the end the type and text of what went wrong, or None."""
     with contextlib.closing(
-        Coordinator(host, size, GroupConfig(**terms), secret=SECRET)
+        Coordinator(host, size, GroupConfig(**config), secret=SECRET)
     ) as coordinator:
         say(coordinator.invitation.coordinator)
         while not (coordinator.stopping.wait(0.05) or coordinator.all_left):
             pass
         coordinator.wait_until_empty(2)
-        error = coordinator.root_cause or coordinator.echo
+        error = coordinator.root_cause or coordinator.secondary_error
         say(error and [type(error).__name__, str(error)])
 
 

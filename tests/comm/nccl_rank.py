@@ -11,13 +11,13 @@ from tests.comm import hub
 from tests.support.standins.nccl.memory import HostMemory
 
 
-def take_part(address, terms, task, raises):
+def take_part(address, config, task, raises):
     handle._END_SECONDS = 1.5
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     with (
         contextlib.suppress(Exception),
-        RankSession(hub.invitation(address, terms), task, "127.0.0.1") as member,
-        member.join(member.meet(1, 4, gpu=HostMemory())) as comm,
+        RankSession(hub.rendezvous_at(address, config), task, "127.0.0.1") as session,
+        session.join(session.meet(1, 4, gpu=HostMemory())) as comm,
     ):
         if raises:
             raise ZeroDivisionError("the root cause")

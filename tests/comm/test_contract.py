@@ -23,7 +23,7 @@ BACK_ENDS = {
 every_size = pytest.mark.parametrize("size", [1, 2, 3, 5, 16])
 with_peers = pytest.mark.parametrize("size", [2, 3, 5, 16])
 assert_same = functools.partial(np.testing.assert_array_equal, strict=True)
-PATIENCE = 20
+TIMEOUT = 20
 LARGE = 50_001
 DTYPES = ["bool", "uint8", "int32", "int64", "float16", "float32", "float64"]
 CALLS = {
@@ -38,7 +38,7 @@ CALLS = {
 def run(request):
     if "nccl" in request.param:
         request.getfixturevalue("standin")
-    return functools.partial(run_ranks, timeout=PATIENCE, make_group=BACK_ENDS[request.param])
+    return functools.partial(run_ranks, timeout=TIMEOUT, make_group=BACK_ENDS[request.param])
 
 
 def data(rank, shape, dtype="float64"):
@@ -194,7 +194,7 @@ def test_abort_from_other_threads_releases_every_waiter(run, size, warm):
         comms[comm.rank] = comm
         if warm:
             comm.allreduce(np.ones(1))
-        ready.wait(PATIENCE)
+        ready.wait(TIMEOUT)
         if comm.rank == size - 1:
             time.sleep(0.05)  # Either order must work. This favours the harder one.
             for rank in 3 * [*range(size - 1)]:
@@ -202,7 +202,7 @@ def test_abort_from_other_threads_releases_every_waiter(run, size, warm):
         else:
             with pytest.raises(AbortedError):
                 comm.allreduce(np.ones(1))
-        released.wait(PATIENCE / 2)
+        released.wait(TIMEOUT / 2)
 
     run(size, work)
 
@@ -216,7 +216,7 @@ def test_a_rank_that_raises_releases_the_others(run, size, warm, culprit):
     def work(comm):
         if warm:
             comm.allreduce(np.ones(1))
-        ready.wait(PATIENCE)
+        ready.wait(TIMEOUT)
         if comm.rank == culprit % size:
             raise ZeroDivisionError("the root cause")
         with pytest.raises(AbortedError) as echo:
@@ -235,7 +235,7 @@ def test_abort_releases_a_peer_that_was_never_spoken_to(run):
     def work(comm):
         if comm.rank == 3:
             comm.abort()
-            assert released.wait(PATIENCE / 2)
+            assert released.wait(TIMEOUT / 2)
         elif comm.rank == 0:
             with pytest.raises(AbortedError):
                 comm.sendrecv(np.ones(1), 3, 3)
@@ -264,12 +264,12 @@ def test_a_missing_peer_is_a_timeout(run, size, absent):
             if comm.rank != absent % size:
                 comm.allreduce(np.ones(1))
         finally:
-            over.wait(PATIENCE)
+            over.wait(TIMEOUT)
 
     start = time.monotonic()
     with pytest.raises(CollectiveTimeoutError, match=r"rank \d+ in allreduce"):
         run(size, work, timeout=0.2)
-    assert 0.2 <= time.monotonic() - start < PATIENCE / 2
+    assert 0.2 <= time.monotonic() - start < TIMEOUT / 2
 
 
 MISMATCHES = {
@@ -296,7 +296,7 @@ def test_an_unread_message_is_an_error_and_not_stale_data(run):
     def work(comm):
         comm.allreduce(np.ones(1))
         comm.broadcast(np.ones(1), root=comm.rank)  # Both send, and neither receives.
-        sent.wait(PATIENCE)
+        sent.wait(TIMEOUT)
         comm.broadcast(np.zeros(1), root=0)
 
     with pytest.raises(MismatchError):

@@ -11,10 +11,10 @@ import pytest
 from flintml.comm.base import AbortedError
 from flintml.comm.control.rank import RankSession
 from flintml.errors import FlintError, InvalidDataError, RankFailedError
-from tests.comm.attempts import HOST, PATIENCE, fit, mute_rank, run, types
+from tests.comm.attempts import HOST, TIMEOUT, fit, mute_rank, run, types
 
 # A rank waits in meet without a limit, so here a fault shows as a hang.
-pytestmark = pytest.mark.timeout(3 * PATIENCE)
+pytestmark = pytest.mark.timeout(3 * TIMEOUT)
 
 
 @pytest.mark.parametrize("rows", [[5], [5, 6, 7], [0, 6, 0, 8, 0], [0, 0, 7], [0, 0]], ids=str)
@@ -23,20 +23,20 @@ def test_ranks_with_rows_load_meet_join_solve_and_leave(start, rows):
     coordinator = start(len(rows), log=lines.append)
     busy = [task for task, count in enumerate(rows) if count]
 
-    def work(member, task):
-        roster = member.meet(rows[task], num_features=10 + task)
+    def work(session, task):
+        roster = session.meet(rows[task], num_features=10 + task)
         assert [(facts.rows, facts.num_features - 10) for facts in roster] == [
             (count, other) for other, count in enumerate(rows)
         ]
         if not rows[task]:
             return None
-        with member.join(roster) as comm:
-            member.progress(3, np.float32(0.5))
+        with session.join(roster) as comm:
+            session.progress(3, np.float32(0.5))
             return comm.rank, np.concatenate(comm.allgather(np.array([task]))).tolist()
 
     expected = [(busy.index(task), busy) if count else None for task, count in enumerate(rows)]
     assert run(coordinator, work) == expected
-    assert (coordinator.root_cause, coordinator.echo) == (None, None)
+    assert (coordinator.root_cause, coordinator.secondary_error) == (None, None)
     assert not coordinator.stopping.is_set()
     assert lines.count("iteration 3, objective 0.5") == bool(busy)
     for task, count in enumerate(rows):
@@ -49,11 +49,11 @@ def test_a_load_error_keeps_its_type_and_releases_those_in_meet(start):
     loaded = threading.Semaphore(0)
     coordinator = start(3, log=lambda line: loaded.release())
 
-    def work(member, task):
+    def work(session, task):
         if task == 1:
-            assert loaded.acquire(timeout=PATIENCE) and loaded.acquire(timeout=PATIENCE)
+            assert loaded.acquire(timeout=TIMEOUT) and loaded.acquire(timeout=TIMEOUT)
             raise InvalidDataError("a NaN")
-        member.meet(1, 4)
+        session.meet(1, 4)
 
     assert types(run(coordinator, work)) == [AbortedError, InvalidDataError, AbortedError]
     assert type(coordinator.root_cause) is InvalidDataError
@@ -63,29 +63,29 @@ def test_a_load_error_keeps_its_type_and_releases_those_in_meet(start):
 def test_the_root_cause_wins_over_an_echo_that_arrives_first(start):
     coordinator = start(3)
 
-    def work(member, task):
-        with member.join(member.meet(1, 4)) as comm:
+    def work(session, task):
+        with session.join(session.meet(1, 4)) as comm:
             if task == 2:
                 comm.abort()
-                assert coordinator.stopping.wait(PATIENCE)
+                assert coordinator.stopping.wait(TIMEOUT)
                 raise ZeroDivisionError("the root cause")
             comm.allreduce(np.ones(1))
 
     assert types(run(coordinator, work)) == [AbortedError, AbortedError, ZeroDivisionError]
     assert type(coordinator.root_cause) is ZeroDivisionError
     assert "in phase solve" in str(coordinator.root_cause)
-    assert type(coordinator.echo) is AbortedError
+    assert type(coordinator.secondary_error) is AbortedError
 
 
 def test_the_first_of_two_causes_is_kept(start):
     coordinator, met = start(2), threading.Barrier(2)
 
-    def work(member, task):
-        member.meet(1, 4)
-        met.wait(PATIENCE)
+    def work(session, task):
+        session.meet(1, 4)
+        met.wait(TIMEOUT)
         if task == 0:
             raise ZeroDivisionError
-        assert coordinator.stopping.wait(PATIENCE)
+        assert coordinator.stopping.wait(TIMEOUT)
         raise OverflowError
 
     assert types(run(coordinator, work)) == [ZeroDivisionError, OverflowError]
@@ -103,10 +103,10 @@ def test_a_vanished_rank_is_noticed(start):
 def test_missing_heartbeats_are_noticed(start):
     coordinator = start(2, heartbeat=1.5)
     with mute_rank(coordinator, 1):
-        with pytest.raises(AbortedError), RankSession(coordinator.invitation, 0, HOST) as member:
-            fit(member, 0)
+        with pytest.raises(AbortedError), RankSession(coordinator.invitation, 0, HOST) as session:
+            fit(session, 0)
         assert not coordinator.wait_until_empty(0.2)  # The frozen rank's process is still there.
-    assert coordinator.wait_until_empty(PATIENCE)
+    assert coordinator.wait_until_empty(TIMEOUT)
     assert type(coordinator.root_cause) is RankFailedError
     assert "heartbeatTimeout) from rank 1" in str(coordinator.root_cause)
 
@@ -114,11 +114,11 @@ def test_missing_heartbeats_are_noticed(start):
 def test_a_slow_load_outlasts_both_timeouts(start):
     coordinator = start(2, heartbeat=2, timeout=2)
 
-    def work(member, task):
+    def work(session, task):
         if task == 0:
-            with member.pulse.awaiting("rows"):
+            with session.liveness.awaiting("rows"):
                 time.sleep(3)
-        return fit(member, task)
+        return fit(session, task)
 
     assert run(coordinator, work) == [2, 2]
     assert coordinator.root_cause is None
@@ -129,17 +129,17 @@ def test_the_drivers_end_releases_a_collective_and_stops_a_solver(start, end):
     coordinator = start(2)
     solving, released = threading.Barrier(2), threading.Barrier(2)
 
-    def work(member, task):
-        with member.join(member.meet(1, 4)) as comm:
-            solving.wait(PATIENCE)
+    def work(session, task):
+        with session.join(session.meet(1, 4)) as comm:
+            solving.wait(TIMEOUT)
             if task == 0:
                 with pytest.raises(AbortedError):
                     comm.allreduce(np.ones(1))
             else:
                 getattr(coordinator, end)()
-            released.wait(PATIENCE / 2)
-            for _ in range(100 * PATIENCE):
-                member.progress(1, 1.0)
+            released.wait(TIMEOUT / 2)
+            for _ in range(100 * TIMEOUT):
+                session.progress(1, 1.0)
                 time.sleep(0.01)
 
     assert types(run(coordinator, work)) == [AbortedError, AbortedError]
@@ -158,19 +158,19 @@ def test_a_second_copy_of_a_task_is_turned_away_and_harms_nobody(start):
     def speculate():
         with (
             contextlib.suppress(AbortedError),
-            RankSession(coordinator.invitation, 0, HOST) as member,
+            RankSession(coordinator.invitation, 0, HOST) as session,
         ):
             with pytest.raises(AbortedError):
-                member.meet(1, 4)
+                session.meet(1, 4)
             turned_away.set()
 
     copy = threading.Thread(target=speculate)
-    with RankSession(coordinator.invitation, 0, HOST) as member:
-        roster = member.meet(1, 4)
+    with RankSession(coordinator.invitation, 0, HOST) as session:
+        roster = session.meet(1, 4)
         copy.start()
-        assert turned_away.wait(PATIENCE)
-        assert member.join(roster).allreduce(np.array(1)) == 1
-    assert coordinator.wait_until_empty(PATIENCE)
+        assert turned_away.wait(TIMEOUT)
+        assert session.join(roster).allreduce(np.array(1)) == 1
+    assert coordinator.wait_until_empty(TIMEOUT)
     assert not coordinator.stopping.is_set()
     copy.join(2.5)
     assert copy.is_alive()  # It must not end before the job has.
@@ -201,11 +201,11 @@ def test_the_secret_is_new_each_time_and_never_shown(start):
 
 
 def test_a_rank_that_comes_after_a_failure_is_waited_for_and_told(start):
-    def bad_rows(member, task):
+    def bad_rows(session, task):
         raise InvalidDataError("bad rows")
 
     coordinator = start(2)
     run(coordinator, bad_rows, [0])
     assert not coordinator.wait_until_all_left(0.05)
     assert types(run(coordinator, fit, [1])) == [AbortedError]
-    assert coordinator.wait_until_all_left(PATIENCE)
+    assert coordinator.wait_until_all_left(TIMEOUT)

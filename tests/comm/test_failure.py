@@ -42,8 +42,8 @@ def test_an_error_keeps_its_nearest_type_its_text_and_its_trace(error, kind, tex
 
 
 def test_only_an_abort_is_an_echo():
-    assert round_trip(AbortedError("elsewhere")).echo
-    assert not round_trip(RankFailedError("here")).echo
+    assert round_trip(AbortedError("elsewhere")).secondary
+    assert not round_trip(RankFailedError("here")).secondary
 
 
 def test_a_huge_error_fits_in_a_message():
@@ -53,6 +53,6 @@ def test_a_huge_error_fits_in_a_message():
 
 def test_rebuilding_imports_nothing_and_calls_only_exceptions(capsys):
     lineage = ["this:Error", "builtins:print", "builtins:str", "builtins:OSError"]
-    assert type(Failure(lineage, "text", "", echo=False).rebuild("rank 0")) is OSError
+    assert type(Failure(lineage, "text", "", secondary=False).rebuild("rank 0")) is OSError
     assert "this" not in sys.modules
     assert not capsys.readouterr().out

@@ -12,28 +12,28 @@ import pytest
 from flintml.comm import auth, wire
 from flintml.comm.base import AbortedError
 from flintml.comm.control import client
-from flintml.comm.control import rank as member_module
+from flintml.comm.control import rank as rank_module
 from flintml.comm.control.config import GroupConfig, RendezvousInfo
 from flintml.comm.control.rank import RankSession
 from tests.comm import hub
-from tests.comm.attempts import HOST, PATIENCE, deadline, fit, run, run_members
+from tests.comm.attempts import HOST, TIMEOUT, deadline, fit, run, run_sessions
 
-pytestmark = pytest.mark.timeout(3 * PATIENCE)
+pytestmark = pytest.mark.timeout(3 * TIMEOUT)
 
 
 @pytest.mark.parametrize(("end", "lost"), [("close", True), ("abort", False)])
 def test_a_rank_that_does_not_leave_ends_its_process(start, monkeypatch, end, lost):
-    monkeypatch.setattr(member_module, "_LEAVE_SECONDS", 0.3)
+    monkeypatch.setattr(rank_module, "_LEAVE_SECONDS", 0.3)
     coordinator, ended = start(1, timeout=0.5), threading.Event()
-    member = RankSession(coordinator.invitation, 0, HOST, ended.set)
-    with member, member.pulse.awaiting("rows that never come"):
-        member.meet(1, 4)
+    session = RankSession(coordinator.invitation, 0, HOST, ended.set)
+    with session, session.liveness.awaiting("rows that never come"):
+        session.meet(1, 4)
         assert not ended.wait(0.6)
         begun = time.monotonic()
         getattr(coordinator, end)()
-        assert ended.wait(PATIENCE)
+        assert ended.wait(TIMEOUT)
         assert time.monotonic() - begun >= 0.3
-    assert member.line.lost is lost
+    assert session.client.lost is lost
 
 
 def test_a_silent_hosted_coordinator_is_taken_for_lost():
@@ -43,24 +43,24 @@ def test_a_silent_hosted_coordinator_is_taken_for_lost():
 
     with contextlib.closing(auth.Listener(HOST)) as listener:
         listener.serve(b"key", listen_only)
-        invitation = RendezvousInfo(
+        rendezvous = RendezvousInfo(
             listener.address, b"key", GroupConfig(heartbeat=1.5, rank0_coordinates=True)
         )
-        member = RankSession(invitation, 0, HOST)
-        with pytest.raises(AbortedError, match="coordinator was lost"), member:
-            member.meet(1, 4)
-    assert member.line.lost
+        session = RankSession(rendezvous, 0, HOST)
+        with pytest.raises(AbortedError, match="coordinator was lost"), session:
+            session.meet(1, 4)
+    assert session.client.lost
 
 
 def test_hosted_ranks_stay_for_the_last_and_keep_hearing_the_coordinator(start):
     coordinator, finishing = start(2, heartbeat=2, rank0_coordinates=True), threading.Event()
 
-    def work(member, task):
-        fit(member, task)
+    def work(session, task):
+        fit(session, task)
         if task == 1:
             time.sleep(3)
             finishing.set()
-        member.wait_for_all()
+        session.wait_for_all()
         return finishing.is_set()
 
     assert run(coordinator, work) == [True, True]
@@ -69,25 +69,25 @@ def test_hosted_ranks_stay_for_the_last_and_keep_hearing_the_coordinator(start):
 @pytest.mark.parametrize("wakes", ["during the fit", "after the fit"])
 def test_a_paused_coordinator_kills_nobody(wakes):
     """The reports of these few seconds would fill its buffers, as minutes of heartbeats do."""
-    terms = {"heartbeat": 2, "timeout": 2}
+    config = {"heartbeat": 2, "timeout": 2}
 
-    def work(member, task):
-        with member.join(member.meet(1, 4)) as comm:
+    def work(session, task):
+        with session.join(session.meet(1, 4)) as comm:
             comm.allreduce(np.ones(1))
             if task == 0:
                 process.send_signal(signal.SIGSTOP)
                 for iteration in range(10_000):
-                    member.progress(iteration, 1.0)
+                    session.progress(iteration, 1.0)
             for step in range(45):
                 time.sleep(0.1)
-                member.progress(step, 1.0)
+                session.progress(step, 1.0)
                 comm.allreduce(np.ones(1))
                 if (task, step, wakes) == (0, 35, "during the fit"):
                     process.send_signal(signal.SIGCONT)
             return comm.allreduce(np.array(1))
 
-    with hub.spawn(hub.__name__, HOST, 2, terms) as process:
-        assert run_members(hub.invitation(hub.hear(process), terms), work, [0, 1]) == [2, 2]
+    with hub.spawn(hub.__name__, HOST, 2, config) as process:
+        assert run_sessions(hub.rendezvous_at(hub.hear(process), config), work, [0, 1]) == [2, 2]
         process.send_signal(signal.SIGCONT)
         assert hub.hear(process) is None
 
@@ -103,19 +103,19 @@ def test_checkpoints_arrive_intact_before_the_rank_goes_on(start):
     kept, rng = [], np.random.default_rng(0)
     coordinator = start(1, keep=kept.append)
 
-    def work(member, task):
+    def work(session, task):
         for size in (0, 1, 1 << 20, wire.MAX_MESSAGE_BYTES + 1):
-            member.checkpoint(data := rng.bytes(size))
+            session.checkpoint(data := rng.bytes(size))
             assert kept.pop() == data
-        return fit(member, task)
+        return fit(session, task)
 
     assert run(coordinator, work) == [1]
     assert coordinator.ranks[0].seconds["checkpoints"] > 0
 
 
-def checkpoint_and_fit(member, task):
-    member.checkpoint(b"state")
-    return fit(member, task)
+def checkpoint_and_fit(session, task):
+    session.checkpoint(b"state")
+    return fit(session, task)
 
 
 @pytest.mark.parametrize("error", [OSError("the disk is full"), ValueError("not a checkpoint")])
@@ -144,9 +144,9 @@ def test_a_checkpoint_that_is_refused_harms_nothing(start):
     kept = []
     coordinator = start(1, keep=kept.append)
 
-    def work(member, task):
-        member.line._invitation = dataclasses.replace(coordinator.invitation, secret=b"wrong")
-        return checkpoint_and_fit(member, task)
+    def work(session, task):
+        session.client._rendezvous = dataclasses.replace(coordinator.invitation, secret=b"wrong")
+        return checkpoint_and_fit(session, task)
 
     assert run(coordinator, work) == [1]
     assert not kept

@@ -14,11 +14,11 @@ from flintml.comm import nccl
 from flintml.comm.base import AbortedError
 from flintml.comm.nccl import handle
 from flintml.errors import CollectiveTimeoutError, FlintError
-from tests.comm.attempts import HOST, PATIENCE, fit, nccl_group, run, types
+from tests.comm.attempts import HOST, TIMEOUT, fit, nccl_group, run, types
 from tests.support.ranks import on_threads, run_ranks, socket_group
 from tests.support.standins.nccl.memory import HostArray, HostMemory
 
-pytestmark = [pytest.mark.timeout(3 * PATIENCE), pytest.mark.usefixtures("gpus")]
+pytestmark = [pytest.mark.timeout(3 * TIMEOUT), pytest.mark.usefixtures("gpus")]
 
 INIT, FINALIZE = "ncclCommInitRankConfig", "ncclCommFinalize"
 DESTROY, ABORT = "ncclCommDestroy", "ncclCommAbort"
@@ -43,25 +43,25 @@ def lives(log):
 
 
 def wait_for(standin, function, count):
-    limit = time.monotonic() + PATIENCE
+    limit = time.monotonic() + TIMEOUT
     while sum(line[0] == function for line in standin()) < count:
         assert time.monotonic() < limit
         time.sleep(0.01)
 
 
-def choice(member, task, rows=1, **facts):
-    roster = member.meet(rows, 4, **facts)
+def choice(session, task, rows=1, **facts):
+    roster = session.meet(rows, 4, **facts)
     if not rows:
         return None
-    with member.join(roster) as comm:
+    with session.join(roster) as comm:
         assert comm.allreduce(HostArray(np.ones(2))).tolist() == [comm.size] * 2
-    return member.back_end, member.fallback
+    return session.back_end, session.fallback
 
 
 def test_ranks_with_rows_share_one_id_and_close_cleanly(start, standin, monkeypatch):
     monkeypatch.delenv("NCCL_SOCKET_IFNAME", raising=False)
     rows = [0, 5, 0, 6, 7]
-    outcomes = run(start(5), lambda member, task: choice(member, task, rows[task]))
+    outcomes = run(start(5), lambda session, task: choice(session, task, rows[task]))
     assert outcomes == [("nccl", None) if count else None for count in rows]
     assert [line for line in standin() if line[0] == "ncclGetUniqueId"] == [
         ["ncclGetUniqueId", "interface==lo"]
@@ -70,14 +70,14 @@ def test_ranks_with_rows_share_one_id_and_close_cleanly(start, standin, monkeypa
 
 
 def test_a_failed_load_starts_nothing_in_nccl(start, standin):
-    outcomes = run(start(3), lambda member, task: fit(member, task) if task else 1 / 0)
+    outcomes = run(start(3), lambda session, task: fit(session, task) if task else 1 / 0)
     assert types(outcomes) == [ZeroDivisionError, AbortedError, AbortedError]
     assert standin() == []
 
 
 @pytest.mark.parametrize(("size", "facts"), [(1, {}), (2, {"gpu": None})], ids=["alone", "no GPUs"])
 def test_sockets_are_no_fallback_where_nccl_has_no_use(start, standin, size, facts):
-    outcomes = run(start(size), lambda member, task: choice(member, task, **facts))
+    outcomes = run(start(size), lambda session, task: choice(session, task, **facts))
     assert outcomes == size * [("sockets", None)]
     assert standin() == []
 
@@ -99,9 +99,9 @@ def test_one_odd_rank_puts_all_on_sockets_with_a_reason(start, standin, monkeypa
     here, find_version = threading.local(), nccl.find_version
     monkeypatch.setattr(nccl, "find_version", lambda: here.find_version())
 
-    def work(member, task):
+    def work(session, task):
         here.find_version = odd if task == 2 else find_version
-        return choice(member, task, gpu=here.find_version and HostMemory())
+        return choice(session, task, gpu=here.find_version and HostMemory())
 
     [(back_end, fallback)] = set(run(start(3), work))
     assert back_end == "sockets"
@@ -171,8 +171,8 @@ def test_an_error_in_nccl_ends_every_rank(start, standin, script, launch, code, 
 def test_a_rank_that_raises_makes_each_abort_once(start, standin, others):
     coordinator = start(3)
 
-    def work(member, task):
-        with member.join(member.meet(1, 4)) as comm:
+    def work(session, task):
+        with session.join(session.meet(1, 4)) as comm:
             comm.allreduce(np.ones(1))
             if task == 1:
                 raise ZeroDivisionError
@@ -186,12 +186,12 @@ def test_a_rank_that_raises_makes_each_abort_once(start, standin, others):
 
 def test_a_communicator_that_was_left_open_is_aborted(start, standin):
     both = threading.Barrier(2)
-    run(start(2), lambda member, task: (member.join(member.meet(1, 4)), both.wait(PATIENCE)))
+    run(start(2), lambda session, task: (session.join(session.meet(1, 4)), both.wait(TIMEOUT)))
     assert lives(standin()) == 2 * [[INIT, ABORT]]
 
 
 def test_many_threads_abort_once_and_never_during_a_poll(standin, script):
-    comms = nccl_group(2, PATIENCE)
+    comms = nccl_group(2, TIMEOUT)
     script(kernel_seconds=1000, poll_seconds=0.05)
 
     def reduce(comm):
@@ -208,7 +208,7 @@ def test_many_threads_abort_once_and_never_during_a_poll(standin, script):
 
 
 def test_a_kernel_that_an_abort_ended_gives_no_result(standin, script, monkeypatch):
-    comms = nccl_group(2, PATIENCE)
+    comms = nccl_group(2, TIMEOUT)
     script(kernel_seconds=1000)
 
     def work(comm):
@@ -226,7 +226,7 @@ def test_a_kernel_that_an_abort_ended_gives_no_result(standin, script, monkeypat
 
 
 def test_a_peers_abort_is_noticed_in_a_kernel_though_nccl_says_nothing(standin, script):
-    first, second = nccl_group(2, PATIENCE)
+    first, second = nccl_group(2, TIMEOUT)
     script(kernel_seconds=1000)
 
     def reduce(comm, text):

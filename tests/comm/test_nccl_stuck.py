@@ -9,7 +9,7 @@ from flintml.comm.control.config import GroupConfig
 from flintml.comm.control.coordinator import Coordinator
 from flintml.errors import CollectiveTimeoutError
 from tests.comm import hub
-from tests.comm.attempts import HOST, PATIENCE
+from tests.comm.attempts import HOST, TIMEOUT
 from tests.support.standins import nccl
 
 
@@ -21,20 +21,20 @@ def run_pair(tmp_path, monkeypatch):
     monkeypatch.setenv("STANDIN_NCCL_LOG", str(tmp_path))
     monkeypatch.setenv("STANDIN_NCCL_RANK", "1")
 
-    def run_pair(stuck=None, raises=False, timeout=PATIENCE):
+    def run_pair(stuck=None, raises=False, timeout=TIMEOUT):
         if stuck:
             monkeypatch.setenv(f"STANDIN_NCCL_{stuck}_SECONDS", "1000")
-        terms = {"timeout": timeout}
+        config = {"timeout": timeout}
         with contextlib.ExitStack() as stack:
-            coordinator = Coordinator(HOST, 2, GroupConfig(**terms), secret=hub.SECRET)
+            coordinator = Coordinator(HOST, 2, GroupConfig(**config), secret=hub.SECRET)
             stack.callback(coordinator.close)
-            program = "tests.comm.nccl_rank", coordinator.invitation.coordinator, terms
+            program = "tests.comm.nccl_rank", coordinator.invitation.coordinator, config
             ranks = [
                 stack.enter_context(hub.spawn(*program, task, raises and task == 1))
                 for task in range(2)
             ]
-            ends = [(rank.wait(PATIENCE), rank.stdout.read().strip('"\n')) for rank in ranks]
-            assert coordinator.wait_until_empty(PATIENCE)
+            ends = [(rank.wait(TIMEOUT), rank.stdout.read().strip('"\n')) for rank in ranks]
+            assert coordinator.wait_until_empty(TIMEOUT)
             return ends, coordinator.root_cause
 
     yield run_pair

@@ -15,7 +15,7 @@ import pytest
 from flintml.comm import auth, wire
 from flintml.comm.base import AbortedError
 from flintml.comm.sockets import SocketCommunicator
-from tests.comm.attempts import PATIENCE, deadline, framed, read_until_dropped
+from tests.comm.attempts import TIMEOUT, deadline, framed, read_until_dropped
 from tests.support.ranks import on_threads, run_ranks, socket_group
 
 KEY = b"the key"
@@ -30,7 +30,7 @@ def listener():
 def pair(listeners, secrets=(KEY, KEY), ids=(b"id", b"id")):
     addresses = [listener.address for listener in listeners]
     return [
-        SocketCommunicator(rank, addresses, listener, secret=secret, unique_id=id, timeout=PATIENCE)
+        SocketCommunicator(rank, addresses, listener, secret=secret, unique_id=id, timeout=TIMEOUT)
         for rank, (listener, secret, id) in enumerate(zip(listeners, secrets, ids, strict=True))
     ]
 
@@ -79,7 +79,7 @@ def test_only_a_caller_with_the_key_is_handled(listener):
     with pytest.raises(ConnectionError):
         auth.dial(listener.address, b"another key", deadline())
     with auth.dial(listener.address, KEY, deadline()) as sock:
-        assert handled.get(timeout=PATIENCE) == sock.getsockname()
+        assert handled.get(timeout=TIMEOUT) == sock.getsockname()
     assert handled.empty()
 
 
@@ -120,7 +120,7 @@ def test_garbage_does_not_harm_a_group(listener):
 
 
 def test_silent_callers_do_not_keep_a_peer_out(listener, monkeypatch):
-    monkeypatch.setattr(auth, "_MAX_STRANGERS", 4)
+    monkeypatch.setattr(auth, "_MAX_UNAUTHENTICATED", 4)
     with contextlib.ExitStack() as stack:
         comms = [stack.enter_context(c) for c in pair([listener, auth.Listener("127.0.0.1")])]
         silent = [stack.enter_context(socket.create_connection(listener.address)) for _ in range(9)]

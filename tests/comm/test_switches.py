@@ -15,16 +15,16 @@ from flintml.comm.auth import Listener
 from flintml.comm.base import MismatchError
 from flintml.comm.locks import WatchedLock
 from flintml.errors import FlintError
-from tests.comm.attempts import HOST, PATIENCE, fit, run
+from tests.comm.attempts import HOST, TIMEOUT, fit, run
 from tests.support.standins.nccl.memory import HostMemory
 
-pytestmark = pytest.mark.timeout(3 * PATIENCE)
+pytestmark = pytest.mark.timeout(3 * TIMEOUT)
 
 
 @pytest.fixture
 def logged(monkeypatch):
     """A queue of flintml's log records."""
-    monkeypatch.setattr(WatchedLock, "patience", WatchedLock.patience)  # Members set it.
+    monkeypatch.setattr(WatchedLock, "timeout", WatchedLock.timeout)  # Members set it.
     records = queue.SimpleQueue()
     monkeypatch.setattr(logging.getLogger("flintml"), "handlers", [QueueHandler(records)])
     return records
@@ -43,13 +43,13 @@ def waiter_for(lock):
         threading.Thread(target=take, name="the waiter", daemon=True).start()
         yield
         assert not got_it.is_set()
-    assert got_it.wait(PATIENCE)
+    assert got_it.wait(TIMEOUT)
 
 
 def test_lock_timeout_logs_the_holder_and_keeps_waiting(start, logged):
-    def hold_the_cache(member, task):
+    def hold_the_cache(session, task):
         with waiter_for(WatchedLock("the cache")):
-            records = (logged.get(timeout=PATIENCE) for _ in range(100))
+            records = (logged.get(timeout=TIMEOUT) for _ in range(100))
             ours = (record for record in records if "the cache" in record.message)
             return threading.current_thread().name, next(ours), next(ours)
 
@@ -61,11 +61,11 @@ def test_lock_timeout_logs_the_holder_and_keeps_waiting(start, logged):
 
 
 def test_lock_timeout_is_off_by_default_even_after_a_fit_that_set_it(start, logged):
-    def hold(member, task):
+    def hold(session, task):
         with waiter_for(WatchedLock("the cache")), pytest.raises(queue.Empty):
             logged.get(timeout=0.5)
 
-    WatchedLock.patience = 0.05
+    WatchedLock.timeout = 0.05
     assert run(start(1), hold) == [None]
 
 
@@ -83,48 +83,48 @@ def test_a_watched_lock_is_free_only_after_its_last_release():
 
 @pytest.mark.parametrize("size", [2, 5])
 @pytest.mark.parametrize("terms", [{}, {"sync_after_collective": True}], ids=["default", "sync"])
-def test_only_with_sync_does_a_broadcasts_root_wait_for_the_last_rank(start, size, terms):
+def test_only_with_sync_does_a_broadcasts_root_wait_for_the_last_rank(start, size, config):
     root_left = threading.Event()
 
-    def work(member, task):
-        with member.join(member.meet(1, 4)) as comm:
+    def work(session, task):
+        with session.join(session.meet(1, 4)) as comm:
             comm.allreduce(np.ones(1))  # A first message waits for its connection.
-            early = task == size - 1 and root_left.wait(0.5 if terms else PATIENCE)
+            early = task == size - 1 and root_left.wait(0.5 if config else TIMEOUT)
             assert comm.broadcast(np.array(task + 7)) == 7
-            if task == 0 or terms:  # With sync, no rank at all may be early.
+            if task == 0 or config:  # With sync, no rank at all may be early.
                 root_left.set()
             return early
 
-    assert run(start(size, **terms), work) == (size - 1) * [False] + [not terms]
+    assert run(start(size, **config), work) == (size - 1) * [False] + [not config]
 
 
 @pytest.mark.parametrize("size", [2, 5])
 @pytest.mark.parametrize("terms", [{}, {"sync_after_collective": True}], ids=["default", "sync"])
 def test_only_with_sync_does_a_rank_wait_for_the_last_to_finish_in_nccl(
-    start, standin, size, terms
+    start, standin, size, config
 ):
     one_left, early = threading.Event(), []
 
     class SlowMemory(HostMemory):
         def download(self, array):
-            early.append(one_left.wait(0.5 if terms else PATIENCE))
+            early.append(one_left.wait(0.5 if config else TIMEOUT))
             return super().download(array)
 
-    def work(member, task):
+    def work(session, task):
         gpu = SlowMemory() if task == size - 1 else HostMemory()
-        with member.join(member.meet(1, 4, gpu=gpu)) as comm:
+        with session.join(session.meet(1, 4, gpu=gpu)) as comm:
             total = comm.allreduce(np.array(1))
             one_left.set()
             return total
 
-    assert run(start(size, **terms), work) == size * [size]
-    assert early == [not terms]
+    assert run(start(size, **config), work) == size * [size]
+    assert early == [not config]
 
 
 @pytest.mark.usefixtures("back_end")
 def test_with_sync_a_mismatch_shows_in_the_collective_where_it_happened(start):
-    def work(member, task):
-        with member.join(member.meet(1, 4)) as comm:
+    def work(session, task):
+        with session.join(session.meet(1, 4)) as comm:
             comm.broadcast(np.ones(1), root=task)  # Both only send.
 
     coordinator = start(2, sync_after_collective=True)
@@ -147,9 +147,9 @@ def test_listeners_fill_a_port_range_and_stay_inside_it(start):
     ports = free_ports(4)
     coordinator = start(3, ports=ports)
 
-    def work(member, task):
-        roster = member.meet(1, 4)
-        with member.join(roster) as comm:
+    def work(session, task):
+        roster = session.meet(1, 4)
+        with session.join(roster) as comm:
             assert comm.allreduce(np.array(1)) == 3
         return roster[task].address[1]
 

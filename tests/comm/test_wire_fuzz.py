@@ -21,7 +21,7 @@ from flintml.compute.block import Block
 from flintml.compute.cpu.shard import CpuShard
 from flintml.solvers.base import Checkpoint
 from flintml.solvers.kmeans import KMeansSettings, fit_kmeans
-from tests.comm.attempts import HOST, PATIENCE, deadline, framed, read_until_dropped, run
+from tests.comm.attempts import HOST, TIMEOUT, deadline, framed, read_until_dropped, run
 from tests.support.allocations import tracing
 from tests.support.ranks import on_threads, run_ranks, socket_group
 
@@ -29,7 +29,7 @@ QUICKLY = 5  # seconds: far below every limit after which a silent caller is dro
 MEMORY = 3 << 20  # less than the longest message that may be announced
 
 pytestmark = [
-    pytest.mark.timeout(6 * PATIENCE),
+    pytest.mark.timeout(6 * TIMEOUT),
     pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning"),
 ]
 seeded = settings(
@@ -68,16 +68,16 @@ def listeners(start, monkeypatch):
 
     run_ranks(1, fit)  # Compiling under the tracer would be slow.
     monkeypatch.setattr(auth.Listener, "serve", note_and_serve)
-    coordinator = start(2, keep=kept.append, timeout=3 * PATIENCE)
+    coordinator = start(2, keep=kept.append, timeout=3 * TIMEOUT)
     undisturbed, over = threading.Event(), threading.Event()
 
-    def work(member, task):
+    def work(session, task):
         def progress(iteration, objective, state):
-            member.progress(iteration, objective)
+            session.progress(iteration, objective)
             time.sleep(0.005)
 
         models = []
-        with member.join(member.meet(100, 3)) as comm:
+        with session.join(session.meet(100, 3)) as comm:
             while len(models) < 2 or not comm.allreduce(np.array(over.is_set())):
                 models.append(fit(comm, progress).centers.tobytes())
                 undisturbed.set()
@@ -86,11 +86,11 @@ def listeners(start, monkeypatch):
     with tracing(), ThreadPoolExecutor(1) as pool:
         fitting = pool.submit(run, coordinator, work)
         try:
-            assert undisturbed.wait(4 * PATIENCE)
+            assert undisturbed.wait(4 * TIMEOUT)
             yield served
         finally:
             over.set()
-    assert (coordinator.root_cause, coordinator.echo, kept) == (None, None, [])
+    assert (coordinator.root_cause, coordinator.secondary_error, kept) == (None, None, [])
     first, second = fitting.result()
     assert len(first) == 1 and first == second
 
@@ -180,7 +180,7 @@ def test_the_size_in_a_collectives_header_is_not_trusted(collective, call):
     @example(24 << 24)
     @example(24 << 56)
     def check(size):
-        liar, victim = socket_group(2, PATIENCE)
+        liar, victim = socket_group(2, TIMEOUT)
         # Any number of whole rows may be announced to sendrecv. These never come.
         plausible = call.operation == "sendrecv" and size > 0 and size % 24 == 0
         error, text = (AbortedError, "lost rank 0") if plausible else (MismatchError, f"{size:,} b")

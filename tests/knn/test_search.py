@@ -152,7 +152,7 @@ def test_indexes_are_built_again_only_when_they_must_be(indexed, queries, monkey
     run, jobs = approximate_module.run_row_job, []
 
     def note_and_run(inputs, job, conf):
-        jobs.append(job.solve.__name__)
+        jobs.append(job.solve.args[0].__name__)
         return run(inputs, job, conf)
 
     monkeypatch.setattr(approximate_module, "run_row_job", note_and_run)

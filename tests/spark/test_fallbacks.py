@@ -9,16 +9,17 @@ import pytest
 from flintml.comm.control.watchdog import RankState
 from flintml.comm.failure import Failure
 from flintml.comm.nccl import NcclStartError
-from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
 from flintml.compute.memory import Limit, Memory, ModelLimit, ModelSize, NoRoomError
-from flintml.spark.backend import AttemptResult, JobRequest
 from flintml.spark.conf import Conf
+from flintml.spark.data.block_format import RowSpec, pack
 from flintml.spark.resources.devices import DeviceChoice
 from flintml.spark.resources.gpu_placement import GpuPlacement
 from flintml.spark.resources.memory import MIB, Executor
 from flintml.spark.runtime import planning, retry
-from flintml.spark.runtime.job import Job, RowJob
+from flintml.spark.runtime.job import Job, in_memory_job
+from flintml.spark.runtime.request import AttemptResult, JobRequest
+from flintml.spark.worker.reader import InputReader
 from flintml.spark.worker.task import RankResult, RankTask, TaskInfo
 
 YARN = {"spark.master": "yarn", "spark.executor.memory": "16g", "spark.executor.cores": "8"}
@@ -30,19 +31,21 @@ def budget_in_the_solve(job, objection, megabytes=1):
     claim = mock.Mock(optional=True, open=Cpu)
     memory = planning.share_gpu_executor(Executor.of(YARN), 1, 8, None)
     task = RankTask(job, {"rows": None}, False, None, True, False, claim, memory)
-    member, seen = mock.Mock(vote=lambda _: objection), []
-    pieces = iter([("rows", Block(np.zeros((MIB // 8, 1))))] * megabytes)
+    session, seen = mock.Mock(vote=lambda _: objection), []
+    inputs = InputReader({"rows": RowSpec("x")}, [pack(np.zeros((MIB // 8, 1)), [])] * megabytes)
 
-    def solve(self, member, device, *_):
+    def solve(self, session, device, *_):
         seen.append(device.memory.limit.size // MIB)
-        return []
+        return RankResult()
 
     with contextlib.ExitStack() as scope, mock.patch.object(RankTask, "_solve", solve):
-        task._load_and_solve(member, TaskInfo(0, None, 1), mock.Mock(num_features=1), pieces, scope)
+        task._load_and_solve(session, TaskInfo(0, None, 1), inputs, scope)
     return seen[0]
 
 
-@pytest.mark.parametrize("job", [Job(None, None, lambda *_: None), RowJob(None, None)])
+@pytest.mark.parametrize(
+    "job", [Job(None, None, lambda *_: None), in_memory_job("Job", None, None)]
+)
 def test_only_a_vote_for_gpus_sets_memory_aside_for_cuda(job):
     assert budget_in_the_solve(job, None) == 64
     assert budget_in_the_solve(job, "The rows are sparse.") == 715
@@ -51,7 +54,7 @@ def test_only_a_vote_for_gpus_sets_memory_aside_for_cuda(job):
 @pytest.mark.parametrize(
     ("job", "megabytes"),
     [
-        (RowJob(None, None), 100),
+        (in_memory_job("Job", None, None), 100),
         (Job(None, None, lambda *_: None, lambda *_: ModelSize(8500 * MIB, "It", "Lower k")), 1),
     ],
 )
@@ -62,26 +65,27 @@ def test_what_fits_only_without_cuda_is_refused_only_on_gpus(job, megabytes):
 
 
 class FakeBackend:
-    """Each attempt calls ``run`` with its order. An error comes as from a rank."""
+    """Each attempt calls ``run`` with its request. An error comes as from a rank."""
 
     def __init__(self, run, ranks=2):
-        self.application, self.run, self.ranks, self.orders = self, run, ranks, []
+        self.application, self.run, self.ranks, self.requests = self, run, ranks, []
 
-    def attempt(self, order, starts, rank0_coordinates):
-        self.orders.append(order)
+    def attempt(self, request, starts, rank0_coordinates):
+        self.requests.append(request)
         try:
-            self.run(order)
+            self.run(request)
         except Exception as error:
             raise Failure.of(error).rebuild("rank 1") from None
         ranks = [RankState(task, "host", rows=1) for task in range(self.ranks)]
-        return AttemptResult(RankResult(None, "", None, "sockets", None), ranks, "jar", {}, None)
+        return AttemptResult(RankResult(), ranks, "jar", {}, None)
 
     def fit(self, device="auto"):
         choice = DeviceChoice("cpu", "It was asked for.") if device == "cpu" else GPUS
-        order = JobRequest(
+        request = JobRequest(
             {}, Job(None, None), Conf(device=device), mock.Mock(), choice.seating, None
         )
-        return retry._run_with_fallbacks(self, order, choice)
+        attempts, device = retry._run_with_fallbacks(self, request, choice)
+        return *attempts, device
 
 
 @pytest.mark.parametrize(
@@ -94,35 +98,35 @@ class FakeBackend:
     ids=["rows", "model", "disk"],
 )
 def test_a_refusal_on_gpu_ranks_leads_to_one_attempt_on_cpus(refuse):
-    backend = FakeBackend(lambda order: order.seating and refuse())
+    backend = FakeBackend(lambda request: request.placement and refuse())
     with pytest.warns(UserWarning, match="too little room, so this job runs on CPUs.*rank 1"):
         _, attempts, _, device = backend.fit()
     assert (attempts, device.name) == (2, "cpu") and "too little room" in device.reason
     with pytest.raises(NoRoomError):
         backend.fit("cuda")
 
-    hopeless = FakeBackend(lambda order: refuse())
+    hopeless = FakeBackend(lambda request: refuse())
     with pytest.warns(UserWarning, match="runs on CPUs"), pytest.raises(NoRoomError):
         hopeless.fit()
-    assert [order.seating for order in hopeless.orders] == [GPUS.seating, None]
+    assert [request.placement for request in hopeless.requests] == [GPUS.seating, None]
 
 
-def hang_in_nccl(order):
-    if order.seating and order.nccl:
+def hang_in_nccl(request):
+    if request.placement and request.nccl:
         raise NcclStartError("Waited 120 s for NCCL.")
 
 
 def test_later_jobs_skip_an_nccl_that_did_not_start():
     backend = FakeBackend(hang_in_nccl)
     assert backend.fit()[1] == 2
-    success, attempts, _, device = backend.fit()
-    assert (attempts, device.name) == (1, "cuda") and "120 s" in success.outcome.fallback
+    last, attempts, _, device = backend.fit()
+    assert (attempts, device.name) == (1, "cuda") and "120 s" in last.root.fallback
     with pytest.raises(NcclStartError):
         backend.fit("cuda")
-    assert backend.fit("cpu")[0].outcome.fallback is None
+    assert backend.fit("cpu")[0].root.fallback is None
     assert FakeBackend(hang_in_nccl).fit()[1] == 2  # another application
     backend.ranks = 1
-    assert backend.fit()[0].outcome.fallback is None
+    assert backend.fit()[0].root.fallback is None
 
 
 def test_nccl_is_tried_again_after_a_while(monkeypatch):

@@ -39,8 +39,8 @@ LAYOUT = GpuResources(
     ],
     ids=str,
 )
-def test_one_rank_to_a_gpu(changes, seating):
-    assert choose_placement(dataclasses.replace(LAYOUT, **changes)) == seating
+def test_one_rank_to_a_gpu(changes, placement):
+    assert choose_placement(dataclasses.replace(LAYOUT, **changes)) == placement
 
 
 def test_a_task_that_cannot_know_its_gpu_takes_none():

@@ -38,23 +38,23 @@ def df(spark):
 
 @pytest.mark.parametrize("size", [64, 1000, 47_000])
 def test_pieces_add_up_to_the_result(size):
-    parcel, inbox = results.ChunkedResult(awkward_arrays(), size), results.ResultAssembler()
-    *pieces, last = parcel.pieces()
-    assert parcel.is_large and max(map(len, pieces)) < size + 32
+    chunked, assembler = results.ChunkedResult(awkward_arrays(), size), results.ResultAssembler()
+    *pieces, last = chunked.pieces()
+    assert chunked.is_large and max(map(len, pieces)) < size + 32
     assert b"text" not in b"".join([*pieces, last])  # No part of the pickle goes this way.
     for piece in pieces:
-        inbox.add(piece)
+        assembler.add(piece)
     with pytest.raises(RankFailedError, match="did not reach the driver"):
-        inbox.open(parcel.receipt())
-    inbox.add(last)
-    assert_awkward(inbox.open(parcel.receipt()))
+        assembler.open(chunked.manifest())
+    assembler.add(last)
+    assert_awkward(assembler.open(chunked.manifest()))
 
 
 @both_routes
 def test_a_large_result_comes_in_pieces(spark, df, monkeypatch, rendezvous):
     sizes, add = [], results.ResultAssembler.add
     monkeypatch.setattr(results, "_PIECE_BYTES", 8000)
-    monkeypatch.setattr(outputs, "_FETCH_BYTES", 30_000)
+    monkeypatch.setattr(results, "FETCH_BYTES", 30_000)
     monkeypatch.setattr(
         results.ResultAssembler, "add", lambda *a: (sizes.append(len(a[1])), add(*a))
     )
@@ -64,10 +64,12 @@ def test_a_large_result_comes_in_pieces(spark, df, monkeypatch, rendezvous):
     assert set(spark.sparkContext._jsc.getPersistentRDDs()) <= stored
 
 
-@pytest.mark.parametrize(("setting", "expected"), [("2m", 1 << 20), ("0", 1 << 30), ("", 1 << 29)])
-def test_no_job_returns_more_than_spark_allows(spark, monkeypatch, setting, expected):
-    monkeypatch.setattr(spark.sparkContext, "_conf", {"spark.driver.maxResultSize": setting})
-    assert results.result_limit(spark.sparkContext, 1 << 30) == expected
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [("2m", 1 << 20), ("2048", 1024), ("2MB", 1 << 20), ("0", 1 << 30), ("", 1 << 29)],
+)
+def test_no_job_returns_more_than_spark_allows(setting, expected):
+    assert results.result_limit({"spark.driver.maxResultSize": setting}.get, 1 << 30) == expected
 
 
 def test_ranks_finish_while_a_checkpoint_is_being_written(df, set_conf, tmp_path, monkeypatch):
@@ -81,13 +83,13 @@ def test_ranks_finish_while_a_checkpoint_is_being_written(df, set_conf, tmp_path
 
 def test_the_latest_checkpoint_is_kept_before_the_next_attempt():
     kept, writing, go_on = [], threading.Event(), threading.Event()
-    scribe = AsyncCheckpointWriter(lambda data: (writing.set(), go_on.wait(), kept.append(data)))
-    scribe.offer(b"1")
+    writer = AsyncCheckpointWriter(lambda data: (writing.set(), go_on.wait(), kept.append(data)))
+    writer.offer(b"1")
     writing.wait()
-    scribe.offer(b"2")
-    scribe.offer(b"3")
+    writer.offer(b"2")
+    writer.offer(b"3")
     go_on.set()
-    scribe.close()
+    writer.close()
     assert kept == [b"1", b"3"]
 
 

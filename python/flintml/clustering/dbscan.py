@@ -14,12 +14,12 @@ from flintml.estimator.ids import with_fixed_ids, with_new_ids
 from flintml.estimator.model import BaseModel
 from flintml.estimator.params import HasFeaturesCols, new_param
 from flintml.solvers.dbscan import DbscanSettings, prefers_cpu, solve_dbscan
-from flintml.spark.backend import StoredRows
 from flintml.spark.conf import Conf
 from flintml.spark.data.arrow import require_pandas
 from flintml.spark.data.columns import Inputs, id_column, select_inputs
 from flintml.spark.report import FitReport
-from flintml.spark.runtime.job import RowJob
+from flintml.spark.runtime.job import in_memory_job
+from flintml.spark.runtime.request import StoredRows
 from flintml.spark.runtime.retry import require_batch, run_row_job
 
 _JOINED_ROWS = 1 << 18  # in a partition of the result
@@ -112,7 +112,7 @@ class DBSCANModel(BaseModel, _DBSCANParams):
             id_column=own_ids,
         )
         inputs = {"rows": self._select(frame, ids, conf)}
-        job = RowJob(settings, solve_dbscan, prefers_cpu=prefers_cpu)
+        job = in_memory_job("DBSCAN", settings, solve_dbscan, prefers_cpu=prefers_cpu)
         labels, self.fit_report = run_row_job(inputs, job, conf)
         labelled = _with_labels(frame, ids, labels, self.fit_report, self._get("predictionCol"))
         return labelled if own_ids else labelled.drop(ids)

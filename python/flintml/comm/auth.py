@@ -16,7 +16,7 @@ from flintml.errors import CollectiveTimeoutError, FlintError
 
 _TOKEN_BYTES = 32
 _HANDSHAKE_SECONDS = 30.0
-_MAX_STRANGERS = 256
+_MAX_UNAUTHENTICATED = 256
 
 
 def dial(address: wire.Address, key: bytes, deadline: Deadline) -> socket.socket:
@@ -66,7 +66,7 @@ class Listener:
         self._closed = False
         self._acceptor: threading.Thread | None = None
         self._handlers: dict[socket.socket, threading.Thread] = {}
-        self._strangers: list[socket.socket] = []
+        self._unauthenticated: list[socket.socket] = []
 
     def serve(self, key: bytes, handle: Callable[[socket.socket], None]) -> None:
         """Run ``handle`` on its own thread for each caller that proves the key.
@@ -99,9 +99,9 @@ class Listener:
                     sock.close()
                     return
                 # Silent callers must not keep real ones out, so the oldest makes room.
-                if len(self._strangers) >= _MAX_STRANGERS:
-                    wire.hang_up(self._strangers.pop(0))
-                self._strangers.append(sock)
+                if len(self._unauthenticated) >= _MAX_UNAUTHENTICATED:
+                    wire.hang_up(self._unauthenticated.pop(0))
+                self._unauthenticated.append(sock)
                 self._handlers[sock] = _start_thread(self._admit, sock, key, handle)
 
     def _admit(
@@ -113,7 +113,7 @@ class Listener:
                 _challenge(sock, key, Deadline(_HANDSHAKE_SECONDS, "for a caller's proof"))
             finally:
                 with self._lock, contextlib.suppress(ValueError):
-                    self._strangers.remove(sock)
+                    self._unauthenticated.remove(sock)
             handle(sock)
         except (OSError, CollectiveTimeoutError):
             pass  # A caller that fails or leaves is simply dropped.

@@ -20,7 +20,7 @@ class Failure:
     lineage: list[str]  # "module:name" of the exception's class, then of its bases
     message: str
     trace: str
-    echo: bool  # whether it only follows from a failure elsewhere
+    secondary: bool  # whether it only follows from a failure elsewhere
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
@@ -28,7 +28,7 @@ class Failure:
             lineage=[f"{base.__module__}:{base.__name__}" for base in type(error).__mro__],
             message=(str(error) or type(error).__name__)[:_MAX_TEXT],
             trace="".join(traceback.format_exception(error))[-_MAX_TEXT:],
-            echo=isinstance(error, AbortedError),
+            secondary=isinstance(error, AbortedError),
         )
 
     def rebuild(self, origin: str = "") -> Exception:

@@ -1,7 +1,7 @@
 """Calls that hold the GIL, during which no thread of the process can send a heartbeat.
 
 cuVS never releases it. So whatever watches this process is told before such a call, and waits
-for ``Terms.gil_patience`` in place of the heartbeat's timeout.
+for ``Terms.gil_timeout`` in place of the heartbeat's timeout.
 """
 
 import contextlib

@@ -34,7 +34,7 @@ class Hypercube:
         self._edges = [1 << bit for bit in range(size.bit_length() - 1)]
         self._partner = rank ^ self._corners  # outside if we are inside, and the reverse
         self._is_outside = rank >= self._corners
-        self._has_guest = self._corners <= self._partner < size
+        self._has_outside_partner = self._corners <= self._partner < size
 
     def reduce(self, move: Move, data: np.ndarray, reducer: np.ufunc) -> None:
         """In place, and in a fixed order."""
@@ -42,7 +42,7 @@ class Hypercube:
             move(send=(self._partner, data))
             move(source=self._partner, into=data)
             return
-        if self._has_guest:
+        if self._has_outside_partner:
             reducer(data, move(source=self._partner, into=np.empty_like(data)), out=data)
         if data.nbytes <= SMALL_BYTES:
             theirs = np.empty_like(data)
@@ -51,7 +51,7 @@ class Hypercube:
                 reducer(*((theirs, data) if self._rank & edge else (data, theirs)), out=data)
         else:
             self._reduce_by_halves(move, data, reducer, self._edges)
-        if self._has_guest:
+        if self._has_outside_partner:
             move(send=(self._partner, data))
 
     def broadcast(self, move: Move, data: np.ndarray, root: int) -> None:
@@ -62,7 +62,7 @@ class Hypercube:
             else:
                 move(source=self._partner, into=data)
             return
-        if self._partner == root and self._has_guest:
+        if self._partner == root and self._has_outside_partner:
             move(source=root, into=data)
         # The corners that differ from the root's only below some edge have the data before it.
         hops = self._rank ^ (root % self._corners)
@@ -74,7 +74,7 @@ class Hypercube:
                     move(source=self._rank ^ edge, into=data)
         else:
             self._broadcast_by_halves(move, data, hops, self._edges)
-        if self._partner != root and self._has_guest:
+        if self._partner != root and self._has_outside_partner:
             move(send=(self._partner, data))
 
     def gather(self, move: Move, own: np.ndarray) -> np.ndarray:
@@ -82,11 +82,13 @@ class Hypercube:
         if self._is_outside:
             move(send=(self._partner, own))
             return move(source=self._partner)
-        held = np.concatenate([own, move(source=self._partner)]) if self._has_guest else own
+        held = (
+            np.concatenate([own, move(source=self._partner)]) if self._has_outside_partner else own
+        )
         for edge in self._edges:
             peer = self._rank ^ edge
             held = np.concatenate([held, move(send=(peer, held), source=peer)])
-        if self._has_guest:
+        if self._has_outside_partner:
             move(send=(self._partner, held))
         return held
 

@@ -57,12 +57,12 @@ def long_running(function: F) -> F:
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
-        pulse = current.get()
-        pulse.kernels.append(None)
+        liveness = current.get()
+        liveness.kernels.append(None)
         try:
             return function(*args)
         finally:
-            pulse.steps += 1
-            pulse.kernels.pop()
+            liveness.steps += 1
+            liveness.kernels.pop()
 
     return cast(F, call)

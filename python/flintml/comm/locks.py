@@ -11,9 +11,9 @@ _log = logging.getLogger("flintml")
 
 
 class WatchedLock:
-    """A reentrant lock. A thread that has waited for ``patience`` logs the holder, and waits on."""
+    """A reentrant lock. A thread that has waited for ``timeout`` logs the holder, and waits on."""
 
-    patience = math.inf  # spark.flintml.lockTimeout, as the latest fit in this process read it
+    timeout = math.inf  # spark.flintml.lockTimeout, as the latest fit in this process read it
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -24,7 +24,7 @@ class WatchedLock:
     def acquire(self) -> bool:
         if not self._is_owned():
             started = time.monotonic()
-            while not self._lock.acquire(timeout=min(self.patience, threading.TIMEOUT_MAX)):
+            while not self._lock.acquire(timeout=min(self.timeout, threading.TIMEOUT_MAX)):
                 self._report(time.monotonic() - started)
             self._holder = threading.current_thread()
         self._depth += 1

@@ -46,7 +46,7 @@ class Mesh:
         if self._abort_reason is not None:
             raise AbortedError(self._abort_reason)
 
-    def find_deserters(self) -> list[int]:
+    def disconnected_peers(self) -> list[int]:
         """The linked peers that have hung up, whether or not all that they sent has been read."""
         with self._changed:
             peers = {sock.fileno(): peer for peer, sock in self._links.items()}

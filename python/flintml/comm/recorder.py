@@ -24,7 +24,7 @@ class Call(NamedTuple):
 
 
 @dataclass
-class Entry:
+class CallRecord:
     """One call, as plain data."""
 
     call: str
@@ -39,11 +39,13 @@ class FlightRecorder:
     """One thread writes, and any may read."""
 
     def __init__(self) -> None:
-        self._ring: deque[tuple[Entry, float]] = deque(maxlen=_LENGTH)
+        self._ring: deque[tuple[CallRecord, float]] = deque(maxlen=_LENGTH)
 
     def begin(self, call: Call, everyone: bool) -> None:
         liveness.current.get().steps += 1
-        self._ring.append((Entry(str(call), call.sequence if everyone else None), time.monotonic()))
+        self._ring.append(
+            (CallRecord(str(call), call.sequence if everyone else None), time.monotonic())
+        )
 
     def exchange(self, peers: list[int], in_nccl: bool = False) -> None:
         entry = self._ring[-1][0]
@@ -54,11 +56,11 @@ class FlightRecorder:
         entry, started = self._ring[-1]
         entry.seconds, entry.state = time.monotonic() - started, state
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[CallRecord]:
         """Copies, oldest first."""
         now, copies = time.monotonic(), []
         for entry, started in self._ring.copy():
-            copies.append(Entry(**vars(entry)))
+            copies.append(CallRecord(**vars(entry)))
             if copies[-1].state == "waiting":
                 copies[-1].seconds = now - started
         return copies

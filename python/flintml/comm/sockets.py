@@ -51,7 +51,7 @@ class SocketCommunicator(Communicator):
         self._names = names or range(self.size)
         self._recorder = recorder or FlightRecorder()
         self._sync = sync
-        self._cube = Hypercube(rank, self.size)
+        self._hypercube = Hypercube(rank, self.size)
         self._sequence = 0
         self._mesh = Mesh(rank, addresses, hmac.digest(secret, unique_id, "sha256"), listener)
 
@@ -101,10 +101,10 @@ class SocketCommunicator(Communicator):
 
     def _carry_parts(self, call: Call, array: np.ndarray) -> list[np.ndarray]:
         move = functools.partial(self._move, call, unit=frames.LABEL.size)
-        return frames.unlabel(self._cube.gather(move, frames.label(self.rank, array)), array)
+        return frames.unlabel(self._hypercube.gather(move, frames.label(self.rank, array)), array)
 
     def _carry_broadcast(self, call: Call, copy: np.ndarray, root: int) -> np.ndarray:
-        self._cube.broadcast(functools.partial(self._move, call), copy.reshape(-1), root)
+        self._hypercube.broadcast(functools.partial(self._move, call), copy.reshape(-1), root)
         return copy
 
     def _carry_rows(self, call: Call, rows: np.ndarray, dest: int, source: int) -> np.ndarray:
@@ -146,7 +146,7 @@ class SocketCommunicator(Communicator):
         self._reduce(call, _NOTHING, np.add)
 
     def _reduce(self, call: Call, data: np.ndarray, reducer: np.ufunc) -> None:
-        self._cube.reduce(functools.partial(self._move, call), data, reducer)
+        self._hypercube.reduce(functools.partial(self._move, call), data, reducer)
 
     def _move(
         self,

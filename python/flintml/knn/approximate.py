@@ -12,11 +12,11 @@ from flintml.estimator import validation
 from flintml.estimator.params import new_param, to_plain_dict
 from flintml.knn.base import RULES, SearchEstimator, SearchModel, SearchParams
 from flintml.solvers.neighbors.jobs import build_indexes, index_prefers_cpu, search_indexes
-from flintml.spark.backend import StoredRows
 from flintml.spark.conf import Conf
 from flintml.spark.data.block_format import RowSpec
 from flintml.spark.data.columns import Inputs
-from flintml.spark.runtime.job import RowJob
+from flintml.spark.runtime.job import in_memory_job
+from flintml.spark.runtime.request import StoredRows
 from flintml.spark.runtime.retry import run_row_job
 
 _RULES = {
@@ -39,7 +39,7 @@ class _ApproximateParams(SearchParams):
         super().__init__()
         self._setDefault(algorithm="ivfflat", metric="euclidean")
 
-    def _recipe(self) -> IndexParams:
+    def _index_params(self) -> IndexParams:
         algorithm, metric = map(self.getOrDefault, ("algorithm", "metric"))
         return IndexParams.read(algorithm, metric, self._get("algoParams") or {})
 
@@ -48,7 +48,7 @@ class _ApproximateParams(SearchParams):
 class _Indexes:
     stored: StoredRows
     items: DataFrame
-    recipe: IndexParams
+    params: IndexParams
     spec: RowSpec
     asked_device: str
     device: str
@@ -67,31 +67,45 @@ class ApproximateNearestNeighborsModel(SearchModel, _ApproximateParams):
         return self._join(query_df, distCol)
 
     def _adopt(self, items: DataFrame) -> None:
-        self._recipe()
+        self._index_params()
         super()._adopt(items)
         self._indexed(self._items, self._conf(items.sparkSession))
 
     def _search(self, item_df: DataFrame, queries: Inputs, conf: Conf) -> StoredRows:
-        items, indexes = self._inputs(item_df, conf), self._indexed(item_df, conf)
-        job = RowJob(self._settings(items, queries, recipe=self._recipe()), search_indexes)
+        items = self._inputs(item_df, conf)
+        indexes = self._indexed(item_df, conf)
+        settings = self._settings(items, queries, self._index_params())
+        job = in_memory_job("Search", settings, search_indexes)
         conf = conf.pinned_to(indexes.device)
         return run_row_job({"indexes": indexes.stored, "queries": queries}, job, conf)[0]
 
     def _indexed(self, item_df: DataFrame, conf: Conf) -> _Indexes:
         """The indexes, which are built again only for new ids, or new params that shape them."""
-        items, recipe, kept = self._inputs(item_df, conf), self._recipe(), self._indexes
+        items = self._inputs(item_df, conf)
+        params = self._index_params()
+        kept = self._indexes
         if not (
             kept
             and kept.items is item_df
-            and recipe.shares_index_with(kept.recipe)
+            and params.shares_index_with(kept.params)
             and (items.spec, conf.device) == (kept.spec, kept.asked_device)
         ):
-            settings = self._settings(items, items, recipe=recipe)
-            job = RowJob(settings, build_indexes, "cuvs", index_prefers_cpu)
+            settings = self._settings(items, items, params)
+            job = in_memory_job(
+                "Search", settings, build_indexes, gpu_library="cuvs", prefers_cpu=index_prefers_cpu
+            )
             stored, report = run_row_job({"items": items}, job, conf)
-            kept = _Indexes(stored, item_df, recipe, items.spec, conf.device, report.device)
-            self._indexes, self.fit_report = kept, report
-        if kept.device == "cpu" and (idle := sorted(GPU_ONLY & recipe.params.keys())):
+            kept = _Indexes(
+                stored=stored,
+                items=item_df,
+                params=params,
+                spec=items.spec,
+                asked_device=conf.device,
+                device=report.device,
+            )
+            self._indexes = kept
+            self.fit_report = report
+        if kept.device == "cpu" and (idle := sorted(GPU_ONLY & params.params.keys())):
             warn(f"On CPUs, these algoParams have no effect: {', '.join(idle)}.")
         return kept
 

@@ -25,10 +25,11 @@ from flintml.estimator.ids import KeptFrame, with_fixed_ids, with_new_ids
 from flintml.estimator.model import BaseModel
 from flintml.estimator.params import HasInputCols, new_param
 from flintml.solvers.neighbors.jobs import SearchSettings
-from flintml.spark.backend import StoredRows, backend_of
+from flintml.spark.backend import backend_of
 from flintml.spark.conf import Conf
 from flintml.spark.data.arrow import require_pandas
 from flintml.spark.data.columns import Inputs, feature_column, quoted, resolve, select_inputs
+from flintml.spark.runtime.request import StoredRows
 from flintml.spark.runtime.retry import require_batch
 from flintml.spark.stock_errors import spark_errors
 from flintml.spark.storage.folder import Folder
@@ -73,7 +74,7 @@ class SearchModel(BaseModel, SearchParams):
     @_items.setter
     def _items(self, saved: DataFrame) -> None:
         """A loaded model copies its items, since its folder may be overwritten or deleted."""
-        self._kept = KeptFrame(saved, backend_of(saved.sparkSession).freeze)
+        self._kept = KeptFrame(saved, backend_of(saved.sparkSession).materialize)
 
     def kneighbors(
         self, query_df: DataFrame, sort_knn_df_by_query_id: bool = True
@@ -169,11 +170,11 @@ class SearchModel(BaseModel, SearchParams):
         return resolve(df, self.getOrDefault("idCol"), "id")
 
     def _settings(
-        self, items: Inputs, queries: Inputs, recipe: IndexParams | None = None
+        self, items: Inputs, queries: Inputs, params: IndexParams | None = None
     ) -> SearchSettings:
         text_items, text_queries = (rows.spec.id_type == "binary" for rows in (items, queries))
         k, column = self.getOrDefault("k"), self.getOrDefault("idCol")
-        return SearchSettings(k, column, text_items, text_queries, recipe)
+        return SearchSettings(k, column, text_items, text_queries, params)
 
     def _extras(self) -> dict[str, Any]:
         return {"madeIds": self._made_ids, "items": self._items.count(), **super()._extras()}

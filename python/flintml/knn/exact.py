@@ -4,10 +4,10 @@ from pyspark.sql import DataFrame
 
 from flintml.knn.base import SearchEstimator, SearchModel
 from flintml.solvers.neighbors.jobs import exact_prefers_cpu, search_exactly
-from flintml.spark.backend import StoredRows
 from flintml.spark.conf import Conf
 from flintml.spark.data.columns import Inputs
-from flintml.spark.runtime.job import RowJob
+from flintml.spark.runtime.job import in_memory_job
+from flintml.spark.runtime.request import StoredRows
 from flintml.spark.runtime.retry import run_row_job
 
 
@@ -20,7 +20,10 @@ class NearestNeighborsModel(SearchModel):
 
     def _search(self, item_df: DataFrame, queries: Inputs, conf: Conf) -> StoredRows:
         items = self._inputs(item_df, conf)
-        job = RowJob(self._settings(items, queries), search_exactly, "cuvs", exact_prefers_cpu)
+        settings = self._settings(items, queries)
+        job = in_memory_job(
+            "Search", settings, search_exactly, gpu_library="cuvs", prefers_cpu=exact_prefers_cpu
+        )
         found, self.fit_report = run_row_job({"items": items, "queries": queries}, job, conf)
         return found
 

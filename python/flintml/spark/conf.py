@@ -6,8 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pyspark.sql import SparkSession
-
 from flintml.errors import InvalidParamError
 from flintml.spark.resources.memory import parse_size
 
@@ -95,11 +93,6 @@ _SETTINGS: dict[str, tuple[Callable[[str], Any], str]] = {
     "float32Inputs": _SWITCH,
     "verbose": _SWITCH,
 }
-
-
-def read_conf(spark: SparkSession) -> Conf:
-    keys = spark._jsparkSession.conf().getAll().keys().mkString("\n").split("\n")
-    return parse_conf({key: spark.conf.get(key) or "" for key in keys if key.startswith(PREFIX)})
 
 
 def parse_conf(settings: dict[str, str]) -> Conf:

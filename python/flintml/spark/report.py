@@ -1,6 +1,12 @@
 """What a fit did."""
 
 from dataclasses import dataclass, field
+from typing import Any
+
+from flintml.comm.control.watchdog import RankState
+from flintml.spark.display import charts
+
+_PHASES = "load", "meet", "join", "solve"
 
 
 @dataclass(frozen=True)
@@ -30,10 +36,36 @@ class FitReport:
     timeline: dict[str, list[float]] = field(default_factory=dict, repr=False)
     busiest_host: str = field(default="", repr=False)  # of the rank that worked longest
 
-    def _repr_html_(self) -> str:
-        from flintml.spark.display.charts import draw_report
+    @classmethod
+    def of_ranks(
+        cls,
+        ranks: list[RankState],
+        driver_seconds: dict[str, float],
+        total_seconds: float,
+        has_loss: bool,
+        **fields: Any,
+    ) -> "FitReport":
+        """The report from what the ranks told the coordinator, and the other ``fields``."""
+        longest = {
+            phase: max(rank.seconds.get(phase, 0.0) for rank in ranks)
+            for phase in (*_PHASES, "checkpoints")
+        }
+        curve = next((rank.curve for rank in ranks if rank.curve), []) if has_loss else []
+        return cls(
+            ranks=len(ranks),
+            rows_per_rank=[rank.rows for rank in ranks],
+            empty_partitions=[rank.task for rank in ranks if rank.rows == 0],
+            seconds={**driver_seconds, **longest, "total": total_seconds},
+            spilled_bytes=sum(rank.spilled for rank in ranks),
+            curve=[list(point) for point in curve],
+            timeline=_timeline(ranks),
+            busiest_host=max(ranks, key=_work).host,
+            **fields,
+        )
 
-        return draw_report(self)
+    def _repr_html_(self) -> str:
+        timelines = charts.RankTimelines(self.timeline, self.rows_per_rank, self.busiest_host)
+        return charts.draw_report(str(self), self.curve, timelines)
 
     def __str__(self) -> str:
         lines = [
@@ -58,3 +90,17 @@ class FitReport:
                 f"objective {self.objective:.9g}, {self.iterations} iteration(s), {ending}"
             )
         return "\n".join(lines)
+
+
+def _work(rank: RankState) -> float:
+    return rank.seconds.get("load", 0.0) + rank.seconds.get("solve", 0.0) - rank.waited
+
+
+def _timeline(ranks: list[RankState]) -> dict[str, list[float]]:
+    first = min(rank.arrived for rank in ranks)
+    columns = {
+        "start": [rank.arrived - first for rank in ranks],
+        **{phase: [rank.seconds.get(phase, 0.0) for rank in ranks] for phase in _PHASES},
+        "waited": [rank.waited for rank in ranks],
+    }
+    return {name: [round(value, 4) for value in values] for name, values in columns.items()}

@@ -13,6 +13,7 @@ from typing import Any
 from pyspark import errors
 
 from flintml.errors import InvalidDataError, InvalidParamError, ModelFileError
+from flintml.spark.classic.errors import py4j_errors
 
 _MISSING, _TAKEN, _WRONG_CLASS = "PATH_NOT_FOUND", "PATH_ALREADY_EXISTS", "WRONG_CLASS"
 _TYPES = {
@@ -77,7 +78,7 @@ def as_pyspark_errors(failure: str) -> Iterator[None]:
 
 def spark_errors() -> tuple[type[Exception], ...]:
     """What a failed call of Spark raises, in either kind of session."""
-    return errors.PySparkException, *_py4j_errors()
+    return errors.PySparkException, *py4j_errors()
 
 
 def _fault(cause: BaseException | None) -> str | None:
@@ -117,7 +118,7 @@ class _SparkFileError(ModelFileError):
 
 def _build(message: str, fault: str | None) -> ModelFileError:
     name = _TYPES.get(fault or "", "PySparkException")
-    bases = [getattr(errors, name), *_py4j_errors()]  # Spark 3.5 raises the latter for most.
+    bases = [getattr(errors, name), *py4j_errors()]  # Spark 3.5 raises the latter for most.
     if fault and (captured := sys.modules.get("pyspark.errors.exceptions.captured")):
         bases.insert(0, getattr(captured, name))  # the name that tracebacks show
     if connect := sys.modules.get("pyspark.errors.exceptions.connect"):
@@ -131,12 +132,3 @@ def _build(message: str, fault: str | None) -> ModelFileError:
 @functools.cache
 def _combined(*bases: type) -> type:
     return type("ModelFileError", (_SparkFileError, *bases), {"__module__": "flintml.errors"})
-
-
-def _py4j_errors() -> list[Any]:
-    """None with pyspark-client, which has no Py4J."""
-    try:
-        from py4j.protocol import Py4JJavaError
-    except ImportError:
-        return []
-    return [Py4JJavaError]

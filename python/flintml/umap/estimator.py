@@ -21,7 +21,7 @@ from flintml.spark.data.block_format import RowSpec
 from flintml.spark.data.columns import select_inputs
 from flintml.spark.data.validation import describe_features
 from flintml.spark.resources.devices import choose_device
-from flintml.spark.runtime.job import RowJob
+from flintml.spark.runtime.job import in_memory_job
 from flintml.spark.runtime.retry import require_batch, run_row_job
 from flintml.umap.model import UMAPModel
 from flintml.umap.params import RULES, UMAPParams
@@ -54,12 +54,15 @@ class UMAP(BaseEstimator[UMAPModel], UMAPParams):
 
         with ExitStack() as cleanup:
             # The layout gains from a GPU, even where the graph has no kernel.
-            job = RowJob(self._graph_settings(inputs.spec), find_graph, lacking)
+            job = in_memory_job(
+                "UMAP", self._graph_settings(inputs.spec), find_graph, gpu_library=lacking
+            )
             graph, report = run_row_job({"rows": inputs}, job, conf)
             cleanup.callback(graph.release)
-            batches, begun = list(graph.batches()), time.perf_counter()
+            batches = list(graph.batches())
+            begun = time.perf_counter()
             if report.device == "cuda":
-                job = RowJob(settings, layout.lay_out_on_gpu)
+                job = in_memory_job("UMAP", settings, layout.lay_out_on_gpu)
                 alone = dataclasses.replace(conf, num_workers=1, device="cuda")
                 placed, _ = run_row_job({"graph": graph}, job, alone)
                 cleanup.callback(placed.release)

@@ -23,8 +23,8 @@ REAL = os.environ.get("FLINTML_TEST_GPU") == "1"
 class Rank:
     """What a scenario works with. It also stands between the communicator and the GPU."""
 
-    def __init__(self, task, member, device, marks):
-        self.task, self.member, self.device, self._marks = task, member, device, Path(marks)
+    def __init__(self, task, session, device, marks):
+        self.task, self.session, self.device, self._marks = task, session, device, Path(marks)
         self.when_busy = lambda: None
         # The stand-in CuPy's stream never runs ahead, and the stand-in NCCL has one that does.
         self._queue = device.gpu if REAL else HostMemory()
@@ -39,8 +39,8 @@ class Rank:
         return idle
 
     def join(self, try_nccl=False):
-        comm = self.member.join(self.member.meet(1, 1, gpu=self), try_nccl)
-        assert self.member.back_end == "nccl", self.member.fallback
+        comm = self.session.join(self.session.meet(1, 1, gpu=self), try_nccl)
+        assert self.session.back_end == "nccl", self.session.fallback
         return comm
 
     def mark(self):
@@ -51,7 +51,7 @@ class Rank:
 
     def wait_until(self, condition):
         while not condition():
-            self.member.line.raise_if_aborted()
+            self.session.client.raise_if_aborted()
             time.sleep(0.01)
 
 
@@ -74,11 +74,11 @@ def record_calls(names):
     return calls
 
 
-def attempt(scenario, task, address, secret, terms, marks):
-    invitation = RendezvousInfo(tuple(address), bytes.fromhex(secret), GroupConfig(**terms))
+def attempt(scenario, task, address, secret, config, marks):
+    rendezvous = RendezvousInfo(tuple(address), bytes.fromhex(secret), GroupConfig(**config))
     try:
-        with RankSession(invitation, task, "127.0.0.1") as member, Cuda(0) as device:
-            result = getattr(nccl_scenarios, scenario)(Rank(task, member, device, marks))
+        with RankSession(rendezvous, task, "127.0.0.1") as session, Cuda(0) as device:
+            result = getattr(nccl_scenarios, scenario)(Rank(task, session, device, marks))
         return {"result": result}
     except Exception as error:
         traceback.print_exc()

@@ -25,7 +25,7 @@ REAL = os.environ.get("FLINTML_TEST_GPU") == "1"
 HOST = "127.0.0.1"
 SIZE = 3
 # A stuck abort ends its process after 20 s, and its log says more than a timeout here would.
-PATIENCE = 30 if REAL else 120
+TIMEOUT = 30 if REAL else 120
 ROOT = Path(__file__).parents[3]
 
 
@@ -73,7 +73,7 @@ class Worker:
             return None
         if line := self.process.stdout.readline():
             return Outcome(self.process.pid, **json.loads(line))
-        return Outcome(self.process.pid, error=f"exit {self.process.wait(PATIENCE)}")
+        return Outcome(self.process.pid, error=f"exit {self.process.wait(TIMEOUT)}")
 
     def stop(self):
         with self.process:
@@ -86,15 +86,15 @@ class Workers:
         self._workers = {}
         self._attempts = 0
 
-    def run(self, scenario, meanwhile=lambda: None, **terms):
+    def run(self, scenario, meanwhile=lambda: None, **config):
         """Return each rank's outcome, and the error that a driver would raise."""
         self._replace_the_dead()
         self._attempts += 1
         (marks := self._folder / f"marks-{self._attempts}").mkdir()
-        terms = GroupConfig(**{"heartbeat": PATIENCE, "timeout": PATIENCE, **terms})
-        with contextlib.closing(Coordinator(HOST, SIZE, terms)) as coordinator:
-            invitation = coordinator.invitation
-            order = [invitation.coordinator, invitation.secret.hex(), vars(terms), str(marks)]
+        config = GroupConfig(**{"heartbeat": TIMEOUT, "timeout": TIMEOUT, **config})
+        with contextlib.closing(Coordinator(HOST, SIZE, config)) as coordinator:
+            rendezvous = coordinator.invitation
+            order = [rendezvous.coordinator, rendezvous.secret.hex(), vars(config), str(marks)]
             for task, worker in self._workers.items():
                 worker.tell([scenario.__name__, task, *order])
             meanwhile()
@@ -102,7 +102,7 @@ class Workers:
                 outcomes = self._hear(self._workers)
                 coordinator.wait_until_empty(5)
             finally:
-                cause = coordinator.root_cause or coordinator.echo
+                cause = coordinator.root_cause or coordinator.secondary_error
                 self._print_logs()  # which pytest shows if the test fails
                 print(f"The driver's error: {cause!r}")
         return outcomes, cause
@@ -123,13 +123,13 @@ class Workers:
             self._give_up("A rank could not start.")
 
     def _hear(self, workers):
-        limit = time.monotonic() + PATIENCE
+        limit = time.monotonic() + TIMEOUT
         outcomes = [workers[task].hear(limit) for task in sorted(workers)]
         if None in outcomes:
             for worker in workers.values():
                 worker.process.send_signal(signal.SIGUSR1)  # It prints its threads' stacks.
             time.sleep(0.5)
-            self._give_up(f"Not every rank answered in {PATIENCE} s: {outcomes}")
+            self._give_up(f"Not every rank answered in {TIMEOUT} s: {outcomes}")
         return outcomes
 
     def _give_up(self, why):

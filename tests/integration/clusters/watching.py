@@ -1,6 +1,7 @@
 """For scripts: what a fit did to the stand-in GPUs, which log to the current folder."""
 
 import contextlib
+import functools
 import os
 import time
 import warnings
@@ -16,6 +17,7 @@ from flintml.comm import nccl
 from flintml.compute import gain
 from flintml.errors import FlintError
 from flintml.spark.classic import attempt
+from flintml.spark.runtime import request
 from flintml.spark.worker.gpu import GpuClaim
 from tests.integration.faults import fits
 
@@ -79,14 +81,14 @@ def as_if_large():
     """Inside, "auto" takes GPUs however few or narrow the rows are."""
     make = attempt.RankTask
     return mock.patch.object(
-        attempt, "RankTask", lambda job, *rest: make(replace(job, prefers_cpu=gain.never), *rest)
+        attempt, "RankTask", lambda job, **rest: make(replace(job, prefers_cpu=gain.never), **rest)
     )
 
 
 def watch(fit, numbers=fits.numbers, hide_nccl=False):
     """The model and its report, or the error, and under "gpus" each process that touched one."""
     spying = mock.patch.object(
-        attempt, "GpuClaim", lambda *a: _SpyingClaim(*a, hide_nccl=hide_nccl)
+        request, "GpuClaim", functools.partial(_SpyingClaim, hide_nccl=hide_nccl)
     )
     with spying, as_if_large(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)

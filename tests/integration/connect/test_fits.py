@@ -11,8 +11,9 @@ import pytest
 from flintml.errors import FlintError, InvalidDataError, InvalidParamError, RankFailedError
 from flintml.regression import LinearRegression
 from flintml.spark.conf import Conf
-from flintml.spark.connect import attempt, server, stored, tables
+from flintml.spark.connect import server
 from flintml.spark.data.columns import select_inputs
+from flintml.spark.runtime import results
 from flintml.spark.runtime.job import Job
 from flintml.spark.runtime.retry import run_job
 from tests.support.frames import frame, sample
@@ -96,7 +97,7 @@ def test_an_interrupt_stops_the_ranks(df, tmp_path, request):
 
 @pytest.mark.slow
 def test_ranks_that_cannot_all_start_are_not_waited_for(spark, df, monkeypatch):
-    monkeypatch.setattr(server.Server, "census", lambda *_: server.SlotCount(5, 1))
+    monkeypatch.setattr(server.Server, "count_slots", lambda *_: server.SlotCount(5, 1))
     with pytest.raises(FlintError, match="No task could start for 6 s"):
         run(df, lambda *_: None, ranks=5, timeout=6)
 
@@ -113,16 +114,16 @@ def test_a_fit_that_moves_may_outlast_the_timeout(df):
 
 
 def test_a_large_result_comes_in_pieces(df, monkeypatch):
-    monkeypatch.setattr(attempt, "_PIECE_BYTES", 100_000)
-    monkeypatch.setattr(stored, "FETCH_BYTES", 450_000)
-    sizes, fetch = [], tables.fetch
+    monkeypatch.setattr(results, "_PIECE_BYTES", 100_000)
+    monkeypatch.setattr(results, "FETCH_BYTES", 450_000)
+    sizes, fetch = [], results.fetch
 
     def noting(*given):
         for piece in fetch(*given):
             sizes.append(len(piece))
             yield piece
 
-    monkeypatch.setattr(tables, "fetch", noting)
+    monkeypatch.setattr(results, "fetch", noting)
     result, _ = run(df, lambda *_: np.arange(100_000), ranks=1)
     np.testing.assert_array_equal(result, np.arange(100_000))
     assert len(sizes) == 8
@@ -132,11 +133,11 @@ def test_a_large_result_comes_in_pieces(df, monkeypatch):
 def test_slots_are_counted_where_the_master_does_not_tell(spark):
     remote = server.Server(spark)
     remote.settings["spark.master"] = "yarn"
-    remote.forget_census()
-    census = remote.census(wanted=6, patience=60)
-    assert 2 <= census.slots <= 4  # On a busy machine, some may miss each other.
-    assert census.executors == 1
-    assert remote.census(wanted=2, patience=60) is census
+    remote.forget_slot_count()
+    count = remote.count_slots(wanted=6, timeout=60)
+    assert 2 <= count.slots <= 4  # On a busy machine, some may miss each other.
+    assert count.executors == 1
+    assert remote.count_slots(wanted=2, timeout=60) is count
 
 
 @pytest.mark.parametrize(("name", "value"), [("checkpointDir", "here"), ("rendezvous", "driver")])

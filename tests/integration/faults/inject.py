@@ -22,28 +22,28 @@ def _raise(error):
     raise error
 
 
-def _cut(member):
-    """Drop the links to the peers, or if there are none yet, the line to the coordinator."""
-    links = list(member._comm._mesh._links.values()) if member._comm else []
-    for sock in links or [member.line._sock]:
+def _cut(session):
+    """Drop the links to the peers, or if there are none yet, the connection to the coordinator."""
+    links = list(session._comm._mesh._links.values()) if session._comm else []
+    for sock in links or [session.client._sock]:
         wire.hang_up(sock)
 
 
-def _kill_executor(member):
+def _kill_executor(session):
     next(parent for parent in psutil.Process().parents() if parent.name() == "java").kill()
     time.sleep(3600)
 
 
 ACTIONS = {
-    "raise": lambda member: _raise(OverflowError("planted fault")),
-    "run out of memory": lambda member: bytearray(1 << 60),
-    "fill the gpu": lambda member: member._gpu.empty(1 << 40),
-    "kill": lambda member: os.kill(os.getpid(), signal.SIGKILL),
+    "raise": lambda session: _raise(OverflowError("planted fault")),
+    "run out of memory": lambda session: bytearray(1 << 60),
+    "fill the gpu": lambda session: session._gpu.empty(1 << 40),
+    "kill": lambda session: os.kill(os.getpid(), signal.SIGKILL),
     # To this thread. After a signal to the process, it could run on for a while.
-    "freeze": lambda member: signal.raise_signal(signal.SIGSTOP),
-    "stall": lambda member: time.sleep(3600),
-    "delay": lambda member: time.sleep(0.3),
-    "dawdle": lambda member: time.sleep(6),
+    "freeze": lambda session: signal.raise_signal(signal.SIGSTOP),
+    "stall": lambda session: time.sleep(3600),
+    "delay": lambda session: time.sleep(0.3),
+    "dawdle": lambda session: time.sleep(6),
     "cut": _cut,
     "kill executor": _kill_executor,
 }
@@ -64,19 +64,19 @@ class Plan:
     faults: tuple
     folder: Path  # holds a file, with the victim's process id, for each time that a fault struck
 
-    def reach(self, point, rank, member=None):
+    def reach(self, point, rank, session=None):
         for number, fault in enumerate(self.faults):
             if (fault.point, fault.rank) == (point, rank):
                 struck = len(list(self.folder.glob(f"{number}.*.fault")))
                 if struck < fault.times:
                     (self.folder / f"{number}.{struck}.fault").write_text(str(os.getpid()))
-                    ACTIONS[fault.action](member)
+                    ACTIONS[fault.action](session)
 
     def victims(self):
         return [int(file.read_text() or 0) for file in sorted(self.folder.glob("*.fault"))]
 
 
-class _FaultyMember(RankSession):
+class _FaultySession(RankSession):
     def arm(self, plan):
         self.reach = lambda point: plan.reach(point, self._task, self)
         begin = self._recorder.begin
@@ -105,31 +105,31 @@ class _FaultyMember(RankSession):
 class _FaultyTask(RankTask):
     plan: Plan
 
-    def register(self, invitation, place):
-        self.plan.reach("start", place.task)
-        member = super().register(invitation, place)
-        member.__class__ = _FaultyMember
-        member.arm(self.plan)
-        return member
+    def register(self, rendezvous, info):
+        self.plan.reach("start", info.task)
+        session = super().register(rendezvous, info)
+        session.__class__ = _FaultySession
+        session.arm(self.plan)
+        return session
 
-    def take_part(self, member, *rest):
-        member.reach("load")
-        outcomes = super().take_part(member, *rest)
-        member.reach("leave")
-        return outcomes
+    def take_part(self, session, *rest):
+        session.reach("load")
+        output = super().take_part(session, *rest)
+        session.reach("leave")
+        return output
 
-    def run(self, invitation, packed):
-        outcomes = super().run(invitation, packed)
-        self.plan.reach("result", self.find_place().task)
-        return outcomes
+    def run(self, rendezvous, packed):
+        output = super().run(rendezvous, packed)
+        self.plan.reach("result", self.task_info().task)
+        return output
 
 
 class SlowToRaise(Rank0CoordinatedTask):
     """Any error of another rank's reaches Spark before rank 0's."""
 
-    def _host(self, *args):
+    def _coordinate(self, *args):
         try:
-            yield from super()._host(*args)
+            yield from super()._coordinate(*args)
         finally:
             time.sleep(1)
 

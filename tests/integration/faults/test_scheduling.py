@@ -81,10 +81,10 @@ def test_ten_thousand_centers_and_then_a_cancelled_fit(spark, plant):
 def test_an_unreachable_driver_means_the_allgather_route(df, undisturbed, monkeypatch, configure):
     @dataclasses.dataclass(frozen=True)
     class Firewalled(RankTask):
-        def run(self, invitation, packed):
+        def run(self, rendezvous, packed):
             with socket.socket() as closed:  # bound, so nobody else's, and not listening
                 closed.bind(("127.0.0.1", 0))
-                blocked = dataclasses.replace(invitation, coordinator=closed.getsockname())
+                blocked = dataclasses.replace(rendezvous, coordinator=closed.getsockname())
                 return super().run(blocked, packed)
 
     monkeypatch.setattr("flintml.spark.classic.attempt.RankTask", Firewalled)
@@ -125,7 +125,7 @@ def test_every_port_is_in_the_range(df, configure):
 
 def test_both_switches_reach_the_ranks_and_change_no_model(df, configure, undisturbed):
     def switches(shard, comm):
-        return comm._sync, WatchedLock.patience
+        return comm._sync, WatchedLock.timeout
 
     assert run(df, switches, sync_after_collective=True, lock_timeout=7)[0] == (True, 7)
     assert run(df, switches)[0] == (False, float("inf"))

@@ -31,16 +31,16 @@ class Network:
     def address(self, node):
         return f"192.0.2.{100 if node == HUB else node + 1}"
 
-    def start_attempt(self, size, work, **terms):
+    def start_attempt(self, size, work, **config):
         """Return the coordinator's process and the ranks'. ``work`` names a function in rank.py."""
-        coordinator = self._spawn(HUB, hub.__name__, self.address(HUB), size, terms)
+        coordinator = self._spawn(HUB, hub.__name__, self.address(HUB), size, config)
         for task in range(size):
             self._add_namespace(task)
             peer = f"peer name eth0 netns {self._name(task)}"
             self._ip(HUB, f"link add name port{task} type veth {peer}")
             self._ip(HUB, f"link set dev port{task} master eth0 up")
             self._bring_up(task)
-        shared = work, hub.hear(coordinator), terms
+        shared = work, hub.hear(coordinator), config
         ranks = [
             self._spawn(task, "tests.integration.network.rank", *shared, task)
             for task in range(size)

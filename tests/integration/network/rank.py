@@ -13,7 +13,7 @@ from tests.comm import hub
 ENDED_ITSELF = 7  # an exit status
 
 
-def cluster(comm, member=None):
+def cluster(comm, session=None):
     from flintml.compute.block import Block
     from flintml.compute.cpu.shard import CpuShard
     from flintml.solvers.kmeans import KMeansSettings, fit_kmeans
@@ -24,7 +24,7 @@ def cluster(comm, member=None):
     return fit_kmeans(shard, comm, KMeansSettings(8)).centers.tolist()
 
 
-def reduce_for_ever(comm, member):
+def reduce_for_ever(comm, session):
     comm.allreduce(np.ones(1))
     hub.say("solving")
     while True:
@@ -32,30 +32,30 @@ def reduce_for_ever(comm, member):
         time.sleep(0.01)
 
 
-def never_leave(comm, member):
+def never_leave(comm, session):
     comm.allreduce(np.ones(1))
     hub.say("solving")
-    with member.pulse.awaiting("something that ignores an abort"):
+    with session.liveness.awaiting("something that ignores an abort"):
         time.sleep(hub.LIFETIME)
 
 
-def report_for_ever(comm, member):
+def report_for_ever(comm, session):
     hub.say("solving")
     while True:
         for iteration in range(1000):
-            member.progress(iteration, 1.0)
+            session.progress(iteration, 1.0)
         time.sleep(0.05)
 
 
-def main(work, address, terms, task):
+def main(work, address, config, task):
     member_module._LEAVE_SECONDS = 2.0
-    invitation = hub.invitation(address, terms)
+    rendezvous = hub.rendezvous_at(address, config)
     try:
         with (
-            RankSession(invitation, task, end_process=lambda: os._exit(ENDED_ITSELF)) as member,
-            member.join(member.meet(1, 1)) as comm,
+            RankSession(rendezvous, task, end_process=lambda: os._exit(ENDED_ITSELF)) as session,
+            session.join(session.meet(1, 1)) as comm,
         ):
-            hub.say(globals()[work](comm, member))
+            hub.say(globals()[work](comm, session))
     except AbortedError as error:
         hub.say(str(error))
 

@@ -12,19 +12,19 @@ from tests.integration.network.conftest import HUB
 from tests.integration.network.rank import ENDED_ITSELF, cluster
 from tests.support.ranks import run_ranks
 
-PATIENCE = 30
+TIMEOUT = 30
 
-pytestmark = pytest.mark.timeout(4 * PATIENCE)
+pytestmark = pytest.mark.timeout(4 * TIMEOUT)
 
 
-def start_solving(network, size, work, **terms):
-    coordinator, ranks = network.start_attempt(size, work, **terms)
+def start_solving(network, size, work, **config):
+    coordinator, ranks = network.start_attempt(size, work, **config)
     assert [hear(rank) for rank in ranks] == size * ["solving"]
     return coordinator, ranks
 
 
 def exit_statuses(ranks):
-    return [rank.wait(PATIENCE) for rank in ranks]
+    return [rank.wait(TIMEOUT) for rank in ranks]
 
 
 def test_three_hosts_find_the_model_of_one_rank(network):

@@ -22,14 +22,13 @@ from flintml.solvers.kmeans import KMeansSettings
 from flintml.solvers.tuning.plan import TuningSettings
 from flintml.spark.conf import Conf, parse_conf
 from flintml.spark.display import progress, renderers
-from flintml.spark.display.labels import ProgressLabel
-from flintml.spark.display.progress import ProgressState, watching
-from flintml.spark.runtime.job import Job, RowJob
-from tests.comm.attempts import HOST, PATIENCE, run
+from flintml.spark.display.labels import ProgressLabel, ProgressState
+from flintml.spark.display.progress import watching
+from flintml.spark.runtime.job import Job, in_memory_job
+from tests.comm.attempts import HOST, TIMEOUT, run
 from tests.support.frames import frame, sample
 
-JOB = Job(KMeansSettings(k=2, max_iter=20), print)
-SUBJECT = ProgressLabel.of(JOB)
+JOB = Job(KMeansSettings(k=2, max_iter=20), print, name="KMeans")
 SOLVING = ProgressState("solve", 2, 2, 5, 0.125)
 
 
@@ -48,7 +47,7 @@ def terminal(columns=80):
     received = bytearray()
 
     def read(until=""):
-        limit = time.monotonic() + PATIENCE
+        limit = time.monotonic() + TIMEOUT
         while True:
             with contextlib.suppress(BlockingIOError):
                 while True:
@@ -79,19 +78,19 @@ def on_screen(sent):
 
 
 def test_a_bar_follows_the_ranks_from_loading_to_the_loss(eager):
-    terms = GroupConfig(heartbeat=60, timeout=60, report_progress=False)
+    config = GroupConfig(heartbeat=60, timeout=60, report_progress=False)
 
-    def work(member, task):
+    def work(session, task):
         if task == 1:
             read("load, 1/2 ranks done")
-        with member.join(member.meet(1, 4)) as comm:
-            member.progress(5, 0.125)
+        with session.join(session.meet(1, 4)) as comm:
+            session.progress(5, 0.125)
             if task == 0:
                 read("[====            ] KMeans 0:0")
                 read("solve, iteration 5/20, loss 0.125")
             comm.allreduce(np.array(1))
 
-    with terminal() as read, contextlib.closing(Coordinator(HOST, 2, terms)) as coordinator:
+    with terminal() as read, contextlib.closing(Coordinator(HOST, 2, config)) as coordinator:
         with watching(None, JOB, Conf()):
             read(" plan")
             progress.follow(coordinator)
@@ -129,20 +128,22 @@ def test_concurrent_fits_share_one_line_and_yield_it_to_sparks_bar():
 
 
 def test_log_lines_are_plain_and_thin_out(capsys):
-    screen = renderers.choose_renderer(None, JOB, "auto")
+    renderer = renderers.choose_renderer(None, JOB, "auto")
     for quarters in range(8, 4 * 3600):
-        screen.draw(SOLVING, quarters / 4)
+        renderer.draw(SOLVING, quarters / 4)
     lines = capsys.readouterr().err.split("\n")
     assert lines[0] == "flintml: KMeans 0:02 solve, iteration 5/20, loss 0.125"
     assert "0:12" in lines[1] and 60 < len(lines) < 70
 
 
 def test_what_is_no_loss_is_not_called_one():
-    grid = ProgressLabel.of(Job(TuningSettings((), (None,) * 4, None, 3, True), print))
+    grid = ProgressLabel.of(
+        Job(TuningSettings((), (None,) * 4, None, 3, True), print, name="Tuning")
+    )
     assert grid.line(SOLVING, 3) == "Tuning 0:03 solve, fit 5/12, metric 0.125"
-    subject = ProgressLabel.of(RowJob(None, print))
-    assert subject.line(ProgressState("solve", 2, 2, 3, 0.75), 61) == "Job 1:01 solve, 75%"
-    assert subject.share(ProgressState("solve", 2, 2, 3, 0.75)) == 0.75
+    label = ProgressLabel.of(in_memory_job("Job", None, print))
+    assert label.line(ProgressState("solve", 2, 2, 3, 0.75), 61) == "Job 1:01 solve, 75%"
+    assert label.share(ProgressState("solve", 2, 2, 3, 0.75)) == 0.75
 
 
 @pytest.mark.parametrize(
@@ -201,10 +202,10 @@ def test_a_notebook_has_one_output_that_is_updated(monkeypatch):
     monkeypatch.setattr("IPython.get_ipython", lambda: SimpleNamespace(kernel=None))
     handle = SimpleNamespace(display_id="7")
     monkeypatch.setattr(display, "display", lambda data, **how: sent.append((data, how)) or handle)
-    screen = renderers.choose_renderer(None, JOB, "auto")
-    for stage in (ProgressState(), SOLVING, SOLVING):
-        screen.draw(stage, 3)
-    screen.end(SOLVING, 4, True)
+    renderer = renderers.choose_renderer(None, JOB, "auto")
+    for state in (ProgressState(), SOLVING, SOLVING):
+        renderer.draw(state, 3)
+    renderer.end(SOLVING, 4, True)
     assert [how["display_id"] for _, how in sent] == [True, "7", "7"]
     assert 'value="0.250"' in sent[1][0]["text/html"] and "finished" in sent[2][0]["text/plain"]
 

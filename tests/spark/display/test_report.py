@@ -6,7 +6,6 @@ import json
 import math
 import re
 import time
-from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -17,16 +16,11 @@ from flintml.comm.control.coordinator import Coordinator
 from flintml.comm.control.watchdog import RankState
 from flintml.comm.stats import Curve
 from flintml.spark.report import FitReport
-from flintml.spark.runtime.job import Job, RowJob
-from flintml.spark.runtime.reporting import build_report
-from flintml.spark.worker.task import RankResult
 from tests.comm.attempts import HOST, run
 
 
-def report_of(ranks, kind=Job):
-    outcome = RankResult(None, "", None, "sockets", None)
-    success = SimpleNamespace(ranks=ranks, outcome=outcome, route="jar", seconds={})
-    return build_report(success, kind(None, print), "cpu", "", 1, False, time.perf_counter())
+def report_of(ranks, has_loss=True):
+    return FitReport.of_ranks(ranks, {}, 1.0, has_loss, device="cpu", route="jar", attempts=1)
 
 
 def made_up(size, straggler, losses=(3.0, 2.0)):
@@ -45,14 +39,14 @@ def texts(report):
 
 
 def test_waiting_is_told_from_work():
-    def work(member, task):
-        roster = member.meet(int(task > 0), 4)
+    def work(session, task):
+        roster = session.meet(int(task > 0), 4)
         if task > 0:
-            with member.join(roster) as comm:
+            with session.join(roster) as comm:
                 for iteration in (1, 2):
                     time.sleep(0.25 * (task == 2))
                     comm.allreduce(np.array(1))
-                    member.progress(iteration, 1 / iteration)
+                    session.progress(iteration, 1 / iteration)
 
     with contextlib.closing(Coordinator(HOST, 3, GroupConfig())) as coordinator:
         assert run(coordinator, work) == [None] * 3
@@ -63,7 +57,7 @@ def test_waiting_is_told_from_work():
     assert min(report.timeline["start"]) == 0 < max(report.timeline["start"])
     assert texts(report)[-1].startswith(f"Rank 2 on {HOST} worked longest")
     assert report.curve == [[1, 1.0], [2, 0.5]]
-    assert report_of(ranks, RowJob).curve == []
+    assert report_of(ranks, has_loss=False).curve == []
 
 
 def test_a_curve_keeps_its_ends_and_an_even_sample_of_the_last_solve():

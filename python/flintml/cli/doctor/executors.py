@@ -21,7 +21,7 @@ _EXECUTOR = f"regexp_extract({_PROPERTY('sun.java.command')}, '--executor-id ([^
 _LOCAL = "driver"
 
 
-def visit_executors(
+def probe_executors(
     spark: SparkSession, cluster: Cluster, gpus: int | None
 ) -> tuple[dict[str, Facts], list[str]]:
     """The facts of each executor that ran a task, and the ids of those that ran none.

@@ -43,14 +43,14 @@ def describe_task(jvm: tuple[str, str], token: str, gpus: int | None, pause: flo
     facts = {**describe_process(java), "executor": executor, "cpus": context.cpus(), "gpus": {}}
     if gpus != 0 and "unusable" not in facts:
         try:
-            facts["gpus"] = _visit_gpu(context, f"{token}-{executor}", gpus)
+            facts["gpus"] = _probe_gpu(context, f"{token}-{executor}", gpus)
         except Exception as error:
             facts["gpus"] = {None: {"error": _text(error)}}
     time.sleep(pause)  # Keeps this slot, so that the other tasks go elsewhere.
     return facts
 
 
-def _visit_gpu(context: TaskContext, token: str, owned: int | None) -> dict[int | None, Facts]:
+def _probe_gpu(context: TaskContext, token: str, owned: int | None) -> dict[int | None, Facts]:
     """The first task that gets each GPU tests it."""
     from flintml.compute.cuda import count_gpus
     from flintml.spark.worker.gpu import assigned_index

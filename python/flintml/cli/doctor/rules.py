@@ -14,7 +14,7 @@ _AGREEMENT: dict[str, tuple[int | None, Status]] = {
 }
 
 
-def judge_driver(facts: Facts) -> Iterator[Finding]:
+def driver_findings(facts: Facts) -> Iterator[Finding]:
     yield Finding("ok", "versions", _versions(facts))
     if "unusable" in facts:
         yield _unusable(facts)
@@ -22,7 +22,7 @@ def judge_driver(facts: Facts) -> Iterator[Finding]:
         yield _blas(facts)
 
 
-def judge_executor(facts: Facts, driver: Facts, no_gpu: Status) -> Iterator[Finding]:
+def executor_findings(facts: Facts, driver: Facts, no_gpu: Status) -> Iterator[Finding]:
     """``no_gpu`` is how bad it is to have none. Spark itself refuses another Python."""
     differences = list(_differences(facts["versions"], driver["versions"]))
     yield Finding(

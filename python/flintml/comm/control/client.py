@@ -26,21 +26,21 @@ class CoordinatorClient:
     """``beat`` runs at every interval, and ``on_abort`` once, each on a thread of the line's."""
 
     def __init__(
-        self, invitation: RendezvousInfo, beat: Callable[[], None], on_abort: Callable[[str], None]
+        self, rendezvous: RendezvousInfo, beat: Callable[[], None], on_abort: Callable[[str], None]
     ) -> None:
         self.abort_reason: str | None = None
         self.lost = False  # whether the coordinator went without a word
         self.cpu_seconds = 0.0
-        self._invitation = invitation
+        self._rendezvous = rendezvous
         self._on_abort = on_abort
         self._changed = watched_condition("a rank's inbox")
-        self._inbox: dict[str, wire.Message] = {}
+        self._received: dict[str, wire.Message] = {}
         self._sending = WatchedLock("a rank's line to the coordinator")
         self._unread: deque[int] = deque()  # the sizes of the messages that have no ack yet
         self._leaving = threading.Event()
-        self._sock = _call(invitation)
-        self._listener = threading.Thread(target=self._listen, name="flintml-line", daemon=True)
-        self._beater = threading.Thread(
+        self._sock = _connect(rendezvous)
+        self._listener = threading.Thread(target=self._listen, name="flintml-client", daemon=True)
+        self._heartbeats = threading.Thread(
             target=self._beat, args=(beat,), name="flintml-heartbeat", daemon=True
         )
 
@@ -52,10 +52,10 @@ class CoordinatorClient:
     def open(self, hello: wire.Message) -> None:
         self.send(hello)
         self._listener.start()
-        self._beater.start()
+        self._heartbeats.start()
 
     def send(self, message: wire.Message) -> None:
-        deadline = Deadline(self._invitation.terms.timeout, "to send to the coordinator")
+        deadline = Deadline(self._rendezvous.config.timeout, "to send to the coordinator")
         data = wire.encode(message)
         try:
             with self._sending:
@@ -82,7 +82,7 @@ class CoordinatorClient:
         deadline = Deadline(_CHECKPOINT_SECONDS, "to send a checkpoint", self.raise_if_aborted)
         with (
             contextlib.suppress(OSError, CollectiveTimeoutError),
-            auth.dial(self._invitation.coordinator, self._invitation.secret, deadline) as sock,
+            auth.dial(self._rendezvous.coordinator, self._rendezvous.secret, deadline) as sock,
         ):
             wire.send_message(sock, {"type": "checkpoint"}, deadline)
             wire.send_bulk(sock, data, deadline)
@@ -91,47 +91,47 @@ class CoordinatorClient:
     def receive(self, kind: str) -> wire.Message:
         """No limit: the coordinator ends the attempt if whoever we wait for is at fault."""
         with self._changed:
-            self._changed.wait_for(lambda: kind in self._inbox or self.abort_reason)
-            if kind not in self._inbox:
+            self._changed.wait_for(lambda: kind in self._received or self.abort_reason)
+            if kind not in self._received:
                 self.raise_if_aborted()
-            return self._inbox.pop(kind)
+            return self._received.pop(kind)
 
     def raise_if_aborted(self) -> None:
         if self.abort_reason is not None:
             raise AbortedError(self.abort_reason)
 
     @property
-    def spare(self) -> bool:
+    def is_duplicate(self) -> bool:
         """Whether the coordinator turned this rank away, as a second copy of one that it had."""
-        return bool(self._inbox.get("abort", {}).get("spare"))
+        return bool(self._received.get("abort", {}).get("duplicate"))
 
     def close(self, last: wire.Message) -> None:
         self._leaving.set()
         try:
             self.send(last)
             # The coordinator hangs up once it has read that. Closing first could discard it.
-            turned_away = "spare" in self._inbox.get("abort", {})
+            turned_away = "duplicate" in self._received.get("abort", {})
             self._listener.join(None if turned_away else 2)
         finally:
             wire.hang_up(self._sock)
             self._listener.join()
-            self._beater.join()
+            self._heartbeats.join()
             self._sock.close()
 
     def _listen(self) -> None:
-        terms = self._invitation.terms
-        patience = terms.heartbeat if terms.rank0_coordinates else math.inf
+        config = self._rendezvous.config
+        timeout = config.heartbeat if config.rank0_coordinates else math.inf
         with contextlib.suppress(OSError, CollectiveTimeoutError):
             while True:
-                message = wire.receive_message(self._sock, Deadline(patience, "for a heartbeat"))
+                message = wire.receive_message(self._sock, Deadline(timeout, "for a heartbeat"))
                 if message["type"] == "ack":
                     self._unread.popleft()
                     continue
                 if message["type"] == "host_gil":  # The coordinator is in that rank's process.
-                    patience = terms.gil_patience if message["held"] else terms.heartbeat
+                    timeout = config.gil_timeout if message["held"] else config.heartbeat
                     continue
                 with self._changed:
-                    self._inbox[message["type"]] = message
+                    self._received[message["type"]] = message
                     self._changed.notify_all()
                 if message["type"] == "abort":
                     self._abort("the coordinator ended the job")
@@ -140,7 +140,7 @@ class CoordinatorClient:
             self._abort("the connection to the coordinator was lost")
 
     def _beat(self, beat: Callable[[], None]) -> None:
-        while not self._leaving.wait(self._invitation.terms.beat_interval):
+        while not self._leaving.wait(self._rendezvous.config.beat_interval):
             beat()
             self.cpu_seconds = time.thread_time()
 
@@ -152,24 +152,24 @@ class CoordinatorClient:
             self._on_abort(reason)
 
 
-def _call(invitation: RendezvousInfo) -> socket.socket:
-    terms, (host, port) = invitation.terms, invitation.coordinator
+def _connect(rendezvous: RendezvousInfo) -> socket.socket:
+    config, (host, port) = rendezvous.config, rendezvous.coordinator
     try:
-        sock = wire.connect(invitation.coordinator, Deadline(_CONNECT_SECONDS, "to connect"))
+        sock = wire.connect(rendezvous.coordinator, Deadline(_CONNECT_SECONDS, "to connect"))
         if hasattr(socket, "TCP_USER_TIMEOUT"):
             # A paused driver's kernel still acknowledges our beats, and the probes that take their
             # place once we hold them back. A lost driver's does not.
-            milliseconds = int(min(1000 * terms.heartbeat, 2**31 - 1))
+            milliseconds = int(min(1000 * config.heartbeat, 2**31 - 1))
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, wire.PROBE_SECONDS)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, wire.PROBE_SECONDS)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
         # Likewise it takes our call, and its proof comes when the pause is over.
-        patience = terms.heartbeat if terms.rank0_coordinates else math.inf
-        return auth.prove(sock, invitation.secret, Deadline(patience, "for its proof"))
+        timeout = config.heartbeat if config.rank0_coordinates else math.inf
+        return auth.prove(sock, rendezvous.secret, Deadline(timeout, "for its proof"))
     except (OSError, CollectiveTimeoutError) as error:
         # A coordinator on a rank may simply have died or frozen, which is worth another attempt.
-        raise (RankFailedError if terms.rank0_coordinates else FlintError)(
+        raise (RankFailedError if config.rank0_coordinates else FlintError)(
             f"{UNREACHABLE} at {host}, port {port}: {error} Allow TCP connections to it from the "
             "executors, and choose their ports with spark.flintml.portRange."
         ) from error

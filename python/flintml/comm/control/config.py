@@ -25,7 +25,7 @@ class GroupConfig:
         return min(1.0, self.heartbeat / 5, self.timeout / 5)
 
     @property
-    def gil_patience(self) -> float:
+    def gil_timeout(self) -> float:
         """How long a rank may be silent in a call that holds the GIL."""
         return self.heartbeat + self.timeout
 
@@ -36,4 +36,4 @@ class RendezvousInfo:
 
     coordinator: Address
     secret: bytes = field(repr=False)
-    terms: GroupConfig
+    config: GroupConfig

@@ -3,8 +3,8 @@
 A rank sends ``hello``, ``loaded``, perhaps ``unique_id``, and last ``done`` or ``failed``, with
 ``beat`` and ``progress`` in between. The coordinator sends ``roster``, ``unique_id`` and ``abort``,
 and answers each of a rank's messages but the last with ``ack``.
-Before ``loaded``, ranks may each send a ``vote`` on the device, and get the ``tally``. A rank sends
-``gil`` around a call that holds the GIL, and begins the call once it has ``gil_granted``.
+Before ``loaded``, ranks may each send a ``vote`` on the device, and get the ``decision``.
+A rank sends ``gil`` around a call that holds the GIL, and begins it once it has ``gil_granted``.
 If the coordinator is on rank 0, the other ranks begin at once.
 A checkpoint comes on a connection of its own, so that it never holds up a heartbeat.
 """
@@ -25,7 +25,7 @@ from flintml.comm.control.watchdog import Fault, RankState, find_stall
 from flintml.comm.deadline import Deadline
 from flintml.comm.failure import Failure
 from flintml.comm.locks import watched_condition
-from flintml.comm.recorder import Entry
+from flintml.comm.recorder import CallRecord
 from flintml.errors import CollectiveTimeoutError, RankFailedError
 
 _log = logging.getLogger("flintml")
@@ -43,7 +43,7 @@ class Coordinator:
         self,
         host: str,
         size: int,
-        terms: GroupConfig,
+        config: GroupConfig,
         log: Callable[[str], None] = lambda line: None,
         keep_checkpoint: Callable[[bytes], None] = lambda data: None,
         secret: bytes | None = None,
@@ -51,9 +51,11 @@ class Coordinator:
         self.size = size
         self.ranks: dict[int, RankState] = {}
         self.stopping = threading.Event()
-        self.echo: Exception | None = None  # what a survivor said in the root cause's wake
+        self.secondary_error: Exception | None = (
+            None  # what a survivor said in the root cause's wake
+        )
         self._cause: Exception | Fault | None = None
-        self._terms = terms
+        self._config = config
         self._log = log
         self._keep_checkpoint = keep_checkpoint
         self._changed = watched_condition("the coordinator's lock")
@@ -64,10 +66,10 @@ class Coordinator:
         self._finished: set[int] = set()
         self._arrivals: Deadline | None = None
         self._closed = threading.Event()
-        self._listener = Listener(host, terms.ports)
+        self._listener = Listener(host, config.ports)
         secret = secret or secrets.token_bytes(32)
-        self.invitation = RendezvousInfo(self._listener.address, secret, terms)
-        self._listener.serve(secret, self._attend)
+        self.invitation = RendezvousInfo(self._listener.address, secret, config)
+        self._listener.serve(secret, self._serve)
 
     @property
     def root_cause(self) -> Exception | None:
@@ -86,20 +88,20 @@ class Coordinator:
         with self._changed:
             if len(self.ranks) == self.size:
                 return
-            self._arrivals = self._arrivals or Deadline(self._terms.arrival, "for ranks")
+            self._arrivals = self._arrivals or Deadline(self._config.arrival, "for ranks")
             try:
                 self._arrivals.tick()
             except CollectiveTimeoutError:
                 missing = sorted(set(range(self.size)) - self.ranks.keys())
                 names = ", ".join(f"rank {task}" for task in missing[:8])
-                cause = f"No word for {self._terms.arrival:g} s from {names}, in phase start."
+                cause = f"No word for {self._config.arrival:g} s from {names}, in phase start."
                 self.fail(MissingRanksError(cause))
 
-    def fail(self, error: Exception | Fault, echo: bool = False) -> None:
+    def fail(self, error: Exception | Fault, secondary: bool = False) -> None:
         """End the attempt. The first error that is no echo stays as the root cause."""
         with self._changed:
-            if echo and isinstance(error, Exception):
-                self.echo = self.echo or error
+            if secondary and isinstance(error, Exception):
+                self.secondary_error = self.secondary_error or error
             else:
                 self._cause = self._cause or error
             self.abort()
@@ -124,7 +126,7 @@ class Coordinator:
         self._closed.set()
         self._listener.close()
 
-    def _attend(self, sock: socket.socket) -> None:
+    def _serve(self, sock: socket.socket) -> None:
         hello = wire.receive_message(sock, self._deadline())
         if hello.get("type") == "checkpoint":
             data = wire.receive_bulk(sock, self._deadline())
@@ -137,8 +139,8 @@ class Coordinator:
         if not (isinstance(task, int) and 0 <= task < self.size and isinstance(host, str)):
             return
         with self._changed:
-            spare = task in self.ranks
-            first = not spare and not self.stopping.is_set()
+            duplicate = task in self.ranks
+            first = not duplicate and not self.stopping.is_set()
             if first:
                 self.ranks[task] = RankState(task, host, arrived=time.monotonic())
                 self._socks[task] = sock
@@ -147,7 +149,7 @@ class Coordinator:
             self._watch(self.ranks[task], sock)
         else:
             # Were a speculative copy to end first, Spark would take its result for the task's.
-            wire.send_message(sock, {"type": "abort", "spare": spare}, self._deadline())
+            wire.send_message(sock, {"type": "abort", "duplicate": duplicate}, self._deadline())
             with self._changed:
                 self._too_late |= {task} - self.ranks.keys()
                 self._changed.notify_all()
@@ -160,11 +162,11 @@ class Coordinator:
                 pass
             rank.seconds["watchdog"] = rank.seconds.get("watchdog", 0) + time.thread_time()
         except CollectiveTimeoutError:
-            limit = f"for {self._terms.heartbeat:g} s (spark.flintml.heartbeatTimeout)"
+            limit = f"for {self._config.heartbeat:g} s (spark.flintml.heartbeatTimeout)"
             cause = f"No heartbeat {limit} from {rank}. It is frozen, or cut off."
             if rank.holds_gil:
                 cause = (
-                    f"No word for {self._terms.gil_patience:g} s from {rank}, inside one call of "
+                    f"No word for {self._config.gil_timeout:g} s from {rank}, inside one call of "
                     "cuVS or cuML. It is frozen, or the call needs a higher spark.flintml.timeout."
                 )
             self.fail(Fault(RankFailedError, cause, rank))
@@ -187,13 +189,13 @@ class Coordinator:
         """Act on one message, and say whether more will follow."""
         rank.phase = message["phase"]
         if "vitals" in message:
-            self._examine(rank, message["vitals"])
+            self._check_vitals(rank, message["vitals"])
         match message["type"]:
             case "vote":
                 self._count_vote(rank, message["objection"])
             case "gil":
                 rank.holds_gil = message["held"]
-                if self._terms.rank0_coordinates and rank.task == 0:
+                if self._config.rank0_coordinates and rank.task == 0:
                     self._tell_all({"type": "host_gil", "held": rank.holds_gil})
                 if rank.holds_gil:
                     self._tell(rank.task, wire.encode({"type": "gil_granted"}))
@@ -215,22 +217,25 @@ class Coordinator:
                 return False
             case "failed":
                 failure = Failure(**message["failure"])
-                self.fail(failure.rebuild(str(rank)), failure.echo)
+                self.fail(failure.rebuild(str(rank)), failure.secondary)
                 return False
         self._tell(rank.task, _ACK)
         return True
 
-    def _examine(self, rank: RankState, vitals: wire.Message) -> None:
+    def _check_vitals(self, rank: RankState, vitals: wire.Message) -> None:
         with self._changed:
             if rank.stack:  # It has told how things stood when the attempt failed. Keep that.
                 return
             rank.still, rank.awaited = vitals["still"], vitals["awaited"]
-            rank.calls, rank.stack = [Entry(**call) for call in vitals["calls"]], vitals["stack"]
+            rank.calls, rank.stack = (
+                [CallRecord(**call) for call in vitals["calls"]],
+                vitals["stack"],
+            )
             rank.reached = vitals.get("reached") or ()
             self.check_arrivals()
-            verdict = find_stall(rank, self.ranks, self._terms.timeout)
-            if verdict is not None and not self.stopping.is_set():
-                self.fail(verdict)
+            fault = find_stall(rank, self.ranks, self._config.timeout)
+            if fault is not None and not self.stopping.is_set():
+                self.fail(fault)
 
     def _count_vote(self, rank: RankState, objection: str | None) -> None:
         """One rank that wants its GPU decides for all, so it need not wait for the others."""
@@ -238,12 +243,12 @@ class Coordinator:
             decided = None in self._votes.values()
             self._votes[rank.task] = objection
             if decided:
-                self._tell(rank.task, wire.encode({"type": "tally", "objection": None}))
+                self._tell(rank.task, wire.encode({"type": "decision", "objection": None}))
             elif objection is None:
-                self._tell_all({"type": "tally", "objection": None})
+                self._tell_all({"type": "decision", "objection": None})
             elif len(self._votes) == self.size:
                 first = next(filter(None, map(self._votes.get, range(self.size))), "")
-                self._tell_all({"type": "tally", "objection": first})
+                self._tell_all({"type": "decision", "objection": first})
 
     def _meet(self, rank: RankState, facts: wire.Message) -> None:
         self._log(f"rank {rank.task} on {rank.host} loaded {facts['rows']:,} rows")
@@ -266,5 +271,5 @@ class Coordinator:
             wire.send_bulk(self._socks[task], data, self._deadline())
 
     def _deadline(self, holds_gil: bool = False) -> Deadline:
-        terms = self._terms
-        return Deadline(terms.gil_patience if holds_gil else terms.heartbeat, "for a rank")
+        config = self._config
+        return Deadline(config.gil_timeout if holds_gil else config.heartbeat, "for a rank")

@@ -46,17 +46,17 @@ class RankSession:
 
     def __init__(
         self,
-        invitation: RendezvousInfo,
+        rendezvous: RendezvousInfo,
         task: int,
         host: str | None = None,
         end_process: Callable[[], None] = lambda: None,
     ) -> None:
-        WatchedLock.patience = invitation.terms.lock_timeout
-        self.pulse = liveness.Liveness()
+        WatchedLock.timeout = rendezvous.config.lock_timeout
+        self.liveness = liveness.Liveness()
         self.spilled = 0  # bytes, for the report
         self.back_end = "sockets"
         self.fallback: str | None = None  # why ranks that have GPUs cannot use NCCL
-        self._invitation = invitation
+        self._rendezvous = rendezvous
         self._task = task
         self._thread = threading.current_thread()
         self._phase, self._phase_start = "load", time.perf_counter()
@@ -70,9 +70,9 @@ class RankSession:
         self._aborted_at = math.inf
         self._holds_gil = self._announced_gil = False
         self._announcing = WatchedLock("a rank's announcement of the GIL")
-        self.line = CoordinatorClient(invitation, self._beat, self._abort)
-        self._host = host or self.line.local_host
-        self.line.open({"type": "hello", "task": task, "host": self._host})
+        self.client = CoordinatorClient(rendezvous, self._beat, self._abort)
+        self._host = host or self.client.local_host
+        self.client.open({"type": "hello", "task": task, "host": self._host})
 
     def vote(self, objection: str | None) -> str | None:
         """Agree on the device. The result is None for GPUs, and otherwise why not.
@@ -80,14 +80,14 @@ class RankSession:
         ``objection`` is None if this rank wants its GPU, and empty if it has no rows.
         """
         self._send("vote", objection=objection)
-        return objection and self._receive("tally")["objection"]
+        return objection and self._receive("decision")["objection"]
 
     def meet(
         self, rows: int, num_features: int, fingerprint: int = 0, gpu: DeviceMemory | None = None
     ) -> list[RankInfo]:
         """Tell the others what was loaded here, and learn the same of them."""
         self._enter("meet")
-        self._listener = auth.Listener(self._host, self._invitation.terms.ports)
+        self._listener = auth.Listener(self._host, self._rendezvous.config.ports)
         self._gpu = gpu
         facts = RankInfo(rows, num_features, fingerprint, self._listener.address)
         if gpu is not None and rows:
@@ -117,7 +117,7 @@ class RankSession:
             assert self._gpu is not None
             nccl.use_interface_of(self._listener.address[0])
             make_id = nccl.make_unique_id
-            limit = min(_NCCL_TRIAL_SECONDS, self._invitation.terms.timeout / 2)
+            limit = min(_NCCL_TRIAL_SECONDS, self._rendezvous.config.timeout / 2)
             make_comm = functools.partial(
                 nccl.NcclCommunicator, gpu=self._gpu, trial_seconds=limit if try_nccl else None
             )
@@ -127,33 +127,33 @@ class RankSession:
             tasks.index(self._task),
             [roster[task].address for task in tasks],
             self._listener,
-            secret=self._invitation.secret,
+            secret=self._rendezvous.secret,
             unique_id=bytes.fromhex(self._receive("unique_id")["id"]),
             timeout=math.inf,  # Only the coordinator can tell a slow peer from a stuck one.
             names=tasks,
             recorder=self._recorder,
-            sync=self._invitation.terms.sync_after_collective,
+            sync=self._rendezvous.config.sync_after_collective,
         )
-        self.line.raise_if_aborted()
+        self.client.raise_if_aborted()
         self._comm.connect()  # Only now, when an abort from the coordinator can reach it.
         self._recorder.waited = 0.0
         self._enter("solve")
         return self._comm
 
     def progress(self, iteration: int, objective: float) -> None:
-        self.line.raise_if_aborted()
-        self.pulse.steps += 1
+        self.client.raise_if_aborted()
+        self.liveness.steps += 1
         if not (self._comm and self._comm.rank == 0):
             return
         self._curve.add(iteration, objective)  # The next heartbeat takes the latest along.
-        if self._invitation.terms.report_progress:
+        if self._rendezvous.config.report_progress:
             report = self._message("progress", iteration=iteration, objective=float(objective))
-            self.line.offer(report)
+            self.client.offer(report)
 
     def checkpoint(self, data: bytes) -> None:
         started = time.perf_counter()
-        with self.pulse.awaiting("the coordinator"):
-            self.line.send_checkpoint(data)
+        with self.liveness.awaiting("the coordinator"):
+            self.client.send_checkpoint(data)
         spent = time.perf_counter() - started
         self._seconds["checkpoints"] = self._seconds.get("checkpoints", 0) + spent
 
@@ -165,7 +165,7 @@ class RankSession:
 
     def __enter__(self) -> "RankSession":
         self._scope = contextlib.ExitStack()
-        self._scope.callback(liveness.current.reset, liveness.current.set(self.pulse))
+        self._scope.callback(liveness.current.reset, liveness.current.set(self.liveness))
         self._scope.enter_context(gil.watched_by(self._announce_gil))
         return self
 
@@ -176,12 +176,12 @@ class RankSession:
         try:
             if error is None:
                 self._enter("leave")
-                seconds = {**self._seconds, "watchdog": self.line.cpu_seconds}
+                seconds = {**self._seconds, "watchdog": self.client.cpu_seconds}
                 last = self._message(
                     "done",
                     seconds=seconds,
                     vitals=self._vitals(),
-                    steps=self.pulse.steps,
+                    steps=self.liveness.steps,
                     spilled=self.spilled,
                     waited=self._recorder.waited,
                     curve=self._curve.points(),
@@ -189,7 +189,7 @@ class RankSession:
             else:
                 failure = dataclasses.asdict(Failure.of(error))
                 last = self._message("failed", failure=failure, vitals=self._vitals())
-            self.line.close(last)
+            self.client.close(last)
         finally:
             if self._comm is not None:
                 # If it is still open, closing could wait for peers with no coordinator to watch.
@@ -202,17 +202,17 @@ class RankSession:
         now = time.perf_counter()
         self._seconds[self._phase] = now - self._phase_start
         self._phase, self._phase_start = phase, now
-        self.pulse.steps += 1
+        self.liveness.steps += 1
         self._send("beat")
 
     def _announce_gil(self, held: bool) -> None:
-        self.pulse.steps += 1
-        if self._invitation.terms.rank0_coordinates and self._task != 0:
+        self.liveness.steps += 1
+        if self._rendezvous.config.rank0_coordinates and self._task != 0:
             # Rank 0's own call may have stopped the coordinator, which reads this when it wakes.
             self._holds_gil = held
             self._announce_change()
             if held:
-                self.line.raise_if_aborted()
+                self.client.raise_if_aborted()
         else:
             self._send("gil", held=held, vitals=self._vitals())
             if held:
@@ -222,24 +222,24 @@ class RankSession:
         """A call's end waits for room on the line, or many short calls would fill and break it."""
         with self._announcing:
             held = self._holds_gil
-            if held != self._announced_gil and (held or not self.line.backed_up):
+            if held != self._announced_gil and (held or not self.client.backed_up):
                 self._announced_gil = held
                 self._send("gil", held=held, vitals=self._vitals())
 
     def _receive(self, kind: str) -> wire.Message:
-        with self.pulse.awaiting("the other ranks"):
-            return self.line.receive(kind)
+        with self.liveness.awaiting("the other ranks"):
+            return self.client.receive(kind)
 
     def _message(self, kind: str, **fields: object) -> wire.Message:
         return {"type": kind, "phase": self._phase, **fields}
 
     def _send(self, kind: str, **fields: object) -> None:
-        self.line.send(self._message(kind, **fields))
+        self.client.send(self._message(kind, **fields))
 
     def _vitals(self, stack: str = "") -> wire.Message:
         return {
             "still": 0.0,
-            "awaited": self.pulse.awaited,
+            "awaited": self.liveness.awaited,
             "calls": list(map(vars, self._recorder.entries())),
             "stack": stack,
             "reached": self._curve.latest,
@@ -249,8 +249,8 @@ class RankSession:
         self._announce_change()
         vitals = self._vitals()
         # Measured last, so that a wait that has just ended is not taken for standing still.
-        vitals["still"] = self.pulse.measure_stillness(self._invitation.terms.beat_interval)
-        self.line.offer(self._message("beat", vitals=vitals))
+        vitals["still"] = self.liveness.measure_stillness(self._rendezvous.config.beat_interval)
+        self.client.offer(self._message("beat", vitals=vitals))
         if time.monotonic() > self._aborted_at + _LEAVE_SECONDS:
             self._end_process()
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from flintml.comm.base import MismatchError
-from flintml.comm.recorder import Entry
+from flintml.comm.recorder import CallRecord
 from flintml.errors import CollectiveTimeoutError
 
 _MAX_LISTED = 8
@@ -22,7 +22,7 @@ class RankState:
     still: float = 0.0  # seconds without progress
     awaited: str | None = None
     holds_gil: bool = False  # so that no heartbeat can come
-    calls: list[Entry] = field(default_factory=list)
+    calls: list[CallRecord] = field(default_factory=list)
     stack: str = ""
     seconds: dict[str, float] = field(default_factory=dict)
     steps: int = 0

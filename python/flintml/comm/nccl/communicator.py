@@ -93,7 +93,7 @@ class NcclCommunicator(SocketCommunicator):
         try:
             yield
         except FlintError as error:
-            if self._mesh.find_deserters():
+            if self._mesh.disconnected_peers():
                 raise
             self._mesh.raise_if_aborted()
             raise NcclStartError(str(error)) from error
@@ -145,13 +145,17 @@ class NcclCommunicator(SocketCommunicator):
         coming = self._move(call, send=(dest, going), source=source, into=going.copy()).item()
         operations = []
         if rows.nbytes:
-            outbox = self._gpu.upload(as_bytes(rows))
-            operations.append(Operation("ncclSend", [outbox], [rows.nbytes, _BYTE, dest]))
+            send_buffer = self._gpu.upload(as_bytes(rows))
+            operations.append(Operation("ncclSend", [send_buffer], [rows.nbytes, _BYTE, dest]))
         if coming:
-            inbox = self._allocate(coming)
-            operations.append(Operation("ncclRecv", [inbox], [coming, _BYTE, source]))
+            receive_buffer = self._allocate(coming)
+            operations.append(Operation("ncclRecv", [receive_buffer], [coming, _BYTE, source]))
         self._run(call, *operations)
-        return self._gpu.download(inbox).view(rows.dtype) if coming else np.empty(0, rows.dtype)
+        return (
+            self._gpu.download(receive_buffer).view(rows.dtype)
+            if coming
+            else np.empty(0, rows.dtype)
+        )
 
     def _allocate(self, size: int) -> DeviceArray:
         return self._gpu.empty((size,), np.dtype(np.uint8))
@@ -165,7 +169,7 @@ class NcclCommunicator(SocketCommunicator):
         me = self._names[self.rank]
 
         def interrupt() -> None:
-            gone = self._mesh.find_deserters()
+            gone = self._mesh.disconnected_peers()
             self._mesh.raise_if_aborted()  # second, since our own abort also ends the links
             if gone:
                 raise AbortedError(f"Rank {me} lost rank {self._names[gone[0]]} in {call}.")

@@ -89,8 +89,8 @@ def cluster(
 
     budget = (settings.max_megabytes or _DEFAULT_MEGABYTES) * 10**6
     build = _index_builder(x, limit, device, settings.algorithm, budget)
-    post = Shuffle(comm, choose_ranks(comm, x)) if comm.size > 1 else None
-    x = post.send_rows(x) if post else x
+    shuffle = Shuffle(comm, choose_ranks(comm, x)) if comm.size > 1 else None
+    x = shuffle.send_rows(x) if shuffle else x
     index = build(x)
     del x
     counts = passes.count(comm, index, settings.min_samples, budget)
@@ -109,7 +109,7 @@ def cluster(
         )
     found[order[is_core][cores.order]] = core_labels
     found[order[may_attach]] = passes.attach(comm, cores, core_labels, loose, budget)
-    labels[taking_part] = post.reply(found) if post else found
+    labels[taking_part] = shuffle.reply(found) if shuffle else found
     return labels
 
 
@@ -134,7 +134,7 @@ def _index_builder(
         )
     if _takes_tree(algorithm, x.shape[1]):
         return functools.partial(KDTreeIndex, limit=limit, threads=device.threads)
-    screen: PairFilter = (DensePairFilter if is_dense(x) else SparsePairFilter)(device.threads)
+    pair_filter: PairFilter = (DensePairFilter if is_dense(x) else SparsePairFilter)(device.threads)
     if isinstance(device, Cuda):
-        screen = CudaPairFilter(device.kernels)
-    return functools.partial(TiledIndex, limit=limit, screen=screen, budget=budget)
+        pair_filter = CudaPairFilter(device.kernels)
+    return functools.partial(TiledIndex, limit=limit, screen=pair_filter, budget=budget)

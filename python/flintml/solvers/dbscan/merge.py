@@ -27,7 +27,7 @@ class Pieces:
     def join(self) -> None:
         """Each round hangs a root under its lowest neighbor, and two rounds halve the roots."""
         while self._anywhere(len(self._links)):
-            higher, lower = self._post(self._links[:, 0]).send(*self._links.T)
+            higher, lower = self._shuffle_to_owners(self._links[:, 0]).send(*self._links.T)
             np.minimum.at(self._parents, higher - self._first, lower)
             while True:
                 above = self._look_up(self._parents, self._parents)
@@ -41,25 +41,27 @@ class Pieces:
         """Each own piece's cluster, numbered by the clusters' lowest hashes, and their count."""
         comm, lowest = self._comm, hashes.copy()
         roots, groups = np.unique(self._parents, return_inverse=True)
-        roots, offers = self._post(roots).send(roots, lowest_of_each(groups, len(roots), hashes))
+        roots, offers = self._shuffle_to_owners(roots).send(
+            roots, lowest_of_each(groups, len(roots), hashes)
+        )
         np.minimum.at(lowest, roots - self._first, offers)
 
         is_root = self._parents == self.own
         keys = mix(lowest[is_root])  # Minima are small, and would all go to the first rank.
-        post = Shuffle(comm, (keys >> np.uint64(40)).astype(np.int64) * comm.size >> 24)
-        (keys,) = post.send(keys)
+        shuffle = Shuffle(comm, (keys >> np.uint64(40)).astype(np.int64) * comm.size >> 24)
+        (keys,) = shuffle.send(keys)
         counts = sizes_by_rank(comm, len(keys))
         numbers = np.empty(len(self.own), np.int64)
-        numbers[is_root] = post.reply(counts[: comm.rank].sum() + keys.argsort().argsort())
+        numbers[is_root] = shuffle.reply(counts[: comm.rank].sum() + keys.argsort().argsort())
         return self._look_up(numbers, self._parents), int(counts.sum())
 
     def _look_up(self, table: np.ndarray, pieces: np.ndarray) -> np.ndarray:
         """Each piece's entry in its rank's table."""
         distinct, places = np.unique(pieces, return_inverse=True)
-        post = self._post(distinct)
-        return post.reply(table[post.send(distinct)[0] - self._first])[places]
+        shuffle = self._shuffle_to_owners(distinct)
+        return shuffle.reply(table[shuffle.send(distinct)[0] - self._first])[places]
 
-    def _post(self, pieces: np.ndarray) -> Shuffle:
+    def _shuffle_to_owners(self, pieces: np.ndarray) -> Shuffle:
         return Shuffle(self._comm, np.searchsorted(self._ends, pieces, "right"))
 
     def _anywhere(self, found: int) -> bool:

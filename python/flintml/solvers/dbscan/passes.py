@@ -34,12 +34,12 @@ def link(comm: Communicator, cores: RadiusIndex, budget: int) -> tuple[np.ndarra
     def serve(visitors: Matrix, their_pieces: np.ndarray, shares: np.ndarray) -> list[np.ndarray]:
         if len(shares):
             guests, places = np.unique(their_pieces, return_inverse=True)
-            seats = len(cores) + np.arange(len(guests))
-            forest = np.concatenate([parents, seats])
+            guest_nodes = len(cores) + np.arange(len(guests))
+            forest = np.concatenate([parents, guest_nodes])
             reach = np.ceil(shares * len(cores)).astype(np.int64)
-            cores.link(visitors, seats[places], reach, forest)
+            cores.link(visitors, guest_nodes[places], reach, forest)
             # A root is its set's lowest node, so whatever was joined now hangs under an item.
-            nodes = np.concatenate([roots, seats])
+            nodes = np.concatenate([roots, guest_nodes])
             tops, names = roots_of(forest, nodes), np.concatenate([pieces.own, guests])
             joined = (tops != nodes) & (tops < len(cores))
             pieces.note(names[joined], pieces.own[piece_of[tops[joined]]])

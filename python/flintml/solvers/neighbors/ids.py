@@ -30,8 +30,8 @@ def look_up(comm: Communicator, ids: pa.Array, positions: np.ndarray) -> pa.Arra
     """The ids at these positions among all ranks' ids."""
     ends = sizes_by_rank(comm, len(ids)).cumsum()
     wanted, places = np.unique(positions, return_inverse=True)
-    post = Shuffle(comm, ends.searchsorted(wanted, "right"))
-    answers = post.by_sender(post.send(wanted)[0] - (ends[comm.rank] - len(ids)))
+    shuffle = Shuffle(comm, ends.searchsorted(wanted, "right"))
+    answers = shuffle.by_sender(shuffle.send(wanted)[0] - (ends[comm.rank] - len(ids)))
     return _exchange_ids(comm, lambda rank: ids.take(answers[rank])).take(places)
 
 

@@ -27,22 +27,22 @@ def write(ids: pa.Array, arrays: dict[str, np.ndarray]) -> Iterator[pa.RecordBat
 
 
 def read(
-    batches: list[pa.RecordBatch], recipe: IndexParams, device: Device
+    batches: list[pa.RecordBatch], params: IndexParams, device: Device
 ) -> list[tuple[pa.Array, ApproximateIndex]]:
     """Each index with its items' ids. It empties the list."""
-    shelves: list[dict[str, list[pa.Array]]] = []
+    indexes: list[dict[str, list[pa.Array]]] = []
     while batches:
         batch = batches.pop(0)
         if batch.schema.names == ["start"]:
-            shelves.append(defaultdict(list))
-        shelves[-1][batch.schema.names[0]].append(batch.column(0).flatten())
-    return [_restore(pieces, recipe, device) for pieces in shelves]
+            indexes.append(defaultdict(list))
+        indexes[-1][batch.schema.names[0]].append(batch.column(0).flatten())
+    return [_restore(pieces, params, device) for pieces in indexes]
 
 
 def _restore(
-    pieces: dict[str, list[pa.Array]], recipe: IndexParams, device: Device
+    pieces: dict[str, list[pa.Array]], params: IndexParams, device: Device
 ) -> tuple[pa.Array, ApproximateIndex]:
     ids = pa.concat_arrays(pieces.pop("ids"))
-    index = ApproximateIndex(keys_of(ids), recipe, device)
+    index = ApproximateIndex(keys_of(ids), params, device)
     index.restore({name: np.concatenate(pieces.pop(name)) for name in list(pieces)})
     return ids, index

@@ -75,17 +75,17 @@ def search_indexes(
     progress: Progress,
 ) -> Batches:
     assert settings.recipe is not None
-    shelved = index_io.read(inputs["indexes"], settings.recipe, device)
-    ids = pa.concat_arrays([_no_ids(settings.text_item_ids), *(ids for ids, _ in shelved)])
+    restored = index_io.read(inputs["indexes"], settings.recipe, device)
+    ids = pa.concat_arrays([_no_ids(settings.text_item_ids), *(ids for ids, _ in restored)])
     num_features = int(
-        comm.allreduce(np.array(shelved[0][1].num_features if shelved else 0), "max")
+        comm.allreduce(np.array(restored[0][1].num_features if restored else 0), "max")
     )
     if (queries := inputs["queries"]) and queries[0].num_features != num_features:
         raise InvalidDataError(
             f"The items have {num_features} features, but the queries have "
             f"{queries[0].num_features}. Prepare the queries as the items were prepared."
         )
-    indexes: list[Index] = [index for _, index in shelved]
+    indexes: list[Index] = [index for _, index in restored]
     return _answer(queries, indexes, ids, comm, device, settings, progress)
 
 

@@ -4,15 +4,16 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from pyspark import SparkContext
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, SparkSession
 
-from flintml.spark.backend import AttemptResult, Backend, JobRequest, stopped
 from flintml.spark.classic.attempt import Attempt
 from flintml.spark.classic.cluster import Cluster, TooFewSlotsError
 from flintml.spark.classic.hadoop_folder import HadoopFolder
 from flintml.spark.classic.outputs import StoredRdd, materialize
 from flintml.spark.classic.repeatable import is_repeatable
-from flintml.spark.conf import Conf, read_conf
+from flintml.spark.conf import PREFIX, Conf, parse_conf
+from flintml.spark.interface import Backend, session_stopped
+from flintml.spark.runtime.request import AttemptResult, JobRequest
 from flintml.spark.runtime.version_check import checked
 from flintml.spark.worker import checkpoints
 
@@ -34,7 +35,7 @@ class ClassicBackend(Backend):
 
     def require_running(self) -> None:
         if self.application._jsc is None:
-            raise stopped()
+            raise session_stopped()
 
     def setting(self, key: str) -> str | None:
         return self.application._conf.get(key)
@@ -43,9 +44,10 @@ class ClassicBackend(Backend):
         return read_conf(self.spark)
 
     def attempt(
-        self, order: JobRequest, starts: checkpoints.Checkpoints, rank0_coordinates: bool
+        self, request: JobRequest, starts: checkpoints.Checkpoints, rank0_coordinates: bool
     ) -> AttemptResult:
-        attempt, max_ranks = Attempt(self.spark, **vars(order)), None
+        attempt = Attempt(self.spark, request)
+        max_ranks = None
         for _ in range(_MAX_REPLANS):
             try:
                 return attempt.run(starts, rank0_coordinates, max_ranks)
@@ -86,3 +88,8 @@ class ClassicBackend(Backend):
 
     def _cluster(self) -> Cluster:
         return Cluster(self.application, self.conf().timeout)
+
+
+def read_conf(spark: SparkSession) -> Conf:
+    keys = spark._jsparkSession.conf().getAll().keys().mkString("\n").split("\n")
+    return parse_conf({key: spark.conf.get(key) or "" for key in keys if key.startswith(PREFIX)})

@@ -18,6 +18,7 @@ from flintml.spark.classic.job_monitor import JobMonitor
 from flintml.spark.resources.gpu_placement import GpuPlacement
 from flintml.spark.resources.memory import Executor
 from flintml.spark.runtime.errors import explain_spark_error
+from flintml.spark.runtime.planning import Capacity
 
 
 class TooFewSlotsError(FlintError):
@@ -29,22 +30,22 @@ class TooFewSlotsError(FlintError):
 
 
 class Cluster:
-    """``patience`` is how long it may be without any executor. ``seating`` puts ranks on GPUs."""
+    """``timeout`` is how long it may be without any executor. ``placement`` puts ranks on GPUs."""
 
     def __init__(
-        self, sc: SparkContext, patience: float, seating: GpuPlacement | None = None
+        self, sc: SparkContext, timeout: float, placement: GpuPlacement | None = None
     ) -> None:
         self._sc = sc
         self._conf = sc._conf  # getConf would copy it, with a call to the JVM for each setting.
         self._context = sc._jsc.sc()
         self._profiles = self._context.resourceProfileManager()
         self._profile = self._profiles.defaultResourceProfile()
-        self._seating = seating
+        self._placement = placement
         self._rank_profile: JavaObject | None = None
-        if seating and seating.profile_cpus:
-            self._rank_profile = self._task_profile(seating.profile_cpus)
+        if placement and placement.profile_cpus:
+            self._rank_profile = self._task_profile(placement.profile_cpus)
             self._profiles.addResourceProfile(self._rank_profile)
-        self._patience = patience
+        self._timeout = timeout
         self._idle_deadline: Deadline | None = None
         self.local: bool = sc._jsc.isLocal()
         enabled = self._conf.get("spark.dynamicAllocation.enabled", "false") or ""
@@ -67,12 +68,12 @@ class Cluster:
         """How many tasks can run at once, however busy the executors are."""
         return self._context.maxNumConcurrentTasks(self._profile)
 
-    def seats(self) -> int:
+    def rank_slots(self) -> int:
         """How many ranks can run at once: one to a slot, and on GPUs one to a GPU."""
         slots = self._context.maxNumConcurrentTasks(self._rank_profile or self._profile)
-        if self._seating is None:
+        if self._placement is None:
             return slots
-        return min(slots, self.executors() * self._seating.per_executor)
+        return min(slots, self.executors() * self._placement.per_executor)
 
     def executors(self) -> int:
         """How many there are, or 1 while there is none."""
@@ -82,10 +83,6 @@ class Cluster:
         # In one call, since getAll makes several for each setting.
         lines = self._context.conf().toDebugString().split("\n")
         return Executor.of(dict(line.partition("=")[::2] for line in lines))
-
-    def seats_on_each(self) -> int | None:
-        """How many ranks an executor can run, if there is one to tell."""
-        return math.ceil(self.seats() / self.executors()) or None
 
     def cores_on_each(self) -> int:
         """An executor's cores. It has fewer slots than that if each task takes a GPU."""
@@ -101,12 +98,19 @@ class Cluster:
             self._profiles.addResourceProfile(self._rank_profile)
         return allowed
 
-    def seats_among(self, slots: int) -> int:
-        """How many ranks to plan for, out of that many potential slots."""
+    def capacity(self, slots: int) -> Capacity:
+        """What to plan for, given that many potential slots."""
+        present = self.rank_slots()
+        executors = self.executors()
         # A cluster grows for tasks that wait, and one that can share a GPU does not.
-        if self._seating is None or (self.dynamic and self._seating.enforced):
-            return slots
-        return max(1, self.seats())
+        grows = self._placement is None or (self.dynamic and self._placement.enforced)
+        return Capacity(
+            executor=self.describe_executor(),
+            executors=executors,
+            rank_slots=slots if grows else max(1, present),
+            rank_slots_each=math.ceil(present / executors) or None,
+            cores_each=self.cores_on_each() if self._placement else 0,
+        )
 
     def reserve(self, blocks: RDD) -> None:
         """Make the stage that reads these ask for each rank's GPU or cores, where it is to."""
@@ -139,19 +143,19 @@ class Cluster:
         if self.slots():
             self._idle_deadline = None
             return
-        self._idle_deadline = self._idle_deadline or Deadline(self._patience, "for an executor")
+        self._idle_deadline = self._idle_deadline or Deadline(self._timeout, "for an executor")
         try:
             self._idle_deadline.tick()
         except CollectiveTimeoutError:
             raise FlintError(
-                f"No executor could run a task for {self._patience:g} s (spark.flintml.timeout). "
+                f"No executor could run a task for {self._timeout:g} s (spark.flintml.timeout). "
                 "Check that the cluster has workers, with at least spark.task.cpus cores each."
             ) from None
 
     def require_slots(self, ranks: int) -> None:
         """Spark would keep a barrier stage that no longer fits waiting for ten minutes."""
-        if not self.dynamic and (seats := self.seats()) < ranks:
-            raise TooFewSlotsError(seats, ranks)
+        if not self.dynamic and (rank_slots := self.rank_slots()) < ranks:
+            raise TooFewSlotsError(rank_slots, ranks)
 
     def _task_profile(self, cpus: int, gpu: bool = True) -> JavaObject:
         assert self._sc._jvm is not None

@@ -25,8 +25,8 @@ def why_unavailable(spark: SparkSession) -> str | None:
     with _lock:
         if spark.sparkContext not in _attached:
             _attached[spark.sparkContext] = _attach(spark)
-        outcome = _attached[spark.sparkContext]
-    return outcome if isinstance(outcome, str) else None
+        loader = _attached[spark.sparkContext]
+    return loader if isinstance(loader, str) else None
 
 
 def pack_rows(spark: SparkSession, rows: JavaObject, spec: RowSpec, streamed: bool) -> JavaObject:

@@ -27,8 +27,8 @@ class JobMonitor:
         self._check = check
         self._tag = f"flintml-{uuid.uuid4().hex}"
         self._finished = threading.Event()
-        self._objection: Exception | None = None
-        self._thread = threading.Thread(target=self._watch, name="flintml-supervisor", daemon=True)
+        self._check_error: Exception | None = None
+        self._thread = threading.Thread(target=self._watch, name="flintml-monitor", daemon=True)
 
     def last_stage_is_running(self) -> bool:
         tracker = self._sc._jsc.sc().statusTracker()
@@ -53,25 +53,25 @@ class JobMonitor:
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        objection = self._objection
+        check_error = self._check_error
         self._finished.set()
         self._thread.join()
         with contextlib.suppress(Exception):  # The application may have stopped.
             if error is not None:
                 self._sc.cancelJobsWithTag(self._tag)
             self._sc.removeJobTag(self._tag)
-        if objection is not None and isinstance(error, Py4JError | PySparkException):
-            raise objection from None
+        if check_error is not None and isinstance(error, Py4JError | PySparkException):
+            raise check_error from None
 
     def _watch(self) -> None:
         while not self._finished.wait(_CHECK_SECONDS):
             try:
-                if self._objection is None:
+                if self._check_error is None:
                     self._check()
             except (Py4JError, AttributeError):
                 pass  # The application has stopped, which ends the jobs too.
             except Exception as error:
-                self._objection = error
-            if self._objection is not None:
+                self._check_error = error
+            if self._check_error is not None:
                 with contextlib.suppress(Exception):
                     self._sc.cancelJobsWithTag(self._tag)

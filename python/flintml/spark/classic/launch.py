@@ -17,7 +17,7 @@ from flintml.errors import CollectiveTimeoutError, InvalidDataError, RankFailedE
 from flintml.spark.classic.cluster import Cluster, TooFewSlotsError
 from flintml.spark.classic.job_monitor import KILL_SECONDS, JobMonitor
 from flintml.spark.classic.outputs import Output
-from flintml.spark.data.records import records_of
+from flintml.spark.data.records import PIECE
 from flintml.spark.display import progress
 from flintml.spark.runtime import results
 from flintml.spark.runtime.checkpoint_writer import AsyncCheckpointWriter
@@ -26,7 +26,7 @@ from flintml.spark.worker.task import RankResult, RankTask
 
 # Time for ranks to leave by themselves, which keeps their workers warm for the next job.
 _GRACE_SECONDS = 1.0
-_VERDICT_SECONDS = 10.0  # for Spark to give its own error, when no rank knows the cause
+_SPARK_ERROR_SECONDS = 10.0  # for Spark to give its own error, when no rank knows the cause
 
 
 def launch(
@@ -34,45 +34,47 @@ def launch(
     blocks: RDD,
     task: RankTask,
     cluster: Cluster,
-    terms: GroupConfig,
+    config: GroupConfig,
     log: Callable[[str], None],
     keep_checkpoint: Callable[[bytes], None],
 ) -> tuple[RankResult, list[RankState]]:
     """Run one rank on each partition of packed blocks."""
-    size, sc, inbox = blocks.getNumPartitions(), blocks.context, results.ResultAssembler()
+    size = blocks.getNumPartitions()
+    sc = blocks.context
+    assembler = results.ResultAssembler()
 
     def receive(data: bytes) -> None:
-        (inbox.add if data.startswith(results.PIECE) else scribe.offer)(data)
+        (assembler.add if data.startswith(PIECE) else writer.offer)(data)
 
     with (
-        contextlib.closing(AsyncCheckpointWriter(keep_checkpoint)) as scribe,
-        contextlib.closing(Coordinator(_driver_host(sc), size, terms, log, receive)) as coordinator,
+        contextlib.closing(AsyncCheckpointWriter(keep_checkpoint)) as writer,
+        contextlib.closing(
+            Coordinator(_driver_host(sc), size, config, log, receive)
+        ) as coordinator,
     ):
         progress.follow(coordinator)
-        run = functools.partial(_run, task, coordinator.invitation, results.piece_bytes(sc))
+        run = functools.partial(
+            _run, task, coordinator.invitation, results.piece_bytes(sc._conf.get)
+        )
         records = output.stage(blocks, run, not cluster.dynamic)
-        notes, spark_error = _collect(output, records, coordinator, cluster, inbox)
-        if "outcome" in notes and not inbox.pieces:
-            scribe.drop()
+        notes, spark_error = _collect(output, records, coordinator, cluster, assembler)
+        if "root" in notes and not assembler.pieces:
+            writer.drop()
     cause = _root_cause(coordinator, spark_error)
     if isinstance(cause, MissingRanksError) and cluster.dynamic:
         raise TooFewSlotsError(len(coordinator.ranks), size)
     if cause is not None:
         raise cause
-    outcome: RankResult = notes["outcome"]
-    if isinstance(outcome.result, results.ResultManifest):
-        outcome = dataclasses.replace(outcome, result=inbox.open(outcome.result))
-    return outcome, [coordinator.ranks[rank] for rank in range(size)]
+    root: RankResult = notes["root"]
+    if isinstance(root.result, results.ResultManifest):
+        root = dataclasses.replace(root, result=assembler.open(root.result))
+    return root, [coordinator.ranks[rank] for rank in range(size)]
 
 
 def _run(
-    task: RankTask, invitation: RendezvousInfo, piece_bytes: int, packed: Iterable[bytes]
+    task: RankTask, rendezvous: RendezvousInfo, piece_bytes: int, packed: Iterable[bytes]
 ) -> Iterator[bytes]:
-    for outcome in task.run(invitation, packed):
-        if (parcel := results.ChunkedResult(outcome.result, piece_bytes)).is_large:
-            results.send(parcel.pieces(), invitation)
-            outcome = dataclasses.replace(outcome, result=parcel.receipt())
-        yield from records_of([outcome])
+    yield from results.records_of(task.run(rendezvous, packed), piece_bytes, send_to=rendezvous)
 
 
 def _driver_host(sc: SparkContext) -> str:
@@ -89,10 +91,10 @@ def _collect(
     records: JavaObject,
     coordinator: Coordinator,
     cluster: Cluster,
-    inbox: results.ResultAssembler,
+    assembler: results.ResultAssembler,
 ) -> tuple[dict[str, Any], Exception | None]:
     """The stage's notes, or Spark's error unless that only says that we cancelled."""
-    limit = coordinator.invitation.terms.timeout
+    limit = coordinator.invitation.config.timeout
     grace = functools.cache(lambda seconds: Deadline(seconds, "to leave"))  # from its first use
     start = Deadline(limit, "for a rank")
     # Each piece of a large result starts the time anew.
@@ -101,21 +103,24 @@ def _collect(
 
     def check() -> None:
         if coordinator.stopping.is_set():
-            _tick(grace(_GRACE_SECONDS if coordinator.root_cause else _VERDICT_SECONDS), _Overdue())
+            _tick(
+                grace(_GRACE_SECONDS if coordinator.root_cause else _SPARK_ERROR_SECONDS),
+                _Overdue(),
+            )
         elif coordinator.all_left:
             late = f"Every rank finished, but Spark had no result after {waited}."
             late += " A worker or executor froze, in phase leave."
-            _tick(delivery(inbox.pieces), RankFailedError(late))
+            _tick(delivery(assembler.pieces), RankFailedError(late))
         elif not coordinator.ranks:
             cluster.require_slots(coordinator.size)
-            if supervisor.last_stage_is_running():
+            if monitor.last_stage_is_running():
                 _tick(
                     start, RankFailedError(f"No word for {waited} from any rank, in phase start.")
                 )
 
-    supervisor = JobMonitor(output.spark.sparkContext, check)
+    monitor = JobMonitor(output.spark.sparkContext, check)
     try:
-        with supervisor:
+        with monitor:
             return output.collect(records), None
     except _Overdue:
         return {}, None
@@ -142,8 +147,8 @@ def _root_cause(coordinator: Coordinator, spark_error: Exception | None) -> Exce
     if seen is not None and not isinstance(seen, RankFailedError):
         return seen
     if spark_error is None:
-        echo = coordinator.echo
-        return seen or (echo and RankFailedError(str(echo)))
+        secondary = coordinator.secondary_error
+        return seen or (secondary and RankFailedError(str(secondary)))
     # Spark ends every rank when one task fails, so only it can say why they went.
     explained = explain_spark_error(spark_error)
     if seen is not None and isinstance(explained, RankFailedError):

@@ -10,10 +10,11 @@ from flintml.comm.control.watchdog import RankState
 from flintml.spark.classic import jar
 from flintml.spark.classic.cluster import Cluster
 from flintml.spark.classic.job_monitor import JobMonitor
-from flintml.spark.classic.outputs import Output, RowOutput, fetch_batches
+from flintml.spark.classic.outputs import Output, RowOutput, fetch_records
+from flintml.spark.data.records import PIECE
 from flintml.spark.runtime import results
 from flintml.spark.storage.folder import Folder
-from flintml.spark.worker.rank0_coordinator import Rank0CoordinatedTask, open_result
+from flintml.spark.worker.rank0_coordinator import Rank0CoordinatedTask
 from flintml.spark.worker.task import RankResult, RankTask
 
 
@@ -22,21 +23,26 @@ def launch_with_rank0_coordinator(
     blocks: RDD,
     task: RankTask,
     cluster: Cluster,
-    terms: GroupConfig,
+    config: GroupConfig,
     checkpoint_folder: Folder | None,
 ) -> tuple[RankResult, list[RankState]]:
-    size, spark = blocks.getNumPartitions(), output.spark
+    size = blocks.getNumPartitions()
+    spark = output.spark
     stored = output if isinstance(output, RowOutput) else RowOutput(spark)
     if checkpoint_folder is not None:
-        stored.sift = lambda records: jar.write_checkpoints(spark, records, str(checkpoint_folder))
-    rank0_coordinates = Rank0CoordinatedTask(task, size, terms, results.piece_bytes(blocks.context))
-    supervisor = JobMonitor(blocks.context, lambda: cluster.require_slots(size))
+        stored.filter_records = lambda records: jar.write_checkpoints(
+            spark, records, str(checkpoint_folder)
+        )
+    piece_bytes = results.piece_bytes(blocks.context._conf.get)
+    coordinated = Rank0CoordinatedTask(task, size, config, piece_bytes)
+    monitor = JobMonitor(blocks.context, lambda: cluster.require_slots(size))
     try:
-        with supervisor:
-            notes = stored.collect(stored.stage(blocks, rank0_coordinates, barrier=True))
-        return open_result(notes["outcome"], fetch_batches(spark, stored.rows)), notes["ranks"]
+        with monitor:
+            notes = stored.collect(stored.stage(blocks, coordinated, barrier=True))
+        pieces = fetch_records(spark, stored.rows, PIECE)
+        return results.with_whole_result(notes["root"], pieces), notes["ranks"]
     except BaseException:
-        supervisor.wait_for_tasks_to_end()
+        monitor.wait_for_tasks_to_end()
         raise
     finally:
         if stored is not output:

@@ -13,13 +13,11 @@ from pyspark.sql import DataFrame, SparkSession, functions
 from pyspark.sql.types import StructType
 
 from flintml.spark.data.block_format import read_stream
-from flintml.spark.data.records import is_note, read_notes, unpack_batches
-from flintml.spark.runtime.results import result_limit
+from flintml.spark.data.records import BATCH, NOTE, is_kind, read_notes, unpack_batches
+from flintml.spark.runtime import results
 from flintml.spark.runtime.version_check import checked
 
 Task = Callable[[Iterable[bytes]], Iterable[bytes]]
-
-_FETCH_BYTES = 128 << 20
 
 
 class Output:
@@ -30,14 +28,14 @@ class Output:
     def __init__(self, spark: SparkSession) -> None:
         self.spark = spark
         # A step that sees each record as it comes, before any is stored.
-        self.sift: Callable[[JavaObject], JavaObject] = lambda records: records
+        self.filter_records: Callable[[JavaObject], JavaObject] = lambda records: records
 
     def stage(self, blocks: RDD, task: Task, barrier: bool) -> JavaObject:
         """The JavaRDD of the tasks' records."""
         task = checked(task)
         stage = blocks.barrier().mapPartitions(task) if barrier else blocks.mapPartitions(task)
         stage._bypass_serializer = True  # type: ignore[attr-defined]
-        return self.sift(stage._jrdd)
+        return self.filter_records(stage._jrdd)
 
     def collect(self, records: JavaObject) -> dict[str, Any]:
         """Run the stage, and return its notes."""
@@ -63,7 +61,7 @@ class RowOutput(Output):
         return rdd.barrier().mapPartitions(identity, False, self.rows.classTag()).toJavaRDD()
 
     def collect(self, records: JavaObject) -> dict[str, Any]:
-        notes = as_frame(self.spark, records).where(is_note()).collect()
+        notes = as_frame(self.spark, records).where(is_kind(NOTE)).collect()
         return read_notes(row[0] for row in notes)
 
     def discard(self) -> None:
@@ -83,12 +81,13 @@ class StoredRdd:
 
     def frame(self, schema: StructType) -> DataFrame:
         """The batches as a frame that outlives an executor. The schema must be theirs."""
-        frame = self._table().mapInArrow(checked(unpack_batches(schema.names)), schema)
+        table = as_frame(self.spark, self.records).where(is_kind(BATCH))
+        frame = table.mapInArrow(checked(unpack_batches(schema.names)), schema)
         return frame.checkpoint() if _wants_folder(self.spark.sparkContext) else frame
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """On the driver, in rank order."""
-        return fetch_batches(self.spark, self.records)
+        return map(read_stream, fetch_records(self.spark, self.records, BATCH))
 
     def recompute_if_lost(self, error: Exception) -> bool:
         """Run the job again, if the error says that some of these rows went with their executor."""
@@ -100,9 +99,6 @@ class StoredRdd:
 
     def release(self) -> None:
         release(self.spark, self.records.id())
-
-    def _table(self) -> DataFrame:
-        return _batch_table(self.spark, self.records)
 
 
 def materialize(df: DataFrame) -> DataFrame:
@@ -128,24 +124,12 @@ def _replicate(sc: SparkContext, rdd: JavaObject) -> None:
         rdd.persist(sc._jvm.org.apache.spark.storage.StorageLevel.MEMORY_AND_DISK_2())
 
 
-def fetch_batches(spark: SparkSession, records: JavaObject) -> Iterator[pa.RecordBatch]:
-    """Each job fetches no more than Spark lets a result hold."""
+def fetch_records(spark: SparkSession, records: JavaObject, kind: bytes) -> Iterator[bytes]:
+    """Bring the stored records of one kind to the driver, in rank order."""
+    table = as_frame(spark, records).where(is_kind(kind))
     # A record's number stays the same from job to job, since the partitions are stored.
-    table = _batch_table(spark, records).withColumn(
-        "number", functions.monotonically_increasing_id()
-    )
-    sizes = table.select("number", functions.length("value")).collect()
-    first, held, limit = 0, 0, result_limit(spark.sparkContext, _FETCH_BYTES)
-    for last, (number, size) in enumerate(sizes):
-        held += size
-        if last == len(sizes) - 1 or held + sizes[last + 1][1] > limit:
-            wanted = table.where(table["number"].between(sizes[first][0], number))
-            yield from (read_stream(row[0]) for row in wanted.select("value").collect())
-            first, held = last + 1, 0
-
-
-def _batch_table(spark: SparkSession, records: JavaObject) -> DataFrame:
-    return as_frame(spark, records).where(~is_note())
+    position = functions.monotonically_increasing_id()
+    yield from results.fetch(table, position, spark.sparkContext._conf.get)
 
 
 def as_frame(spark: SparkSession, records: JavaObject) -> DataFrame:

@@ -1,5 +1,8 @@
 """Gets packed blocks into one partition per rank, in a form that a barrier stage accepts."""
 
+import functools
+from operator import itemgetter
+
 from py4j.java_gateway import JavaObject
 from pyspark import RDD
 from pyspark.serializers import NoOpSerializer
@@ -9,7 +12,9 @@ from flintml.errors import warn
 from flintml.spark.classic import jar
 from flintml.spark.classic.outputs import StoredRdd, as_frame, release
 from flintml.spark.data import arrow
+from flintml.spark.data.block_format import RowSpec
 from flintml.spark.data.columns import Inputs
+from flintml.spark.runtime.version_check import checked
 
 
 class Source:
@@ -82,7 +87,7 @@ class Source:
     def _pack(self, rows: JavaObject, streamed: bool = False) -> JavaObject:
         if self.route == "jar":
             return jar.pack_rows(self._spark, rows, self._inputs.spec, streamed)
-        return arrow.pack_frame(self._frame_of(rows), self._inputs.spec)
+        return _pack_with_arrow(self._frame_of(rows), self._inputs.spec)
 
     def _for_barrier(self, blocks: JavaObject) -> JavaObject | None:
         """The blocks in a form that a barrier stage takes, or None if that needs a copy."""
@@ -125,3 +130,24 @@ def _shuffles_behind(blocks: JavaObject) -> list[JavaObject]:
     stage = [blocks.rdd(), *jar.items(blocks.rdd().getNarrowAncestors())]
     edges = [edge for rdd in stage for edge in jar.items(rdd.dependencies())]
     return [edge for edge in edges if edge.getClass().getSimpleName() == "ShuffleDependency"]
+
+
+def known_size(df: DataFrame) -> int | None:
+    """The frame's bytes, if it is cached and loaded.
+
+    Spark's other estimates can be wrong by any factor, and too few ranks run out of memory.
+    """
+    caches = df.sparkSession._jsparkSession.sharedState().cacheManager()
+    cached = caches.lookupCachedData(df._jdf)
+    if cached.isEmpty():
+        return None
+    builder = cached.get().cachedRepresentation().cacheBuilder()
+    loaded = builder.isCachedColumnBuffersLoaded()
+    return int(str(cached.get().cachedRepresentation().stats().sizeInBytes())) if loaded else None
+
+
+def _pack_with_arrow(frame: DataFrame, spec: RowSpec) -> JavaObject:
+    """A JavaRDD of packed blocks, from a frame of ``spec.fields``."""
+    pack = checked(functools.partial(arrow.pack_batches, spec=spec))
+    blocks = arrow.for_packing(frame, spec).mapInArrow(pack, "block binary")
+    return blocks.rdd.map(itemgetter(0)).map(bytes)._reserialize(NoOpSerializer())._jrdd

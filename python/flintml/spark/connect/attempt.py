@@ -16,23 +16,22 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession, functions
 
 from flintml.errors import FlintError, InvalidParamError, RankFailedError
-from flintml.spark.backend import AttemptResult, JobRequest, group_config_of
 from flintml.spark.connect import stored, tables
 from flintml.spark.connect.server import Server, SlotCount
-from flintml.spark.data import arrow, records
-from flintml.spark.data.block_format import RowSpec, read_stream
+from flintml.spark.data import arrow
+from flintml.spark.data.block_format import RowSpec
 from flintml.spark.data.columns import Inputs
+from flintml.spark.data.records import BATCH, NOTE, PIECE, is_kind, read_notes
 from flintml.spark.data.validation import no_rows
 from flintml.spark.display import progress
-from flintml.spark.resources.memory import Executor, RankMemory
-from flintml.spark.runtime import planning
-from flintml.spark.runtime.job import RowJob
-from flintml.spark.worker.gpu import GpuClaim
-from flintml.spark.worker.rank0_coordinator import Rank0CoordinatedTask, open_result
+from flintml.spark.resources.gpu_placement import GpuPlacement
+from flintml.spark.resources.memory import Executor
+from flintml.spark.runtime import planning, results
+from flintml.spark.runtime.request import AttemptResult, JobRequest
+from flintml.spark.worker.rank0_coordinator import Rank0CoordinatedTask
 from flintml.spark.worker.task import RankTask
 
 _RUN = 8  # blocks of a partition that go to one rank, before the next rank's turn
-_PIECE_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -44,21 +43,22 @@ class _Packed:
     size: int | None = None
 
 
-def attempt(spark: SparkSession, order: JobRequest) -> AttemptResult:
+def attempt(spark: SparkSession, request: JobRequest) -> AttemptResult:
     progress.planning()
-    server, begun = Server(spark), time.perf_counter()
-    census = _census(server, order)
+    begun = time.perf_counter()
+    server = Server(spark)
+    count = _count_slots(server, request)
     try:
-        with contextlib.ExitStack() as copies, server.running(order.conf.timeout):
-            return _run(server, order, census, copies, begun)
+        with contextlib.ExitStack() as copies, server.running(request.conf.timeout):
+            return _run(server, request, count, copies, begun)
     except FlintError as error:
         if type(error) in (FlintError, RankFailedError):  # The cluster may have shrunk.
-            server.forget_census()
+            server.forget_slot_count()
         raise
 
 
-def _census(server: Server, order: JobRequest) -> SlotCount:
-    asked = order.conf.num_workers
+def _count_slots(server: Server, request: JobRequest) -> SlotCount:
+    asked = request.conf.num_workers
     if asked == 1:
         return SlotCount(1, 1)
     if server.dynamic:
@@ -67,32 +67,47 @@ def _census(server: Server, order: JobRequest) -> SlotCount:
             "allocation. Start the server with spark.dynamicAllocation.enabled=false, or set "
             "num_workers=1, or use a classic session."
         )
-    return server.census(asked, order.conf.timeout)
+    return server.count_slots(asked, request.conf.timeout)
 
 
 def _run(
-    server: Server, order: JobRequest, census: SlotCount, copies: contextlib.ExitStack, begun: float
+    server: Server,
+    request: JobRequest,
+    count: SlotCount,
+    copies: contextlib.ExitStack,
+    begun: float,
 ) -> AttemptResult:
-    inputs: list[Any] = list(order.inputs.values())
+    inputs: list[Any] = list(request.inputs.values())
     started = time.perf_counter()
     packed = [_pack(one, copies) if isinstance(one, Inputs) else _as_is(one.rows) for one in inputs]
     first = inputs[0]
-    if packed[0].size == 0:
+    partitions, size = packed[0].partitions, packed[0].size
+    if size == 0:
         raise no_rows(first.spec)
-    ranks, memory = _plan(server, order, census, packed[0])
-    if ranks > max(packed[0].partitions, packed[0].runs):  # So few rows that blocks must be cut.
+    capacity = _capacity(server, count, request.placement)
+    max_ranks = partitions if size is None else None
+    ranks, memory = planning.plan_ranks(request, capacity, partitions, size, max_ranks)
+    if ranks > max(partitions, packed[0].runs):  # So few rows that blocks must be cut.
         packed[0] = _pack(Inputs(first.frame.repartition(ranks), first.spec), copies)
     seconds = {"plan": started - begun, "reshape": time.perf_counter() - started}
 
-    conf, seating = order.conf, order.seating
-    specs = {name: getattr(rows, "spec", None) for name, rows in order.inputs.items()}
-    managed, optional = conf.managed_memory, conf.device == "auto"
-    gpu = GpuClaim(managed, seating.owns_visible, optional, order.nccl) if seating else None
     alone = ranks == 1  # It needs no barrier, and nobody calls it.
-    task = RankTask(order.job, specs, False, None, server.local or alone, not alone, gpu, memory)
-    terms = group_config_of(conf, rank0_coordinates=True)
+    task = RankTask(
+        job=request.job,
+        specs=request.specs,
+        sealed=False,
+        checkpoints=None,
+        local=server.local or alone,
+        barrier=not alone,
+        gpu=request.new_gpu_claim(),
+        memory=memory,
+    )
     coordinated = Rank0CoordinatedTask(
-        task, ranks, terms, server.result_limit(_PIECE_BYTES), notes_errors=True
+        task=task,
+        size=ranks,
+        config=request.group_config(rank0_coordinates=True),
+        piece_bytes=results.piece_bytes(server.settings.get),
+        notes_errors=True,
     )
     stage = tables.map_to_records(
         _dealt(packed, ranks),
@@ -103,14 +118,17 @@ def _run(
     copies.callback(release)
 
     progress.out_of_sight(ranks)
-    notes = records.read_notes(row.value for row in output.where(records.is_note()).collect())
+    notes = read_notes(row.value for row in output.where(is_kind(NOTE)).collect())
     if "failure" in notes:
         raise notes["failure"].rebuild()
-    rest = output.where(~records.is_note())
-    pieces = tables.fetch(rest, server.result_limit(stored.FETCH_BYTES))
-    outcome = open_result(notes["outcome"], map(read_stream, pieces))
-    rows = stored.keep(rest, ranks) if isinstance(order.job, RowJob) else None
-    return AttemptResult(outcome, notes["ranks"], "connect", seconds, rows)
+    pieces = results.fetch(output.where(is_kind(PIECE)), tables.position(), server.settings.get)
+    return AttemptResult(
+        root=results.with_whole_result(notes["root"], pieces),
+        ranks=notes["ranks"],
+        route="connect",
+        seconds=seconds,
+        rows=stored.keep(output.where(is_kind(BATCH)), ranks) if request.job.stores_rows else None,
+    )
 
 
 def _pack(inputs: Inputs, copies: contextlib.ExitStack) -> _Packed:
@@ -142,31 +160,23 @@ def _as_is(rows: stored.Rows) -> _Packed:
     return _Packed(rows.table, functions.col("part"), rows.ranks)
 
 
-def _plan(
-    server: Server, order: JobRequest, census: SlotCount, first: _Packed
-) -> tuple[int, RankMemory]:
-    conf, seating, executors = order.conf, order.seating, census.executors
-    executor, asked = Executor.of(server.settings), conf.num_workers
-    seats, seat = census.slots, "GPU" if seating else "slot"
-    if seating:
-        seats = min(seats, executors * seating.per_executor)
-    elif asked is None:
-        seats = planning.seats_with_room(seats, executor, executors, conf.memory_per_rank)
-    # A search costs far more than its rows' bytes suggest, so it is worth every seat.
-    asked = asked or (seats if isinstance(order.job, RowJob) else None)
-    ranks = planning.choose_ranks(asked, seats, first.partitions, first.size, seat)
-    if first.size is None:
-        ranks = min(ranks, first.partitions)
-    progress.log(
-        conf, f"{first.partitions} partition(s) go to {ranks} rank(s), on {seats} {seat}(s)"
+def _capacity(
+    server: Server, count: SlotCount, placement: GpuPlacement | None
+) -> planning.Capacity:
+    executor = Executor.of(server.settings)
+    slots = count.slots
+    each = math.ceil(slots / count.executors)
+    if placement:
+        slots = min(slots, count.executors * placement.per_executor)
+        each = min(each, placement.per_executor)
+    return planning.Capacity(
+        executor=executor,
+        executors=count.executors,
+        rank_slots=slots,
+        rank_slots_each=each,
+        cores_each=int(count.slots * executor.task_cpus) // count.executors,
+        can_spread=False,  # Spark puts the ranks where it likes, so any executor may be full.
     )
-    # Spark puts the ranks where it likes, so any executor may be full of them.
-    sharers = min(math.ceil(census.slots / executors), ranks)
-    if seating:
-        cores = executor.cores or int(census.slots * executor.task_cpus) // executors
-        sharers = min(sharers, seating.per_executor)
-        return ranks, planning.share_gpu_executor(executor, sharers, cores, conf.memory_per_rank)
-    return ranks, RankMemory(executor, sharers, conf.memory_per_rank)
 
 
 def _dealt(inputs: list[_Packed], ranks: int) -> DataFrame:
@@ -181,7 +191,7 @@ def _dealt(inputs: list[_Packed], ranks: int) -> DataFrame:
 
 
 def _chained(batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
-    """As ``Intake`` reads them: an empty record ends each input."""
+    """As ``InputReader`` reads them: an empty record ends each input."""
     current = 0
     for batch in batches:
         values, numbers = batch.columns

@@ -10,7 +10,6 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 
 from flintml.errors import InvalidParamError
-from flintml.spark.backend import AttemptResult, Backend, JobRequest, stopped
 from flintml.spark.conf import PREFIX, Conf, parse_conf
 from flintml.spark.connect import artifacts, tables
 from flintml.spark.connect.attempt import attempt
@@ -18,6 +17,8 @@ from flintml.spark.connect.folder import ConnectFolder
 from flintml.spark.connect.server import Server
 from flintml.spark.connect.stored import StoredTable, can_checkpoint, materialize
 from flintml.spark.data import records
+from flintml.spark.interface import Backend, session_stopped
+from flintml.spark.runtime.request import AttemptResult, JobRequest
 from flintml.spark.worker import checkpoints
 
 T = TypeVar("T")
@@ -36,7 +37,7 @@ class ConnectBackend(Backend):
 
     def require_running(self) -> None:
         if self.application.is_stopped:
-            raise stopped()
+            raise session_stopped()
 
     def setting(self, key: str) -> str | None:
         return self._server.settings.get(key)
@@ -57,9 +58,9 @@ class ConnectBackend(Backend):
         return dataclasses.replace(conf, rendezvous="allGather")
 
     def attempt(
-        self, order: JobRequest, starts: checkpoints.Checkpoints, rank0_coordinates: bool
+        self, request: JobRequest, starts: checkpoints.Checkpoints, rank0_coordinates: bool
     ) -> AttemptResult:
-        return attempt(self.spark, order)
+        return attempt(self.spark, request)
 
     def stored(self, rows: Any, remake: Callable[[], Any]) -> StoredTable:
         return StoredTable(self.spark, rows, remake)

@@ -28,9 +28,9 @@ from flintml.formats.metadata import SIDE_FILE, SIDE_KEY
 from flintml.formats.parquet import LARGE_ARRAYS, large_array_piece
 from flintml.spark.connect import tables
 from flintml.spark.connect.server import Server
-from flintml.spark.connect.stored import FETCH_BYTES
 from flintml.spark.data.block_format import write_stream
 from flintml.spark.data.records import unpack_batches
+from flintml.spark.runtime.results import FETCH_BYTES, result_limit
 from flintml.spark.runtime.version_check import checked
 from flintml.spark.storage.folder import SPARK_SCHEMA_KEY, VERIFIED, Folder, literal
 
@@ -206,7 +206,7 @@ class ConnectFolder(Folder):
 
     def _pieces(self) -> Iterator[bytes]:
         """Of a file. No message holds more than one."""
-        limit = Server(self._spark).result_limit(FETCH_BYTES)
+        limit = result_limit(Server(self._spark).settings.get, FETCH_BYTES)
         step = min(_PIECE_BYTES, limit)
         places = f"explode(sequence(0L, length div {step})) as place"
         value = f"substring(content, int(place * {step} + 1), {step}) as value"

@@ -21,12 +21,11 @@ from pyspark.sql import SparkSession
 from flintml.comm.deadline import Deadline
 from flintml.errors import CollectiveTimeoutError, FlintError
 from flintml.spark.connect.tables import map_to_records
-from flintml.spark.resources.memory import parse_size
 from flintml.spark.runtime.errors import explain_spark_error
 
 _CHECK_SECONDS = 0.5
-_HOLD_SECONDS = 1.0  # for which a task of the census keeps its slot
-_CENSUS_SECONDS = 60.0  # for which its count is trusted
+_HOLD_SECONDS = 1.0  # for which a task that counts slots keeps its slot
+_COUNT_SECONDS = 60.0  # for which a count is trusted
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class SlotCount:
 
 
 _counted: weakref.WeakKeyDictionary[SparkSession, SlotCount] = weakref.WeakKeyDictionary()
-_held_for = ""  # in a worker: the census for which it has kept its slot
+_held_for = ""  # in a worker: the count for which it has kept its slot
 
 
 class Server:
@@ -64,13 +63,7 @@ class Server:
         enabled = self.settings.get("spark.dynamicAllocation.enabled", "")
         return enabled.strip().lower() == "true" and not self.local
 
-    def result_limit(self, wanted: int) -> int:
-        """At most ``wanted`` bytes, and well within what Spark lets one job return."""
-        text = self.settings.get("spark.driver.maxResultSize", "1g")
-        allowed = int(text) if text.isdecimal() else parse_size(text)
-        return min(wanted, allowed // 2) if allowed else wanted
-
-    def census(self, wanted: int | None, patience: float) -> SlotCount:
+    def count_slots(self, wanted: int | None, timeout: float) -> SlotCount:
         """Spark would keep a barrier stage that does not fit waiting for ten minutes.
 
         Connect does not tell the slots, and the default parallelism may be any number. So ordinary
@@ -82,50 +75,50 @@ class Server:
         known = _counted.get(self._spark)
         if known and time.monotonic() < known.until and (wanted or 0) <= known.asked:
             return known
-        with self.running(patience, brief=True):
+        with self.running(timeout, brief=True):
             splits = self._spark.range(1 << 16).selectExpr("spark_partition_id() as part")
             cores = splits.distinct().count()  # It waits for a first executor.
             asked = max(int(cores / cpus), wanted or 1)
             seen = self._count(asked)
             if seen[0] < asked:  # Workers that had to start first may have missed each other.
                 seen = max(seen, self._count(asked))
-        known = _counted[self._spark] = SlotCount(*seen, asked, time.monotonic() + _CENSUS_SECONDS)
+        known = _counted[self._spark] = SlotCount(*seen, asked, time.monotonic() + _COUNT_SECONDS)
         return known
 
-    def forget_census(self) -> None:
+    def forget_slot_count(self) -> None:
         _counted.pop(self._spark, None)
 
     @contextlib.contextmanager
-    def running(self, patience: float, brief: bool = False) -> Iterator[None]:
-        """Jobs inside are cancelled if we leave early, or if no task runs for ``patience``.
+    def running(self, timeout: float, brief: bool = False) -> Iterator[None]:
+        """Jobs inside are cancelled if we leave early, or if no task runs for ``timeout``.
 
         They are found by a tag of our own, so the session's other jobs go on. Only from Spark 4.0
         does the server report on tasks, so before that only ``brief`` jobs have a limit.
         """
         spark: Any = self._spark
-        watch = _Watch(spark, patience, brief)
-        spark.addTag(watch.tag)
+        monitor = _IdleMonitor(spark, timeout, brief)
+        spark.addTag(monitor.tag)
         if reports := hasattr(spark, "registerProgressHandler"):  # from Spark 4.0
-            spark.registerProgressHandler(watch.hear)
-        watch.start()
+            spark.registerProgressHandler(monitor.on_progress)
+        monitor.start()
         try:
             yield
         except BaseException as error:
-            watch.cancel()
+            monitor.cancel()
             if not isinstance(error, PySparkException):
                 raise
-            if watch.starved:
+            if monitor.starved:
                 raise FlintError(
-                    f"No task could start for {patience:g} s (spark.flintml.timeout). Check that "
+                    f"No task could start for {timeout:g} s (spark.flintml.timeout). Check that "
                     "the cluster has workers, and that other jobs leave a slot for every rank."
                 ) from None
             raise explain_spark_error(error)  # noqa: B904
         finally:
-            watch.finished.set()
-            watch.join()
-            spark.removeTag(watch.tag)
+            monitor.finished.set()
+            monitor.join()
+            spark.removeTag(monitor.tag)
             if reports:
-                spark.removeProgressHandler(watch.hear)
+                spark.removeProgressHandler(monitor.on_progress)
 
     def _count(self, tasks: int) -> tuple[int, int]:
         """The slots, and the executors that they are on."""
@@ -141,43 +134,44 @@ def most_at_once(spans: list[tuple[float, float]]) -> int:
     return max(sum(start <= moment < end for start, end in spans) for moment, _ in spans)
 
 
-def _hold_slot(census: str, batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
+def _hold_slot(count_id: str, batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
     """Only once in a worker, so that a great many tasks take little longer than a few."""
     global _held_for
     list(batches)
-    if _held_for != census:
-        _held_for, start = census, time.monotonic()
+    if _held_for != count_id:
+        _held_for, start = count_id, time.monotonic()
         time.sleep(_HOLD_SECONDS)
         # An executor's workers have one parent, and share a clock.
         yield f"{socket.gethostname()}/{os.getppid()} {start} {time.monotonic()}".encode()
 
 
-class _Watch(threading.Thread):
-    def __init__(self, spark: Any, patience: float, waiting: bool) -> None:
-        super().__init__(name="flintml-supervisor", daemon=True)
+class _IdleMonitor(threading.Thread):
+    def __init__(self, spark: Any, timeout: float, waiting: bool) -> None:
+        super().__init__(name="flintml-monitor", daemon=True)
         self.tag = f"flintml-{uuid.uuid4().hex}"
         self.finished = threading.Event()
         self.starved = False
-        self._spark, self._patience = spark, patience
+        self._spark = spark
+        self._timeout = timeout
         self._caller = threading.get_ident()
         self._idle_deadline: Deadline | None = None
         self._note(waiting)
 
-    def hear(self, stages: Any, inflight_tasks: int, operation_id: Any, done: bool) -> None:
+    def on_progress(self, stages: Any, inflight_tasks: int, operation_id: Any, done: bool) -> None:
         """The client calls it on the thread whose query the report is about."""
         if threading.get_ident() == self._caller:
             self._note(waiting=not (done or inflight_tasks))
 
     def _note(self, waiting: bool) -> None:
         self._idle_deadline = (
-            (self._idle_deadline or Deadline(self._patience, "for a task")) if waiting else None
+            (self._idle_deadline or Deadline(self._timeout, "for a task")) if waiting else None
         )
 
     def run(self) -> None:
         while not self.finished.wait(_CHECK_SECONDS):
             try:
-                if (drought := self._idle_deadline) is not None:
-                    drought.tick()
+                if (deadline := self._idle_deadline) is not None:
+                    deadline.tick()
             except CollectiveTimeoutError:
                 self.starved = True
             if self.starved:

@@ -13,9 +13,8 @@ from flintml.spark.connect import tables
 from flintml.spark.connect.server import Server
 from flintml.spark.data.block_format import read_stream
 from flintml.spark.data.records import unpack_batches
+from flintml.spark.runtime import results
 from flintml.spark.runtime.version_check import checked
-
-FETCH_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
@@ -70,8 +69,8 @@ class StoredTable:
         return frame.checkpoint() if _wants_folder(self.spark) else frame
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        limit = Server(self.spark).result_limit(FETCH_BYTES)
-        return map(read_stream, tables.fetch(self.rows.table, limit))
+        setting = Server(self.spark).settings.get
+        return map(read_stream, results.fetch(self.rows.table, tables.position(), setting))
 
     def recompute_if_lost(self, error: Exception) -> bool:
         if "Checkpoint block" not in f"{error} {error.__cause__}":

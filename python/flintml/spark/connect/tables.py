@@ -55,22 +55,9 @@ def spaced(df: DataFrame, *others: str) -> DataFrame:
     return df.selectExpr(f"explode(concat(array(value), {nulls})) as value", *others)
 
 
-def fetch(table: DataFrame, limit: int) -> Iterator[bytes]:
-    """The values in order. No query returns more than ``limit`` bytes, unless one value does."""
-    sizes = sorted(table.select("part", "place", functions.length("value")).collect())
-    position = functions.struct("part", "place")
-    first, held = 0, 0
-    for last, (_, _, size) in enumerate(sizes):
-        held += size
-        if last == len(sizes) - 1 or held + sizes[last + 1][2] > limit:
-            wanted = table.where(position.between(_position(sizes[first]), _position(sizes[last])))
-            yield from (row.value for row in sorted(wanted.collect(), key=lambda row: row[:2]))
-            first, held = last + 1, 0
-
-
-def _position(row: tuple) -> Column:
-    part, place = functions.lit(row[0]).cast("int"), functions.lit(row[1]).cast("long")
-    return functions.struct(part.alias("part"), place.alias("place"))
+def position() -> Column:
+    """A number that orders the records by their partition, and then by their place in it."""
+    return functions.expr("shiftleft(bigint(part), 33) + place")
 
 
 def cache(df: DataFrame, level: StorageLevel | None = None) -> tuple[DataFrame, Callable[[], None]]:

@@ -1,13 +1,9 @@
 """The plain DataFrame route to Python: slower than the jar's, and needing nothing in the JVM."""
 
-import functools
 from collections.abc import Iterable, Iterator
-from operator import itemgetter
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark.serializers import NoOpSerializer
 from pyspark.sql import Column, DataFrame, functions
 from pyspark.sql.pandas.utils import require_minimum_pandas_version
 from scipy.sparse import csr_array
@@ -15,7 +11,6 @@ from scipy.sparse import csr_array
 from flintml.compute.block import Matrix
 from flintml.errors import FlintError
 from flintml.spark.data.block_format import Null, RowSpec, pack, pack_null
-from flintml.spark.runtime.version_check import checked
 
 _BLOCK_VALUES = 1 << 17
 _MIN_ROWS = 256
@@ -47,14 +42,7 @@ def for_packing(frame: DataFrame, spec: RowSpec) -> DataFrame:
     return frame
 
 
-def pack_frame(frame: DataFrame, spec: RowSpec) -> Any:
-    """A JavaRDD of packed blocks, from a frame of ``spec.fields``."""
-    pack = checked(functools.partial(_pack_batches, spec=spec))
-    blocks = for_packing(frame, spec).mapInArrow(pack, "block binary")
-    return blocks.rdd.map(itemgetter(0)).map(bytes)._reserialize(NoOpSerializer())._jrdd
-
-
-def _pack_batches(batches: Iterable[pa.RecordBatch], spec: RowSpec) -> Iterator[pa.RecordBatch]:
+def pack_batches(batches: Iterable[pa.RecordBatch], spec: RowSpec) -> Iterator[pa.RecordBatch]:
     for batch in batches:
         for block in pack_batch(batch, spec):
             yield pa.record_batch([pa.array([block], pa.binary())], names=["block"])

@@ -29,6 +29,8 @@ from flintml.compute.neighbors.ids import id_arrays, text_array
 Kind = Literal["vector", "double", "float"]
 IdType = Literal["long", "binary"]
 
+STREAM = b"\xff"  # how every Arrow stream begins
+
 _HEADER = struct.Struct("<6i8x")
 _DENSE, _SPARSE, _NULL = range(3)
 
@@ -65,7 +67,8 @@ class RowSpec:
 
     @property
     def fields(self) -> list[str]:
-        return ["features", *self.scalars, *["id"] * (self.id is not None)]
+        ids = [] if self.id is None else ["id"]
+        return ["features", *self.scalars, *ids]
 
 
 @dataclass(frozen=True)
@@ -125,7 +128,7 @@ def write_stream(batch: pa.RecordBatch) -> bytes:
 
 
 def is_stream(record: bytes) -> bool:
-    return record.startswith(b"\xff")
+    return record.startswith(STREAM)
 
 
 def read_stream(record: bytes | pa.Buffer) -> pa.RecordBatch:

@@ -1,9 +1,9 @@
-"""The records that a stage of ranks puts out: notes for the driver, and rows.
+"""The records that a stage of ranks puts out, which their first byte tells apart.
 
-A note is a pickled (name, value), as Spark's own results are. Rows are Arrow streams.
+A note is a pickled (name, value) for the driver, as Spark's own results are. A batch is an Arrow
+stream of rows that stay on the executors. A piece is a part of a large result.
 """
 
-import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -11,10 +11,11 @@ import pyarrow as pa
 from pyspark.serializers import CPickleSerializer
 from pyspark.sql import Column, functions
 
-from flintml.spark.data.block_format import read_stream, write_stream
-from flintml.spark.worker.task import RankResult
+from flintml.spark.data.block_format import STREAM, read_stream
 
-NOTE = b"\x80"  # how every pickle begins, and no Arrow stream
+NOTE = b"\x80"  # how every pickle begins
+BATCH = STREAM
+PIECE = b"R"  # No checkpoint begins so either.
 
 
 def note(name: str, value: Any) -> bytes:
@@ -25,15 +26,9 @@ def read_notes(records: Iterable[bytes]) -> dict[str, Any]:
     return dict(CPickleSerializer().loads(bytes(record)) for record in records)
 
 
-def is_note() -> Column:
-    """Of the column "value"."""
-    return functions.substring("value", 1, 1) == functions.lit(bytearray(NOTE))
-
-
-def records_of(outcomes: list[RankResult]) -> Iterator[bytes]:
-    for outcome in outcomes:
-        yield from map(write_stream, outcome.batches)
-        yield note("outcome", dataclasses.replace(outcome, batches=()))
+def is_kind(kind: bytes) -> Column:
+    """Whether the record in the column "value" is a ``NOTE``, a ``BATCH`` or a ``PIECE``."""
+    return functions.substring("value", 1, 1) == functions.lit(bytearray(kind))
 
 
 def unpack_batches(names: list[str]) -> Callable[..., Iterator[pa.RecordBatch]]:

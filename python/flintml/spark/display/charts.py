@@ -6,8 +6,7 @@ Text and axes take the page's colour, and the fills show on white and on black.
 import math
 import statistics
 from html import escape
-
-from flintml.spark.report import FitReport
+from typing import NamedTuple
 
 _WIDTH, _LEFT, _RIGHT = 720, 76, 596  # The plots lie between the last two.
 _CURVE_HEIGHT = 130
@@ -25,11 +24,20 @@ _PARTS = {
 }
 
 
-def draw_report(report: FitReport) -> str:
-    summary = "<br>".join(map(escape, str(report).splitlines()))
-    charts = [_curve(report.curve)] if len(report.curve) > 1 else []
-    if report.timeline:  # Older saved models have none.
-        charts += [_timelines(report), f"<div>{escape(_verdict(report))}</div>"]
+class RankTimelines(NamedTuple):
+    """The fields of a ``FitReport`` that describe its ranks."""
+
+    seconds: dict[str, list[float]]
+    rows_per_rank: list[int]
+    busiest_host: str
+
+
+def draw_report(text: str, curve: list[list[float]], timelines: RankTimelines) -> str:
+    """The HTML of a report: its text, its loss curve and its ranks' timelines."""
+    summary = "<br>".join(map(escape, text.splitlines()))
+    charts = [_curve(curve)] if len(curve) > 1 else []
+    if timelines.seconds:  # Older saved models have none.
+        charts += [_timelines(timelines), f"<div>{escape(_describe_busiest(timelines))}</div>"]
     return f'<div style="font:13px/1.5 sans-serif"><div>{summary}</div>{"".join(charts)}</div>'
 
 
@@ -50,7 +58,7 @@ def _curve(points: list[list[float]]) -> str:
     places = [(f"{x(i):.1f}", f"{y(loss):.1f}") for i, loss in points]
     line = " ".join(map(",".join, places))
     shapes = [
-        _title("Loss by iteration" + ", on a log scale" * logarithmic),
+        _title("Loss by iteration, on a log scale" if logarithmic else "Loss by iteration"),
         *(_tick(x(i), top, bottom, f"{i:.0f}") for i in _round_values(first, last, least=1)),
         f'<polyline points="{line}" fill="none" stroke="{_BLUE}" stroke-width="2"/>',
         _text(_RIGHT + 8, y(losses[-1]) + 4, f"{losses[-1]:.7g}"),
@@ -61,21 +69,27 @@ def _curve(points: list[list[float]]) -> str:
     return _svg(bottom + 24, "Loss by iteration", shapes)
 
 
-def _timelines(report: FitReport) -> str:
-    starts, lanes = report.timeline["start"], _lanes(report)
+def _timelines(timelines: RankTimelines) -> str:
+    starts, lanes = timelines.seconds["start"], _lanes(timelines)
     pitch = min(_LANE_HEIGHT, _LANES_HEIGHT / len(lanes))
     thickness = 0.8 * pitch if pitch >= 4 else pitch
     top, bottom = 54, 54 + pitch * len(lanes)
     span = max(start + sum(lane) for start, lane in zip(starts, lanes, strict=True)) or 1
     unit = (_RIGHT - _LEFT) / span
-    shapes = [_title("Each rank's seconds. The solve's computing and waiting are totals"), _key()]
+    shapes = [
+        _title("Each rank's seconds. The solve's computing and waiting are totals"),
+        _legend(),
+    ]
     shapes += [_tick(_LEFT + unit * t, top, bottom, f"{t:g} s") for t in _round_values(0, span)]
 
     def lane(rank: int, height: float) -> list[str]:
-        x, y, parts = _LEFT + unit * starts[rank], top + pitch * (rank + 0.5) - height / 2, []
+        x = _LEFT + unit * starts[rank]
+        y = top + pitch * (rank + 0.5) - height / 2
+        parts = []
         for seconds in lanes[rank]:
             width = unit * seconds
-            parts.append(f"M{x:.1f} {y:.2f}h{width:.1f}v{height:.2f}h{-width:.1f}z" * (width > 0))
+            outline = f"M{x:.1f} {y:.2f}h{width:.1f}v{height:.2f}h{-width:.1f}z"
+            parts.append(outline if width > 0 else "")
             x += width
         return parts
 
@@ -84,41 +98,44 @@ def _timelines(report: FitReport) -> str:
         return [f'<path d="{"".join(outlines)}" {fill}/>' for outlines, fill in parts]
 
     shapes += paths([lane(rank, thickness) for rank in range(len(lanes))])
-    work = _work(report)
+    work = _work(timelines)
     busiest = work.index(max(work))
     if thickness < 2:  # One lane among hundreds would be lost.
         shapes += paths([lane(busiest, 2)])
     step = math.ceil(_TEXT_HEIGHT / pitch) if pitch >= 4 else 5 * math.ceil(6 / pitch)
     spaced = range(0, len(lanes), step)
     for rank in [busiest, *(r for r in spaced if abs(r - busiest) * pitch >= _TEXT_HEIGHT)]:
-        y, bold = top + pitch * (rank + 0.5) + 4, rank == busiest and len(lanes) > 1
+        y = top + pitch * (rank + 0.5) + 4
+        bold = rank == busiest and len(lanes) > 1
         shapes.append(_text(_LEFT - 8, y, f"rank {rank}", "end", bold))
-        shapes.append(_text(_RIGHT + 8, y, f"{report.rows_per_rank[rank]:,} rows", "start", bold))
+        shapes.append(
+            _text(_RIGHT + 8, y, f"{timelines.rows_per_rank[rank]:,} rows", "start", bold)
+        )
     return _svg(bottom + 24, "Each rank's timeline", shapes)
 
 
-def _lanes(report: FitReport) -> list[tuple[float, ...]]:
+def _lanes(timelines: RankTimelines) -> list[tuple[float, ...]]:
     """Each rank's seconds in each of ``_PARTS``."""
-    columns = [report.timeline[name] for name in ("load", "meet", "join", "solve", "waited")]
+    columns = [timelines.seconds[name] for name in ("load", "meet", "join", "solve", "waited")]
     return [
         (load, meet, join, max(0.0, solve - waited), waited)
         for load, meet, join, solve, waited in zip(*columns, strict=True)
     ]
 
 
-def _work(report: FitReport) -> list[float]:
-    return [load + compute for load, _, _, compute, _ in _lanes(report)]
+def _work(timelines: RankTimelines) -> list[float]:
+    return [load + compute for load, _, _, compute, _ in _lanes(timelines)]
 
 
-def _verdict(report: FitReport) -> str:
-    work, rows = _work(report), report.rows_per_rank
+def _describe_busiest(timelines: RankTimelines) -> str:
+    work, rows = _work(timelines), timelines.rows_per_rank
     busiest = work.index(max(work))
     others = [rank for rank, count in enumerate(rows) if count and rank != busiest]
     if not others:
         return ""
     usual_work, usual_rows = (statistics.median(of[r] for r in others) for of in (work, rows))
     return (
-        f"Rank {busiest} on {report.busiest_host} worked longest: {work[busiest]:.2f} s on "
+        f"Rank {busiest} on {timelines.busiest_host} worked longest: {work[busiest]:.2f} s on "
         f"{rows[busiest]:,} rows. The others' median is {usual_work:.2f} s on {usual_rows:,.0f}."
     )
 
@@ -131,8 +148,9 @@ def _round_values(low: float, high: float, least: float = 0.0) -> list[float]:
     return [step * n for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 
-def _key() -> str:
-    x, shapes = float(_LEFT), []
+def _legend() -> str:
+    x = float(_LEFT)
+    shapes = []
     for name, fill in _PARTS.items():
         shapes.append(f'<rect x="{x:.0f}" y="32" width="11" height="11" {fill}/>')
         shapes.append(_text(x + 15, 42, name))
@@ -150,7 +168,7 @@ def _tick(x: float, top: float, bottom: float, label: str) -> str:
 
 
 def _text(x: float, y: float, text: str, anchor: str = "start", bold: bool = False) -> str:
-    weight = ' font-weight="bold"' * bold
+    weight = ' font-weight="bold"' if bold else ""
     return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}"{weight}>{escape(text)}</text>'
 
 

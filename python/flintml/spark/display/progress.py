@@ -6,16 +6,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+
+from pyspark.sql import SparkSession
 
 from flintml.comm.control.coordinator import Coordinator
 from flintml.spark.conf import Conf
-
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
-
-    from flintml.spark.display.renderers import Renderer
+from flintml.spark.display.labels import ProgressState
+from flintml.spark.display.renderers import Renderer, choose_renderer
+from flintml.spark.runtime.job import Job
 
 SILENT_SECONDS = 2.0
 REFRESH_SECONDS = 0.25
@@ -23,18 +21,7 @@ REFRESH_SECONDS = 0.25
 _PHASES = "load", "meet", "join", "solve", "leave"
 
 
-@dataclass(frozen=True)
-class ProgressState:
-    """All that the driver knows of a job at one moment."""
-
-    phase: str = "plan"
-    ranks: int = 0
-    loaded: int = 0  # ranks
-    iteration: int | None = None
-    objective: float | None = None
-
-
-_current: ContextVar["_Watch | None"] = ContextVar("watch", default=None)
+_current: ContextVar["_ProgressDisplay | None"] = ContextVar("display", default=None)
 
 
 def log(conf: Conf, line: str) -> None:
@@ -44,19 +31,20 @@ def log(conf: Conf, line: str) -> None:
 
 
 @contextlib.contextmanager
-def watching(spark: "SparkSession", job: Any, conf: Conf) -> Iterator[None]:
+def watching(spark: SparkSession, job: Job, conf: Conf) -> Iterator[None]:
     """Goes around all of a job's attempts. Until it shows anything, it is one sleeping thread."""
     if conf.progress == "off" or (conf.progress == "auto" and conf.verbose):
         yield
         return
-    watch = _Watch(spark, job, conf.progress)
-    token, succeeded = _current.set(watch), False
+    display = _ProgressDisplay(spark, job, conf.progress)
+    token = _current.set(display)
+    succeeded = False
     try:
         yield
         succeeded = True
     finally:
         _current.reset(token)
-        watch.end(succeeded)
+        display.end(succeeded)
 
 
 def planning() -> None:
@@ -66,7 +54,7 @@ def planning() -> None:
 
 def follow(coordinator: Coordinator) -> None:
     """Its ranks are about to start."""
-    _look_at(lambda: _stage_of(coordinator))
+    _look_at(lambda: _state_of(coordinator))
 
 
 def out_of_sight(ranks: int) -> None:
@@ -75,13 +63,14 @@ def out_of_sight(ranks: int) -> None:
 
 
 def _look_at(source: Callable[[], ProgressState]) -> None:
-    if watch := _current.get():
-        watch.source = source
+    if display := _current.get():
+        display.source = source
 
 
-def _stage_of(coordinator: Coordinator) -> ProgressState:
+def _state_of(coordinator: Coordinator) -> ProgressState:
     # Without its lock, which a thread may hold while it sends to a frozen rank.
-    ranks, size = list(coordinator.ranks.copy().values()), coordinator.size
+    ranks = list(coordinator.ranks.copy().values())
+    size = coordinator.size
     if not ranks:
         return ProgressState("start", size)
     loaded = sum(rank.phase != "load" for rank in ranks)
@@ -90,13 +79,13 @@ def _stage_of(coordinator: Coordinator) -> ProgressState:
     return ProgressState(phase, size, loaded, *reached)
 
 
-class _Watch:
-    def __init__(self, spark: "SparkSession", job: Any, mode: str) -> None:
+class _ProgressDisplay:
+    def __init__(self, spark: SparkSession, job: Job, mode: str) -> None:
         self.source: Callable[[], ProgressState] = ProgressState
         self._started = time.monotonic()
         self._ended = threading.Event()
         self._drawing = threading.Lock()
-        self._screen: Renderer | None = None
+        self._renderer: Renderer | None = None
         arguments = spark, job, mode
         threading.Thread(
             target=self._run, args=arguments, name="flintml-progress", daemon=True
@@ -105,19 +94,17 @@ class _Watch:
     def end(self, succeeded: bool) -> None:
         self._ended.set()
         with self._drawing, contextlib.suppress(OSError, ValueError):  # The stream may be closed.
-            if self._screen is not None:
-                self._screen.end(self.source(), time.monotonic() - self._started, succeeded)
+            if self._renderer is not None:
+                self._renderer.end(self.source(), time.monotonic() - self._started, succeeded)
 
-    def _run(self, spark: "SparkSession", job: Any, mode: str) -> None:
+    def _run(self, spark: SparkSession, job: Job, mode: str) -> None:
         if self._ended.wait(SILENT_SECONDS):
             return
-        from flintml.spark.display.renderers import choose_renderer
-
         with contextlib.suppress(OSError, ValueError):
-            screen = choose_renderer(spark, job, mode)
+            renderer = choose_renderer(spark, job, mode)
             while not self._ended.is_set():
                 with self._drawing:
                     if not self._ended.is_set():
-                        self._screen = screen
-                        screen.draw(self.source(), time.monotonic() - self._started)
+                        self._renderer = renderer
+                        renderer.draw(self.source(), time.monotonic() - self._started)
                 self._ended.wait(REFRESH_SECONDS)

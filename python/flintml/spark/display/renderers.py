@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 
 from pyspark.sql import SparkSession
 
-from flintml.spark.display.labels import ProgressLabel
-from flintml.spark.display.progress import ProgressState
+from flintml.spark.display.labels import ProgressLabel, ProgressState
+from flintml.spark.runtime.job import Job
 
 _BAR_WIDTH = 16
 _FIRST_GAP_SECONDS = 10.0  # between log lines. It grows with the job's age,
@@ -19,33 +19,33 @@ _LAST_GAP_SECONDS = 60.0  # up to this.
 
 
 class Renderer(ABC):
-    def __init__(self, subject: ProgressLabel) -> None:
-        self._subject = subject
+    def __init__(self, label: ProgressLabel) -> None:
+        self._label = label
 
     @abstractmethod
-    def draw(self, stage: ProgressState, seconds: float) -> None: ...
+    def draw(self, state: ProgressState, seconds: float) -> None: ...
 
-    def end(self, stage: ProgressState, seconds: float, succeeded: bool) -> None:
-        _write(f"flintml: {self._subject.ending(stage, seconds, succeeded)}\n")
+    def end(self, state: ProgressState, seconds: float, succeeded: bool) -> None:
+        _write(f"flintml: {self._label.ending(state, seconds, succeeded)}\n")
 
 
-def choose_renderer(spark: SparkSession, job: Any, mode: str) -> Renderer:
-    subject = ProgressLabel.of(job)
+def choose_renderer(spark: SparkSession, job: Job, mode: str) -> Renderer:
+    label = ProgressLabel.of(job)
     if mode != "log" and _in_notebook():
-        return Notebook(subject)
+        return Notebook(label)
     at_terminal = sys.stderr is not None and sys.stderr.isatty()
     if mode == "bar" or (mode == "auto" and at_terminal and os.environ.get("TERM") != "dumb"):
-        return Terminal(subject, _spark_has_a_bar(spark))
-    return Log(subject)
+        return Terminal(label, _spark_has_a_bar(spark))
+    return Log(label)
 
 
 class Log(Renderer):
     _next = 0.0
 
-    def draw(self, stage: ProgressState, seconds: float) -> None:
+    def draw(self, state: ProgressState, seconds: float) -> None:
         if seconds >= self._next:
             self._next = seconds + min(max(seconds / 2, _FIRST_GAP_SECONDS), _LAST_GAP_SECONDS)
-            _write(f"flintml: {self._subject.line(stage, seconds)}\n")
+            _write(f"flintml: {self._label.line(state, seconds)}\n")
 
 
 class Terminal(Renderer):
@@ -54,31 +54,31 @@ class Terminal(Renderer):
     _lock = threading.Lock()
     _running: ClassVar[list["Terminal"]] = []  # The oldest has the line.
 
-    def __init__(self, subject: ProgressLabel, spark_has_a_bar: bool) -> None:
-        super().__init__(subject)
+    def __init__(self, label: ProgressLabel, spark_has_a_bar: bool) -> None:
+        super().__init__(label)
         self._spark_has_a_bar = spark_has_a_bar
 
-    def draw(self, stage: ProgressState, seconds: float) -> None:
+    def draw(self, state: ProgressState, seconds: float) -> None:
         with self._lock:
             if self not in self._running:
                 self._running.append(self)
             if self is not self._running[0]:
                 return
-            if self._spark_has_a_bar and stage.phase in ("plan", "start"):
+            if self._spark_has_a_bar and state.phase in ("plan", "start"):
                 return  # Spark's stages are running, and its bar says more of them.
             others = len(self._running) - 1
-            text = self._subject.line(stage, seconds) + (f" (+{others} more)" if others else "")
+            text = self._label.line(state, seconds) + (f" (+{others} more)" if others else "")
             room = _columns() - 1  # A line that wrapped could not be drawn over.
             cells = min(_BAR_WIDTH, room - len(text) - 3)
             if cells >= 5:
-                text = f"[{_bar(self._subject.share(stage), seconds, cells)}] {text}"
+                text = f"[{_bar(self._label.share(state), seconds, cells)}] {text}"
             _write(f"\r{text[:room]:<{room}}\r")
 
-    def end(self, stage: ProgressState, seconds: float, succeeded: bool) -> None:
+    def end(self, state: ProgressState, seconds: float, succeeded: bool) -> None:
         with self._lock:
             self._running.remove(self)
             _write(f"\r{'':<{_columns() - 1}}\r")
-            super().end(stage, seconds, succeeded)
+            super().end(state, seconds, succeeded)
 
 
 class Notebook(Renderer):
@@ -87,12 +87,12 @@ class Notebook(Renderer):
     _handle: Any = None
     _shown = ""
 
-    def draw(self, stage: ProgressState, seconds: float) -> None:
-        self._show(self._subject.line(stage, seconds), self._subject.share(stage))
+    def draw(self, state: ProgressState, seconds: float) -> None:
+        self._show(self._label.line(state, seconds), self._label.share(state))
 
-    def end(self, stage: ProgressState, seconds: float, succeeded: bool) -> None:
-        share = 1.0 if succeeded else self._subject.share(stage) or 0.0
-        self._show(self._subject.ending(stage, seconds, succeeded), share)
+    def end(self, state: ProgressState, seconds: float, succeeded: bool) -> None:
+        share = 1.0 if succeeded else self._label.share(state) or 0.0
+        self._show(self._label.ending(state, seconds, succeeded), share)
 
     def _show(self, text: str, share: float | None) -> None:
         from IPython.display import display
@@ -133,5 +133,5 @@ def _in_notebook() -> bool:
 
 def _spark_has_a_bar(spark: SparkSession) -> bool:
     with contextlib.suppress(Exception):  # Connect has no context, and a session may have stopped.
-        return spark.sparkContext._conf.get("spark.ui.showConsoleProgress") == "true"
+        return spark.sparkContext.getConf().get("spark.ui.showConsoleProgress") == "true"
     return False

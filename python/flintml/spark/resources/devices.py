@@ -12,7 +12,8 @@ from pyspark.sql import SparkSession
 from flintml.compute.cuda import Cuda, count_gpus
 from flintml.compute.extras import import_extra
 from flintml.errors import FlintError
-from flintml.spark.backend import Backend, backend_of
+from flintml.spark.backend import backend_of
+from flintml.spark.interface import Backend
 from flintml.spark.resources.gpu_placement import GpuPlacement, GpuResources, choose_placement
 from flintml.spark.worker.gpu import assigned_index
 
@@ -89,9 +90,9 @@ def _look(backend: Backend, insist: bool) -> DeviceChoice:
     if isinstance(visible, str):
         return DeviceChoice("cpu", visible if local else f"On an executor: {visible}", broken=True)
     if local:
-        seating = GpuPlacement(visible, enforced=True, owns_visible=True)
-        return DeviceChoice("cuda", f"This machine has {visible} GPU(s).", seating)
-    layout = GpuResources(
+        placement = GpuPlacement(visible, enforced=True, owns_visible=True)
+        return DeviceChoice("cuda", f"This machine has {visible} GPU(s).", placement)
+    resources = GpuResources(
         gpus=declared,
         visible=visible,
         task_gpus=float(setting("spark.task.resource.gpu.amount") or 0),
@@ -102,7 +103,7 @@ def _look(backend: Backend, insist: bool) -> DeviceChoice:
     )
     try:
         return DeviceChoice(
-            "cuda", f"Each executor has {declared} GPU(s).", choose_placement(layout)
+            "cuda", f"Each executor has {declared} GPU(s).", choose_placement(resources)
         )
     except FlintError as error:
         return DeviceChoice("cpu", str(error))

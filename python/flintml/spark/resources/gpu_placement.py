@@ -26,23 +26,26 @@ class GpuPlacement:
     profile_cpus: int | None = None  # If set, the stage asks for this and one GPU for each task.
 
 
-def choose_placement(layout: GpuResources) -> GpuPlacement:
-    gpus, amount = layout.gpus, layout.task_gpus
-    owns_visible = layout.visible == gpus
+def choose_placement(resources: GpuResources) -> GpuPlacement:
+    gpus, amount = resources.gpus, resources.task_gpus
+    owns_visible = resources.visible == gpus
     # Before 4.0, a stage that asks for one GPU is given one of the tasks' fractions.
-    whole_on_request = layout.profiles and (layout.major_version >= 4 or not 0 < amount < 1)
+    whole_on_request = resources.profiles and (resources.major_version >= 4 or not 0 < amount < 1)
     if whole_on_request and amount != 1:
-        return GpuPlacement(gpus, True, owns_visible, layout.task_cpus)
+        return GpuPlacement(gpus, True, owns_visible, resources.task_cpus)
     if amount >= 1:
         return GpuPlacement(gpus // int(amount), True, owns_visible)
     if amount == 0 and not owns_visible:
         raise FlintError(
-            f"Spark assigns tasks no GPU, and an executor that has {gpus} sees {layout.visible}, "
-            "so a task cannot tell which are its own. Set spark.task.resource.gpu.amount."
+            f"Spark assigns tasks no GPU, and an executor that has {gpus} sees "
+            f"{resources.visible}, so a task cannot tell which are its own. "
+            "Set spark.task.resource.gpu.amount."
         )
     # Spark fills one GPU with fractions before the next, so ranks must be able to move.
     ranks = gpus if owns_visible else 1
-    if layout.profiles and layout.cores:
-        too_many_for_one_more = layout.cores // (ranks + 1) + 1
-        return GpuPlacement(ranks, True, owns_visible, max(too_many_for_one_more, layout.task_cpus))
+    if resources.profiles and resources.cores:
+        too_many_for_one_more = resources.cores // (ranks + 1) + 1
+        return GpuPlacement(
+            ranks, True, owns_visible, max(too_many_for_one_more, resources.task_cpus)
+        )
     return GpuPlacement(ranks, False, owns_visible)

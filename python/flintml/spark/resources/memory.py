@@ -74,7 +74,7 @@ class Executor:
         needed = _JVM_BYTES + _worker_bytes(on_gpu) + _MIN_BYTES
         return 0 if self.container is None else max(needed - self.container, 0)
 
-    def fewer_seats(self, per_rank: int | None) -> int | None:
+    def ranks_with_room(self, per_rank: int | None) -> int | None:
         """The ranks that its container has room for, if that is not one for each slot."""
         if self.container is None or self.cores is None or self.slots is None:
             return None

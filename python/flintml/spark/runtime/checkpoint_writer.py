@@ -19,7 +19,7 @@ class AsyncCheckpointWriter:
         self._keep = keep
         self._latest: deque[bytes] = deque(maxlen=1)
         self._woken, self._closed = threading.Event(), threading.Event()
-        self._thread = threading.Thread(target=self._run, name="flintml-scribe", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="flintml-checkpoints", daemon=True)
         self._thread.start()
 
     def offer(self, data: bytes) -> None:

@@ -11,7 +11,7 @@ from flintml import __version__
 from flintml.comm.locks import WatchedLock
 from flintml.errors import ModelFileError
 from flintml.solvers.base import Checkpoint
-from flintml.spark.runtime.job import Job, RowJob
+from flintml.spark.runtime.job import Job
 from flintml.spark.worker import checkpoints
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _log = logging.getLogger("flintml")
 class CheckpointStore:
     """Files are <directory>/<hash of solver, params and version>/<fingerprint>-<iteration>.npz."""
 
-    def __init__(self, spark: SparkSession, job: Job | RowJob, directory: str | None) -> None:
+    def __init__(self, spark: SparkSession, job: Job, directory: str | None) -> None:
         self._lock = WatchedLock("the checkpoint store")
         self._known: dict[str, Checkpoint] = {}
         self._read: set[str] = set()

@@ -1,11 +1,12 @@
 """How many ranks a job gets, and what each gets of its executor."""
 
 import math
-
-from pyspark.sql import DataFrame
+from dataclasses import dataclass
 
 from flintml.errors import warn
+from flintml.spark.display import progress
 from flintml.spark.resources.memory import Executor, RankMemory
+from flintml.spark.runtime.request import JobRequest
 
 # Less than this is not worth a rank of its own, and more than that is worth a shuffle.
 _SMALL_SHARE_BYTES = 8 << 20
@@ -14,23 +15,65 @@ _LARGE_SHARE_BYTES = 128 << 20
 _GROWTH_SHARE_BYTES = 32 << 20
 
 
+@dataclass(frozen=True)
+class Capacity:
+    """What a cluster offers one attempt. A rank slot is a slot, or on GPUs a GPU."""
+
+    executor: Executor
+    executors: int
+    rank_slots: int
+    rank_slots_each: int | None  # on one executor, if there is one to tell
+    cores_each: int = 0  # of one executor. Only ranks on GPUs need it, where no setting says.
+    can_spread: bool = True  # whether the back end can spread ranks evenly over the executors
+
+
+def plan_ranks(
+    request: JobRequest,
+    capacity: Capacity,
+    partitions: int,
+    size: int | None,
+    max_ranks: int | None,
+) -> tuple[int, RankMemory]:
+    """The number of ranks, and each one's share of its executor.
+
+    ``partitions`` and ``size``, in bytes if that is known, describe the job's first input.
+    """
+    conf = request.conf
+    executor = capacity.executor
+    per_rank = conf.memory_per_rank
+    on_gpu = request.placement is not None
+    if shortfall := executor.shortfall(on_gpu):
+        warn(
+            "An executor has no room for a Python worker beside a full heap, so it may be "
+            f"killed. Raise spark.executor.memoryOverhead by {shortfall >> 20} MiB."
+        )
+    slots = capacity.rank_slots
+    if conf.num_workers is None and not on_gpu:
+        roomy = seats_with_room(slots, executor, capacity.executors, per_rank)
+        if roomy < slots:
+            progress.log(
+                conf, f"spark.executor.memoryOverhead has room for {roomy} of {slots} ranks"
+            )
+        slots = roomy
+
+    unit = "GPU" if on_gpu else "slot"
+    asked = conf.num_workers or (slots if request.job.uses_all_slots else None)
+    ranks = choose_ranks(asked, slots, partitions, size, unit)
+    ranks = min(ranks, max_ranks or ranks)
+    progress.log(conf, f"{partitions} partition(s) go to {ranks} rank(s), on {slots} {unit}(s)")
+
+    each = capacity.rank_slots_each or executor.slots or ranks
+    if on_gpu:
+        cores = executor.cores or capacity.cores_each
+        return ranks, share_gpu_executor(executor, min(each, ranks), cores, per_rank)
+    if capacity.can_spread:
+        return ranks, share_executor(ranks, executor, capacity.executors, each, per_rank)
+    return ranks, RankMemory(executor, min(each, ranks), per_rank)
+
+
 def slots_to_ask_for(size: int, present: int, potential: int) -> int:
     """Under dynamic allocation, the cluster grows only as far as the data deserves."""
     return max(present, min(math.ceil(size / _GROWTH_SHARE_BYTES), potential), 1)
-
-
-def known_size(df: DataFrame) -> int | None:
-    """The frame's bytes, if it is cached and loaded.
-
-    Spark's other estimates can be wrong by any factor, and too few ranks run out of memory.
-    """
-    caches = df.sparkSession._jsparkSession.sharedState().cacheManager()
-    cached = caches.lookupCachedData(df._jdf)
-    if cached.isEmpty():
-        return None
-    builder = cached.get().cachedRepresentation().cacheBuilder()
-    loaded = builder.isCachedColumnBuffersLoaded()
-    return int(str(cached.get().cachedRepresentation().stats().sizeInBytes())) if loaded else None
 
 
 def choose_ranks(
@@ -50,11 +93,11 @@ def choose_ranks(
     return min(slots, max(partitions, size // _LARGE_SHARE_BYTES))
 
 
-def seats_with_room(seats: int, executor: Executor, executors: int, per_rank: int | None) -> int:
+def seats_with_room(slots: int, executor: Executor, executors: int, per_rank: int | None) -> int:
     """Where memory is tight, only the executors that are there count: a cluster would not grow
     for so few tasks, but crowd them together."""
-    each = executor.fewer_seats(per_rank)
-    return seats if each is None else min(seats, each * executors)
+    each = executor.ranks_with_room(per_rank)
+    return slots if each is None else min(slots, each * executors)
 
 
 def share_gpu_executor(
@@ -65,12 +108,12 @@ def share_gpu_executor(
 
 
 def share_executor(
-    ranks: int, executor: Executor, executors: int, seats_each: int, per_rank: int | None
+    ranks: int, executor: Executor, executors: int, slots_each: int, per_rank: int | None
 ) -> RankMemory:
     """Ranks that get ``threads`` must be spread evenly. Others may lie as Spark puts them."""
-    each = executor.fewer_seats(per_rank)
+    each = executor.ranks_with_room(per_rank)
     if each is not None and executor.cores:
         sharers = max(each, math.ceil(ranks / executors))
-        if sharers < seats_each:
+        if sharers < slots_each:
             return RankMemory(executor, min(sharers, ranks), per_rank, executor.cores // sharers)
-    return RankMemory(executor, min(seats_each, ranks), per_rank)
+    return RankMemory(executor, min(slots_each, ranks), per_rank)

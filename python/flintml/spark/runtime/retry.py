@@ -4,7 +4,7 @@ import time
 import weakref
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyspark.sql import DataFrame
 
@@ -13,25 +13,20 @@ from flintml.comm.nccl import NcclStartError
 from flintml.compute.cuda import GpuError
 from flintml.compute.memory import NoRoomError
 from flintml.errors import InvalidDataError, RankFailedError, warn
-from flintml.spark.backend import (
-    AttemptResult,
-    Backend,
-    JobRequest,
-    StoredRows,
-    backend_for,
-    backend_of,
-)
+from flintml.spark.backend import backend_for, backend_of
 from flintml.spark.conf import Conf
 from flintml.spark.data.columns import Inputs
+from flintml.spark.display.labels import ProgressLabel
 from flintml.spark.display.progress import watching
+from flintml.spark.interface import Backend
 from flintml.spark.report import FitReport
 from flintml.spark.resources.devices import DeviceChoice, choose_device
 from flintml.spark.runtime.checkpoints import CheckpointStore
 from flintml.spark.runtime.errors import UnreachableError
-from flintml.spark.runtime.job import Job, RowJob
-from flintml.spark.runtime.reporting import build_report
+from flintml.spark.runtime.job import Job
+from flintml.spark.runtime.request import AttemptResult, JobRequest, StoredRows
 
-_MAX_MENDS = 20  # A cluster that keeps losing executors must not keep a job for ever.
+_MAX_RECOMPUTES = 20  # A cluster that keeps losing executors must not keep a job for ever.
 _REMEMBERED_SECONDS = 600  # for which later jobs avoid a route that failed
 _NO_ROOM = "With one rank for each GPU, the host has too little room"
 
@@ -41,6 +36,20 @@ _unreachable: weakref.WeakKeyDictionary[Any, tuple[range | None, float]] = (
 )
 # Per application: why NCCL did not start, and when to try it again.
 _nccl_failed: weakref.WeakKeyDictionary[Any, tuple[str, float]] = weakref.WeakKeyDictionary()
+
+
+class JobResult(NamedTuple):
+    """All that a job produced."""
+
+    result: Any  # rank 0's
+    rows: StoredRows | None  # all ranks' batches, if the job stores rows
+    report: FitReport
+
+
+class _Attempts(NamedTuple):
+    last: AttemptResult  # which succeeded
+    number: int
+    rank0_coordinates: bool
 
 
 def require_batch(df: DataFrame) -> None:
@@ -53,112 +62,142 @@ def require_batch(df: DataFrame) -> None:
 
 
 def run_job(df: DataFrame, inputs: Inputs, job: Job, conf: Conf) -> tuple[Any, FitReport]:
-    """``inputs`` are selected from ``df``."""
-    require_batch(df)
-    success, report = _run(backend_of(df.sparkSession), {"rows": inputs}, job, conf, df)
-    return success.outcome.result, report
+    """Run a job on ``inputs``, which are selected from ``df``, and return its result."""
+    result, _, report = run_on_inputs({"rows": inputs}, job, conf, origin=df)
+    return result, report
 
 
 def run_row_job(
-    inputs: Mapping[str, Inputs | StoredRows], job: RowJob, conf: Conf
+    inputs: Mapping[str, Inputs | StoredRows], job: Job, conf: Conf
 ) -> tuple[StoredRows, FitReport]:
+    """Run a job that stores rows, and return those."""
+    _, rows, report = run_on_inputs(inputs, job, conf)
+    assert rows is not None, "the job stores no rows"
+    return rows, report
+
+
+def run_on_inputs(
+    inputs: Mapping[str, Inputs | StoredRows], job: Job, conf: Conf, origin: DataFrame | None = None
+) -> JobResult:
+    """Run any job, on named inputs. The first input decides how many ranks there are.
+
+    ``origin`` is the user's frame that the only input was selected from.
+    """
+    started = time.perf_counter()
     frames = [rows.frame for rows in inputs.values() if isinstance(rows, Inputs)]
-    for frame in frames:
+    for frame in frames if origin is None else [origin]:
         require_batch(frame)
     first = next(iter(inputs.values()))
-    backend = backend_of(first.frame.sparkSession if isinstance(first, Inputs) else first.spark)
-    success, report = _run(backend, inputs, job, conf)
-    again = conf.pinned_to(report.device)  # Later jobs count on that device's output.
-    return backend.stored(success.rows, lambda: run_row_job(inputs, job, again)[0]), report
-
-
-def _run(
-    backend: Backend,
-    inputs: Mapping[str, Inputs | StoredRows],
-    job: Job | RowJob,
-    conf: Conf,
-    origin: DataFrame | None = None,
-) -> tuple[AttemptResult, FitReport]:
-    spark, started, WatchedLock.patience = backend.spark, time.perf_counter(), conf.lock_timeout
-    device = choose_device(spark, conf.device, job.gpu_library if isinstance(job, RowJob) else None)
+    spark = first.frame.sparkSession if isinstance(first, Inputs) else first.spark
+    backend = backend_of(spark)
+    WatchedLock.timeout = conf.lock_timeout
+    device = choose_device(spark, conf.device, job.gpu_library)
     if conf.managed_memory and device.name == "cpu":
         warn(f"spark.flintml.managedMemory does nothing, as this fit is on CPUs. {device.reason}")
-    store = CheckpointStore(spark, job, conf.checkpoint_dir if isinstance(job, Job) else None)
-    with watching(spark, job, conf):
-        order = JobRequest(inputs, job, conf, store, device.seating, origin)
-        success, attempts, rank0_coordinates, device = _run_with_fallbacks(backend, order, device)
-    store.discard(success.outcome.fingerprint)
-    if success.outcome.fallback is not None:
-        warn(f"The GPUs used sockets, which are slower than NCCL. {success.outcome.fallback}")
-    report = build_report(
-        success, job, device.name, device.reason, attempts, rank0_coordinates, started
+    store = CheckpointStore(spark, job, conf.checkpoint_dir if job.takes_checkpoints else None)
+    request = JobRequest(
+        inputs=inputs, job=job, conf=conf, store=store, placement=device.seating, origin=origin
     )
-    return success, report
+    with watching(spark, job, conf):
+        attempts, device = _run_with_fallbacks(backend, request, device)
+    last = attempts.last
+    store.discard(last.root.fingerprint)
+    if last.root.fallback is not None:
+        warn(f"The GPUs used sockets, which are slower than NCCL. {last.root.fallback}")
+    report = FitReport.of_ranks(
+        last.ranks,
+        driver_seconds=last.seconds,
+        total_seconds=time.perf_counter() - started,
+        has_loss=ProgressLabel.of(job).measure == "loss",
+        device=device.name,
+        device_reason=device.reason,
+        route=last.route,
+        attempts=attempts.number,
+        rendezvous="allGather" if attempts.rank0_coordinates else "driver",
+        resumed_from=last.root.resumed_from,
+        communicator=last.root.communicator,
+        fallback=last.root.fallback,
+    )
+    rows = None
+    if job.stores_rows:
+        again = conf.pinned_to(device.name)  # Later jobs count on that device's output.
+        rows = backend.stored(last.rows, lambda: run_on_inputs(inputs, job, again).rows)
+    return JobResult(last.root.result, rows, report)
 
 
 def _run_with_fallbacks(
-    backend: Backend, order: JobRequest, device: DeviceChoice
-) -> tuple[AttemptResult, int, bool, DeviceChoice]:
+    backend: Backend, request: JobRequest, device: DeviceChoice
+) -> tuple[_Attempts, DeviceChoice]:
     """Run with retries, and return the device too. "auto" goes on without a GPU that fails."""
-    nccl_problem, failures = None, 0
+    nccl_problem = None
+    failures = 0
     earlier_problem, until = _nccl_failed.get(backend.application, ("", 0.0))
-    if order.conf.nccl_optional and time.monotonic() < until:
-        nccl_problem, order = f"In an earlier job: {earlier_problem}", replace(order, nccl=False)
+    if request.conf.nccl_optional and time.monotonic() < until:
+        nccl_problem = f"In an earlier job: {earlier_problem}"
+        request = replace(request, nccl=False)
     while True:
         try:
-            success, attempts, rank0_coordinates = _run_with_retries(backend, order)
+            last, number, rank0_coordinates = _run_with_retries(backend, request)
             break
         except (GpuError, NcclStartError, NoRoomError) as error:
             failures += 1
-            if isinstance(error, NcclStartError) and order.nccl and order.conf.nccl_optional:
-                nccl_problem, order = str(error), replace(order, nccl=False)
+            if isinstance(error, NcclStartError) and request.nccl and request.conf.nccl_optional:
+                nccl_problem = str(error)
+                request = replace(request, nccl=False)
                 until = time.monotonic() + _REMEMBERED_SECONDS
                 _nccl_failed[backend.application] = nccl_problem, until
-            elif order.conf.device != "auto" or order.seating is None:
+            elif request.conf.device != "auto" or request.placement is None:
                 raise
             else:
                 cause = _NO_ROOM if isinstance(error, NoRoomError) else "A GPU failed"
                 warn(f"{cause}, so this job runs on CPUs. {error}")
-                order = replace(order, seating=None)
+                request = replace(request, placement=None)
                 device = DeviceChoice("cpu", f"{cause}. {error}")
-    if success.outcome.gpu_objection is not None:
-        device = DeviceChoice("cpu", success.outcome.gpu_objection)
-    needed_nccl = device.name == "cuda" and sum(rank.rows > 0 for rank in success.ranks) > 1
+    if last.root.gpu_objection is not None:
+        device = DeviceChoice("cpu", last.root.gpu_objection)
+    needed_nccl = device.name == "cuda" and sum(rank.rows > 0 for rank in last.ranks) > 1
     if nccl_problem is not None and needed_nccl:
-        success = replace(success, outcome=replace(success.outcome, fallback=nccl_problem))
-    return success, failures + attempts, rank0_coordinates, device
+        last = replace(last, root=replace(last.root, fallback=nccl_problem))
+    return _Attempts(last, failures + number, rank0_coordinates), device
 
 
-def _run_with_retries(backend: Backend, order: JobRequest) -> tuple[AttemptResult, int, bool]:
+def _run_with_retries(backend: Backend, request: JobRequest) -> _Attempts:
     """The attempt that succeeded, its number, and whether its coordinator was on rank 0."""
-    conf, application = order.conf, backend.application
-    number, fruitless, mends = 1, 0, 0
+    conf = request.conf
+    application = backend.application
+    number = 1
+    without_progress = 0
+    recomputes = 0
     ports, until = _unreachable.get(application, (None, 0.0))
     cut_off = conf.rendezvous == "auto" and ports == conf.port_range and time.monotonic() < until
-    rank0_coordinates, fell_back = cut_off or conf.rendezvous == "allGather", False
-    starts = order.store.candidates()
+    rank0_coordinates = cut_off or conf.rendezvous == "allGather"
+    fell_back = False
+    starts = request.store.candidates()
     while True:
         try:
-            success = backend.attempt(order, starts, rank0_coordinates)
+            result = backend.attempt(request, starts, rank0_coordinates)
             if fell_back:
                 _unreachable[application] = conf.port_range, time.monotonic() + _REMEMBERED_SECONDS
-            return success, number, rank0_coordinates
+            return _Attempts(result, number, rank0_coordinates)
         except UnreachableError as error:
             if rank0_coordinates or conf.rendezvous != "auto":
                 raise
             rank0_coordinates = fell_back = True
             warn(f"Taking the slower allGather route. {error}")
         except RankFailedError as error:
-            stored = [rows for rows in order.inputs.values() if not isinstance(rows, Inputs)]
-            if mends < _MAX_MENDS and any(rows.recompute_if_lost(error) for rows in stored):
-                mends += 1
+            stored = [rows for rows in request.inputs.values() if not isinstance(rows, Inputs)]
+            if recomputes < _MAX_RECOMPUTES and any(
+                rows.recompute_if_lost(error) for rows in stored
+            ):
+                recomputes += 1
                 continue
-            fruitless += not order.store.gained_on(starts)
-            if fruitless == conf.max_attempts:
-                error.args = (_giving_up(str(error), fruitless),)
+            without_progress += not request.store.gained_on(starts)
+            if without_progress == conf.max_attempts:
+                error.args = (_giving_up(str(error), without_progress),)
                 raise
             warn(f"Attempt {number} failed, so trying again. {error}")
-            number, starts = number + 1, order.store.candidates()
+            number += 1
+            starts = request.store.candidates()
 
 
 def _giving_up(cause: str, attempts: int) -> str:

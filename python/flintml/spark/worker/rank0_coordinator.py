@@ -7,7 +7,6 @@ so that a large result can be fetched in pieces. Rank 0 also puts out its checkp
 
 import concurrent.futures
 import contextlib
-import dataclasses
 import functools
 import json
 import secrets
@@ -17,7 +16,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-import pyarrow as pa
 from pyspark import BarrierTaskContext
 
 from flintml.comm.control.config import GroupConfig, RendezvousInfo
@@ -25,7 +23,7 @@ from flintml.comm.control.coordinator import Coordinator
 from flintml.comm.failure import Failure
 from flintml.errors import RankFailedError
 from flintml.spark.conf import Conf
-from flintml.spark.data.records import note, records_of
+from flintml.spark.data.records import note
 from flintml.spark.display import progress
 from flintml.spark.runtime import results
 from flintml.spark.runtime.errors import wrap_for_spark
@@ -43,50 +41,34 @@ _FIRST_CHECKPOINT_SECONDS = 0.25
 _PADDING = b"P" * (1 << 18)
 
 
-def _store_result(outcome: RankResult, piece_bytes: int) -> RankResult:
-    if not (parcel := results.ChunkedResult(outcome.result, piece_bytes)).is_large:
-        return outcome
-    batches = (pa.record_batch([pa.array([piece])], ["piece"]) for piece in parcel.pieces())
-    return dataclasses.replace(outcome, result=parcel.receipt(), batches=batches)
-
-
-def open_result(outcome: RankResult, batches: Iterable[pa.RecordBatch]) -> RankResult:
-    """On the driver. ``batches`` are what the stage put out, and are read only if need be."""
-    if not isinstance(outcome.result, results.ResultManifest):
-        return outcome
-    inbox = results.ResultAssembler()
-    for batch in batches:
-        inbox.add(memoryview(batch[0][0].as_buffer()))
-    return dataclasses.replace(outcome, result=inbox.open(outcome.result))
-
-
 @dataclass(frozen=True)
 class Rank0CoordinatedTask:
     task: RankTask
     size: int
-    terms: GroupConfig
+    config: GroupConfig
     piece_bytes: int
     # Whether an error that every rank has left for is a note. A server may cut an error's text.
     notes_errors: bool = False
     secret: bytes = field(default_factory=lambda: secrets.token_bytes(32), repr=False)
 
     def __call__(self, packed: Iterable[bytes]) -> Iterator[bytes]:
-        place = self.task.find_place()
+        info = self.task.task_info()
         delay = _PEERS_FIRST_SECONDS if self.size > 1 else 0
         try:
             # Nobody else watches a lone rank, or one whose peers left.
-            with guarded(self.terms.heartbeat + delay, self.terms.gil_patience + delay):
-                if place.task == 0:
-                    yield from self._host(place, packed)
+            with guarded(self.config.heartbeat + delay, self.config.gil_timeout + delay):
+                if info.task == 0:
+                    yield from self._coordinate(info, packed)
                 else:
-                    invitation = RendezvousInfo(self._exchange(None), self.secret, self.terms)
-                    yield from self._records(self._take_part(invitation, place, packed))
+                    rendezvous = RendezvousInfo(self._exchange(None), self.secret, self.config)
+                    output = self._take_part(rendezvous, info, packed)
+                    yield from results.records_of(output, self.piece_bytes)
         except Exception as error:  # Raising is what makes Spark kill the other workers.
             raise wrap_for_spark(error) from None
 
-    def _host(self, place: TaskInfo, packed: Iterable[bytes]) -> Iterator[bytes]:
+    def _coordinate(self, info: TaskInfo, packed: Iterable[bytes]) -> Iterator[bytes]:
         """The rank runs on a thread, so that this one can raise even if the rank is stuck."""
-        assert place.host is not None
+        assert info.host is not None
         latest: deque[bytes] = deque(maxlen=1)
         news, first_is_out = threading.Event(), threading.Event()
 
@@ -101,63 +83,61 @@ class Rank0CoordinatedTask:
             news.clear()
             if latest:
                 data = latest.pop()
-                yield (
-                    b"C" + checkpoints.file_name(*checkpoints.decode(data)).encode() + b"\n" + data
-                )
+                name = checkpoints.file_name(*checkpoints.decode(data))
+                yield b"C" + name.encode() + b"\n" + data
                 yield _PADDING
                 first_is_out.set()
 
-        log = functools.partial(progress.log, Conf(verbose=self.terms.report_progress))
-        hub = Coordinator(place.host, self.size, self.terms, log, keep, self.secret)
-        with contextlib.closing(hub):
+        log = functools.partial(progress.log, Conf(verbose=self.config.report_progress))
+        coordinator = Coordinator(info.host, self.size, self.config, log, keep, self.secret)
+        with contextlib.closing(coordinator):
             if self.size > 1:
-                self._exchange(hub.invitation.coordinator)
-            rank = _in_thread(lambda: self._take_part(hub.invitation, place, packed))
-            while not (rank.done() or hub.stopping.is_set()):
+                self._exchange(coordinator.invitation.coordinator)
+            rank = _in_thread(lambda: self._take_part(coordinator.invitation, info, packed))
+            while not (rank.done() or coordinator.stopping.is_set()):
                 news.wait(_POLL_SECONDS)
                 yield from put_out()
             if rank.done() and isinstance(error := rank.exception(), Exception):
-                hub.fail(error)  # Left waiting, the others would blame a lost coordinator.
-            hub.wait_until_all_left(_REPORT_SECONDS)
-            if hub.stopping.is_set():
+                coordinator.fail(error)  # Left waiting, the others would blame a lost coordinator.
+            coordinator.wait_until_all_left(_REPORT_SECONDS)
+            if coordinator.stopping.is_set():
                 yield from put_out()
-                cause = hub.root_cause or RankFailedError(str(hub.echo))
-                if not (self.notes_errors and hub.all_left) or isinstance(cause, RankFailedError):
+                cause = coordinator.root_cause or RankFailedError(str(coordinator.secondary_error))
+                if not (self.notes_errors and coordinator.all_left) or isinstance(
+                    cause, RankFailedError
+                ):
                     raise cause
                 yield note("failure", Failure.of(cause))
                 return
-        yield from self._records(rank.result())
-        yield note("ranks", [hub.ranks[task] for task in range(self.size)])
-
-    def _records(self, outcomes: list[RankResult]) -> Iterator[bytes]:
-        return records_of([_store_result(outcome, self.piece_bytes) for outcome in outcomes])
+        yield from results.records_of(rank.result(), self.piece_bytes)
+        yield note("ranks", [coordinator.ranks[task] for task in range(self.size)])
 
     def _take_part(
-        self, invitation: RendezvousInfo, place: TaskInfo, packed: Iterable[bytes]
-    ) -> list[RankResult]:
-        member = self.task.register(invitation, place)
+        self, rendezvous: RendezvousInfo, info: TaskInfo, packed: Iterable[bytes]
+    ) -> RankResult | None:
+        session = self.task.register(rendezvous, info)
         try:
-            with contextlib.ExitStack() as afterwards, member:
-                outcomes = self.task.take_part(member, place, packed, afterwards)
-                member.wait_for_all()
+            with contextlib.ExitStack() as afterwards, session:
+                output = self.task.take_part(session, info, packed, afterwards)
+                session.wait_for_all()
         except Exception:
-            if not member.line.lost:
-                return []  # Rank 0 has the error, and raises the root cause.
+            if not session.client.lost:
+                return None  # Rank 0 has the error, and raises the root cause.
             raise RankFailedError(
-                f"Rank {place.task} lost rank 0 on {invitation.coordinator[0]}, the coordinator. "
+                f"Rank {info.task} lost rank 0 on {rendezvous.coordinator[0]}, the coordinator. "
                 "That rank is dead, frozen or cut off."
             ) from None
-        return outcomes
+        return output
 
     def _exchange(self, address: tuple[str, int] | None) -> tuple[str, int]:
         """Rank 0's address. Spark's own limit on this wait is a year."""
         context = BarrierTaskContext.get()
         gathering = _in_thread(lambda: context.allGather(json.dumps(address)))
         try:
-            return tuple(json.loads(gathering.result(self.terms.timeout)[0]))
+            return tuple(json.loads(gathering.result(self.config.timeout)[0]))
         except concurrent.futures.TimeoutError:
             raise RankFailedError(
-                f"Some rank did not start within {self.terms.timeout:g} s (spark.flintml.timeout)."
+                f"Some rank did not start within {self.config.timeout:g} s (spark.flintml.timeout)."
             ) from None
 
 
@@ -171,5 +151,5 @@ def _in_thread(work: Callable[[], T]) -> concurrent.futures.Future[T]:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, name="flintml-hosted", daemon=True).start()
+    threading.Thread(target=run, name="flintml-rank", daemon=True).start()
     return future

@@ -1,13 +1,15 @@
 """Reads a task's named inputs, which come one after another with an empty record between."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
 
 from flintml.comm.base import AbortedError
 from flintml.comm.control.rank import RankSession
+from flintml.compute import gain
 from flintml.compute.block import Block
 from flintml.compute.memory import Memory
 from flintml.compute.memory.blocks import size_of
@@ -22,15 +24,16 @@ _SEAL = b"."
 _HELD_ROWS = "The rows of a neighbor estimator"
 
 
-def from_spark(packed: Iterable[bytes], member: RankSession, sealed: bool) -> Iterator[bytes]:
-    packed, whole = iter(packed), not sealed
+def from_spark(packed: Iterable[bytes], session: RankSession, sealed: bool) -> Iterator[bytes]:
+    packed = iter(packed)
+    whole = not sealed
     while True:
         try:
-            with member.pulse.awaiting("rows from Spark"):
+            with session.liveness.awaiting("rows from Spark"):
                 data = next(packed, None)
         except (EOFError, OSError):
             data, whole = None, False
-        member.line.raise_if_aborted()
+        session.client.raise_if_aborted()
         if data is None:
             break
         if data == _SEAL:
@@ -41,56 +44,92 @@ def from_spark(packed: Iterable[bytes], member: RankSession, sealed: bool) -> It
         raise AbortedError("Spark stopped sending this task's rows")
 
 
-class InputReader:
-    def __init__(self, specs: Specs) -> None:
-        self._specs = specs
-        self.rows = 0
+class InputReader(Iterator[Any]):
+    """An iterator over a rank's inputs, one after another, which can also look ahead.
+
+    An input from a DataFrame comes as checked blocks, and an earlier job's rows as Arrow batches.
+    """
+
+    def __init__(self, specs: Specs, records: Iterable[bytes]) -> None:
+        self.rows = 0  # that have arrived so far
         self.num_features = 0
+        self._specs = specs
+        self._unread = self._read(iter(records))
+        self._peeked: deque[tuple[str, Any]] = deque()
 
     @property
     def spec(self) -> RowSpec:
-        """The one that errors about all inputs speak of."""
+        """The spec that errors about all inputs speak of."""
         return next(filter(None, self._specs.values()), RowSpec("features"))
 
-    def read(self, packed: Iterable[bytes]) -> Iterator[tuple[str, Block | pa.RecordBatch]]:
-        packed = iter(packed)
+    def __next__(self) -> Any:
+        return next(self.named())[1]
+
+    def named(self) -> Iterator[tuple[str, Any]]:
+        """The remaining blocks or batches, each with its input's name."""
+        while self.has_next():
+            yield self._peeked.popleft()
+
+    def has_next(self) -> bool:
+        return bool(self._peeked) or self._peek_one()
+
+    def read_all(self, memory: Memory) -> dict[str, list]:
+        """A list for each input. Past a binding limit it only counts, to say how much is needed."""
+        by_name: dict[str, list] = {name: [] for name in self._specs}
+        size = 0
+        for name, piece in self.named():
+            size += _bytes_of(piece)
+            if memory.allows(size):
+                by_name[name].append(piece)
+        memory.require(size, _HELD_ROWS)
+        return by_name
+
+    def peek_all(self, memory: Memory) -> dict[str, list]:
+        """What ``read_all`` returns, which can then be read again."""
+        by_name = self.read_all(memory)
+        self._peeked.extend((name, piece) for name in by_name for piece in by_name[name])
+        return by_name
+
+    def peek_first(self, memory: Memory) -> list[Block]:
+        """The first blocks, up to ``PREVIEW_VALUES`` stored values, which can then be read again.
+
+        So few fit any ``memory``.
+        """
+        values = sum(block.x.size for _, block in self._peeked)
+        while values < gain.PREVIEW_VALUES and self._peek_one():
+            values += self._peeked[-1][1].x.size
+        return [block for _, block in self._peeked]
+
+    def close(self) -> None:
+        """Let go of the rows that were looked at and never read."""
+        self._peeked.clear()
+        self._unread.close()
+
+    def _peek_one(self) -> bool:
+        if (item := next(self._unread, None)) is not None:
+            self._peeked.append(item)
+        return item is not None
+
+    def _read(self, records: Iterator[bytes]) -> Generator[tuple[str, Any], None, None]:
         for name, spec in self._specs.items():
-            records = itertools.takewhile(len, packed)
-            pieces = self._blocks(name, spec, records) if spec else _batches(records)
-            for piece in pieces:
+            own = itertools.takewhile(len, records)
+            for piece in self._blocks(name, spec, own) if spec else _batches(own):
                 self.rows += len(piece)
                 yield name, piece
 
     def _blocks(self, name: str, spec: RowSpec, records: Iterable[bytes]) -> Iterator[Block]:
-        ingest = BlockValidator(spec)
+        validator = BlockValidator(spec)
         try:
-            for block in ingest.read(records):
+            for block in validator.read(records):
                 self.num_features = self.num_features or block.num_features
                 yield block
         except InvalidDataError as error:
             if len(self._specs) > 1:
                 error.args = (f"In the {name}: {error}",)
             raise
-        if self.num_features and ingest.num_features not in (0, self.num_features):
-            raise unequal_widths(spec, self.num_features, ingest.num_features)
-        self.num_features = self.num_features or ingest.num_features
-
-
-def hold_all(specs: Specs, pieces: Iterator[tuple[str, Any]], memory: Memory) -> dict[str, list]:
-    """Past a binding limit it only counts, to say how much is needed."""
-    rows: dict[str, list] = {name: [] for name in specs}
-    size = 0
-    for name, piece in pieces:
-        size += _bytes_of(piece)
-        if memory.allows(size):
-            rows[name].append(piece)
-    memory.require(size, _HELD_ROWS)
-    return rows
-
-
-def require_room(rows: dict[str, list], memory: Memory) -> None:
-    """Check what ``hold_all`` returned against another budget."""
-    memory.require(sum(map(_bytes_of, itertools.chain(*rows.values()))), _HELD_ROWS)
+        if self.num_features and validator.num_features not in (0, self.num_features):
+            raise unequal_widths(spec, self.num_features, validator.num_features)
+        self.num_features = self.num_features or validator.num_features
 
 
 def _bytes_of(piece: Block | pa.RecordBatch) -> int:

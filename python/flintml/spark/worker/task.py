@@ -1,9 +1,8 @@
 """What each task does: open its device, load, meet, join, solve, leave."""
 
-import itertools
 import os
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,8 +14,6 @@ from pyspark import BarrierTaskContext, TaskContext
 from flintml.comm.control.config import RendezvousInfo
 from flintml.comm.control.rank import RankInfo, RankSession
 from flintml.comm.failure import RankTraceback
-from flintml.compute import gain
-from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
 from flintml.compute.cpu.threads import blas_threads
 from flintml.compute.cuda import Cuda
@@ -27,21 +24,24 @@ from flintml.solvers.base import Checkpoint
 from flintml.spark.data.validation import no_rows, unequal_widths
 from flintml.spark.resources.memory import RankMemory
 from flintml.spark.runtime.errors import wrap_for_spark
-from flintml.spark.runtime.job import Job, Resumable, RowJob
-from flintml.spark.worker import checkpoints as resume
+from flintml.spark.runtime.job import Job, RankOutput, Resumable
+from flintml.spark.worker.checkpoints import Checkpoints, CheckpointThrottle, fingerprint_of
 from flintml.spark.worker.gpu import GpuClaim
 from flintml.spark.worker.process import freeze_imports, return_freed_memory
-from flintml.spark.worker.reader import InputReader, Specs, from_spark, hold_all, require_room
+from flintml.spark.worker.reader import InputReader, Specs, from_spark
 
 
 @dataclass(frozen=True)
 class RankResult:
-    result: Any
-    fingerprint: str
-    resumed_from: int | None
-    communicator: str
-    fallback: str | None
+    """What a rank's task puts out. The driver keeps rank 0's, and Spark stores all batches."""
+
+    result: Any = None
     batches: Iterable[pa.RecordBatch] = ()
+    rank: int = 0  # among the ranks that have rows
+    fingerprint: str = ""  # of all ranks' rows
+    resumed_from: int | None = None
+    communicator: str = "sockets"
+    fallback: str | None = None  # why ranks on GPUs could not use NCCL
     gpu_objection: str | None = None  # why ranks that had GPUs left them alone
 
 
@@ -56,30 +56,30 @@ class TaskInfo:
 
 @dataclass(frozen=True)
 class RankTask:
-    job: Job | RowJob
+    job: Job
     specs: Specs
     sealed: bool  # whether whole input ends with the seal
-    checkpoints: resume.Checkpoints | None  # None where there is nowhere to keep any
-    local: bool
+    checkpoints: Checkpoints | None  # None where there is nowhere to keep any
+    local: bool  # whether all ranks are on one machine, and so listen on loopback
     barrier: bool
     gpu: GpuClaim | None  # None on the CPU
     memory: RankMemory
 
-    def run(self, invitation: RendezvousInfo, packed: Iterable[bytes]) -> list[RankResult]:
-        """Return an outcome if this rank has the result, or rows."""
-        place = self.find_place()
-        member = self.register(invitation, place)
+    def run(self, rendezvous: RendezvousInfo, packed: Iterable[bytes]) -> RankResult | None:
+        """Run the rank, with the coordinator on the driver. An empty or failed one returns None."""
+        info = self.task_info()
+        session = self.register(rendezvous, info)
         try:
-            with ExitStack() as afterwards, member:
-                return self.take_part(member, place, packed, afterwards)
+            with ExitStack() as afterwards, session:
+                return self.take_part(session, info, packed, afterwards)
         except Exception:
-            if member.line.spare and isinstance(self.job, RowJob):
+            if session.client.is_duplicate and self.job.stores_rows:
                 # Spark would store its empty output as a replica of the real rank's.
                 raise wrap_for_spark(RankFailedError("A late task was turned away.")) from None
             # The coordinator has the error, with its type. Spark would keep only its text.
-            return []
+            return None
 
-    def find_place(self) -> TaskInfo:
+    def task_info(self) -> TaskInfo:
         context = TaskContext.get()
         assert context is not None
         host = "127.0.0.1" if self.local else None
@@ -87,139 +87,120 @@ class RankTask:
             host = host_of(BarrierTaskContext.get().getTaskInfos()[context.partitionId()].address)
         return TaskInfo(context.partitionId(), host, self.memory.threads or context.cpus())
 
-    def register(self, invitation: RendezvousInfo, place: TaskInfo) -> RankSession:
+    def register(self, rendezvous: RendezvousInfo, info: TaskInfo) -> RankSession:
         freeze_imports()  # before the task has made anything that could hold its rows
         # sys.exit would end only the heartbeat's thread.
-        return RankSession(invitation, place.task, place.host, end_process=lambda: os._exit(1))
+        return RankSession(rendezvous, info.task, info.host, end_process=lambda: os._exit(1))
 
     def take_part(
-        self, member: RankSession, place: TaskInfo, packed: Iterable[bytes], afterwards: ExitStack
-    ) -> list[RankResult]:
-        """``afterwards`` must outlast ``member``."""
+        self, session: RankSession, info: TaskInfo, packed: Iterable[bytes], afterwards: ExitStack
+    ) -> RankResult | None:
+        """Go through all phases. ``afterwards`` cleans up, and must outlast ``session``."""
         afterwards.callback(return_freed_memory)
-        intake = InputReader(self.specs)
-        pieces = intake.read(from_spark(packed, member, self.sealed))
-        if (first := next(pieces, None)) is None:
+        inputs = InputReader(self.specs, from_spark(packed, session, self.sealed))
+        afterwards.callback(inputs.close)
+        if not inputs.has_next():
             if self._gpu_is_optional:
-                member.vote("")
-            _check(member.meet(0, intake.num_features), intake)
-            return []
+                session.vote("")
+            _check_roster(session.meet(0, inputs.num_features), inputs)
+            return None
         with ExitStack() as now:
             try:
-                return self._load_and_solve(
-                    member, place, intake, itertools.chain([first], pieces), now
-                )
+                return self._load_and_solve(session, info, inputs, now)
             except Exception as error:
                 # The device could block until NCCL's abort ends, and that until peers hear why.
                 afterwards.push(now.pop_all())
                 # Keep only the traceback's text. Its frames hold the rows, even once cleared.
-                text, error.__context__ = RankTraceback(traceback.format_exc()), None
+                text = RankTraceback(traceback.format_exc())
+                error.__context__ = None
                 raise error.with_traceback(None) from text
 
     def _load_and_solve(
-        self,
-        member: RankSession,
-        place: TaskInfo,
-        intake: InputReader,
-        pieces: Iterator[tuple[str, Any]],
-        scope: ExitStack,
-    ) -> list[RankResult]:
-        """The rows end with this call, so the device, which joins ``scope``, can free all."""
-        job = self.job
-        memory = beside_cuda = scope.enter_context(closing(self.memory.open()))
-        if self._gpu_is_optional:  # CUDA takes no host memory unless the vote picks GPUs.
-            memory = scope.enter_context(closing(replace(self.memory, on_gpu=False).open()))
-        rows: Any
-        if isinstance(job, Job):
-            _require_model(job, intake.num_features, memory)
-            blocks = (block for _, block in pieces)
-            rows = _preview(blocks) if self._gpu_is_optional else []
-        else:
-            rows = hold_all(self.specs, pieces, memory)
-        objection = None
-        if self._gpu_is_optional:
-            objection = member.vote(job.prefers_cpu(rows, job.settings))
-            if objection is None:
-                memory = beside_cuda
-                if isinstance(job, Job):
-                    _require_model(job, intake.num_features, memory)
-                else:
-                    require_room(rows, memory)
+        self, session: RankSession, info: TaskInfo, inputs: InputReader, scope: ExitStack
+    ) -> RankResult:
+        """Open the device in ``scope``, and use it. The rows end first, so it can free them all."""
+        memory, objection = self._vote_on_device(session, inputs, scope)
         claim = self.gpu if objection is None else None
         device: Device = scope.enter_context(claim.open() if claim else Cpu())
-        device.memory, device.threads = memory, place.threads
+        device.memory = memory
+        device.threads = info.threads
         if self.memory.threads:  # Spark sized BLAS's pool for one slot.
-            scope.enter_context(blas_threads(place.threads))
+            scope.enter_context(blas_threads(info.threads))
         try:
-            if isinstance(job, Job):
-                rows = job.load(itertools.chain(_drained(rows), blocks), device, job.settings)
-            outcomes = self._solve(member, device, intake, rows)
+            loaded = self.job.load(inputs, device, self.job.settings)
+            result = self._solve(session, device, inputs, loaded)
         except Exception as error:
             if isinstance(device, Cuda) and (explained := device.gpu.explain(error)):
                 raise explained from error
             raise
-        member.spilled = memory.spilled
-        return [replace(outcome, gpu_objection=objection) for outcome in outcomes]
+        session.spilled = memory.spilled
+        return replace(result, gpu_objection=objection)
+
+    def _vote_on_device(
+        self, session: RankSession, inputs: InputReader, scope: ExitStack
+    ) -> tuple[Memory, str | None]:
+        """The rank's memory budget, and the reason if the ranks leave optional GPUs alone."""
+        job = self.job
+
+        def open_budget(budget: RankMemory) -> Memory:
+            memory = scope.enter_context(closing(budget.open()))
+            if job.model_size is not None:
+                memory.require_model(job.model_size(job.settings, inputs.num_features))
+            return memory
+
+        if not self._gpu_is_optional:
+            return open_budget(self.memory), None
+        # CUDA takes no host memory unless the vote picks GPUs.
+        memory = open_budget(replace(self.memory, on_gpu=False))
+        objection = session.vote(job.prefers_cpu(job.preview(inputs, memory), job.settings))
+        if objection is None:
+            memory = open_budget(self.memory)
+            job.preview(inputs, memory)  # What is held already must fit before CUDA starts.
+        return memory, objection
 
     @property
     def _gpu_is_optional(self) -> bool:
         return self.gpu is not None and self.gpu.optional
 
     def _solve(
-        self, member: RankSession, device: Device, intake: InputReader, rows: Any
-    ) -> list[RankResult]:
+        self, session: RankSession, device: Device, inputs: InputReader, loaded: Any
+    ) -> RankResult:
         job = self.job
-        held = rows if isinstance(rows, Resumable) else None
+        resumable = isinstance(loaded, Resumable)
         gpu = device.gpu if isinstance(device, Cuda) and self.gpu and self.gpu.nccl else None
-        roster = member.meet(intake.rows, intake.num_features, held.fingerprint if held else 0, gpu)
-        _check(roster, intake)
+        own_fingerprint = loaded.fingerprint if resumable else 0
+        roster = session.meet(inputs.rows, inputs.num_features, own_fingerprint, gpu)
+        _check_roster(roster, inputs)
 
-        fingerprint = resume.fingerprint_of(roster)
-        start = (self.checkpoints or {}).get(fingerprint) if held else None
-        pacer = resume.CheckpointThrottle(fingerprint, member.checkpoint)
+        fingerprint = fingerprint_of(roster)
+        start = (self.checkpoints or {}).get(fingerprint) if resumable else None
+        throttle = CheckpointThrottle(fingerprint, session.checkpoint)
 
         def progress(iteration: int, objective: float, state: np.ndarray | None) -> None:
-            member.progress(iteration, objective)
-            if held and state is not None and comm.rank == 0 and self.checkpoints is not None:
-                pacer.offer(Checkpoint(iteration, objective, state))
+            session.progress(iteration, objective)
+            if resumable and state is not None and comm.rank == 0 and self.checkpoints is not None:
+                throttle.offer(Checkpoint(iteration, objective, state))
 
-        resumed_from = start.iteration if start else None
-        with member.join(roster, try_nccl=True) as comm:
-            facts = fingerprint, resumed_from, member.back_end, member.fallback
-            if isinstance(job, Job):
-                result = job.solve(rows, comm, job.settings, progress, start)
-                return [RankResult(result, *facts)] if comm.rank == 0 else []
-            if not comm.allreduce(np.array(len(next(iter(rows.values()))))):
-                raise no_rows(intake.spec)
-            return [RankResult(None, *facts, job.solve(rows, comm, device, job.settings, progress))]
-
-
-def _require_model(job: Job, num_features: int, memory: Memory) -> None:
-    if job.model_size is not None:
-        memory.require_model(job.model_size(job.settings, num_features))
+        with session.join(roster, try_nccl=True) as comm:
+            returned = job.solve(loaded, comm, job.settings, progress, start)
+            output = returned if job.stores_rows else RankOutput(returned)
+            return RankResult(
+                result=output.result if comm.rank == 0 else None,
+                batches=output.batches,
+                rank=comm.rank,
+                fingerprint=fingerprint,
+                resumed_from=start.iteration if start else None,
+                communicator=session.back_end,
+                fallback=session.fallback,
+            )
 
 
-def _preview(blocks: Iterator[Block]) -> list[Block]:
-    taken, values = [], 0
-    while values < gain.PREVIEW_VALUES and (block := next(blocks, None)) is not None:
-        taken.append(block)
-        values += block.x.size
-    return taken
-
-
-def _drained(blocks: list[Block]) -> Iterator[Block]:
-    """Lets go of each as it is read."""
-    blocks.reverse()
-    while blocks:
-        yield blocks.pop()
-
-
-def _check(roster: list[RankInfo], intake: InputReader) -> None:
+def _check_roster(roster: list[RankInfo], inputs: InputReader) -> None:
     if not any(rank.rows for rank in roster):
-        raise no_rows(intake.spec)
+        raise no_rows(inputs.spec)
     widths = sorted({rank.num_features for rank in roster} - {0})
     if len(widths) > 1:
-        raise unequal_widths(intake.spec, widths[0], widths[-1])
+        raise unequal_widths(inputs.spec, widths[0], widths[-1])
 
 
 def host_of(address: str) -> str:
