@@ -49,6 +49,7 @@ plugins:
               warn_missing_types: false
             filters: ["!^_"]
             inherited_members: true
+            line_length: 88
             members_order: [__all__, alphabetical]
             separate_signature: true
             show_bases: false

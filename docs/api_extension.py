@@ -17,6 +17,10 @@ from pyspark.ml.param import Param, Params
 
 API_PAGES = Path(__file__).parent / "reference/api"
 ROUTINE_OVERRIDES = ("copy", "read", "write")  # They are used just as pyspark's are.
+PARAM_NOTE = (
+    "Params that come from MLlib keep pyspark's descriptions. "
+    "A few [have no effect](../compatibility.md#params-with-no-effect) in flintml."
+)
 
 
 class PublicApi(griffe.Extension):
@@ -78,9 +82,10 @@ def _param_table(estimator: Params, params: dict[str, Param]) -> str:
         if name == "seed" and default not in ("", "`0`"):
             default = "Varies"  # pyspark's is a hash that differs between processes.
         description = html.escape(" ".join(param.doc.split()), quote=False)
+        description = re.sub(r":py:\w+:", "", description)
         description = re.sub(r"([|*_\[\]])", r"\\\1", description)
         rows.append(f"| `{name}` | {default} | {description} |")
-    return "\n".join(rows)
+    return "\n".join([*rows, "", PARAM_NOTE])
 
 
 def _name_list(title: str, names: list[str]) -> str:
