@@ -16,9 +16,9 @@ JVM_FOLDERS = ("spark/classic/", "estimator/compat/", "cli/")
 JVM_NAMES = {"py4j", "_gateway", "_jconf", "_jdf", "_jrdd", "_jsc", "_jsparkSession", "_jvm"}
 
 
-def import_cycles() -> Iterator[str]:
-    """Imports inside functions and under ``TYPE_CHECKING`` count too."""
-    graph = grimp.build_graph("flintml", cache_dir=None)
+def import_cycles(package: Path) -> Iterator[str]:
+    """A cycle, if there is one. Imports inside functions and under ``TYPE_CHECKING`` count too."""
+    graph = grimp.build_graph(package.name, cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     try:
         graphlib.TopologicalSorter(imports).prepare()
@@ -37,9 +37,10 @@ def _names_in(node: ast.AST) -> set[object]:
     return set()
 
 
-def stray_jvm_handles() -> Iterator[str]:
-    for file in sorted(PACKAGE.rglob("*.py")):
-        path = file.relative_to(PACKAGE).as_posix()
+def stray_jvm_handles(package: Path) -> Iterator[str]:
+    """Each use of Py4J or of pyspark's private handles outside ``JVM_FOLDERS``."""
+    for file in sorted(package.rglob("*.py")):
+        path = file.relative_to(package).as_posix()
         if path.startswith(JVM_FOLDERS):
             continue
         for node in ast.walk(ast.parse(file.read_text())):
@@ -48,4 +49,4 @@ def stray_jvm_handles() -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join([*import_cycles(), *stray_jvm_handles()]) or 0)
+    sys.exit("\n".join([*import_cycles(PACKAGE), *stray_jvm_handles(PACKAGE)]) or 0)

@@ -1,4 +1,4 @@
-"""Run the ranks of one attempt as members on threads."""
+"""Run the ranks of one attempt as sessions on threads."""
 
 import contextlib
 import struct
@@ -29,7 +29,7 @@ def run_sessions(rendezvous, work, tasks):
 
 
 def run(coordinator, work, tasks=None):
-    """As ``run_sessions``, and wait until the coordinator has heard their last words."""
+    """As ``run_sessions``, and wait until the coordinator has seen them leave."""
     outcomes = run_sessions(coordinator.invitation, work, tasks or range(coordinator.size))
     assert coordinator.wait_until_empty(TIMEOUT)
     return outcomes

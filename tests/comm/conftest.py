@@ -42,7 +42,7 @@ def nothing_left_behind():
 
 @pytest.fixture
 def start():
-    """Start a coordinator with these terms. It is closed when the test ends."""
+    """Start a coordinator with this config. It is closed when the test ends."""
     with contextlib.ExitStack() as stack:
 
         def start(size, log=lambda line: None, keep=lambda data: None, **config):
@@ -66,7 +66,7 @@ def standin(monkeypatch, tmp_path):
 
 @pytest.fixture
 def gpus(standin, monkeypatch):
-    """Give every member a GPU, unless it says otherwise."""
+    """Give every rank a GPU, unless it says otherwise."""
     meet = RankSession.meet
 
     def meet_with_gpu(session, *args, **facts):
@@ -77,7 +77,7 @@ def gpus(standin, monkeypatch):
 
 @pytest.fixture(params=["sockets", "nccl"])
 def back_end(request):
-    """The one that members will choose."""
+    """The back end that the ranks will choose."""
     if request.param == "nccl":
         request.getfixturevalue("gpus")
     return request.param

@@ -219,10 +219,10 @@ def test_a_rank_that_raises_releases_the_others(run, size, warm, culprit):
         ready.wait(TIMEOUT)
         if comm.rank == culprit % size:
             raise ZeroDivisionError("the root cause")
-        with pytest.raises(AbortedError) as echo:
+        with pytest.raises(AbortedError) as secondary:
             comm.allreduce(np.ones(1))
         released.append(comm.rank)
-        raise echo.value
+        raise secondary.value
 
     with pytest.raises(ZeroDivisionError, match="the root cause"):
         run(size, work)

@@ -1,4 +1,4 @@
-"""Calls that hold the GIL, on a rank whose hosted coordinator is stopped by rank 0's own call."""
+"""Calls that hold the GIL, on a rank whose coordinator on rank 0 is stopped by such a call."""
 
 import contextlib
 import ctypes
@@ -10,7 +10,7 @@ import pytest
 from flintml.comm import gil
 from flintml.comm.control import client
 from flintml.comm.control.rank import RankSession
-from tests.comm import hub
+from tests.comm import programs
 from tests.comm.attempts import HOST, TIMEOUT
 
 pytestmark = pytest.mark.timeout(3 * TIMEOUT)
@@ -18,8 +18,8 @@ pytestmark = pytest.mark.timeout(3 * TIMEOUT)
 
 def test_a_call_begins_without_the_coordinator_and_outlasts_the_heartbeat():
     config = {"heartbeat": 2, "rank0_coordinates": True}
-    with hub.spawn("tests.comm.hub", HOST, 2, config) as process:
-        rendezvous = hub.rendezvous_at(hub.hear(process), config)
+    with programs.spawn("tests.comm.programs", HOST, 2, config) as process:
+        rendezvous = programs.rendezvous_at(programs.hear(process), config)
         with RankSession(rendezvous, 1, HOST) as session:
             process.send_signal(signal.SIGSTOP)
             with gil.held():
@@ -27,7 +27,7 @@ def test_a_call_begins_without_the_coordinator_and_outlasts_the_heartbeat():
                 assert ctypes.PyDLL(None).sleep(3) == 0
             with RankSession(rendezvous, 0, HOST):
                 session.client.raise_if_aborted()
-        assert hub.hear(process) is None
+        assert programs.hear(process) is None
 
 
 def test_many_calls_do_not_fill_the_line_and_their_end_arrives(start):

@@ -7,14 +7,10 @@ from pyspark.sql import functions as F
 from flintml.clustering import DBSCAN
 from flintml.errors import FlintError, InvalidParamError
 from flintml.knn import ApproximateNearestNeighbors, NearestNeighbors
+from tests.knn.frames import WIDTH, widest
 
-WIDTH = 2**31 - 1
 
 
-def widest(spark):
-    """Forty rows in four clusters."""
-    rows = [(i, Vectors.sparse(WIDTH, {WIDTH - 1 - i % 4: 9 + i * i / 1e4})) for i in range(40)]
-    return spark.createDataFrame(rows, ["id", "features"])
 
 
 @pytest.fixture(scope="module")

@@ -13,6 +13,7 @@ from flintml.clustering import DBSCAN
 from flintml.errors import InvalidParamError, ModelFileError
 from flintml.estimator.ids import with_fixed_ids
 from flintml.knn import ApproximateNearestNeighbors, NearestNeighbors, NearestNeighborsModel
+from tests.knn.frames import assert_one_label_a_blob, write_blobs
 
 
 def counter():
@@ -29,12 +30,6 @@ MAKERS = {
 }
 
 
-def write_blobs(spark, path):
-    """Three blobs, 100 apart."""
-    point = "array(id % 3 * 100 + sin(id), cos(id * id)) as features"
-    rows = spark.range(0, 600, 1, 2).selectExpr("sha1(string(id)) as name", "id as row", point)
-    rows.write.parquet(str(path))
-    return spark.read.parquet(str(path))
 
 
 @pytest.fixture(scope="module")
@@ -47,12 +42,6 @@ def generated(stored, request):
     return stored.repartition(4).withColumn("id", MAKERS[request.param]())
 
 
-def assert_one_label_a_blob(df):
-    labelled = DBSCAN(eps=3, idCol="id", num_workers=2).fit(df).transform(df)
-    assert labelled.columns == [*df.columns, "prediction"]
-    pairs = [(row.row % 3, row.prediction) for row in labelled.collect()]
-    assert len(pairs) == 600
-    assert len(set(pairs)) == len({label for _, label in pairs}) == 3
 
 
 def assert_true_distances(pairs, count):

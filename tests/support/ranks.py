@@ -27,14 +27,14 @@ def run_ranks(size, work, timeout=60.0, make_group=socket_group):
     """
 
     def run(comm):
-        with contextlib.closing(comm), comm:  # As a member does, wait for an abort to end.
+        with contextlib.closing(comm), comm:  # As a rank does, wait for an abort to end.
             return work(comm)
 
     return on_threads(run, make_group(size, timeout))
 
 
 def on_threads(function, items):
-    """Map with one thread per item. Raise the first error, preferring one that is no echo."""
+    """Map with one thread per item. Raise the first error, preferring one that is the root cause."""
     results, errors = [None] * len(items), []
 
     def run(index):

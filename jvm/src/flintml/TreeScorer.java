@@ -12,8 +12,8 @@ import org.apache.spark.sql.functions;
 import org.apache.spark.sql.types.DataType;
 
 /**
- * Walks a row down every tree of a forest. flintml/spark/scoring_tape.py describes the tape that
- * holds the trees, and scoring_trees.py the outputs.
+ * Walks a row down every tree of a forest. flintml/spark/classic/tree_scorer.py describes the
+ * array that holds the trees.
  */
 public final class TreeScorer implements UDF1<Vector, double[]> {
   private static final long serialVersionUID = 1L;
@@ -30,7 +30,7 @@ public final class TreeScorer implements UDF1<Vector, double[]> {
   private double[] thresholds;
   private String where;
 
-  /** Copies a piece of a tape, since Python can send bytes quickly and longs only one by one. */
+  /** Copies a piece of the trees, since Python sends bytes quickly and longs only one by one. */
   public void fill(long[] tape, int start, byte[] piece) {
     ByteBuffer bytes = ByteBuffer.wrap(piece).order(ByteOrder.LITTLE_ENDIAN);
     bytes.asLongBuffer().get(tape, start, piece.length / Long.BYTES);

@@ -9,6 +9,7 @@ from flintml.errors import FlintError
 
 
 def main(arguments: list[str] | None = None) -> int:
+    """Run the command with these arguments, or the process's own, and return its exit code."""
     arguments = sys.argv[1:] if arguments is None else arguments
     # What follows a script, or "submit", is not ours to read: argparse would take -h and --.
     ours = {"run": 2, "submit": 1}.get(arguments[0]) if arguments else None

@@ -1,4 +1,4 @@
-"""What ``flintml submit``'s launcher calls, on whichever machine Spark has started the driver."""
+"""Runs a script from ``flintml submit``, on whichever machine Spark has started the driver."""
 
 import atexit
 import contextlib
@@ -37,7 +37,10 @@ def run_submitted(namespace: dict[str, Any], location: str, source: bytes | None
 
 
 def _is_in_working_folder(launcher: str) -> bool:
-    """A cluster puts it there, and the original may still be in sight, on a shared disk."""
+    """Whether the launcher is in the working folder, where a cluster puts it.
+
+    The original script may still be in sight then, on a shared disk.
+    """
     return os.path.samefile(os.path.dirname(launcher) or ".", ".")
 
 
@@ -57,7 +60,10 @@ def _adopt(script: str, namespace: dict[str, Any]) -> str:
 
 
 def _fetch(uri: str) -> str:
-    """By spark-submit's own means, with its file systems and credentials. No context is made."""
+    """Download a script as spark-submit would, with its file systems and credentials.
+
+    No SparkContext is made.
+    """
     from py4j.protocol import Py4JJavaError
     from pyspark import SparkContext
 

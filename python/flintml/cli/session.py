@@ -16,6 +16,7 @@ _QUIET = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false"}
 
 @contextlib.contextmanager
 def session(command: str, settings: dict[str, str], log_level: str) -> Iterator[SparkSession]:
+    """A quiet Spark session for the named command, which stops when the block ends."""
     if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
         raise FlintError("Spark needs Java. Install Java 17 or 21, or set JAVA_HOME.")
     if python := settings.get("spark.pyspark.python"):  # Only spark-submit reads this setting.

@@ -45,7 +45,7 @@ globals().pop("run_submitted")(globals(), {location!a}, {source!a})
 
 
 def submit(arguments: list[str]) -> int:
-    """Returns spark-submit's exit code."""
+    """Run spark-submit with these arguments, and return its exit code."""
     command = _find_spark_submit()
     prefer_this_python()
     place = _find_application(arguments)
@@ -59,7 +59,10 @@ def submit(arguments: list[str]) -> int:
 
 
 def _find_application(arguments: list[str]) -> int | None:
-    """The first argument that is neither an option nor its value. All that follow are its own."""
+    """The index of the first argument that is neither an option nor its value.
+
+    All arguments that follow are the application's own.
+    """
     place = 0
     while place < len(arguments):
         argument = arguments[place]
@@ -71,11 +74,13 @@ def _find_application(arguments: list[str]) -> int | None:
 
 
 def _write_launcher(script: str, folder: Path) -> Path:
-    uri, source = urlsplit(script), None
+    uri = urlsplit(script)
+    source = None
     path = unquote(uri.path) if uri.scheme else script
     if uri.scheme in ("", "file"):
         try:
-            script, source = os.path.abspath(path), Path(path).read_bytes()
+            script = os.path.abspath(path)
+            source = Path(path).read_bytes()
         except OSError as error:
             raise FlintError(f"Cannot read the script {script}: {error.strerror}.") from None
     launcher = folder / (PurePosixPath(path).name.removesuffix(".py") + ".py")
@@ -101,7 +106,7 @@ def _find_spark_submit() -> str:
 
 
 def _call(command: list[str]) -> int:
-    """Not ``exec``, since the launcher must be deleted afterwards."""
+    """Run a command, passing signals on. ``exec`` would leave nobody to delete the launcher."""
     with subprocess.Popen(command) as child:
         stops = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
         before = [

@@ -1,4 +1,4 @@
-"""DBSCAN."""
+"""The DBSCAN estimator and its model."""
 
 import uuid
 from typing import Any, ClassVar
@@ -76,7 +76,7 @@ class _DBSCANParams(HasFeaturesCols, HasFeaturesCol, HasPredictionCol):
         return select_inputs(dataset, self._features(), ids=ids, float32=conf.float32_inputs)
 
     def _check(self, dataset: DataFrame) -> tuple[Conf, str | None]:
-        """All that needs no row. Returns the settings, and the id column if there is one."""
+        """Check all that needs no row. Return the settings, and the id column if there is one."""
         require_batch(dataset)
         validation.enforce(self, _RULES)
         self._check_outputs(dataset.columns)
@@ -87,9 +87,10 @@ class _DBSCANParams(HasFeaturesCols, HasFeaturesCol, HasPredictionCol):
 
 
 class DBSCANModel(BaseModel, _DBSCANParams):
-    """The params of a :class:`DBSCAN`. ``transform`` clusters the frame that it is given, at once.
+    """A fitted :class:`DBSCAN`, whose ``transform`` clusters the frame that it is given.
 
-    ``fit_report`` describes the latest such call.
+    The model holds only params. ``transform`` does its work at once, and adds ``predictionCol``, in
+    which noise is -1. ``fit_report`` describes the latest such call.
     """
 
     _settable = "device", "eps", "min_samples", "metric", "algorithm", "max_mbytes_per_batch"
@@ -138,9 +139,23 @@ def _with_labels(
 
 
 class DBSCAN(BaseEstimator[DBSCANModel], _DBSCANParams):
-    """Density-based clustering, with the params of spark-rapids-ml's. Noise is labelled -1.
+    """Density-based clustering, with the params of spark-rapids-ml's DBSCAN.
+
+    A row is a core row if at least ``min_samples`` rows, itself among them, lie within ``eps`` of
+    it. Core rows within ``eps`` of each other share a cluster. Any other row joins the cluster of
+    its nearest core row within ``eps``, or else is noise and is labelled -1.
 
     ``fit`` only checks the params and the columns. The model's ``transform`` does the work.
+
+    Examples:
+        >>> from flintml.clustering import DBSCAN
+        >>> df = spark.createDataFrame([([0.0],), ([0.1],), ([9.0],)], "features array<double>")
+        >>> labelled = DBSCAN(eps=0.5, min_samples=2, num_workers=1).fit(df).transform(df)
+        >>> [row.prediction for row in labelled.sort("features").collect()]
+        [0, 0, -1]
+
+    Reference: Ester, Kriegel, Sander and Xu, "A density-based algorithm for discovering clusters in
+    large spatial databases with noise", KDD 1996.
     """
 
     _rules: ClassVar = _RULES

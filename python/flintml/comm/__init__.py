@@ -1,1 +1,1 @@
-"""How ranks talk: to each other through a communicator, and to the driver's coordinator."""
+"""Communication: collectives among ranks, and in ``control`` the coordinator that watches them."""

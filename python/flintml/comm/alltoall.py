@@ -1,4 +1,4 @@
-"""Every rank sends every other its own part."""
+"""The all-to-all exchange, in which every rank sends every other its own part."""
 
 from collections.abc import Callable
 
@@ -33,7 +33,7 @@ def alltoall(comm: Communicator, part_for: Callable[[int], Part]) -> Part:
 
 
 def peers_at(comm: Communicator, shift: int) -> tuple[int, int]:
-    """The ranks so far up and down the ring: where to send, and whence to receive."""
+    """The ranks ``shift`` steps up and down the ring: where to send, and where to receive from."""
     return (comm.rank + shift) % comm.size, (comm.rank - shift) % comm.size
 
 

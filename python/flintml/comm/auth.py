@@ -20,13 +20,14 @@ _MAX_UNAUTHENTICATED = 256
 
 
 def dial(address: wire.Address, key: bytes, deadline: Deadline) -> socket.socket:
+    """Connect to a ``Listener``, and return the socket once both ends have proved the key."""
     sock = wire.connect(address, deadline)
     with wire.probing(sock):  # A listener that closes just then can drop the call without a word.
         return prove(sock, key, deadline)
 
 
 def prove(sock: socket.socket, key: bytes, deadline: Deadline) -> socket.socket:
-    """The caller's half of the handshake. It closes the socket if that fails."""
+    """Do the caller's half of the handshake, and close the socket if that fails."""
     try:
         theirs = wire.receive_bytes(sock, _TOKEN_BYTES, deadline)
         ours = secrets.token_bytes(_TOKEN_BYTES)
@@ -56,7 +57,7 @@ def _expect(sock: socket.socket, proof: bytes, deadline: Deadline) -> None:
 
 
 class Listener:
-    """A port on one address. It owns every connection that it accepts."""
+    """A listening port that admits only callers who know a key. It owns their connections."""
 
     def __init__(self, host: str, ports: range | None = None) -> None:
         self._server = _bind(host, ports or range(1))

@@ -13,7 +13,7 @@ Reduction = Literal["sum", "min", "max"]
 
 
 class AbortedError(RankFailedError):
-    """A wait ended because of a failure elsewhere: an echo, never the root cause."""
+    """A wait ended because of a failure elsewhere, so this is never the root cause."""
 
 
 class MismatchError(FlintError):
@@ -32,7 +32,7 @@ class Communicator(ABC):
     size: int
 
     def connect(self) -> None:  # noqa: B027
-        """Come before the first collective. Unlike a constructor, this can be aborted."""
+        """Connect the ranks before the first collective. Unlike __init__, it can be aborted."""
 
     @abstractmethod
     def allreduce(self, array: np.ndarray | DeviceArray, op: Reduction = "sum") -> np.ndarray:

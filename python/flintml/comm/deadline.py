@@ -1,4 +1,4 @@
-"""The limit on a wait."""
+"""The time limit on a wait."""
 
 import time
 from collections.abc import Callable

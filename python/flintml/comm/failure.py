@@ -17,6 +17,8 @@ class RankTraceback(Exception):
 
 @dataclass(frozen=True)
 class Failure:
+    """An exception as data that JSON can carry, from which it can be rebuilt."""
+
     lineage: list[str]  # "module:name" of the exception's class, then of its bases
     message: str
     trace: str

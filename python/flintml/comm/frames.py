@@ -1,4 +1,4 @@
-"""How a collective's arrays look on a socket."""
+"""The format of a collective's arrays on a socket."""
 
 import struct
 from collections.abc import Iterator
@@ -18,11 +18,13 @@ _JOINED_BYTES = 64 << 10  # Up to here a copy costs less than a second packet.
 
 
 def pack_header(call: Call, size: int) -> bytes:
-    operation, dtype = call.operation.encode(), call.dtype.encode()
+    operation = call.operation.encode()
+    dtype = call.dtype.encode()
     return HEADER.pack(call.sequence, operation, dtype, call.elements, size)
 
 
 def outgoing(call: Call, array: np.ndarray) -> list[memoryview]:
+    """The buffers that make up one message: a header, and the array."""
     header = pack_header(call, array.nbytes)
     if array.nbytes <= _JOINED_BYTES:
         return [memoryview(header + array.tobytes())]
@@ -37,12 +39,17 @@ class Incoming:
 
     def __init__(self, call: Call, into: np.ndarray | None, unit: int, me: int, peer: int) -> None:
         self.array: np.ndarray
-        self._call, self._into, self._unit, self._me, self._peer = call, into, unit, me, peer
+        self._call = call
+        self._into = into
+        self._unit = unit
+        self._me = me
+        self._peer = peer
 
     def buffers(self) -> Iterator[memoryview]:
         header = bytearray(HEADER.size)
         yield memoryview(header)
-        size, into = self._announced(header), self._into
+        size = self._announced(header)
+        into = self._into
         if into is not None and size == into.nbytes:
             self.array = into
             yield into.data.cast("B") if size else memoryview(b"")
@@ -81,7 +88,8 @@ def label(rank: int, array: np.ndarray) -> np.ndarray:
 
 def unlabel(records: np.ndarray, like: np.ndarray) -> list[np.ndarray]:
     """Views of the arrays, in rank order."""
-    arrays, at = {}, 0
+    arrays = {}
+    at = 0
     while at < len(records):
         rank, length = LABEL.unpack_from(records.data, at)
         arrays[rank] = np.ndarray((length, *like.shape[1:]), like.dtype, records, at + LABEL.size)

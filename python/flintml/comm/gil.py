@@ -1,7 +1,7 @@
 """Calls that hold the GIL, during which no thread of the process can send a heartbeat.
 
 cuVS never releases it. So whatever watches this process is told before such a call, and waits
-for ``Terms.gil_timeout`` in place of the heartbeat's timeout.
+for ``GroupConfig.gil_timeout`` in place of the heartbeat's timeout.
 """
 
 import contextlib
@@ -18,6 +18,7 @@ _depth = 0
 
 @contextlib.contextmanager
 def watched_by(watcher: Watcher) -> Iterator[None]:
+    """Inside, ``watcher`` is told of each call that holds the GIL."""
     _watchers.append(watcher)
     try:
         yield
@@ -27,7 +28,7 @@ def watched_by(watcher: Watcher) -> Iterator[None]:
 
 @contextlib.contextmanager
 def held() -> Iterator[None]:
-    """Goes around, or decorates, a library's call that may hold the GIL for long."""
+    """Mark a library's call that may hold the GIL for long. It also serves as a decorator."""
     global _depth
     with _turn, contextlib.ExitStack() as afterwards:
         for watcher in [] if _depth else _watchers.copy():

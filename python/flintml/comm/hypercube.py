@@ -26,7 +26,7 @@ class Move(Protocol):
 
 
 class Hypercube:
-    """One rank's steps. Arrays are flat and contiguous."""
+    """One rank's steps in each collective. Arrays are flat and contiguous."""
 
     def __init__(self, rank: int, size: int) -> None:
         self._rank = rank
@@ -37,7 +37,7 @@ class Hypercube:
         self._has_outside_partner = self._corners <= self._partner < size
 
     def reduce(self, move: Move, data: np.ndarray, reducer: np.ufunc) -> None:
-        """In place, and in a fixed order."""
+        """All-reduce ``data`` in place, and in a fixed order."""
         if self._is_outside:
             move(send=(self._partner, data))
             move(source=self._partner, into=data)
@@ -55,7 +55,7 @@ class Hypercube:
             move(send=(self._partner, data))
 
     def broadcast(self, move: Move, data: np.ndarray, root: int) -> None:
-        """In place."""
+        """Overwrite ``data`` with the root's."""
         if self._is_outside:
             if self._rank == root:
                 move(send=(self._partner, data))
@@ -95,10 +95,11 @@ class Hypercube:
     def _reduce_by_halves(
         self, move: Move, data: np.ndarray, reducer: np.ufunc, edges: list[int]
     ) -> None:
-        """Each neighbor reduces one half, so a rank sends under twice the array in all."""
+        """Reduce by recursive halving, so that a rank sends under twice the array in all."""
         if not edges:
             return
-        peer, (mine, other) = self._rank ^ edges[0], self._halves(data, edges[0])
+        peer = self._rank ^ edges[0]
+        mine, other = self._halves(data, edges[0])
         reducer(mine, move(send=(peer, other), source=peer, into=np.empty_like(mine)), out=mine)
         self._reduce_by_halves(move, mine, reducer, edges[1:])
         move(send=(peer, mine), source=peer, into=other)
@@ -106,11 +107,13 @@ class Hypercube:
     def _broadcast_by_halves(
         self, move: Move, data: np.ndarray, hops: int, edges: list[int]
     ) -> None:
-        """Each neighbor passes one half on, so even the root sends under twice the array."""
+        """Broadcast by recursive halving, so that even the root sends under twice the array."""
         if not edges:
             return
-        peer, (mine, other) = self._rank ^ edges[0], self._halves(data, edges[0])
-        we_have_it, peer_has_it = hops < edges[0], hops ^ edges[0] < edges[0]
+        peer = self._rank ^ edges[0]
+        mine, other = self._halves(data, edges[0])
+        we_have_it = hops < edges[0]
+        peer_has_it = hops ^ edges[0] < edges[0]
         if we_have_it:
             move(send=(peer, other))
         elif peer_has_it:
@@ -120,7 +123,7 @@ class Hypercube:
         move(send=send, source=None if we_have_it else peer, into=other)
 
     def _halves(self, data: np.ndarray, edge: int) -> tuple[np.ndarray, np.ndarray]:
-        """This rank's, and that of its neighbor along the edge."""
+        """This rank's half of ``data``, and the half of its neighbor along the edge."""
         middle = (len(data) + 1) // 2
         low, high = data[:middle], data[middle:]
         return (high, low) if self._rank & edge else (low, high)

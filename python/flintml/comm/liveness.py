@@ -14,7 +14,7 @@ _BUSY_SHARE = 0.02  # of one core: well above what heartbeats take
 
 
 class Liveness:
-    """Work adds to ``steps``, and the heartbeat's thread looks whether it has."""
+    """A rank's count of progress. Work adds to ``steps``, and the heartbeat's thread reads it."""
 
     def __init__(self) -> None:
         self.steps = 0
@@ -25,7 +25,7 @@ class Liveness:
 
     @contextlib.contextmanager
     def awaiting(self, what: str) -> Iterator[None]:
-        """A wait for something outside the group, which is never held against this rank."""
+        """Mark a wait for something outside the group, which never counts as being stuck."""
         self.awaited = what
         try:
             yield
@@ -49,11 +49,11 @@ class Liveness:
 
 
 # Outside a rank, steps go to one that nobody watches.
-current: ContextVar[Liveness] = ContextVar("pulse", default=Liveness())  # noqa: B039
+current: ContextVar[Liveness] = ContextVar("liveness", default=Liveness())  # noqa: B039
 
 
 def long_running(function: F) -> F:
-    """For a computation that surely ends, but takes no steps: its CPU time counts as progress."""
+    """Decorate a computation that surely ends but takes no steps: CPU time counts as progress."""
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:

@@ -36,7 +36,8 @@ class WatchedLock:
             self._holder = None
             self._lock.release()
 
-    __enter__, __exit__ = acquire, release
+    __enter__ = acquire
+    __exit__ = release
 
     def locked(self) -> bool:  # threading.Condition needs this from Python 3.14 on.
         return self._lock.locked()
@@ -49,13 +50,16 @@ class WatchedLock:
             _log.warning(
                 "Thread %r has waited %.1f s for %s (spark.flintml.lockTimeout), and waits on. "
                 "Thread %r holds it, at:\n%s",
-                *(threading.current_thread().name, waited, self._name),
-                *(holder.name, stack_of(holder)),
+                threading.current_thread().name,
+                waited,
+                self._name,
+                holder.name,
+                stack_of(holder),
             )
 
 
 def watched_condition(name: str) -> threading.Condition:
-    """Wait on it only while holding it once."""
+    """A condition on a ``WatchedLock``. Wait on it only while holding it once."""
     return threading.Condition(WatchedLock(name))  # type: ignore[arg-type]
 
 

@@ -41,7 +41,7 @@ class DeviceMemory(Protocol):
     def upload(self, array: np.ndarray) -> DeviceArray: ...
 
     def download(self, array: DeviceArray) -> np.ndarray:
-        """Blocks until the stream gets there."""
+        """Copy an array to the host. This blocks until the stream gets there."""
 
     def is_idle(self) -> bool:
         """Whether the stream has finished. Never blocks."""

@@ -14,7 +14,9 @@ _WELCOME = b"+"
 
 
 class Mesh:
-    """The higher rank of a pair dials the lower, so each pair has one connection.
+    """One rank's connections to its peers.
+
+    The higher rank of a pair dials the lower, so each pair has one connection.
 
     A lower rank that is kept waiting watches the higher on a connection that carries nothing.
     Otherwise it could not notice a peer that fails before it has dialled.

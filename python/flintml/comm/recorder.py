@@ -11,7 +11,7 @@ _LENGTH = 8
 
 
 class Call(NamedTuple):
-    """What both ends of a message must agree on."""
+    """The identity of a collective call, on which both ends of a message must agree."""
 
     sequence: int
     operation: str
@@ -25,7 +25,7 @@ class Call(NamedTuple):
 
 @dataclass
 class CallRecord:
-    """One call, as plain data."""
+    """What the recorder knows of one call, as plain data."""
 
     call: str
     sequence: int | None  # None unless every rank must make this call
@@ -36,7 +36,7 @@ class CallRecord:
 
 
 class FlightRecorder:
-    """One thread writes, and any may read."""
+    """A rank's latest collective calls. One thread writes, and any may read."""
 
     def __init__(self) -> None:
         self._ring: deque[tuple[CallRecord, float]] = deque(maxlen=_LENGTH)
@@ -49,16 +49,19 @@ class FlightRecorder:
 
     def exchange(self, peers: list[int], in_nccl: bool = False) -> None:
         entry = self._ring[-1][0]
-        entry.peers, entry.in_nccl = peers, in_nccl
+        entry.peers = peers
+        entry.in_nccl = in_nccl
 
     def end(self, state: str) -> None:
         liveness.current.get().steps += 1
         entry, started = self._ring[-1]
-        entry.seconds, entry.state = time.monotonic() - started, state
+        entry.seconds = time.monotonic() - started
+        entry.state = state
 
     def entries(self) -> list[CallRecord]:
-        """Copies, oldest first."""
-        now, copies = time.monotonic(), []
+        """Copies of the records, oldest first."""
+        now = time.monotonic()
+        copies = []
         for entry, started in self._ring.copy():
             copies.append(CallRecord(**vars(entry)))
             if copies[-1].state == "waiting":

@@ -12,7 +12,10 @@ Matrix: TypeAlias = np.ndarray | csr_array
 
 
 class Shuffle:
-    """Entry i goes to the rank ``addresses[i]``. All but ``by_sender`` is collective."""
+    """A routing of entries to ranks, in which entry i goes to the rank ``addresses[i]``.
+
+    The constructor and every method but ``by_sender`` are collective.
+    """
 
     def __init__(self, comm: Communicator, addresses: np.ndarray) -> None:
         self._comm = comm
@@ -22,6 +25,7 @@ class Shuffle:
         self._ends = alltoall(comm, lambda rank: [sizes[[rank]]])[0].cumsum()[:-1]
 
     def send(self, *arrays: np.ndarray) -> list[np.ndarray]:
+        """Send each array's entries to their ranks, and return those that came here."""
         return alltoall(self._comm, lambda rank: [array[self._shares[rank]] for array in arrays])
 
     def send_rows(self, x: Matrix) -> Matrix:
@@ -32,7 +36,7 @@ class Shuffle:
         return np.split(entries, self._ends)
 
     def reply(self, answers: np.ndarray) -> np.ndarray:
-        """Takes an answer for each entry that came here, and gives one for each that left."""
+        """Send back an answer for each entry that came here, and return one for each that left."""
         shares = self.by_sender(answers)
         replies = np.empty(len(self._order), answers.dtype)
         (replies[self._order],) = alltoall(self._comm, lambda rank: [shares[rank]])
@@ -40,17 +44,19 @@ class Shuffle:
 
 
 def sizes_by_rank(comm: Communicator, own: int) -> np.ndarray:
+    """Every rank's ``own``, in rank order."""
     return np.concatenate(comm.allgather(np.array([own])))
 
 
 def pack(x: Matrix) -> list[np.ndarray]:
-    """Arrays whose types are the same on all ranks, and which can be joined end to end."""
+    """A matrix as arrays whose types are the same on all ranks, and that can be concatenated."""
     if isinstance(x, np.ndarray):
         return [x]
     return [x.data, x.indices.astype(np.int32), np.diff(x.indptr).astype(np.int32)]
 
 
 def unpack(arrays: list[np.ndarray], like: Matrix) -> Matrix:
+    """The matrix from ``pack``'s arrays, with the form and the width of ``like``."""
     if isinstance(like, np.ndarray):
         return arrays[0]
     values, columns, sizes = arrays

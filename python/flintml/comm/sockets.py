@@ -1,4 +1,4 @@
-"""The socket back end. It checks and records each call, and moves what ``cube`` says to move."""
+"""The socket back end. It checks and records each call, and ``hypercube`` routes the data."""
 
 import contextlib
 import functools
@@ -27,10 +27,10 @@ def make_unique_id() -> bytes:
 
 
 class SocketCommunicator(Communicator):
-    """Joins the group that ``unique_id`` names, and takes over ``listener``.
+    """Collectives over TCP sockets.
 
-    Errors call the ranks by ``names``. With ``sync``, no rank leaves a collective before all have
-    finished it.
+    It joins the group that ``unique_id`` names, and takes over ``listener``. Errors call the ranks
+    by ``names``. With ``sync``, no rank leaves a collective before all have finished it.
     """
 
     def __init__(
@@ -46,7 +46,8 @@ class SocketCommunicator(Communicator):
         recorder: FlightRecorder | None = None,
         sync: bool = False,
     ) -> None:
-        self.rank, self.size = rank, len(addresses)
+        self.rank = rank
+        self.size = len(addresses)
         self._timeout = timeout
         self._names = names or range(self.size)
         self._recorder = recorder or FlightRecorder()

@@ -9,7 +9,7 @@ _MAX_POINTS = 128
 
 
 class TimingRecorder(FlightRecorder):
-    """Also sums the seconds in collectives, most of which pass in waiting for peers."""
+    """A recorder that also sums the seconds in collectives, which are mostly spent waiting."""
 
     waited = 0.0
 
@@ -28,18 +28,22 @@ class Curve:
     def __init__(self) -> None:
         self.latest: tuple[int, float] | None = None
         self._kept: list[tuple[int, float]] = []
-        self._seen, self._stride = 0, 1
+        self._seen = 0
+        self._stride = 1
 
     def add(self, iteration: int, objective: float) -> None:
         if not math.isfinite(objective):
             return
         if self.latest is not None and iteration < self.latest[0]:  # A job may run many solves.
-            self._kept, self._seen, self._stride = [], 0, 1
+            self._kept = []
+            self._seen = 0
+            self._stride = 1
         self.latest = int(iteration), float(objective)
         if self._seen % self._stride == 0:
             self._kept.append(self.latest)
             if len(self._kept) == _MAX_POINTS:
-                self._kept, self._stride = self._kept[::2], 2 * self._stride
+                self._kept = self._kept[::2]
+                self._stride = 2 * self._stride
         self._seen += 1
 
     def points(self) -> list[tuple[int, float]]:

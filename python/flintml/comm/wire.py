@@ -78,7 +78,10 @@ def send_bulk(sock: socket.socket, data: bytes, deadline: Deadline) -> None:
 
 
 def receive_bulk(sock: socket.socket, deadline: Deadline, limit: int = MAX_BULK_BYTES) -> bytes:
-    """Memory grows with the bytes that arrive, and not with the length that is announced."""
+    """Receive bytes that follow their length.
+
+    Memory grows with the bytes that arrive, and not with the length that is announced.
+    """
     (length,) = _LENGTH.unpack(receive_bytes(sock, _LENGTH.size, deadline))
     if length > limit:
         raise ConnectionError(f"refused a message of {length:,} bytes")

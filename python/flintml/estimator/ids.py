@@ -21,7 +21,7 @@ def with_new_ids(df: DataFrame, name: str) -> DataFrame:
 
 
 def with_fixed_ids(df: DataFrame, name: str) -> DataFrame:
-    """The frame itself if each read of it pairs the same ids and rows, or else a stored copy.
+    """A frame in which each id stays with its row: this one if it does, or else a stored copy.
 
     Generated ids follow the rows' order, which even the choice of columns to read can change.
     """
@@ -31,7 +31,7 @@ def with_fixed_ids(df: DataFrame, name: str) -> DataFrame:
 
 
 class KeptFrame:
-    """A model's frame with ids, which is made again from its source if executors took the copy."""
+    """A model's frame with ids, which is made again from its source if the copy is lost."""
 
     def __init__(self, source: DataFrame, make: Callable[[DataFrame], DataFrame]) -> None:
         self.source = source

@@ -1,4 +1,4 @@
-"""ApproximateNearestNeighbors."""
+"""The ApproximateNearestNeighbors estimator and its model."""
 
 import dataclasses
 from typing import ClassVar
@@ -113,7 +113,14 @@ class ApproximateNearestNeighborsModel(SearchModel, _ApproximateParams):
 class ApproximateNearestNeighbors(
     SearchEstimator[ApproximateNearestNeighborsModel], _ApproximateParams
 ):
-    """Finds most of each query's k nearest items, with FAISS on CPUs and cuVS on GPUs."""
+    """Finds most of each query's k nearest items, with FAISS on CPUs and cuVS on GPUs.
+
+    ``fit`` builds an index of each rank's items, which stays on the executors. ``algorithm``
+    chooses its kind and ``algoParams`` its params; those left out are tuned on the queries. The
+    model's ``kneighbors`` returns the same frames as that of :class:`NearestNeighbors`.
+
+    Reference: Jégou, Douze and Schmid, "Product quantization for nearest neighbor search", 2011.
+    """
 
     _rules: ClassVar = _RULES
     _model_class = ApproximateNearestNeighborsModel

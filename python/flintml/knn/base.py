@@ -40,6 +40,8 @@ RULES = {"k": validation.at_least(1), "idCol": validation.NOT_EMPTY, **validatio
 
 
 class SearchParams(HasInputCols, HasInputCol):
+    """The params that exact and approximate search share."""
+
     k = new_param("k", "how many neighbors to find for each query", TypeConverters.toInt)
     idCol = new_param(
         "idCol",
@@ -57,7 +59,7 @@ class SearchParams(HasInputCols, HasInputCol):
 
 
 class SearchModel(BaseModel, SearchParams):
-    """Holds the items as a DataFrame."""
+    """Base class of the search models, which hold their items as a DataFrame."""
 
     _rules: ClassVar = RULES
     _frames: ClassVar = {"items": "_items"}
@@ -91,7 +93,8 @@ class SearchModel(BaseModel, SearchParams):
             )
         require_pandas("to read the neighbors")
         validation.enforce(self, self._rules)
-        item_df, conf = self._items, self._conf(query_df.sparkSession)
+        item_df = self._items
+        conf = self._conf(query_df.sparkSession)
         # A row that is both an item and a query has one id.
         queries = item_df if query_df is self._kept.source else self._with_ids(query_df)
         items, asked = (self._inputs(frame, conf) for frame in (item_df, queries))
@@ -173,7 +176,8 @@ class SearchModel(BaseModel, SearchParams):
         self, items: Inputs, queries: Inputs, params: IndexParams | None = None
     ) -> SearchSettings:
         text_items, text_queries = (rows.spec.id_type == "binary" for rows in (items, queries))
-        k, column = self.getOrDefault("k"), self.getOrDefault("idCol")
+        k = self.getOrDefault("k")
+        column = self.getOrDefault("idCol")
         return SearchSettings(k, column, text_items, text_queries, params)
 
     def _extras(self) -> dict[str, Any]:
@@ -181,7 +185,8 @@ class SearchModel(BaseModel, SearchParams):
 
     def _restore_extras(self, extras: dict[str, Any]) -> None:
         super()._restore_extras(extras)
-        self._made_ids, self._saved_count = extras["madeIds"], extras.get("items")
+        self._made_ids = extras["madeIds"]
+        self._saved_count = extras.get("items")
 
     def _read_frames(self, folder: Folder) -> None:
         try:
@@ -194,6 +199,8 @@ class SearchModel(BaseModel, SearchParams):
 
 
 class SearchEstimator(BaseEstimator[M], SearchParams):
+    """Base class of the search estimators, whose ``fit`` gives the items ids and keeps them."""
+
     _rules: ClassVar = RULES
     _model_class: ClassVar[type]
 

@@ -1,4 +1,4 @@
-"""NearestNeighbors."""
+"""The NearestNeighbors estimator and its model."""
 
 from pyspark.sql import DataFrame
 
@@ -29,6 +29,19 @@ class NearestNeighborsModel(SearchModel):
 
 
 class NearestNeighbors(SearchEstimator[NearestNeighborsModel]):
-    """Finds each query's k nearest items by Euclidean distance, as brute force in float64 would."""
+    """Finds each query's k nearest items by Euclidean distance, as brute force in float64 would.
+
+    ``fit`` keeps the items, and the model's ``kneighbors`` searches them. ``idCol`` names a column
+    of unique ids; unset, one is added. The params are those of spark-rapids-ml's class.
+
+    Examples:
+        >>> from flintml.knn import NearestNeighbors
+        >>> rows = [(0, [0.0]), (1, [1.0]), (2, [5.0])]
+        >>> df = spark.createDataFrame(rows, "id long, features array<double>")
+        >>> model = NearestNeighbors(k=2, idCol="id", num_workers=1).fit(df)
+        >>> items, queries, neighbors = model.kneighbors(df.where("id = 2"))
+        >>> neighbors.collect()
+        [Row(query_id=2, indices=[2, 1], distances=[0.0, 4.0])]
+    """
 
     _model_class = NearestNeighborsModel

@@ -10,6 +10,7 @@ from flintml.spark.interface import Backend
 
 
 def backend_of(spark: SparkSession) -> Backend:
+    """The back end for this session."""
     if is_connect(spark):
         from flintml.spark.connect.backend import ConnectBackend
 
@@ -20,7 +21,7 @@ def backend_of(spark: SparkSession) -> Backend:
 
 
 def backend_for(df: DataFrame) -> Backend:
-    """It also checks that ``df`` is a DataFrame that can be used."""
+    """The back end for a DataFrame, after checking that it is one and that its session runs."""
     # In Spark 3.5, Connect's is no subclass of the classic one.
     if not (isinstance(df, DataFrame) or (is_connect(df) and type(df).__name__ == "DataFrame")):
         raise TypeError(f"Expected a Spark DataFrame, but got {type(df).__name__}.")
@@ -30,4 +31,5 @@ def backend_for(df: DataFrame) -> Backend:
 
 
 def is_connect(thing: SparkSession | DataFrame | Column) -> bool:
+    """Whether a session, DataFrame or column belongs to Spark Connect."""
     return any(base.__module__.startswith("pyspark.sql.connect.") for base in type(thing).__mro__)

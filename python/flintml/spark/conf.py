@@ -17,6 +17,8 @@ _SECONDS = {"us": 1e-6, "ms": 1e-3, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600
 
 @dataclass(frozen=True)
 class Conf:
+    """The parsed settings, with durations in seconds and sizes in bytes."""
+
     heartbeat_timeout: float = 60.0
     timeout: float = 600.0
     arrival_timeout: float = 30.0
@@ -38,10 +40,11 @@ class Conf:
 
     @property
     def nccl_optional(self) -> bool:
+        """Whether ranks on GPUs may fall back to sockets."""
         return self.device == "auto" or self.pinned
 
     def pinned_to(self, device: str) -> "Conf":
-        """For a job that must stay on the device of an earlier one."""
+        """These settings, for a job that must stay on the device of an earlier one."""
         return replace(self, device=device, pinned=self.nccl_optional)
 
 
@@ -96,6 +99,7 @@ _SETTINGS: dict[str, tuple[Callable[[str], Any], str]] = {
 
 
 def parse_conf(settings: dict[str, str]) -> Conf:
+    """Parse ``spark.flintml.*`` keys and their texts. An unknown key or a bad value is an error."""
     values = {}
     for key, text in settings.items():
         name = key.removeprefix(PREFIX)

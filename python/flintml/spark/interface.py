@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 
 class Backend(ABC):
+    """All that flintml does differently in a classic session and under Spark Connect."""
+
     # Whether this process can call the driver's JVM, and so build MLlib's objects there.
     has_jvm: ClassVar[bool]
 
@@ -36,11 +38,12 @@ class Backend(ABC):
         """Whether the executor is the driver's own process."""
 
     @abstractmethod
-    def require_running(self) -> None: ...
+    def require_running(self) -> None:
+        """Raise if the session has stopped."""
 
     @abstractmethod
     def setting(self, key: str) -> str | None:
-        """One of Spark's own."""
+        """The value of one of Spark's own settings."""
 
     @abstractmethod
     def conf(self) -> Conf:
@@ -53,10 +56,12 @@ class Backend(ABC):
         """Run the ranks once. ``rank0_coordinates`` puts their coordinator on rank 0."""
 
     @abstractmethod
-    def stored(self, rows: Any, remake: Callable[[], Any]) -> StoredRows: ...
+    def stored(self, rows: Any, remake: Callable[[], Any]) -> StoredRows:
+        """Wrap an ``AttemptResult``'s rows. ``remake`` runs their job again."""
 
     @abstractmethod
-    def on_an_executor(self, probe: Callable[[], T]) -> T: ...
+    def on_an_executor(self, probe: Callable[[], T]) -> T:
+        """Call ``probe`` in one task, and return what it returns."""
 
     @abstractmethod
     def allows_profiles(self) -> bool:
@@ -76,7 +81,8 @@ class Backend(ABC):
         """Whether every read of the frame is known to give each id the same row."""
 
     @abstractmethod
-    def folder(self, path: str) -> Folder: ...
+    def folder(self, path: str) -> Folder:
+        """A folder on Spark's file system, which need not exist."""
 
     @abstractmethod
     def broadcast(self, value: Any) -> Any:
@@ -92,4 +98,5 @@ class Backend(ABC):
 
 
 def session_stopped() -> FlintError:
+    """The error for a DataFrame whose session has stopped."""
     return FlintError("This DataFrame's Spark session has stopped. Make it again in a new one.")

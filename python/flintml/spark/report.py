@@ -1,4 +1,4 @@
-"""What a fit did."""
+"""The report of what a fit did."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +11,12 @@ _PHASES = "load", "meet", "join", "solve"
 
 @dataclass(frozen=True)
 class FitReport:
-    """``seconds`` has the driver's "plan", "reshape" and "total", and each rank phase's longest."""
+    """What a fit did: where it ran, on how many rows, for how long, and how it ended.
+
+    A fitted model has one as ``fit_report``. Print it, or show it in a notebook for charts.
+    ``seconds`` has the driver's "plan", "reshape" and "total", and the longest time that any rank
+    spent in each of its phases.
+    """
 
     device: str
     route: str  # how rows reached Python: "jar", or the slower "dataframe"

@@ -29,7 +29,7 @@ class WrongClassError(ValueError):
 
 @contextlib.contextmanager
 def as_illegal_arguments() -> Iterator[None]:
-    """MLlib's ``fit`` and ``transform`` raise that for a wrong column or param."""
+    """Make an error about a column or param an ``IllegalArgumentException`` too, as in MLlib."""
     try:
         yield
     except (InvalidDataError, InvalidParamError) as error:
@@ -63,7 +63,10 @@ def _of_both_types(ours: type, stock: type) -> type:
 
 @contextlib.contextmanager
 def as_pyspark_errors(failure: str) -> Iterator[None]:
-    """Also turns the error of a stock stage into a ``ModelFileError`` that starts ``failure``."""
+    """Give a ``ModelFileError`` the type that pyspark raises for the same fault.
+
+    The error of a stock stage becomes a ``ModelFileError`` whose text starts with ``failure``.
+    """
     try:
         yield
     except _SparkFileError:
@@ -89,7 +92,7 @@ def _fault(cause: BaseException | None) -> str | None:
 
 
 class _SparkFileError(ModelFileError):
-    """Has the members that scripts read from pyspark's and Py4J's errors."""
+    """A file error with the members that scripts read from pyspark's and Py4J's errors."""
 
     _sql_state = _stacktrace = _origin = None
 

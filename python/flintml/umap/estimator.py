@@ -1,4 +1,4 @@
-"""The fit: ranks build the neighbor graph, and then one process lays it out."""
+"""The UMAP estimator: ranks build the neighbor graph, and then one process lays it out."""
 
 import dataclasses
 import secrets
@@ -28,9 +28,14 @@ from flintml.umap.params import RULES, UMAPParams
 
 
 class UMAP(BaseEstimator[UMAPModel], UMAPParams):
-    """UMAP with the params of ``spark_rapids_ml.umap.UMAP``.
+    """Embeds rows in a few dimensions, so that near rows stay near.
 
-    It needs umap-learn on the driver, or on GPUs cuML and cuVS on the executors.
+    The ranks find each row's ``n_neighbors`` nearest rows, and one process then lays that graph
+    out. The params are those of ``spark_rapids_ml.umap.UMAP``. It needs umap-learn on the driver,
+    or on GPUs cuML and cuVS on the executors.
+
+    Reference: McInnes, Healy and Melville, "UMAP: Uniform Manifold Approximation and Projection for
+    Dimension Reduction", 2018.
     """
 
     _rules: ClassVar = RULES
@@ -94,7 +99,8 @@ class UMAP(BaseEstimator[UMAPModel], UMAPParams):
         return label
 
     def _graph_settings(self, spec: RowSpec) -> GraphSettings:
-        seed, algorithm = self._get("random_state"), self._get("build_algo")
+        seed = self._get("random_state")
+        algorithm = self._get("build_algo")
         # An approximate index depends on which rows its rank has, so a seed rules it out.
         by_size = algorithm == "auto" and seed is None
         return GraphSettings(

@@ -64,8 +64,8 @@ class Worker:
                 bufsize=0,
             )
 
-    def tell(self, order):
-        self.process.stdin.write(json.dumps(order).encode() + b"\n")
+    def tell(self, arguments):
+        self.process.stdin.write(json.dumps(arguments).encode() + b"\n")
 
     def hear(self, limit):
         """Its next outcome, or None if there is none by the limit."""
@@ -94,9 +94,9 @@ class Workers:
         config = GroupConfig(**{"heartbeat": TIMEOUT, "timeout": TIMEOUT, **config})
         with contextlib.closing(Coordinator(HOST, SIZE, config)) as coordinator:
             rendezvous = coordinator.invitation
-            order = [rendezvous.coordinator, rendezvous.secret.hex(), vars(config), str(marks)]
+            arguments = [rendezvous.coordinator, rendezvous.secret.hex(), vars(config), str(marks)]
             for task, worker in self._workers.items():
-                worker.tell([scenario.__name__, task, *order])
+                worker.tell([scenario.__name__, task, *arguments])
             meanwhile()
             try:
                 outcomes = self._hear(self._workers)

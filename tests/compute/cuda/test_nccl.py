@@ -1,4 +1,4 @@
-"""NCCL between three processes on one GPU, through a coordinator and its members."""
+"""NCCL between three processes on one GPU, through a coordinator and its ranks."""
 
 import signal
 

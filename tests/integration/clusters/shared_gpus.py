@@ -1,4 +1,4 @@
-"""Stand-in GPUs for the shared session, which saves starting an application."""
+"""Stand-in GPUs for a submitted script, or for the shared session, which starts sooner."""
 
 import os
 import weakref
@@ -6,7 +6,7 @@ import weakref
 from flintml.spark.resources import devices
 from flintml.spark.runtime import retry
 from tests.conftest import WORKER_PATH
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, submit
 from tests.support.standins import nccl
 
 STANDINS = ROOT / "tests/support/standins"
@@ -34,3 +34,13 @@ def give_gpus(spark, monkeypatch, tmp_path_factory):
 
 def count(gpu_log, word):
     return sum(line.startswith(word) for lines in gpu_log() for line in lines)
+
+
+def run(script, folder, master, settings, **environment):
+    """Submit a script as an application of its own, with the stand-ins."""
+    paths = nccl.install(folder / "nccl"), STANDINS, WORKER_PATH
+    path = os.pathsep.join(map(str, paths))
+    environment |= {"PYTHONPATH": path, "STANDIN_GPU_LOG": folder, "STANDIN_NCCL_LOG": folder}
+    settings |= {f"spark.executorEnv.{name}": value for name, value in environment.items()}
+    options = [part for key, value in settings.items() for part in ("--conf", f"{key}={value}")]
+    return submit(script, folder, master, *options, **environment)

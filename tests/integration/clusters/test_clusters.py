@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.conftest import WORKER_PATH
-from tests.integration.clusters.test_doctor import assert_healthy_on_two_executors, flat
+from tests.integration.clusters.diagnoses import assert_healthy_on_two_executors, flat
 from tests.integration.faults import fits
 from tests.support.processes import (
     ROOT,
@@ -124,6 +124,19 @@ def test_results_outlive_killed_executors(kind, place, tmp_path):
 
 def test_an_executor_leaves_after_the_ranks_were_counted(fixed, expected):
     check(fixed["executor left"], expected, chosen=[2, 1], ranks=1, attempts=1)
+
+
+def test_a_cluster_grows_from_no_executor_to_two_ranks(tmp_path, expected):
+    settings = {
+        "spark.dynamicAllocation.enabled": "true",
+        "spark.dynamicAllocation.shuffleTracking.enabled": "true",
+        "spark.dynamicAllocation.maxExecutors": 2,
+        "spark.executor.cores": 1,
+        "spark.locality.wait": 0,
+        "spark.flintml.arrivalTimeout": "120s",
+    }
+    result = on_cluster("dynamic_fit.py", tmp_path, TWO_EXECUTORS, settings)
+    check(result, expected, dynamic=True, ranks=2, attempts=1)
 
 
 @pytest.mark.slow

@@ -15,12 +15,11 @@ from flintml.cli import main
 from flintml.cli.doctor import diagnose, executors, probe
 from tests.integration.clusters.shared_gpus import count, give_gpus
 from tests.support.processes import SPARK_HOME
+from tests.integration.clusters.diagnoses import assert_healthy_on_two_executors, flat
 
 gpu_log = pytest.fixture(give_gpus, name="gpu_log")
 
 
-def flat(diagnosis):
-    return " ".join(str(diagnosis).split())
 
 
 def only_problem(diagnosis):
@@ -34,11 +33,6 @@ def set_for_workers(spark, monkeypatch, **variables):
     monkeypatch.setattr(sc, "environment", sc.environment | variables)
 
 
-def assert_healthy_on_two_executors(text):
-    assert re.search(r"executor 0 on \S+, 1 on \S+ ok versions Python 3\.\d+.*, Java \d+", text)
-    assert re.search(r"ok all-reduce 2 cpu rank\(s\) over sockets: 8 bytes in [\d.]+ ms", text)
-    assert "ok jar" in text and "ok BLAS" in text and "Fits run on cpu" in text
-    assert text.endswith("0 problem(s), 0 warning(s)")
 
 
 @pytest.mark.slow  # test_clusters.py makes the same diagnosis, on a cluster that is there anyway.

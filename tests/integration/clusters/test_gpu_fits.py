@@ -10,6 +10,7 @@ from tests.conftest import WORKER_PATH
 from tests.support.catalog import LEADERS, NEIGHBORS
 from tests.support.processes import ROOT, submit
 from tests.support.standins import nccl
+from tests.integration.clusters.shared_gpus import run
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -22,13 +23,6 @@ echo '{"name": "gpu", "addresses": [%s]}'
 """
 
 
-def run(script, folder, master, settings, **environment):
-    paths = nccl.install(folder / "nccl"), ROOT / "tests/support/standins", WORKER_PATH
-    path = os.pathsep.join(map(str, paths))
-    environment |= {"PYTHONPATH": path, "STANDIN_GPU_LOG": folder, "STANDIN_NCCL_LOG": folder}
-    settings |= {f"spark.executorEnv.{name}": value for name, value in environment.items()}
-    options = [part for key, value in settings.items() for part in ("--conf", f"{key}={value}")]
-    return submit(script, folder, master, *options, **environment)
 
 
 def run_on_cluster(folder, executors, addresses, settings, **environment):
@@ -204,7 +198,7 @@ def test_without_a_profile_a_rank_moves_to_its_executors_free_gpu(dynamic):
 def test_auto_looks_once_and_passes_over_gpus_that_executors_cannot_use(dynamic):
     assert (dynamic["remembered"], dynamic["unusable"]["name"]) == ("cuda", "cpu")
     assert dynamic["unusable"]["reason"].startswith("On an executor: CUDA cannot be used")
-    assert dynamic["mended"] == "cuda"
+    assert dynamic["repaired"] == "cuda"
 
 
 @pytest.mark.slow

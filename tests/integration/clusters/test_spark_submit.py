@@ -29,12 +29,13 @@ def test_a_fit_that_raises_on_one_rank_ends_and_leaves_nothing(tmp_path):
     assert still_running(workers + result["processes"]) == []
 
 
-@pytest.mark.slow
-def test_stock_spark_loads_our_models_without_flintml(spark, bare_python, tmp_path):
+@pytest.mark.in_ci("one")
+@pytest.mark.parametrize("count", [1, None], ids=["one", "all"])
+def test_stock_spark_loads_our_models_without_flintml(spark, bare_python, tmp_path, count):
     df = frame(spark, *sample())
     df.write.parquet(str(tmp_path / "rows"))
     listing, expected = {}, {}
-    for entry in ENTRIES:
+    for entry in ENTRIES[:count]:
         pipeline = Pipeline(stages=[entry.make(num_workers=1)]).fit(df)
         model, name = pipeline.stages[0], type(pipeline.stages[0]).__name__
         model.save(str(tmp_path / name / "alone"))

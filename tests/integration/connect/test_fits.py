@@ -17,6 +17,7 @@ from flintml.spark.runtime import results
 from flintml.spark.runtime.job import Job
 from flintml.spark.runtime.retry import run_job
 from tests.support.frames import frame, sample
+from flintml.spark.resources.memory import Executor
 
 pytestmark = pytest.mark.usefixtures("leaves_nothing")
 
@@ -46,9 +47,9 @@ def test_a_ranks_error_keeps_its_type(spark):
         LinearRegression(num_workers=2).fit(frame(spark, x, y, sizes=[30, 30]))
 
 
-@pytest.mark.slow
-def test_a_lost_rank_is_tried_again(df, tmp_path):
+def test_a_rank_that_is_lost_in_a_collective_is_tried_again(df, tmp_path):
     def solve(shard, comm, *_):
+        comm.allreduce(np.array(1))  # So the other is connected, and waits in the next.
         if comm.rank == 1 and not (tmp_path / "died").exists():
             (tmp_path / "died").touch()
             os.kill(os.getpid(), signal.SIGKILL)
@@ -152,3 +153,9 @@ def test_dynamic_allocation_takes_only_one_rank(df, monkeypatch):
     with pytest.raises(InvalidParamError, match=r"dynamic allocation.*num_workers=1"):
         LinearRegression().fit(df)
     assert LinearRegression(num_workers=1).fit(df).fit_report.rows_per_rank == [60]
+
+
+def test_too_little_overhead_is_a_warning(df, monkeypatch):
+    monkeypatch.setattr(Executor, "shortfall", lambda *_: 5 << 20)
+    with pytest.warns(UserWarning, match="Raise spark.executor.memoryOverhead by 5 MiB"):
+        run(df, lambda *_: None, ranks=1)

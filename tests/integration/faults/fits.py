@@ -14,6 +14,8 @@ from flintml.clustering import DBSCAN, KMeans
 from flintml.knn import ApproximateNearestNeighbors, NearestNeighbors
 from flintml.spark.classic.cluster import Cluster
 from flintml.umap import UMAP
+from pyspark.ml.evaluation import MulticlassClassificationEvaluator
+from flintml.tuning import CrossValidator
 
 
 def rows(spark, partitions=3, first=0):
@@ -43,7 +45,7 @@ def _search(estimator, items):
     return np.array([[query, *ids, *distances] for query, ids, distances in found])
 
 
-# The fit of each of these four gives all that its model puts out, as an array.
+# The fit of each of these gives all that its model puts out, as an array.
 
 
 def exact(**params):
@@ -68,6 +70,23 @@ def dbscan(**params):
 def umap(**params):
     quick = {"n_epochs": 12, "init": "random", "random_state": 1, "labelCol": "", "num_workers": 3}
     return SimpleNamespace(fit=lambda df: UMAP(**quick | params).fit(df).embedding)
+
+
+def tuning():
+    def fit(df):
+        estimator = logistic()
+        grid = [{estimator.regParam: value} for value in (1e-3, 1e-1)]
+        validator = CrossValidator(
+            estimator=estimator,
+            estimatorParamMaps=grid,
+            evaluator=MulticlassClassificationEvaluator(metricName="logLoss"),
+            numFolds=2,
+            seed=1,
+        )
+        model = validator.fit(df)
+        return np.append(model.avgMetrics, numbers(model.bestModel))
+
+    return SimpleNamespace(fit=fit)
 
 
 def numbers(model):
@@ -133,7 +152,7 @@ def leftovers(inherited, slots=4):
             found += [f"port {port} of {process.pid}" for port in ports[process not in idle :]]
             if process in idle and (_python_threads(process) > 1 or process.status() == "stopped"):
                 found.append(f"busy worker {process.pid}")
-    return found + ["workers pile up"] * (len(set(idle) - set(inherited)) > 3 * slots)
+    return found + (["workers pile up"] if len(set(idle) - set(inherited)) > 3 * slots else [])
 
 
 def wait_for_no_leftovers(inherited=(), seconds=10):

@@ -22,14 +22,21 @@ MAKERS = {
     fits.approximate: 6,
     fits.dbscan: 6,
     fits.umap: 6,
+    fits.forest: 6,
+    fits.boosting: 20,
+    fits.tuning: 20,
 }
+# A search's rank is killed as it loads, a linear model's freezes, and boosting loses one in a
+# collective.
+CI_SEEDS = 1, 2, 61
+SEEDS = range(int(os.environ["CHAOS_TRIALS"])) if "CHAOS_TRIALS" in os.environ else CI_SEEDS
 
 
 def draw(seed):
-    """Every 40 seeds in a row cover each action at each point, and 240 do so for every maker."""
+    """Every 40 seeds in a row cover each action at each point, and 360 do so for every maker."""
     rng = random.Random(seed)
     action, point = ACTIONS[seed % len(ACTIONS)], POINTS[seed % len(POINTS)]
-    make = list(MAKERS)[(seed + seed // 120) % len(MAKERS)]
+    make = list(MAKERS)[seed % len(MAKERS)]
     if action == "cut" and point in ("start", "result"):  # There is no connection then.
         point = "collective"
     if point == "collective":
@@ -38,10 +45,17 @@ def draw(seed):
     return Fault(action, rng.randrange(3), point), make, rank0_coordinates
 
 
+def test_the_seeds_cover_what_they_should():
+    assert any(draw(seed)[0].point.startswith("collective") for seed in CI_SEEDS)
+    trials = [draw(seed) for seed in range(360)]
+    kinds = {(fault.action, fault.point.split()[0], make) for fault, make, _ in trials}
+    assert len(kinds) == (len(ACTIONS) * len(POINTS) - 2) * len(MAKERS)  # Two cannot be cut.
+
+
 @pytest.mark.filterwarnings("ignore:Attempt . failed")
 @pytest.mark.parametrize(
     "seed",
-    range(int(os.environ.get("CHAOS_TRIALS", "3"))),
+    SEEDS,
     ids=lambda seed: "{0}-{2.__name__}-{1.action}-{1.point}".format(seed, *draw(seed)),
 )
 def test_a_fit_ends_rightly(df, plant, configure, undisturbed, seed):

@@ -66,7 +66,7 @@ def test_a_rank_that_freezes_in_it_is_killed(spark, tmp_path, rendezvous, ranks,
 
 
 @pytest.mark.slow
-def test_a_call_on_the_hosting_rank_holds_up_no_other_ranks(spark, tmp_path):
+def test_a_call_on_the_coordinating_rank_holds_up_no_other_ranks(spark, tmp_path):
     began, overlapped = tmp_path / "began", tmp_path / "overlapped"
 
     def solve(shard, comm):

@@ -34,6 +34,13 @@ def test_killed_trees_resume(df, plant, undisturbed, make):
     fits.assert_same(model, undisturbed(make))
 
 
+def test_a_rank_that_is_lost_in_a_collective_is_tried_again(df, plant, undisturbed):
+    with plant(Fault("kill", 2, "collective 3")) as plan:
+        model = fits.kmeans().fit(df)
+    assert (len(plan.victims()), model.fit_report.attempts) == (1, 2)
+    fits.assert_same(model, undisturbed(fits.kmeans))
+
+
 def test_later_checkpoints_replace_the_first(df, plant):
     with plant(Fault("dawdle", 0, "iteration 9"), Fault("kill", 1, "iteration 11")):
         assert fits.kmeans().fit(df).fit_report.resumed_from >= 9

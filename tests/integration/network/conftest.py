@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from tests.comm import hub
+from tests.comm import programs
 
 HUB = "hub"
 NOWHERE = "02:00:00:00:00:99"  # a hardware address that no interface has
@@ -33,14 +33,14 @@ class Network:
 
     def start_attempt(self, size, work, **config):
         """Return the coordinator's process and the ranks'. ``work`` names a function in rank.py."""
-        coordinator = self._spawn(HUB, hub.__name__, self.address(HUB), size, config)
+        coordinator = self._spawn(HUB, programs.__name__, self.address(HUB), size, config)
         for task in range(size):
             self._add_namespace(task)
             peer = f"peer name eth0 netns {self._name(task)}"
             self._ip(HUB, f"link add name port{task} type veth {peer}")
             self._ip(HUB, f"link set dev port{task} master eth0 up")
             self._bring_up(task)
-        shared = work, hub.hear(coordinator), config
+        shared = work, programs.hear(coordinator), config
         ranks = [
             self._spawn(task, "tests.integration.network.rank", *shared, task)
             for task in range(size)
@@ -69,7 +69,7 @@ class Network:
 
     def _spawn(self, node, *program):
         inside = "ip", "netns", "exec", self._name(node)
-        return self._cleanup.enter_context(hub.spawn(*program, prefix=inside))
+        return self._cleanup.enter_context(programs.spawn(*program, prefix=inside))
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import numpy as np
 from flintml.comm.base import AbortedError
 from flintml.comm.control import rank as member_module
 from flintml.comm.control.rank import RankSession
-from tests.comm import hub
+from tests.comm import programs
 
 ENDED_ITSELF = 7  # an exit status
 
@@ -26,7 +26,7 @@ def cluster(comm, session=None):
 
 def reduce_for_ever(comm, session):
     comm.allreduce(np.ones(1))
-    hub.say("solving")
+    programs.say("solving")
     while True:
         comm.allreduce(np.ones(1))
         time.sleep(0.01)
@@ -34,13 +34,13 @@ def reduce_for_ever(comm, session):
 
 def never_leave(comm, session):
     comm.allreduce(np.ones(1))
-    hub.say("solving")
+    programs.say("solving")
     with session.liveness.awaiting("something that ignores an abort"):
-        time.sleep(hub.LIFETIME)
+        time.sleep(programs.LIFETIME)
 
 
 def report_for_ever(comm, session):
-    hub.say("solving")
+    programs.say("solving")
     while True:
         for iteration in range(1000):
             session.progress(iteration, 1.0)
@@ -49,16 +49,16 @@ def report_for_ever(comm, session):
 
 def main(work, address, config, task):
     member_module._LEAVE_SECONDS = 2.0
-    rendezvous = hub.rendezvous_at(address, config)
+    rendezvous = programs.rendezvous_at(address, config)
     try:
         with (
             RankSession(rendezvous, task, end_process=lambda: os._exit(ENDED_ITSELF)) as session,
             session.join(session.meet(1, 1)) as comm,
         ):
-            hub.say(globals()[work](comm, session))
+            programs.say(globals()[work](comm, session))
     except AbortedError as error:
-        hub.say(str(error))
+        programs.say(str(error))
 
 
 if __name__ == "__main__":
-    hub.as_program(main)
+    programs.as_program(main)

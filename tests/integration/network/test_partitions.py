@@ -7,7 +7,7 @@ import time
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.comm.hub import hear
+from tests.comm.programs import hear
 from tests.integration.network.conftest import HUB
 from tests.integration.network.rank import ENDED_ITSELF, cluster
 from tests.support.ranks import run_ranks

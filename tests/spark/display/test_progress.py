@@ -214,12 +214,14 @@ def test_a_notebook_has_one_output_that_is_updated(monkeypatch):
 def test_in_a_real_kernel_the_bar_lands_in_the_fits_cell():
     nbclient, nbformat = map(pytest.importorskip, ("nbclient", "nbformat"))
     cells = [
-        "import time\nfrom tests.spark.display.test_progress import JOB, Conf, watching",
-        "with watching(None, JOB, Conf()):\n    time.sleep(4)",
+        "import time\nfrom flintml.spark.conf import Conf\n"
+        "from flintml.spark.display.progress import watching\n"
+        "from flintml.spark.runtime.job import Job",
+        "with watching(None, Job(None, print, name='KMeans'), Conf()):\n    time.sleep(4)",
         "pass",
     ]
     book = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
-    nbclient.execute(book, cwd=os.path.join(os.path.dirname(__file__), "../../.."))
+    nbclient.execute(book)
     (output,) = book.cells[1].outputs
     assert "KMeans finished in 0:04" in output.data["text/html"], json.dumps(output)
     assert book.cells[2].outputs == []

@@ -23,6 +23,7 @@ _REPEATS = 5
 
 
 def check_allreduce(spark: SparkSession, conf: Conf, slots: int) -> list[Finding]:
+    """Run a small job on every slot, and report how its ranks met and how fast they summed."""
     df = spark.range(0, slots, 1, slots)
     conf = dataclasses.replace(conf, num_workers=None, max_attempts=1, checkpoint_dir=None)
     with warnings.catch_warnings(record=True) as caught:
@@ -48,7 +49,8 @@ def check_allreduce(spark: SparkSession, conf: Conf, slots: int) -> list[Finding
 def _time_sums(shard: Any, comm: Communicator, *_: Any) -> dict[str, float]:
     seconds = {}
     for name, size in _SIZES.items():
-        share, times = np.full(size, comm.rank + 1.0), []
+        share = np.full(size, comm.rank + 1.0)
+        times = []
         for _repeat in range(_REPEATS):
             started = time.perf_counter()
             total = comm.allreduce(share)

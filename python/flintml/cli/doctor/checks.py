@@ -1,4 +1,4 @@
-"""The order of the checks. None may raise or hang, and each runs only if it can tell more."""
+"""Runs the doctor's checks. None may raise or hang, and each runs only if it can tell more."""
 
 import contextlib
 import dataclasses
@@ -40,8 +40,12 @@ def diagnose(spark: SparkSession | None = None, timeout: float = 120) -> Diagnos
 
 
 class _Checks:
+    """One run of all checks, which gathers their findings."""
+
     def __init__(self, spark: SparkSession, timeout: float) -> None:
-        self._spark, self._sc, self._timeout = spark, spark.sparkContext, timeout
+        self._spark = spark
+        self._sc = spark.sparkContext
+        self._timeout = timeout
         self._cluster = Cluster(self._sc, timeout=math.inf)  # _check has the deadline.
         self._gpus = int(self._sc.getConf().get("spark.executor.resource.gpu.amount") or 0)
         self._conf = Conf()

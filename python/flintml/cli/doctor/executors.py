@@ -1,4 +1,7 @@
-"""Gets a task onto every executor, as far as Spark allows: it cannot be told where to run one."""
+"""Runs the probe on every executor, as far as that is possible.
+
+Spark cannot be told where to run a task, so there are several rounds of them.
+"""
 
 import functools
 import re

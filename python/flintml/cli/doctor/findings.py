@@ -1,4 +1,4 @@
-"""What the doctor found, and how it reads."""
+"""The doctor's findings, and their text."""
 
 import textwrap
 from dataclasses import dataclass, field
@@ -10,6 +10,8 @@ Status = Literal["ok", "note", "warning", "problem"]
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one check: how bad it is, what it is about, and what to do."""
+
     status: Status
     topic: str
     text: str  # with the remedy, unless all is well

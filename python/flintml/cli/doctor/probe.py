@@ -21,6 +21,7 @@ _PACKAGES = {"flintml": "flintml", "pyspark": "pyspark", "NumPy": "numpy"}
 
 
 def describe_process(java: str) -> Facts:
+    """This process's host, versions and BLAS, or under "unusable" why flintml cannot run in it."""
     versions = {name: _version(module) for name, module in _PACKAGES.items()}
     facts = {
         "host": socket.gethostname(),
@@ -37,8 +38,13 @@ def describe_process(java: str) -> Facts:
 
 
 def describe_task(jvm: tuple[str, str], token: str, gpus: int | None, pause: float) -> Facts:
-    """``jvm`` has the executor's id and Java. Of its ``gpus``, None means all that it sees."""
-    (executor, java), context = jvm, TaskContext.get()
+    """The facts of the executor that runs this task.
+
+    ``jvm`` has the executor's id and Java version. ``gpus`` is how many GPUs it has to test, or
+    None for all that it sees.
+    """
+    executor, java = jvm
+    context = TaskContext.get()
     assert context is not None
     facts = {**describe_process(java), "executor": executor, "cpus": context.cpus(), "gpus": {}}
     if gpus != 0 and "unusable" not in facts:
@@ -51,7 +57,7 @@ def describe_task(jvm: tuple[str, str], token: str, gpus: int | None, pause: flo
 
 
 def _probe_gpu(context: TaskContext, token: str, owned: int | None) -> dict[int | None, Facts]:
-    """The first task that gets each GPU tests it."""
+    """Test this task's GPU, unless an earlier task has."""
     from flintml.compute.cuda import count_gpus
     from flintml.spark.worker.gpu import assigned_index
 

@@ -15,6 +15,7 @@ _AGREEMENT: dict[str, tuple[int | None, Status]] = {
 
 
 def driver_findings(facts: Facts) -> Iterator[Finding]:
+    """The findings about the driver's process."""
     yield Finding("ok", "versions", _versions(facts))
     if "unusable" in facts:
         yield _unusable(facts)
@@ -23,7 +24,11 @@ def driver_findings(facts: Facts) -> Iterator[Finding]:
 
 
 def executor_findings(facts: Facts, driver: Facts, no_gpu: Status) -> Iterator[Finding]:
-    """``no_gpu`` is how bad it is to have none. Spark itself refuses another Python."""
+    """The findings about one executor, compared with the driver.
+
+    ``no_gpu`` is how bad it is to have no GPU. Python's version is not compared, since Spark itself
+    refuses another.
+    """
     differences = list(_differences(facts["versions"], driver["versions"]))
     yield Finding(
         "note" if differences or "unusable" in facts else "ok", "versions", _versions(facts)
@@ -77,7 +82,8 @@ def _blas(facts: Facts) -> Finding:
 
 def _gpus(gpus: dict[int | None, Facts], no_gpu: Status) -> Iterator[Finding]:
     for index in sorted(gpus, key=str):
-        gpu, topic = gpus[index], "GPU" if index is None else f"GPU {index}"
+        gpu = gpus[index]
+        topic = "GPU" if index is None else f"GPU {index}"
         if "error" in gpu:
             yield Finding(no_gpu if index is None else "problem", topic, gpu["error"])
         elif "unassigned" in gpu:

@@ -1,4 +1,4 @@
-"""A rank's line to the coordinator: heartbeats go out, and orders come in."""
+"""A rank's connection to the coordinator: heartbeats go out, and messages come in."""
 
 import contextlib
 import math
@@ -23,7 +23,10 @@ _MAX_UNREAD_BYTES = 16 << 10  # well within any TCP receive window
 
 
 class CoordinatorClient:
-    """``beat`` runs at every interval, and ``on_abort`` once, each on a thread of the line's."""
+    """A rank's connection to the coordinator, with a thread to listen and one for heartbeats.
+
+    On those threads, ``beat`` runs at every interval, and ``on_abort`` once.
+    """
 
     def __init__(
         self, rendezvous: RendezvousInfo, beat: Callable[[], None], on_abort: Callable[[str], None]
@@ -33,9 +36,9 @@ class CoordinatorClient:
         self.cpu_seconds = 0.0
         self._rendezvous = rendezvous
         self._on_abort = on_abort
-        self._changed = watched_condition("a rank's inbox")
+        self._changed = watched_condition("a rank's received messages")
         self._received: dict[str, wire.Message] = {}
-        self._sending = WatchedLock("a rank's line to the coordinator")
+        self._sending = WatchedLock("a rank's connection to the coordinator")
         self._unread: deque[int] = deque()  # the sizes of the messages that have no ack yet
         self._leaving = threading.Event()
         self._sock = _connect(rendezvous)
@@ -62,7 +65,7 @@ class CoordinatorClient:
                 self._unread.append(len(data))
                 wire.send_bulk(self._sock, data, deadline)
         except (OSError, CollectiveTimeoutError):
-            wire.hang_up(self._sock)  # The listener then finds the line lost.
+            wire.hang_up(self._sock)  # The listener then finds the connection lost.
 
     @property
     def backed_up(self) -> bool:
@@ -78,7 +81,7 @@ class CoordinatorClient:
             self.send(message)
 
     def send_checkpoint(self, data: bytes) -> None:
-        """Wait until it is kept. A failure here costs only the checkpoint."""
+        """Send a checkpoint, and wait until it is kept. A failure costs only the checkpoint."""
         deadline = Deadline(_CHECKPOINT_SECONDS, "to send a checkpoint", self.raise_if_aborted)
         with (
             contextlib.suppress(OSError, CollectiveTimeoutError),
@@ -89,7 +92,10 @@ class CoordinatorClient:
             wire.receive_bytes(sock, 1, deadline)  # ends when the coordinator hangs up
 
     def receive(self, kind: str) -> wire.Message:
-        """No limit: the coordinator ends the attempt if whoever we wait for is at fault."""
+        """Wait for a message of this type.
+
+        There is no time limit: the coordinator ends the attempt if whoever we wait for is at fault.
+        """
         with self._changed:
             self._changed.wait_for(lambda: kind in self._received or self.abort_reason)
             if kind not in self._received:
@@ -153,7 +159,8 @@ class CoordinatorClient:
 
 
 def _connect(rendezvous: RendezvousInfo) -> socket.socket:
-    config, (host, port) = rendezvous.config, rendezvous.coordinator
+    config = rendezvous.config
+    host, port = rendezvous.coordinator
     try:
         sock = wire.connect(rendezvous.coordinator, Deadline(_CONNECT_SECONDS, "to connect"))
         if hasattr(socket, "TCP_USER_TIMEOUT"):

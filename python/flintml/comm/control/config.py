@@ -8,7 +8,7 @@ from flintml.comm.wire import Address
 
 @dataclass(frozen=True)
 class GroupConfig:
-    """Limits in seconds, and switches."""
+    """The time limits, in seconds, and the switches that all ranks of an attempt share."""
 
     heartbeat: float = 60.0
     timeout: float = 600.0
@@ -32,7 +32,7 @@ class GroupConfig:
 
 @dataclass(frozen=True)
 class RendezvousInfo:
-    """The secret is new for each attempt."""
+    """How a rank reaches its coordinator. The secret is new for each attempt."""
 
     coordinator: Address
     secret: bytes = field(repr=False)

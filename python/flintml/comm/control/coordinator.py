@@ -1,4 +1,4 @@
-"""The hub of one attempt: introduce the ranks, watch them, and keep the root cause.
+"""The coordinator of one attempt, and the messages between it and the ranks.
 
 A rank sends ``hello``, ``loaded``, perhaps ``unique_id``, and last ``done`` or ``failed``, with
 ``beat`` and ``progress`` in between. The coordinator sends ``roster``, ``unique_id`` and ``abort``,
@@ -37,7 +37,10 @@ class MissingRanksError(RankFailedError):
 
 
 class Coordinator:
-    """Serves ``size`` ranks on ``host`` until it is closed."""
+    """The server that introduces one attempt's ranks, watches them, and keeps the root cause.
+
+    It serves ``size`` ranks on ``host`` until it is closed.
+    """
 
     def __init__(
         self,
@@ -51,9 +54,7 @@ class Coordinator:
         self.size = size
         self.ranks: dict[int, RankState] = {}
         self.stopping = threading.Event()
-        self.secondary_error: Exception | None = (
-            None  # what a survivor said in the root cause's wake
-        )
+        self.secondary_error: Exception | None = None  # what a rank raised after another failed
         self._cause: Exception | Fault | None = None
         self._config = config
         self._log = log
@@ -73,7 +74,7 @@ class Coordinator:
 
     @property
     def root_cause(self) -> Exception | None:
-        """What a rank raised, or the watchdog saw."""
+        """The first error that a rank raised or the watchdog found, if there is one."""
         with self._changed:
             cause = self._cause
             return cause.explain(self.ranks.values()) if isinstance(cause, Fault) else cause
@@ -84,7 +85,7 @@ class Coordinator:
             return len(self.ranks) + len(self._too_late) == self.size and not self._socks
 
     def check_arrivals(self) -> None:
-        """The first call starts the time in which all ranks must arrive."""
+        """Fail the attempt if some ranks are overdue. The first call starts their time."""
         with self._changed:
             if len(self.ranks) == self.size:
                 return
@@ -98,7 +99,7 @@ class Coordinator:
                 self.fail(MissingRanksError(cause))
 
     def fail(self, error: Exception | Fault, secondary: bool = False) -> None:
-        """End the attempt. The first error that is no echo stays as the root cause."""
+        """End the attempt. The first error that is not ``secondary`` stays as the root cause."""
         with self._changed:
             if secondary and isinstance(error, Exception):
                 self.secondary_error = self.secondary_error or error
@@ -118,7 +119,10 @@ class Coordinator:
             return self._changed.wait_for(lambda: not self._socks, seconds)
 
     def wait_until_all_left(self, seconds: float) -> bool:
-        """Also for those yet to arrive, which would take a closed coordinator for a dead one."""
+        """Wait for every rank to leave, even those yet to arrive.
+
+        A late rank would take a closed coordinator for a dead one.
+        """
         with self._changed:
             return self._changed.wait_for(lambda: self.all_left, seconds)
 
@@ -135,7 +139,8 @@ class Coordinator:
             except Exception as error:
                 _log.warning("The fit goes on, but a checkpoint could not be kept: %r", error)
             return
-        task, host = hello.get("task"), hello.get("host")
+        task = hello.get("task")
+        host = hello.get("host")
         if not (isinstance(task, int) and 0 <= task < self.size and isinstance(host, str)):
             return
         with self._changed:
@@ -211,9 +216,11 @@ class Coordinator:
                     if len(self._finished) == self.size:
                         self._tell_all({"type": "farewell"})
             case "done":
-                rank.seconds, rank.steps = message["seconds"], message["steps"]
+                rank.seconds = message["seconds"]
+                rank.steps = message["steps"]
                 rank.spilled = message.get("spilled", 0)
-                rank.waited, rank.curve = message.get("waited", 0.0), message.get("curve", ())
+                rank.waited = message.get("waited", 0.0)
+                rank.curve = message.get("curve", ())
                 return False
             case "failed":
                 failure = Failure(**message["failure"])
@@ -226,11 +233,10 @@ class Coordinator:
         with self._changed:
             if rank.stack:  # It has told how things stood when the attempt failed. Keep that.
                 return
-            rank.still, rank.awaited = vitals["still"], vitals["awaited"]
-            rank.calls, rank.stack = (
-                [CallRecord(**call) for call in vitals["calls"]],
-                vitals["stack"],
-            )
+            rank.still = vitals["still"]
+            rank.awaited = vitals["awaited"]
+            rank.calls = [CallRecord(**call) for call in vitals["calls"]]
+            rank.stack = vitals["stack"]
             rank.reached = vitals.get("reached") or ()
             self.check_arrivals()
             fault = find_stall(rank, self.ranks, self._config.timeout)
@@ -238,7 +244,7 @@ class Coordinator:
                 self.fail(fault)
 
     def _count_vote(self, rank: RankState, objection: str | None) -> None:
-        """One rank that wants its GPU decides for all, so it need not wait for the others."""
+        """Count a rank's vote. One vote for GPUs decides for all, without waiting for the rest."""
         with self._changed:
             decided = None in self._votes.values()
             self._votes[rank.task] = objection
@@ -253,7 +259,8 @@ class Coordinator:
     def _meet(self, rank: RankState, facts: wire.Message) -> None:
         self._log(f"rank {rank.task} on {rank.host} loaded {facts['rows']:,} rows")
         with self._changed:
-            rank.rows, self._roster[rank.task] = facts["rows"], facts
+            rank.rows = facts["rows"]
+            self._roster[rank.task] = facts
             if len(self._roster) == self.size:
                 # Every rank gets every entry, so the keys are left out.
                 roster = [list(self._roster[task].values()) for task in range(self.size)]

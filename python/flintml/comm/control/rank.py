@@ -1,4 +1,4 @@
-"""A rank's side of one attempt: its phases, its vital signs, and its way into the group."""
+"""A rank's side of one attempt: its phases, its heartbeats, and how it joins the group."""
 
 import contextlib
 import dataclasses
@@ -29,6 +29,8 @@ _NCCL_TRIAL_SECONDS = 120.0
 
 @dataclass(frozen=True)
 class RankInfo:
+    """What a rank tells all others once it has loaded its rows."""
+
     rows: int
     num_features: int
     fingerprint: int
@@ -38,7 +40,9 @@ class RankInfo:
 
 
 class RankSession:
-    """A context manager that reports its rank's end, good or bad, and then leaves nothing.
+    """One rank's part in an attempt, as a context manager.
+
+    On exit it reports success or failure to the coordinator, and frees all that it opened.
 
     Without ``host`` it listens on the address by which it reaches the coordinator. ``end_process``
     is called if the attempt is over, or the coordinator gone, and this rank does not leave.
@@ -59,7 +63,8 @@ class RankSession:
         self._rendezvous = rendezvous
         self._task = task
         self._thread = threading.current_thread()
-        self._phase, self._phase_start = "load", time.perf_counter()
+        self._phase = "load"
+        self._phase_start = time.perf_counter()
         self._seconds: dict[str, float] = {}
         self._recorder = TimingRecorder()
         self._curve = Curve()
@@ -98,8 +103,8 @@ class RankSession:
         self._send("loaded", facts=vars(facts))
         roster = self._receive("roster")["ranks"]
         return [
-            RankInfo(n, num_features, mark, tuple(at), *rest)
-            for n, num_features, mark, at, *rest in roster
+            RankInfo(rows, num_features, fingerprint, tuple(address), *rest)
+            for rows, num_features, fingerprint, address, *rest in roster
         ]
 
     def join(self, roster: list[RankInfo], try_nccl: bool = False) -> Communicator:
@@ -141,6 +146,7 @@ class RankSession:
         return self._comm
 
     def progress(self, iteration: int, objective: float) -> None:
+        """Report an iteration, which also shows that this rank is not stuck."""
         self.client.raise_if_aborted()
         self.liveness.steps += 1
         if not (self._comm and self._comm.rank == 0):
@@ -151,6 +157,7 @@ class RankSession:
             self.client.offer(report)
 
     def checkpoint(self, data: bytes) -> None:
+        """Send a checkpoint to the coordinator."""
         started = time.perf_counter()
         with self.liveness.awaiting("the coordinator"):
             self.client.send_checkpoint(data)
@@ -158,7 +165,7 @@ class RankSession:
         self._seconds["checkpoints"] = self._seconds.get("checkpoints", 0) + spent
 
     def wait_for_all(self) -> None:
-        """Stay until every rank has finished, and so keep watch on a hosted coordinator."""
+        """Stay until every rank has finished, and so keep watch on a coordinator on rank 0."""
         self._enter("leave")
         self._send("finished")
         self._receive("farewell")
@@ -201,7 +208,8 @@ class RankSession:
     def _enter(self, phase: str) -> None:
         now = time.perf_counter()
         self._seconds[self._phase] = now - self._phase_start
-        self._phase, self._phase_start = phase, now
+        self._phase = phase
+        self._phase_start = now
         self.liveness.steps += 1
         self._send("beat")
 
@@ -219,7 +227,10 @@ class RankSession:
                 self._receive("gil_granted")
 
     def _announce_change(self) -> None:
-        """A call's end waits for room on the line, or many short calls would fill and break it."""
+        """Tell the coordinator if this rank has taken or released the GIL.
+
+        A release waits for room on the connection, or many short calls would fill and break it.
+        """
         with self._announcing:
             held = self._holds_gil
             if held != self._announced_gil and (held or not self.client.backed_up):
@@ -263,7 +274,7 @@ class RankSession:
 
 
 def _choose_back_end(group: dict[int, RankInfo]) -> tuple[str, str | None]:
-    """Its name, and why it is not NCCL if it should have been. Every rank finds the same."""
+    """The back end's name, and why it is not NCCL if it should be. All ranks find the same."""
     if len(group) == 1 or not any(rank.nccl or rank.nccl_problem for rank in group.values()):
         return "sockets", None
     places: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""Judges ranks by what their heartbeats say, and words the verdict."""
+"""Finds stuck and mismatched ranks from their heartbeats, and words the error."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -43,12 +43,17 @@ class RankState:
 
 @dataclass(frozen=True)
 class Fault:
+    """A failure that the coordinator noticed, before it is worded as an error."""
+
     kind: type[Exception]
     headline: str
     culprit: RankState | None = None
 
     def explain(self, ranks: Collection[RankState]) -> Exception:
-        """Call this late: ranks send their recorders and stacks as the attempt ends."""
+        """The error, with what each rank was waiting for.
+
+        Call this late: ranks send their recorders and stacks as the attempt ends.
+        """
         lines = [self.headline]
         # Those that wait for the culprit itself come first.
         task = self.culprit and self.culprit.task

@@ -27,9 +27,10 @@ _BYTE = DTYPES["uint8"]
 
 
 class NcclCommunicator(SocketCommunicator):
-    """Takes the arguments of its base class, with a ``unique_id`` that NCCL made.
+    """Collectives through NCCL, which ranks first agree on over sockets.
 
-    With ``trial_seconds``, connecting must also give a right sum, and within that time.
+    It takes the arguments of its base class, with a ``unique_id`` that NCCL made. With
+    ``trial_seconds``, connecting must also give a right sum, and within that time.
     """
 
     def __init__(
@@ -61,7 +62,7 @@ class NcclCommunicator(SocketCommunicator):
         self._handle.abort(reason)
 
     def close(self) -> None:
-        """Waits for all ranks, as NCCL would, but where the watchdog can see for whom."""
+        """Close, after waiting for all ranks as NCCL would, but where the watchdog can see it."""
         call = Call(self._sequence + 1, "close", "", 0)
         try:
             with self._recorded(call):
@@ -99,7 +100,7 @@ class NcclCommunicator(SocketCommunicator):
             raise NcclStartError(str(error)) from error
 
     def _count_ranks(self, deadline: Deadline) -> None:
-        """NCCL opens its connections only at the first collective."""
+        """Try a first sum, since NCCL opens its connections only at the first collective."""
         count = self._gpu.upload(np.ones(1))
         numbers = 1, DTYPES["float64"], REDUCTIONS["sum"]
         self._handle.run([Operation("ncclAllReduce", [count, count], numbers)], deadline)
@@ -112,7 +113,8 @@ class NcclCommunicator(SocketCommunicator):
         if array.dtype.name not in DTYPES or array.size == 0:
             return super()._carry_reduction(call, array, op)
         if is_on_device(array) and array.__cuda_array_interface__.get("strides") is None:
-            source, result = array, self._allocate(array.size * array.dtype.itemsize)
+            source = array
+            result = self._allocate(array.size * array.dtype.itemsize)
         else:
             source = result = self._gpu.upload(as_bytes(copy_to_host(array)))
         self._agree(call)
@@ -121,7 +123,7 @@ class NcclCommunicator(SocketCommunicator):
         return self._gpu.download(result).view(array.dtype)
 
     def _carry_parts(self, call: Call, array: np.ndarray) -> list[np.ndarray]:
-        """NCCL gathers only equal lengths, so this reduces bytes that are 0 but on their owner."""
+        """Gather by reducing bytes that are 0 but on their owner. NCCL's needs equal lengths."""
         lengths = np.zeros(self.size, np.int64)
         lengths[self.rank] = len(array)
         self._reduce(call, lengths, np.add)

@@ -26,7 +26,7 @@ class _IfAddrs(ctypes.Structure):
 
 
 def read_setting(name: str) -> str:
-    """As NCCL finds it: in the environment, the user's file, or the system's. Empty if unset."""
+    """An NCCL setting, from the environment, the user's file or the system's. Empty if unset."""
     if name in os.environ:
         return os.environ[name].strip()
     own_file = os.environ.get("NCCL_CONF_FILE") or os.path.expanduser("~/.nccl.conf")
@@ -39,7 +39,9 @@ def read_setting(name: str) -> str:
 
 
 def use_interface_of(address: str) -> None:
-    """Left alone, NCCL may pick an interface on which the other executors cannot be reached.
+    """Have NCCL use the network interface that has this address, unless the user chose one.
+
+    Left alone, NCCL may pick an interface on which the other executors cannot be reached.
 
     It reads the setting once per process, so a reused worker keeps the choice of its first fit.
     """
@@ -48,6 +50,7 @@ def use_interface_of(address: str) -> None:
 
 
 def find_interface(address: str) -> str | None:
+    """The name of the network interface that has this address."""
     wanted = ipaddress.ip_address(address.partition("%")[0])
     if wanted.is_loopback:  # All of 127.0.0.0/8 is there, though only one address is listed.
         return "lo"
@@ -55,7 +58,8 @@ def find_interface(address: str) -> str | None:
 
 
 def _list_addresses() -> Iterator[tuple[str, bytes]]:
-    libc, first = ctypes.CDLL(None), ctypes.c_void_p()
+    libc = ctypes.CDLL(None)
+    first = ctypes.c_void_p()
     if libc.getifaddrs(ctypes.byref(first)) != 0:
         return
     try:

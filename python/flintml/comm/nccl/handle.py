@@ -35,7 +35,7 @@ class Operation(NamedTuple):
 
 
 class Handle:
-    """One thread makes the calls, and any may abort."""
+    """The owner of one NCCL communicator. One thread makes the calls, and any may abort."""
 
     def __init__(self, gpu: DeviceMemory) -> None:
         self._nccl = library.load()
@@ -48,7 +48,8 @@ class Handle:
         self._running: Sequence[Operation] = ()  # keeps alive the buffers that a kernel may touch
 
     def init(self, unique_id: bytes, rank: int, size: int, deadline: Deadline) -> None:
-        group, config = library.UniqueId.from_buffer_copy(unique_id), library.Config.non_blocking()
+        group = library.UniqueId.from_buffer_copy(unique_id)
+        config = library.Config.non_blocking()
         self._gpu.activate()
         with self._lock:
             self._raise_if_ended()
@@ -59,7 +60,7 @@ class Handle:
             signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
     def run(self, operations: Sequence[Operation], deadline: Deadline) -> None:
-        """Run them side by side. Afterwards the stream is idle, so a download cannot hang."""
+        """Run operations side by side. Afterwards the stream is idle, so a download cannot hang."""
         self._gpu.activate()
         with self._lock:
             self._raise_if_ended()
@@ -73,7 +74,7 @@ class Handle:
         self._running = ()
 
     def finish(self) -> None:
-        """The clean end, for which all ranks must be ready."""
+        """Finalize and destroy the communicator. All ranks must be ready for that."""
         self._gpu.activate()
         with self._lock:
             self._raise_if_ended()
@@ -82,11 +83,11 @@ class Handle:
         self._end("ncclCommDestroy", "the communicator is closed")
 
     def abort(self, reason: str) -> None:
-        """Returns at once, since NCCL may wait for the other ranks of this host to abort too."""
+        """Start an abort and return at once, since NCCL may wait for this host's other ranks."""
         self._end("ncclCommAbort", reason)
 
     def wait_until_freed(self) -> None:
-        """No limit: the process ends if NCCL takes too long."""
+        """Wait for an abort or a destroy to end. If NCCL takes too long, the process ends."""
         self._freed.wait()
 
     def _enqueue(self, operation: Operation) -> int:
@@ -105,7 +106,7 @@ class Handle:
                 return
             # Naps grow with the wait, so they add little to a short one.
             time.sleep(min(deadline.tick(), (time.monotonic() - started) / 16, _LONGEST_NAP))
-        deadline.tick()  # If it knows of an abort or a lost peer, this error is only their echo.
+        deadline.tick()  # If it knows of an abort or a lost peer, this error is only its result.
         kind = AbortedError if result in _NETWORK_ERRORS else FlintError
         raise kind(f"NCCL failed: {library.describe(result)}")
 
@@ -125,7 +126,10 @@ class Handle:
             _start_thread(self._supervise, function)
 
     def _supervise(self, function: str) -> None:
-        """Abort and destroy can block for ever, even on a non-blocking communicator."""
+        """Free the handle, or end the process.
+
+        Abort and destroy can block for ever, even on a non-blocking communicator.
+        """
         freeing = _start_thread(self._free, function)
         deadline = Deadline(_END_SECONDS, f"for {function}")
         try:
@@ -135,7 +139,9 @@ class Handle:
             _log.critical(
                 "%s NCCL is stuck and holds the GPU, so this process ends. It was called because "
                 "%s. It waits at:\n%s",
-                *(error, self._end_reason, stack_of(freeing)),
+                error,
+                self._end_reason,
+                stack_of(freeing),
             )
             os._exit(1)  # sys.exit would end only this thread.
         self._running = ()
@@ -143,7 +149,8 @@ class Handle:
 
     def _free(self, function: str) -> None:
         with self._lock:
-            comm, self._comm = self._comm, ctypes.c_void_p()
+            comm = self._comm
+            self._comm = ctypes.c_void_p()
         if comm:
             with contextlib.suppress(Exception):  # A broken GPU is all the more reason to abort.
                 self._gpu.activate()

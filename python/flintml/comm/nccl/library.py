@@ -31,6 +31,8 @@ class NcclStartError(FlintError):
 
 
 class UniqueId(ctypes.Structure):
+    """``ncclUniqueId``."""
+
     _fields_ = (("data", ctypes.c_ubyte * 128),)  # c_char would end at the first zero
 
 
@@ -91,7 +93,7 @@ def find_version() -> str:
 
 
 def make_unique_id() -> bytes:
-    """It names a port that NCCL opens in this process, and serves for one group only."""
+    """A new group's id. It names a port that NCCL opens in this process, and serves only once."""
     unique_id = UniqueId()
     if (result := load().ncclGetUniqueId(unique_id)) != SUCCESS:
         raise NcclStartError(f"NCCL could not open its port: {describe(result)}")
@@ -99,7 +101,9 @@ def make_unique_id() -> bytes:
 
 
 def describe(result: int) -> str:
-    kind, detail = load().ncclGetErrorString(result), load().ncclGetLastError(None)
+    """The text of an NCCL error code, with a remedy."""
+    kind = load().ncclGetErrorString(result)
+    detail = load().ncclGetLastError(None)
     cause = b": ".join(filter(None, [kind, detail])).decode(errors="replace").strip(". \n")
     interface = read_setting("NCCL_SOCKET_IFNAME") or "unset"
     return (
@@ -110,6 +114,7 @@ def describe(result: int) -> str:
 
 @functools.cache
 def load() -> ctypes.CDLL:
+    """Load libnccl, once, and declare its functions."""
     try:
         library = ctypes.CDLL(_locate())
         for name, arguments in _ARGUMENTS.items():
@@ -121,7 +126,7 @@ def load() -> ctypes.CDLL:
 
 
 def _locate() -> str:
-    """NVIDIA's wheel if it is installed, and otherwise wherever the system's loader looks."""
+    """The path of libnccl in NVIDIA's wheel, or else its bare name for the system's loader."""
     try:
         wheel = importlib.util.find_spec("nvidia.nccl")
     except ImportError:

@@ -38,6 +38,8 @@ _COSINE_MARGIN = 1 + 2.0**-40
 
 @dataclass(frozen=True)
 class DbscanSettings:
+    """DBSCAN's params, as the ranks get them."""
+
     eps: float
     min_samples: int
     metric: str = "euclidean"
@@ -64,6 +66,7 @@ def solve_dbscan(
 
 
 def prefers_cpu(inputs: dict[str, list[Block]], settings: DbscanSettings) -> str | None:
+    """Why CPUs suit these rows better, or None to ask for the GPU."""
     (blocks,) = inputs.values()
     if _takes_tree(settings.algorithm, blocks[0].num_features):
         return "DBSCAN's kd-tree, which suits few features, runs on CPUs."
@@ -75,17 +78,20 @@ def cluster(
 ) -> np.ndarray:
     """The label of each row. It empties ``blocks``, and lets go of each copy of the rows early."""
     x = _in_common_form(comm, join_blocks(blocks).x)
-    labels, limit = np.full(x.shape[0], NOISE, np.int32), settings.eps**2
+    labels = np.full(x.shape[0], NOISE, np.int32)
+    limit = settings.eps**2
     taking_part: slice | np.ndarray = slice(None)
     if settings.metric == "cosine":
         x, lengths = unit_rows(x)
-        directed, limit = lengths > 0, 2 * settings.eps * _COSINE_MARGIN
+        directed = lengths > 0
+        limit = 2 * settings.eps * _COSINE_MARGIN
         # A row of zeros is at a distance of 1 from all rows: near none of them, or near all.
         zeros, rows = comm.allreduce(np.array([np.count_nonzero(~directed), len(directed)]))
         if zeros and settings.eps >= 1:
             return np.full_like(labels, 0 if rows >= settings.min_samples else NOISE)
         if zeros:
-            x, taking_part = x[directed], directed
+            x = x[directed]
+            taking_part = directed
 
     budget = (settings.max_megabytes or _DEFAULT_MEGABYTES) * 10**6
     build = _index_builder(x, limit, device, settings.algorithm, budget)
@@ -97,7 +103,9 @@ def cluster(
 
     is_core = counts >= settings.min_samples
     may_attach = ~is_core & (counts > 1)
-    order, core_rows, loose = index.order, index.x[is_core], index.x[may_attach]
+    order = index.order
+    core_rows = index.x[is_core]
+    loose = index.x[may_attach]
     del index
     cores = build(core_rows)
     del core_rows

@@ -1,6 +1,6 @@
-"""Rows visit the ranks that may have neighbors for them, a batch at a time.
+"""The halo exchange: rows visit the ranks that may have neighbors for them, a batch at a time.
 
-A rank keeps no visitor. So where every row is near every rank, time grows and memory does not.
+A rank keeps no visiting row. So where every row is near every rank, time grows and memory does not.
 """
 
 from collections.abc import Callable, Iterator
@@ -23,10 +23,11 @@ Serve = Callable[..., list[np.ndarray]]
 
 
 class Halo:
-    """The surroundings of all ranks' indexes."""
+    """Sends rows to the ranks whose bounding boxes they are near, and collects the answers."""
 
     def __init__(self, comm: Communicator, index: RadiusIndex, budget: int) -> None:
-        self._comm, self._limit = comm, index.limit * _MARGIN
+        self._comm = comm
+        self._limit = index.limit * _MARGIN
         self._bytes = min(_BATCH_BYTES, budget // _COPIES)
         self._sizes = sizes_by_rank(comm, len(index))
         self._boxes = comm.allgather(_box(index.x)) if is_dense(index.x) else None
@@ -35,7 +36,8 @@ class Halo:
         self, x: Matrix, notes: list[np.ndarray], serve: Serve, pending: np.ndarray | None = None
     ) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
         """Yield each batch's rows with their answers. A row stays if its ``pending`` is zero."""
-        comm, own_box = self._comm, _box(x) if is_dense(x) and self._comm.size > 1 else None
+        comm = self._comm
+        own_box = _box(x) if is_dense(x) and self._comm.size > 1 else None
         for shift in range(1, comm.size):
             dest, source = peers_at(comm, shift)
             rows = np.arange(x.shape[0]) if pending is None else np.flatnonzero(pending)

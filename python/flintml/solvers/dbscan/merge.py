@@ -9,7 +9,10 @@ from flintml.compute.dbscan.union_find import roots_of, unite_pairs
 
 
 class Pieces:
-    """A forest over all ranks' pieces, numbered in rank order. A rank has its own ones' parents."""
+    """A distributed union-find over all ranks' pieces of clusters.
+
+    Pieces are numbered in rank order, and a rank holds the parents of its own.
+    """
 
     def __init__(self, comm: Communicator, count: int) -> None:
         self._comm = comm
@@ -25,13 +28,17 @@ class Pieces:
             self._links = _fewest(np.concatenate([self._links, np.column_stack([a, b])]))
 
     def join(self) -> None:
-        """Each round hangs a root under its lowest neighbor, and two rounds halve the roots."""
+        """Merge the pieces that touch.
+
+        Each round hangs a root under its lowest neighbor, and two rounds halve the roots.
+        """
         while self._anywhere(len(self._links)):
             higher, lower = self._shuffle_to_owners(self._links[:, 0]).send(*self._links.T)
             np.minimum.at(self._parents, higher - self._first, lower)
             while True:
                 above = self._look_up(self._parents, self._parents)
-                moved, self._parents = (above != self._parents).any(), above
+                moved = (above != self._parents).any()
+                self._parents = above
                 if not self._anywhere(moved):
                     break
             roots = self._look_up(self._parents, self._links.reshape(-1))
@@ -39,7 +46,8 @@ class Pieces:
 
     def number(self, hashes: np.ndarray) -> tuple[np.ndarray, int]:
         """Each own piece's cluster, numbered by the clusters' lowest hashes, and their count."""
-        comm, lowest = self._comm, hashes.copy()
+        comm = self._comm
+        lowest = hashes.copy()
         roots, groups = np.unique(self._parents, return_inverse=True)
         roots, offers = self._shuffle_to_owners(roots).send(
             roots, lowest_of_each(groups, len(roots), hashes)
@@ -69,6 +77,7 @@ class Pieces:
 
 
 def lowest_of_each(groups: np.ndarray, count: int, hashes: np.ndarray) -> np.ndarray:
+    """The lowest hash in each of ``count`` groups."""
     lowest = np.full(count, np.iinfo(np.uint64).max, np.uint64)
     np.minimum.at(lowest, groups, hashes)
     return lowest

@@ -11,6 +11,7 @@ _AXES = 16
 
 
 def choose_ranks(comm: Communicator, x: Matrix) -> np.ndarray:
+    """Each row's rank. Dense rows are split as by a kd-tree, which is built on a sample."""
     sizes = sizes_by_rank(comm, x.shape[0])
     places = sizes[: comm.rank].sum() + np.arange(x.shape[0])
     if not is_dense(x):
@@ -29,7 +30,8 @@ def choose_ranks(comm: Communicator, x: Matrix) -> np.ndarray:
         if count == 1 or not len(sample):
             ranks[rows] = first + places[rows] % count
             continue
-        axis, lower = _spreads(sample[:, :-1]).argmax(), count // 2
+        axis = _spreads(sample[:, :-1]).argmax()
+        lower = count // 2
         sample = sample[np.lexsort((sample[:, -1], sample[:, axis]))]
         cut = len(sample) * lower // count
         values, value, lot = x[rows, axes[axis]], sample[cut, axis], sample[cut, -1]
@@ -48,5 +50,6 @@ def _widest_axes(comm: Communicator, sample: np.ndarray) -> np.ndarray:
 
 def _spreads(sample: np.ndarray) -> np.ndarray:
     """Half of each column's range, without its extremes."""
-    ordered, skipped = np.sort(sample, axis=0).astype(float), len(sample) // 16
+    ordered = np.sort(sample, axis=0).astype(float)
+    skipped = len(sample) // 16
     return ordered[-1 - skipped] / 2 - ordered[skipped] / 2

@@ -1,4 +1,4 @@
-"""Each pass, over the rows of all ranks. ``budget`` limits the bytes of the rows that travel."""
+"""DBSCAN's three passes over all ranks' rows. ``budget`` limits the bytes that travel at once."""
 
 import numpy as np
 
@@ -24,11 +24,13 @@ def count(comm: Communicator, index: RadiusIndex, enough: int, budget: int) -> n
 
 def link(comm: Communicator, cores: RadiusIndex, budget: int) -> tuple[np.ndarray, int]:
     """Each core row's cluster, and the number of clusters."""
-    items, parents = np.arange(len(cores)), np.arange(len(cores))
+    items = np.arange(len(cores))
+    parents = np.arange(len(cores))
     cores.link(cores.x, items, items + 1, parents)
     parents = roots_of(parents, items)
     is_root = parents == items
-    roots, piece_of = items[is_root], (is_root.cumsum() - 1)[parents]
+    roots = items[is_root]
+    piece_of = (is_root.cumsum() - 1)[parents]
     pieces = Pieces(comm, len(roots))
 
     def serve(visitors: Matrix, their_pieces: np.ndarray, shares: np.ndarray) -> list[np.ndarray]:
@@ -40,7 +42,8 @@ def link(comm: Communicator, cores: RadiusIndex, budget: int) -> tuple[np.ndarra
             cores.link(visitors, guest_nodes[places], reach, forest)
             # A root is its set's lowest node, so whatever was joined now hangs under an item.
             nodes = np.concatenate([roots, guest_nodes])
-            tops, names = roots_of(forest, nodes), np.concatenate([pieces.own, guests])
+            tops = roots_of(forest, nodes)
+            names = np.concatenate([pieces.own, guests])
             joined = (tops != nodes) & (tops < len(cores))
             pieces.note(names[joined], pieces.own[piece_of[tops[joined]]])
             parents[roots] = tops[: len(roots)]

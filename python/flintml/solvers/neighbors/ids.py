@@ -1,4 +1,4 @@
-"""Ids that lie on other ranks."""
+"""Checks and looks up ids that are spread over the ranks."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,10 @@ from flintml.errors import InvalidDataError
 
 
 def require_unique(comm: Communicator, ids: pa.Array, column: str, rows: str = "rows") -> None:
-    """Every rank's ids have the same type, even if it has none."""
+    """Raise if an id occurs twice among all ranks.
+
+    Every rank's ids must have the same type, even if it has none.
+    """
     homes = keys_of(ids) % comm.size
     here = _exchange_ids(comm, lambda rank: ids.filter(pa.array(homes == rank)))
     counts = here.value_counts()

@@ -18,6 +18,7 @@ _PIECE_BYTES = 8 << 20
 
 
 def write(ids: pa.Array, arrays: dict[str, np.ndarray]) -> Iterator[pa.RecordBatch]:
+    """The batches that hold one index's arrays and its items' ids."""
     flat = {name: pa.array(array.reshape(-1)) for name, array in arrays.items()}
     for name, array in {"start": pa.array([0]), "ids": ids, **flat}.items():
         step = max(1, _PIECE_BYTES * len(array) // array.nbytes)

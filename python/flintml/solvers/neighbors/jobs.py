@@ -34,6 +34,8 @@ _DISTANCES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 @dataclass(frozen=True)
 class SearchSettings:
+    """A search's params, as the ranks get them."""
+
     k: int
     id_column: str
     text_item_ids: bool
@@ -48,6 +50,7 @@ def search_exactly(
     settings: SearchSettings,
     progress: Progress,
 ) -> Batches:
+    """Find each query's k nearest items. Return batches of (query, items, distances)."""
     items, ids = _hold(inputs["items"], comm, settings.id_column, settings.text_item_ids, "items")
     indexes = [exact_index(items.x, keys_of(ids), device)] if items else []
     return _answer(inputs["queries"], indexes, ids, comm, device, settings, progress)
@@ -60,6 +63,7 @@ def build_indexes(
     settings: SearchSettings,
     progress: Progress,
 ) -> Batches:
+    """Build an index of this rank's items, and return it as batches."""
     assert settings.recipe is not None
     items, ids = _hold(inputs["items"], comm, settings.id_column, settings.text_item_ids, "items")
     if items is None:
@@ -74,6 +78,7 @@ def search_indexes(
     settings: SearchSettings,
     progress: Progress,
 ) -> Batches:
+    """Search the indexes from ``build_indexes``. Return batches of (query, items, distances)."""
     assert settings.recipe is not None
     restored = index_io.read(inputs["indexes"], settings.recipe, device)
     ids = pa.concat_arrays([_no_ids(settings.text_item_ids), *(ids for ids, _ in restored)])
@@ -90,12 +95,14 @@ def search_indexes(
 
 
 def exact_prefers_cpu(inputs: dict[str, list], settings: SearchSettings) -> str | None:
-    items, queries = inputs["items"], inputs["queries"]
+    """Why CPUs suit this exact search better, or None to ask for the GPU."""
+    items = inputs["items"]
+    queries = inputs["queries"]
     return if_sparse(items or queries) or if_few_pairs(items + queries)
 
 
 def index_prefers_cpu(inputs: dict[str, list], settings: SearchSettings) -> str | None:
-    """An index is searched on the device that built it."""
+    """Why CPUs suit this index better, or None. It is searched on the device that built it."""
     assert settings.recipe is not None
     if importlib.util.find_spec("faiss") is None:  # Then only the GPU can build one.
         return None

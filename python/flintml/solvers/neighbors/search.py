@@ -1,4 +1,4 @@
-"""Items stay where they are, and queries travel.
+"""The distributed search, in which items stay where they are and queries travel.
 
 In each round every rank shows all others some of its queries, and gets back their best items. So
 the work follows the items, wherever the queries lie.

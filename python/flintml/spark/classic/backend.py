@@ -23,6 +23,8 @@ _MAX_REPLANS = 20  # A cluster that keeps shrinking and growing must not keep a 
 
 
 class ClassicBackend(Backend):
+    """The back end that works through RDDs, Py4J and flintml's jar."""
+
     has_jvm = True
 
     @property
@@ -91,5 +93,6 @@ class ClassicBackend(Backend):
 
 
 def read_conf(spark: SparkSession) -> Conf:
+    """The ``spark.flintml.*`` settings of a classic session."""
     keys = spark._jsparkSession.conf().getAll().keys().mkString("\n").split("\n")
     return parse_conf({key: spark.conf.get(key) or "" for key in keys if key.startswith(PREFIX)})

@@ -30,7 +30,10 @@ class TooFewSlotsError(FlintError):
 
 
 class Cluster:
-    """``timeout`` is how long it may be without any executor. ``placement`` puts ranks on GPUs."""
+    """A view of a classic application's executors, for one attempt.
+
+    ``timeout`` is how long there may be no executor. ``placement`` puts ranks on GPUs.
+    """
 
     def __init__(
         self, sc: SparkContext, timeout: float, placement: GpuPlacement | None = None
@@ -54,7 +57,7 @@ class Cluster:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """Jobs inside do not wait for ever for an executor, and their errors are explained."""
+        """Limit how long the jobs inside wait for an executor, and explain their errors."""
         sc = self._sc
         if self.local and "PYSPARK_PYTHON" not in os.environ and sc.pythonExec == "python3":
             sc.pythonExec = sys.executable  # The python3 on the PATH may well lack flintml.
@@ -76,7 +79,7 @@ class Cluster:
         return min(slots, self.executors() * self._placement.per_executor)
 
     def executors(self) -> int:
-        """How many there are, or 1 while there is none."""
+        """The number of executors, or 1 while there is none."""
         return 1 if self.local else max(self._context.getExecutorIds().size(), 1)
 
     def describe_executor(self) -> Executor:
@@ -113,7 +116,7 @@ class Cluster:
         )
 
     def reserve(self, blocks: RDD) -> None:
-        """Make the stage that reads these ask for each rank's GPU or cores, where it is to."""
+        """Make the stage that reads these blocks ask for each rank's GPU or cores, if it should."""
         if self._rank_profile is not None:
             blocks._jrdd.withResources(self._rank_profile)
 
@@ -139,7 +142,7 @@ class Cluster:
         return slots
 
     def require_executors(self) -> None:
-        """Call this often. It raises once there has been none for too long."""
+        """Raise once there has been no executor for too long. Call this often."""
         if self.slots():
             self._idle_deadline = None
             return
@@ -153,7 +156,7 @@ class Cluster:
             ) from None
 
     def require_slots(self, ranks: int) -> None:
-        """Spark would keep a barrier stage that no longer fits waiting for ten minutes."""
+        """Raise if the ranks no longer fit. Spark would keep their stage waiting ten minutes."""
         if not self.dynamic and (rank_slots := self.rank_slots()) < ranks:
             raise TooFewSlotsError(rank_slots, ranks)
 

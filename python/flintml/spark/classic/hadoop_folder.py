@@ -22,7 +22,7 @@ _SIZES = "_sizes.json"
 
 
 class HadoopFolder(Folder):
-    """A path as Hadoop reads it. A relative one starts at the driver's working folder."""
+    """A folder reached through Hadoop. A relative path starts at the driver's working folder."""
 
     def __init__(self, spark: SparkSession, path: str) -> None:
         assert spark._jvm is not None
@@ -48,7 +48,7 @@ class HadoopFolder(Folder):
         return self._path.toUri().getPath() if bare else str(self)
 
     def beside(self, name: str) -> "HadoopFolder":
-        """Its errors name this one, which is the one that the user knows."""
+        """A sibling folder. Its errors name this one, which is the one that the user knows."""
         if self._path.isRoot():
             raise ModelFileError(f"Cannot write {self._name}: name a folder inside it.")
         return self._within(self._path.getParent(), name)
@@ -60,7 +60,10 @@ class HadoopFolder(Folder):
         return [name for name in self.newest_first() if not name.startswith(HIDDEN)]
 
     def names_beside(self, pattern: str) -> list[str]:
-        """Those that match. Hadoop's own patterns fail on a neighbor with a colon in its name."""
+        """The siblings' names that match a regular expression.
+
+        Hadoop's own patterns fail on a sibling with a colon in its name.
+        """
         jvm: Any = self._spark._jvm
         gateway: Any = self._spark.sparkContext._gateway
         with self._naming_errors("read"):
@@ -78,7 +81,7 @@ class HadoopFolder(Folder):
                 raise ModelFileError(f"Cannot create {self._name}.")
 
     def newest_first(self) -> list[str]:
-        """The names of what is in it."""
+        """The names in this folder, the most recently changed first."""
         with self._naming_errors("read"):
             children = self._fs.listStatus(self._path) if self._fs.exists(self._path) else []
             dated = [(child.getModificationTime(), child.getPath().getName()) for child in children]
@@ -106,7 +109,7 @@ class HadoopFolder(Folder):
             self._fs.delete(self._path, False)
 
     def exists(self) -> bool:
-        """On an object store a folder needs a file for that, since an emptied one may linger."""
+        """Whether it exists. On an object store it must hold a file: an emptied one may linger."""
         with self._naming_errors("read"):
             if not self._fs.exists(self._path):
                 return False
@@ -162,7 +165,10 @@ class HadoopFolder(Folder):
         self.write(f"{child}/{_SIZES}", json.dumps(sizes).encode())
 
     def read_frame(self, child: str) -> DataFrame:
-        """Spark would not notice that a file is gone, and a cut one only when it reads it."""
+        """Read a Parquet folder, after checking its files against the sizes that were written.
+
+        Spark would not notice that a file is gone, and a cut one only when it reads it.
+        """
         if self.has(listing := f"{child}/{_SIZES}"):
             try:
                 written = dict(json.loads(self.read(listing)))
@@ -198,7 +204,7 @@ class HadoopFolder(Folder):
                 raise ModelFileError(f"Cannot write {self._name}: {self} could not be deleted.")
 
     def _sizes(self, child: str) -> dict[str, int]:
-        """Of the files in a folder that Spark would read."""
+        """The size of each file that Spark would read in a child folder."""
         with self._naming_errors("read"):
             files = self._fs.listStatus(self._Path(self._path, child))
             sizes = {file.getPath().getName(): file.getLen() for file in files}
@@ -219,7 +225,8 @@ class HadoopFolder(Folder):
             return
         target.create()
         for name in sorted(self.newest_first(), key="metadata".__eq__):
-            source, place = self.child(name), target.child(name)
+            source = self.child(name)
+            place = target.child(name)
             if self._fs.exists(place._path):
                 source._transfer(place, send)
             elif source.exists():

@@ -15,7 +15,10 @@ from flintml.spark.data.columns import Inputs
 
 
 class Sources:
-    """The first input is spread over all ranks. The others are never shuffled for that."""
+    """All inputs of one attempt, as one RDD with a partition for each rank.
+
+    The first input is spread over all ranks. The others are never shuffled for that.
+    """
 
     def __init__(self, spark: SparkSession, inputs: Mapping[str, Inputs | StoredRdd]) -> None:
         self._spark = spark

@@ -1,4 +1,4 @@
-"""The fast route to Python: the packaged jar packs rows inside the JVM."""
+"""Attaches and calls flintml's jar, which packs rows inside the JVM: the fast input path."""
 
 import functools
 import weakref
@@ -41,7 +41,8 @@ def flatten(
     spark: SparkSession, blocks: JavaObject, shuffles: list[JavaObject], local: bool = True
 ) -> JavaObject:
     """The same JavaRDD, with ``shuffles`` as its only lineage. ``local`` keeps tasks near rows."""
-    sc, rdd = spark.sparkContext, blocks.rdd()
+    sc = spark.sparkContext
+    rdd = blocks.rdd()
     assert sc._jvm is not None and sc._gateway is not None
     rdd.getNarrowAncestors()  # Works out their dependencies, which executors cannot do.
     arguments = sc._gateway.new_array(sc._jvm.java.lang.Object, 3)
@@ -75,10 +76,12 @@ def saved_stage(spark: SparkSession, uid: str, folder: Path) -> JavaObject:
 
 
 def new_object(spark: SparkSession, name: str) -> JavaObject:
+    """A new instance of one of the jar's classes."""
     return _loader(spark).loadClass(f"flintml.{name}").newInstance()
 
 
 def items(scala_sequence: JavaObject) -> list[JavaObject]:
+    """The elements of a Scala sequence."""
     remaining = scala_sequence.iterator()
     return [remaining.next() for _ in range(scala_sequence.size())]
 
@@ -119,7 +122,10 @@ def _attach(spark: SparkSession) -> JavaObject | str:
 
 @functools.cache
 def _class_loader(gateway: JavaGateway, jar: Path) -> JavaObject:
-    """One for each JVM. Py4J caches methods by their class's name, so two would be mixed up."""
+    """The jar's class loader, of which each JVM has one.
+
+    Py4J caches methods by their class's name, so two would be mixed up.
+    """
     urls = gateway.new_array(gateway.jvm.java.net.URL, 1)
     urls[0] = gateway.jvm.java.io.File(str(jar)).toURI().toURL()
     parent = gateway.jvm.org.apache.spark.SparkConf._java_lang_class.getClassLoader()

@@ -1,4 +1,4 @@
-"""Keeps an eye on this thread's Spark jobs, and cancels them when they can no longer succeed."""
+"""Monitors this thread's Spark jobs, and cancels them when they can no longer succeed."""
 
 import contextlib
 import threading

@@ -1,4 +1,4 @@
-"""One attempt, with the coordinator on the driver: start the ranks, and return or raise."""
+"""Launches a classic session's ranks with their coordinator on the driver."""
 
 import contextlib
 import dataclasses
@@ -38,7 +38,7 @@ def launch(
     log: Callable[[str], None],
     keep_checkpoint: Callable[[bytes], None],
 ) -> tuple[RankResult, list[RankState]]:
-    """Run one rank on each partition of packed blocks."""
+    """Run one rank on each partition of packed blocks. Return rank 0's output, and all states."""
     size = blocks.getNumPartitions()
     sc = blocks.context
     assembler = results.ResultAssembler()

@@ -1,6 +1,7 @@
-"""One attempt of a classic session with the coordinator on rank 0, as ``hosting.py`` describes.
+"""Launches a classic session's ranks with their coordinator on rank 0.
 
-The jar takes checkpoints from that rank's output, and writes them to ``checkpointDir``.
+``worker/rank0_coordinator.py`` has the tasks' side. The jar takes checkpoints from that rank's
+output, and writes them to ``checkpointDir``.
 """
 
 from pyspark import RDD
@@ -26,6 +27,7 @@ def launch_with_rank0_coordinator(
     config: GroupConfig,
     checkpoint_folder: Folder | None,
 ) -> tuple[RankResult, list[RankState]]:
+    """Run one rank on each partition of packed blocks. Return rank 0's output, and all states."""
     size = blocks.getNumPartitions()
     spark = output.spark
     stored = output if isinstance(output, RowOutput) else RowOutput(spark)

@@ -21,7 +21,7 @@ Task = Callable[[Iterable[bytes]], Iterable[bytes]]
 
 
 class Output:
-    """For a job that has only a result."""
+    """The output of a stage whose job has only a result, which is collected."""
 
     rows: JavaObject | None = None
 
@@ -42,11 +42,11 @@ class Output:
         return dict(RDD(records, self.spark.sparkContext, CPickleSerializer()).collect())
 
     def discard(self) -> None:
-        """The attempt has failed."""
+        """Release what a failed attempt stored."""
 
 
 class RowOutput(Output):
-    """For a job whose rows are stored as the ranks make them."""
+    """The output of a stage whose records are stored as the ranks make them."""
 
     def stage(self, blocks: RDD, task: Task, barrier: bool) -> JavaObject:
         # Whatever reads a barrier RDD is a barrier stage, even once its lineage is cut. So the
@@ -86,7 +86,7 @@ class StoredRdd:
         return frame.checkpoint() if _wants_folder(self.spark.sparkContext) else frame
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        """On the driver, in rank order."""
+        """Bring the batches to the driver, in rank order."""
         return map(read_stream, fetch_records(self.spark, self.records, BATCH))
 
     def recompute_if_lost(self, error: Exception) -> bool:
@@ -140,6 +140,7 @@ def as_frame(spark: SparkSession, records: JavaObject) -> DataFrame:
 
 
 def release(spark: SparkSession, rdd_id: int) -> None:
+    """Drop a stored RDD's blocks."""
     # RDD.unpersist would log a warning about the cut lineage.
     with contextlib.suppress(Py4JError, AttributeError):  # The application may have stopped.
         spark.sparkContext._jsc.sc().unpersistRDD(rdd_id, False)

@@ -18,15 +18,17 @@ from flintml.spark.runtime.version_check import checked
 
 
 class Source:
-    """The input as an RDD. It is planned once, so that no upstream shuffle runs twice."""
+    """One input as an RDD. It is planned once, so that no upstream shuffle runs twice."""
 
     def __init__(self, inputs: Inputs | StoredRdd) -> None:
         self._copies: list[int] = []
         self._stored: JavaObject | None = None
         if isinstance(inputs, StoredRdd):
-            self._spark, self._stored = inputs.spark, inputs.records
+            self._spark = inputs.spark
+            self._stored = inputs.records
         else:
-            self._spark, self._inputs = inputs.frame.sparkSession, inputs
+            self._spark = inputs.frame.sparkSession
+            self._inputs = inputs
             self._rows = _rows_of(inputs.frame.select("*"))  # A new plan, for each attempt.
         self.partitions: int = (self._stored or self._rows).getNumPartitions()
         self.route = "jar"
@@ -56,6 +58,7 @@ class Source:
             self.partitions = partitions
 
     def blocks(self, ranks: int, slots: int) -> RDD:
+        """The packed blocks, in a partition for each rank."""
         if self._stored is not None and ranks > self.partitions:
             blocks = self._keep(self._stored.repartition(ranks))
         # Coalescing to fewer ranks than slots would take cores from the work upstream.

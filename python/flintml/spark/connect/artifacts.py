@@ -44,7 +44,7 @@ class _Artifact:
 
 
 def _load(name: str) -> Any:
-    """It comes by the same channel as the pickled function that names it."""
+    """Unpickle an uploaded file, which came by the same channel as the function that names it."""
     from pyspark import SparkFiles  # Only workers have it.
 
     with open(SparkFiles.get(name), "rb") as file:

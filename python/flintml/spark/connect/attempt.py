@@ -36,6 +36,8 @@ _RUN = 8  # blocks of a partition that go to one rank, before the next rank's tu
 
 @dataclass(frozen=True)
 class _Packed:
+    """One input as a stored table of records."""
+
     table: DataFrame
     turn: Column  # a record goes to this rank, modulo their number
     partitions: int
@@ -44,6 +46,7 @@ class _Packed:
 
 
 def attempt(spark: SparkSession, request: JobRequest) -> AttemptResult:
+    """Run the ranks once, with their coordinator on rank 0."""
     progress.planning()
     begun = time.perf_counter()
     server = Server(spark)
@@ -81,7 +84,8 @@ def _run(
     started = time.perf_counter()
     packed = [_pack(one, copies) if isinstance(one, Inputs) else _as_is(one.rows) for one in inputs]
     first = inputs[0]
-    partitions, size = packed[0].partitions, packed[0].size
+    partitions = packed[0].partitions
+    size = packed[0].size
     if size == 0:
         raise no_rows(first.spec)
     capacity = _capacity(server, count, request.placement)
@@ -132,7 +136,7 @@ def _run(
 
 
 def _pack(inputs: Inputs, copies: contextlib.ExitStack) -> _Packed:
-    """This runs all the work upstream, so its errors are not taken for a rank's."""
+    """Pack and store an input. This runs all the work upstream, whose errors are no rank's."""
     frame = arrow.for_packing(inputs.frame.toDF(*inputs.spec.fields), inputs.spec)
     table, release = tables.cache(
         tables.map_to_records(frame, functools.partial(_blocks, inputs.spec))
@@ -156,7 +160,7 @@ def _blocks(spec: RowSpec, batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]
 
 
 def _as_is(rows: stored.Rows) -> _Packed:
-    """A rank's share of an earlier job's rows cannot be parted."""
+    """An earlier job's rows as an input. A rank's share of them cannot be split."""
     return _Packed(rows.table, functions.col("part"), rows.ranks)
 
 
@@ -191,7 +195,7 @@ def _dealt(inputs: list[_Packed], ranks: int) -> DataFrame:
 
 
 def _chained(batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
-    """As ``InputReader`` reads them: an empty record ends each input."""
+    """The records as ``InputReader`` reads them: an empty one ends each input."""
     current = 0
     for batch in batches:
         values, numbers = batch.columns

@@ -1,4 +1,4 @@
-"""The interface, in terms of the rest of this package."""
+"""The ``Backend`` for Spark Connect."""
 
 import dataclasses
 import functools
@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 
 class ConnectBackend(Backend):
+    """The back end that uses only DataFrames, with the coordinator always on rank 0."""
+
     has_jvm = False
 
     @property

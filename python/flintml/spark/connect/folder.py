@@ -39,7 +39,7 @@ _ORDERED = "data", LARGE_ARRAYS  # Their rows' order shows, as in UMAP's rawData
 
 
 class ConnectFolder(Folder):
-    """A relative path starts at the server's working folder."""
+    """A folder on the server's file system. A relative path starts at its working folder."""
 
     renames_at_once = False
     rewrites_to_move = True
@@ -67,7 +67,7 @@ class ConnectFolder(Folder):
         return self._at(f"{self._path}/{name}")
 
     def names(self) -> list[str]:
-        """Those of the folders in it that hold files, if none holds another folder."""
+        """The names of the child folders that hold files, if none holds another folder."""
         return sorted({unquote(file.split("/")[-2]) for file in self._files() or ()})
 
     def delete_if_empty(self) -> None:
@@ -75,7 +75,7 @@ class ConnectFolder(Folder):
             self._remove_by_helper()
 
     def can_copy(self) -> bool:
-        """Only a lone model, whose other files than the header are Parquet that Spark can read."""
+        """Whether it is a lone model, all of whose data is Parquet that Spark can read."""
         if not self.has("metadata"):
             return False
         others = [name for name in self._inner_files() if not name.startswith("metadata/")]
@@ -164,7 +164,7 @@ class ConnectFolder(Folder):
                 writer.mode("overwrite").partitionBy("part").text(self._path)
 
     def _remove_by_helper(self) -> bool:
-        """From Spark 4.0, the server deletes a folder for MLlib's own overwriting."""
+        """Try to delete it as MLlib does before overwriting, which a server can from Spark 4.0."""
         try:
             from pyspark.ml.connect.readwrite import RemoteMLWriter
         except ImportError:
@@ -205,18 +205,20 @@ class ConnectFolder(Folder):
         return sorted({posixpath.dirname(n) for n in self._inner_files() if n.endswith(".parquet")})
 
     def _pieces(self) -> Iterator[bytes]:
-        """Of a file. No message holds more than one."""
+        """The bytes of the file at this path, in pieces that each fit one message."""
         limit = result_limit(Server(self._spark).settings.get, FETCH_BYTES)
         step = min(_PIECE_BYTES, limit)
         places = f"explode(sequence(0L, length div {step})) as place"
         value = f"substring(content, int(place * {step} + 1), {step}) as value"
         table = self._scan().selectExpr("length", "content", places)
-        first, length = 0, 1
+        first = 0
+        length = 1
         while first * step < length:
             wanted = table.where(functions.col("place").between(first, first + limit // step - 1))
             rows = sorted(wanted.selectExpr("place", "length", value).collect())
             yield from (row.value for row in rows)
-            first, length = first + limit // step, rows[0].length if rows else 0
+            first = first + limit // step
+            length = rows[0].length if rows else 0
 
     def _frame_of(self, layout: pa.Schema, groups: Iterable[pa.Table]) -> DataFrame:
         """The rows of local tables, in their order."""
@@ -232,7 +234,7 @@ class ConnectFolder(Folder):
         return tables.spaced(table).mapInArrow(checked(unpack_batches(schema.names)), schema)
 
     def _write_array(self, file: Path) -> None:
-        """A folder for each group of rows, so that the server holds only one at a time."""
+        """Write a folder for each group of rows, so that the server holds only one at a time."""
         count = pq.read_metadata(file).num_row_groups
         for number, group in enumerate(_row_groups([file])):
             piece = self.child(large_array_piece(number, count))
@@ -257,7 +259,10 @@ class ConnectFolder(Folder):
             self._require_arrival()
 
     def _require_arrival(self) -> None:
-        """Spark's commit takes no notice of a task whose files are on another machine's disk."""
+        """Raise if the files that were just written are not there.
+
+        Spark's commit takes no notice of a task whose files are on another machine's disk.
+        """
         if not self._files():
             raise ModelFileError(
                 f"Cannot write {self._name}: the executors' files did not arrive there. Save to a "

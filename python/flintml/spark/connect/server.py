@@ -43,7 +43,7 @@ _held_for = ""  # in a worker: the count for which it has kept its slot
 
 
 class Server:
-    """The settings are read once, so make one for each use."""
+    """A client's view of the Connect server. It reads the settings once: make one for each use."""
 
     def __init__(self, spark: SparkSession) -> None:
         self._spark = spark
@@ -64,7 +64,9 @@ class Server:
         return enabled.strip().lower() == "true" and not self.local
 
     def count_slots(self, wanted: int | None, timeout: float) -> SlotCount:
-        """Spark would keep a barrier stage that does not fit waiting for ten minutes.
+        """Find out how many tasks can run at once, looking for at least ``wanted``.
+
+        Spark would keep a barrier stage that does not fit waiting for ten minutes.
 
         Connect does not tell the slots, and the default parallelism may be any number. So ordinary
         tasks show how many can run at once.
@@ -135,17 +137,23 @@ def most_at_once(spans: list[tuple[float, float]]) -> int:
 
 
 def _hold_slot(count_id: str, batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
-    """Only once in a worker, so that a great many tasks take little longer than a few."""
+    """Keep a slot busy, and say where and when.
+
+    A worker does so only once, so that a great many tasks take little longer than a few.
+    """
     global _held_for
     list(batches)
     if _held_for != count_id:
-        _held_for, start = count_id, time.monotonic()
+        _held_for = count_id
+        start = time.monotonic()
         time.sleep(_HOLD_SECONDS)
         # An executor's workers have one parent, and share a clock.
         yield f"{socket.gethostname()}/{os.getppid()} {start} {time.monotonic()}".encode()
 
 
 class _IdleMonitor(threading.Thread):
+    """Cancels the tagged jobs once none of their tasks has run for ``timeout``."""
+
     def __init__(self, spark: Any, timeout: float, waiting: bool) -> None:
         super().__init__(name="flintml-monitor", daemon=True)
         self.tag = f"flintml-{uuid.uuid4().hex}"
@@ -158,7 +166,7 @@ class _IdleMonitor(threading.Thread):
         self._note(waiting)
 
     def on_progress(self, stages: Any, inflight_tasks: int, operation_id: Any, done: bool) -> None:
-        """The client calls it on the thread whose query the report is about."""
+        """Take a progress report. The client calls this on the thread whose query it is about."""
         if threading.get_ident() == self._caller:
             self._note(waiting=not (done or inflight_tasks))
 

@@ -19,12 +19,14 @@ from flintml.spark.runtime.version_check import checked
 
 @dataclass(frozen=True)
 class Rows:
+    """A stored table of records, and the number of ranks that made them."""
+
     table: DataFrame
     ranks: int
 
 
 def keep(records: DataFrame, ranks: int) -> Rows:
-    """Whatever reads a barrier stage's output is one too, until a shuffle comes between."""
+    """Store a stage's records after a shuffle, without which a reader is a barrier stage too."""
     dealt = tables.deal(records, records["part"], ranks).sortWithinPartitions("place")
     return Rows(_on_executors(dealt), ranks)
 
@@ -35,6 +37,7 @@ def materialize(df: DataFrame) -> DataFrame:
 
 
 def can_checkpoint(spark: SparkSession) -> bool:
+    """Whether both client and server can cut a frame's lineage, as from Spark 4.0."""
     return hasattr(type(spark.range(0)), "localCheckpoint") and not spark.version.startswith("3.")
 
 
@@ -44,7 +47,7 @@ def _wants_folder(spark: SparkSession) -> bool:
 
 
 def _on_executors(df: DataFrame) -> DataFrame:
-    """Before Spark 4.0 it is only cached, and so keeps its lineage."""
+    """A stored copy. Before Spark 4.0 it is only cached, and so keeps its lineage."""
     level = None if Server(df.sparkSession).local else StorageLevel.MEMORY_AND_DISK_2
     if can_checkpoint(df.sparkSession):
         return df.localCheckpoint(storageLevel=level)
@@ -56,6 +59,8 @@ def _on_executors(df: DataFrame) -> DataFrame:
 
 
 class StoredTable:
+    """A job's ``StoredRows`` under Spark Connect."""
+
     def __init__(
         self, spark: SparkSession, rows: Rows, remake: Callable[[], "StoredTable"]
     ) -> None:
@@ -83,5 +88,5 @@ class StoredTable:
         return False
 
     def release(self) -> None:
-        """The server drops them once no frame refers to them."""
+        """Let go of the rows. The server drops them once no frame refers to them."""
         self.rows = Rows(self.rows.table.sparkSession.createDataFrame([], tables.SCHEMA), 1)

@@ -22,6 +22,8 @@ def map_to_records(
     make: Callable[[Iterable[pa.RecordBatch]], Iterable[bytes]],
     barrier: bool = False,
 ) -> DataFrame:
+    """The table of the records that ``make`` puts out for each partition of ``df``."""
+
     def flintml_records(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         context = TaskContext.get()
         assert context is not None
@@ -65,7 +67,8 @@ def cache(df: DataFrame, level: StorageLevel | None = None) -> tuple[DataFrame, 
 
     It is a view. A plan that was sent again might not match the cached one, and run again.
     """
-    spark, name = df.sparkSession, f"flintml_{uuid.uuid4().hex}"
+    spark = df.sparkSession
+    name = f"flintml_{uuid.uuid4().hex}"
 
     def release() -> None:
         with contextlib.suppress(Exception):  # The session may have ended, and the view with it.

@@ -1,4 +1,4 @@
-"""The plain DataFrame route to Python: slower than the jar's, and needing nothing in the JVM."""
+"""The input path through Arrow: slower than the jar's, and needing nothing in the JVM."""
 
 from collections.abc import Iterable, Iterator
 
@@ -25,7 +25,7 @@ def as_struct(vectors: Column) -> Column:
 
 
 def require_pandas(purpose: str) -> None:
-    """Spark's mapInArrow asks for it on the driver, and never uses it."""
+    """Raise if the driver lacks pandas, which Spark's mapInArrow asks for and never uses."""
     try:
         require_minimum_pandas_version()
     except ImportError as error:
@@ -43,12 +43,14 @@ def for_packing(frame: DataFrame, spec: RowSpec) -> DataFrame:
 
 
 def pack_batches(batches: Iterable[pa.RecordBatch], spec: RowSpec) -> Iterator[pa.RecordBatch]:
+    """Pack a partition's batches, for ``mapInArrow``: each row that it puts out is a block."""
     for batch in batches:
         for block in pack_batch(batch, spec):
             yield pa.record_batch([pa.array([block], pa.binary())], names=["block"])
 
 
 def pack_batch(batch: pa.RecordBatch, spec: RowSpec) -> Iterator[bytes]:
+    """A batch's rows as packed blocks, or the record that stands for its first null."""
     if (null := _find_null(batch, spec)) is not None:
         yield pack_null(null)
         return
@@ -67,7 +69,8 @@ def read_matrices(
     vectors = pa.types.is_struct(features.type)
     lists = features.field("values") if vectors else features
     counts = lists.value_lengths().to_numpy()
-    sparse, widths = np.zeros(len(features), bool), counts
+    sparse = np.zeros(len(features), bool)
+    widths = counts
     if vectors:
         sparse = features.field("type").to_numpy() == 0
         widths = np.where(sparse, features.field("size").fill_null(0).to_numpy(), counts)
@@ -78,7 +81,7 @@ def read_matrices(
         alike = np.flatnonzero((sparse == is_sparse) & (widths == num_features))
         step = max(_MIN_ROWS, block_values // (1 + int(counts[alike].mean())))
         for rows in np.split(alike, range(step, len(alike), step)):
-            with np.errstate(over="ignore"):  # Ingest refuses what became infinite.
+            with np.errstate(over="ignore"):  # BlockValidator refuses what became infinite.
                 values = lists.take(rows).flatten().to_numpy().astype(dtype)
             if is_sparse:
                 indices = features.field("indices").take(rows).flatten().to_numpy()

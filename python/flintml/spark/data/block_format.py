@@ -73,12 +73,14 @@ class RowSpec:
 
 @dataclass(frozen=True)
 class Null:
+    """Where a null was found: the field's position, and the element if it is in an array."""
+
     field: int
     element: int = -1
 
 
 def unpack(data: bytes, spec: RowSpec) -> Block | Null:
-    """The block's arrays are views of ``data``."""
+    """Read a packed block. Its arrays are views of ``data``."""
     form, *sizes = _HEADER.unpack_from(data)
     if form == _NULL:
         return Null(*sizes[:2])
@@ -109,6 +111,7 @@ def unpack(data: bytes, spec: RowSpec) -> Block | Null:
 
 
 def pack(x: Matrix, scalars: list[np.ndarray], ids: pa.Array | None = None) -> bytes:
+    """Write a block as the jar does."""
     arrays = [x] if is_dense(x) else [x.data, x.indices.astype("<i4"), x.indptr.astype("<i4")]
     form = _DENSE if is_dense(x) else _SPARSE
     header = _HEADER.pack(form, *x.shape, arrays[0].size, arrays[0].itemsize, len(scalars))

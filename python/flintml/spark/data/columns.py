@@ -25,7 +25,10 @@ from flintml.spark.data.validation import describe_features
 
 
 class MissingColumnError(InvalidDataError, IllegalArgumentException):
-    """Also what MLlib raises. MLflow finds a model's inputs by that, and by "does not exist"."""
+    """A column does not exist.
+
+    It is also what MLlib raises. MLflow finds a model's inputs by that, and by "does not exist".
+    """
 
     def __init__(self, message: str) -> None:
         IllegalArgumentException.__init__(self, message)
@@ -56,7 +59,10 @@ def select_inputs(
     float32: bool = False,
     extras: Sequence[Column] = (),
 ) -> Inputs:
-    """``extras`` are numbers for the job's own use. A null in them arrives as NaN."""
+    """Check and select the columns that a job reads.
+
+    ``extras`` are numbers for the job's own use. A null in them arrives as NaN.
+    """
     column, kind = feature_column(df, features)
     selected = [column]
     for role, name in (("label", label), ("weight", weight)):
@@ -116,6 +122,7 @@ def feature_column(df: DataFrame, features: str | list[str]) -> tuple[Column, Ki
 
 
 def id_column(df: DataFrame, name: str) -> tuple[Column, IdType]:
+    """The ids as longs, or as bytes if they are strings."""
     column, field = resolve(df, name, "id")
     if isinstance(field.dataType, IntegralType):
         return column.cast("long"), "long"
@@ -150,6 +157,7 @@ def resolve(df: DataFrame, name: str, role: str) -> tuple[Column, StructField]:
 
 
 def quoted(name: str) -> str:
+    """A column's name in backticks, so that Spark does not split it at dots."""
     return "`" + name.replace("`", "``") + "`"
 
 
@@ -158,6 +166,7 @@ def _element_kind(types: list) -> Kind:
 
 
 def numeric(df: DataFrame, name: str, role: str) -> tuple[Column, StructField]:
+    """Find a column, and raise unless it holds numbers."""
     column, field = resolve(df, name, role)
     if not isinstance(field.dataType, NumericType):
         raise InvalidDataError(

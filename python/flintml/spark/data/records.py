@@ -19,6 +19,7 @@ PIECE = b"R"  # No checkpoint begins so either.
 
 
 def note(name: str, value: Any) -> bytes:
+    """The record that brings a named value to the driver."""
     return CPickleSerializer().dumps((name, value))
 
 
@@ -32,7 +33,7 @@ def is_kind(kind: bytes) -> Column:
 
 
 def unpack_batches(names: list[str]) -> Callable[..., Iterator[pa.RecordBatch]]:
-    """For ``mapInArrow`` on a column of streams."""
+    """A function for ``mapInArrow`` that turns a column of Arrow streams into their rows."""
 
     def unpack(chunks: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for chunk in chunks:

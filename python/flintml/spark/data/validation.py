@@ -47,7 +47,8 @@ class BlockValidator:
         return InvalidDataError(f"{where} holds a null. {_REMEDY}")
 
     def _check_shape(self, x: Matrix) -> None:
-        where, num_features = describe_features(self._spec), x.shape[1]
+        where = describe_features(self._spec)
+        num_features = x.shape[1]
         if num_features == 0:
             raise InvalidDataError(f"{where} holds a row of size 0. {_REMEDY}")
         if self.num_features not in (0, num_features):
@@ -110,6 +111,7 @@ def describe_features(spec: RowSpec, element: int = -1) -> str:
 
 
 def unequal_widths(spec: RowSpec, one: int, other: int) -> InvalidDataError:
+    """The error for rows of two sizes."""
     return InvalidDataError(
         f"{describe_features(spec)} holds rows of size {one} and of size {other}. "
         "Give all rows the same size."
@@ -117,6 +119,7 @@ def unequal_widths(spec: RowSpec, one: int, other: int) -> InvalidDataError:
 
 
 def no_rows(spec: RowSpec) -> InvalidDataError:
+    """The error for an input without rows."""
     weighted = f" with a positive weight in {spec.weight!r}" if spec.weight else ""
     return InvalidDataError(
         f"The DataFrame has no rows{weighted}. Check the filters and joins that made it."

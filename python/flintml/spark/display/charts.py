@@ -128,7 +128,8 @@ def _work(timelines: RankTimelines) -> list[float]:
 
 
 def _describe_busiest(timelines: RankTimelines) -> str:
-    work, rows = _work(timelines), timelines.rows_per_rank
+    work = _work(timelines)
+    rows = timelines.rows_per_rank
     busiest = work.index(max(work))
     others = [rank for rank, count in enumerate(rows) if count and rank != busiest]
     if not others:
@@ -141,7 +142,7 @@ def _describe_busiest(timelines: RankTimelines) -> str:
 
 
 def _round_values(low: float, high: float, least: float = 0.0) -> list[float]:
-    """Up to nine, for an axis."""
+    """Up to nine round values between the two, for an axis."""
     rough = max((high - low) / 8, least)
     power = 10 ** math.floor(math.log10(rough))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)

@@ -18,6 +18,8 @@ class ProgressState:
 
 @dataclass(frozen=True)
 class ProgressLabel:
+    """Words one job's progress: its name, its iterations and its objective."""
+
     name: str
     limit: int | None = None  # the most iterations that it can take
     measure: Measure = "loss"

@@ -1,4 +1,4 @@
-"""Shows how a job is getting on, once it has run long enough for someone to wonder."""
+"""Shows a job's progress, once it has run for a few seconds."""
 
 import contextlib
 import sys
@@ -25,14 +25,14 @@ _current: ContextVar["_ProgressDisplay | None"] = ContextVar("display", default=
 
 
 def log(conf: Conf, line: str) -> None:
-    """One of the steps that ``verbose`` asks for."""
+    """Print a line, if ``verbose`` is set."""
     if conf.verbose:
         print(f"flintml: {line}", file=sys.stderr)
 
 
 @contextlib.contextmanager
 def watching(spark: SparkSession, job: Job, conf: Conf) -> Iterator[None]:
-    """Goes around all of a job's attempts. Until it shows anything, it is one sleeping thread."""
+    """Show progress during all of a job's attempts. Until then, it costs one sleeping thread."""
     if conf.progress == "off" or (conf.progress == "auto" and conf.verbose):
         yield
         return
@@ -48,17 +48,17 @@ def watching(spark: SparkSession, job: Job, conf: Conf) -> Iterator[None]:
 
 
 def planning() -> None:
-    """An attempt begins."""
+    """Note that an attempt begins."""
     _look_at(ProgressState)
 
 
 def follow(coordinator: Coordinator) -> None:
-    """Its ranks are about to start."""
+    """Take the progress from this coordinator, whose ranks are about to start."""
     _look_at(lambda: _state_of(coordinator))
 
 
 def out_of_sight(ranks: int) -> None:
-    """Ranks are about to start with their coordinator on rank 0, where the driver cannot see it."""
+    """Note that ranks start with their coordinator on rank 0, where the driver cannot see it."""
     _look_at(lambda: ProgressState("run", ranks))
 
 

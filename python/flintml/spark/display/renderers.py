@@ -19,6 +19,8 @@ _LAST_GAP_SECONDS = 60.0  # up to this.
 
 
 class Renderer(ABC):
+    """Draws one job's progress, again and again, and then its ending."""
+
     def __init__(self, label: ProgressLabel) -> None:
         self._label = label
 
@@ -30,6 +32,7 @@ class Renderer(ABC):
 
 
 def choose_renderer(spark: SparkSession, job: Job, mode: str) -> Renderer:
+    """The renderer that suits ``spark.flintml.progress`` and where the output goes."""
     label = ProgressLabel.of(job)
     if mode != "log" and _in_notebook():
         return Notebook(label)
@@ -40,6 +43,8 @@ def choose_renderer(spark: SparkSession, job: Job, mode: str) -> Renderer:
 
 
 class Log(Renderer):
+    """Writes plain lines, less often as the job goes on."""
+
     _next = 0.0
 
     def draw(self, state: ProgressState, seconds: float) -> None:
@@ -49,7 +54,10 @@ class Log(Renderer):
 
 
 class Terminal(Renderer):
-    """Like Spark's bar, it leaves the cursor at the start of its line, so each covers the other."""
+    """Draws a bar on the terminal's last line.
+
+    Like Spark's bar, it leaves the cursor at the start of its line, so each covers the other.
+    """
 
     _lock = threading.Lock()
     _running: ClassVar[list["Terminal"]] = []  # The oldest has the line.
@@ -82,7 +90,7 @@ class Terminal(Renderer):
 
 
 class Notebook(Renderer):
-    """One output that is updated in place, which needs no widgets."""
+    """Updates one output of a notebook's cell in place, which needs no widgets."""
 
     _handle: Any = None
     _shown = ""

@@ -24,6 +24,8 @@ _EXECUTOR_GPUS = "spark.executor.resource.gpu.amount"
 
 @dataclass(frozen=True)
 class DeviceChoice:
+    """Where work runs, and why."""
+
     name: str  # "cpu" or "cuda"
     reason: str
     seating: GpuPlacement | None = None  # on GPUs
@@ -36,8 +38,9 @@ _problems: weakref.WeakKeyDictionary[Any, dict[str, str | None]] = weakref.WeakK
 
 
 def choose_device(spark: SparkSession, requested: str, library: str | None = None) -> DeviceChoice:
-    """``library`` is one that the work needs on GPUs."""
-    backend, insist = backend_of(spark), requested == "cuda"
+    """Resolve "auto", "cpu" or "cuda" to a device. ``library`` is one that GPUs would need."""
+    backend = backend_of(spark)
+    insist = requested == "cuda"
     choice = _choose(backend, requested)
     if choice.name == "cpu" or library is None:
         return choice
@@ -55,7 +58,8 @@ def _choose(backend: Backend, requested: str) -> DeviceChoice:
     asked = f'device="{requested}" was asked for.'
     if requested == "cpu":
         return DeviceChoice("cpu", asked)
-    application, insist = backend.application, requested == "cuda"
+    application = backend.application
+    insist = requested == "cuda"
     found = _found.get(application)
     if found is None or (insist and found.name == "cpu"):  # The remedy may have been applied.
         found = _found[application] = _look(backend, insist)
@@ -72,8 +76,9 @@ def task_gpu(managed: bool = False) -> Cuda:
 
 
 def _look(backend: Backend, insist: bool) -> DeviceChoice:
-    """Spends a job only where there is some sign of a GPU."""
-    setting, local = backend.setting, backend.local
+    """Look for GPUs. It spends a Spark job only where there is some sign of one."""
+    setting = backend.setting
+    local = backend.local
     declared = int(setting(_EXECUTOR_GPUS) or 0)
     if not (local or declared):
         return DeviceChoice(

@@ -7,7 +7,7 @@ from flintml.errors import FlintError
 
 @dataclass(frozen=True)
 class GpuResources:
-    """What an application has, and what its Spark can do."""
+    """The GPUs and cores that an application has, and what its Spark can do with them."""
 
     gpus: int  # of one executor
     visible: int  # to that executor, which may include its neighbors'
@@ -20,6 +20,8 @@ class GpuResources:
 
 @dataclass(frozen=True)
 class GpuPlacement:
+    """How ranks are put on an executor's GPUs."""
+
     per_executor: int  # ranks
     enforced: bool  # whether Spark puts no more than that on an executor
     owns_visible: bool  # whether a rank may move to any GPU that it sees
@@ -27,14 +29,18 @@ class GpuPlacement:
 
 
 def choose_placement(resources: GpuResources) -> GpuPlacement:
-    gpus, amount = resources.gpus, resources.task_gpus
+    """The placement that gives each rank a GPU of its own, or an error if there is none."""
+    gpus = resources.gpus
+    amount = resources.task_gpus
     owns_visible = resources.visible == gpus
     # Before 4.0, a stage that asks for one GPU is given one of the tasks' fractions.
     whole_on_request = resources.profiles and (resources.major_version >= 4 or not 0 < amount < 1)
     if whole_on_request and amount != 1:
-        return GpuPlacement(gpus, True, owns_visible, resources.task_cpus)
+        return GpuPlacement(
+            gpus, enforced=True, owns_visible=owns_visible, profile_cpus=resources.task_cpus
+        )
     if amount >= 1:
-        return GpuPlacement(gpus // int(amount), True, owns_visible)
+        return GpuPlacement(gpus // int(amount), enforced=True, owns_visible=owns_visible)
     if amount == 0 and not owns_visible:
         raise FlintError(
             f"Spark assigns tasks no GPU, and an executor that has {gpus} sees "
@@ -45,7 +51,6 @@ def choose_placement(resources: GpuResources) -> GpuPlacement:
     ranks = gpus if owns_visible else 1
     if resources.profiles and resources.cores:
         too_many_for_one_more = resources.cores // (ranks + 1) + 1
-        return GpuPlacement(
-            ranks, True, owns_visible, max(too_many_for_one_more, resources.task_cpus)
-        )
-    return GpuPlacement(ranks, False, owns_visible)
+        cpus = max(too_many_for_one_more, resources.task_cpus)
+        return GpuPlacement(ranks, enforced=True, owns_visible=owns_visible, profile_cpus=cpus)
+    return GpuPlacement(ranks, enforced=False, owns_visible=owns_visible)

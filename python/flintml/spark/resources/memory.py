@@ -25,13 +25,15 @@ _UNITS = {"b": 0, "k": 10, "m": 20, "g": 30, "t": 40, "p": 50}
 
 
 def parse_size(text: str) -> int | None:
-    """As Spark reads its memory settings, in which a bare number is MiB."""
+    """A size in bytes, read as Spark reads its memory settings: a bare number is MiB."""
     match = re.fullmatch(r"(\d+)(b|[kmgtp]b?)?", text.strip().lower())
     return int(match[1]) << _UNITS[(match[2] or "m")[0]] if match else None
 
 
 @dataclass(frozen=True)
 class Executor:
+    """An executor's cores and memory, in bytes, as Spark's settings describe them."""
+
     jvm: int  # its heap, and Spark's off-heap memory
     cores: int | None  # if the application says
     task_cpus: float
@@ -44,9 +46,11 @@ class Executor:
             return parse_size(settings.get(f"spark.{name}", default)) or 0
 
         master = settings.get("spark.master", "local")
-        local, kubernetes = re.fullmatch(r"local(\[.*])?", master), master.startswith("k8s:")
+        local = re.fullmatch(r"local(\[.*])?", master)
+        kubernetes = master.startswith("k8s:")
         heap = size("driver.memory" if local else "executor.memory", "1g")
-        jvm, task_cpus = heap, float(settings.get("spark.task.cpus", 1))
+        jvm = heap
+        task_cpus = float(settings.get("spark.task.cpus", 1))
         if settings.get("spark.memory.offHeap.enabled", "").lower() == "true":
             text = settings.get("spark.memory.offHeap.size", "0")  # This one's unit is a byte.
             jvm += int(text) if text.isdecimal() else size("memory.offHeap.size")
@@ -60,7 +64,8 @@ class Executor:
         by_factor = int(float(factor) * (heap // MIB)) * MIB
         least = size("executor.minMemoryOverhead", "384m")
         overhead = size("executor.memoryOverhead") or max(by_factor, least)
-        python, cores = size("executor.pyspark.memory"), cores or 1
+        python = size("executor.pyspark.memory")
+        cores = cores or 1
         # A pod gets that on top only if Spark knows the application to be Python's.
         added = not kubernetes or settings.get("spark.kubernetes.resource.type") == "python"
         return cls(jvm, cores, task_cpus, overhead + python * added, python // cores or None)
@@ -75,7 +80,7 @@ class Executor:
         return 0 if self.container is None else max(needed - self.container, 0)
 
     def ranks_with_room(self, per_rank: int | None) -> int | None:
-        """The ranks that its container has room for, if that is not one for each slot."""
+        """How many ranks its container has room for, or None if that is one for each slot."""
         if self.container is None or self.cores is None or self.slots is None:
             return None
         room = (self.container - _JVM_BYTES) // (_WORKER_BYTES + (per_rank or _WORTHWHILE_BYTES))
@@ -96,13 +101,13 @@ class RankMemory:
     on_gpu: bool = False
 
     def open(self) -> Memory:
-        """On the rank."""
+        """Make the budget, on the rank's own machine."""
         folders = [name for name in os.environ.get("SPARK_LOCAL_DIRS", "").split(",") if name]
         machine = machine_bytes(), os.cpu_count() or 1, _free_addresses()
         return Memory(self.limit(*machine), folders, self.model_limit(*machine))
 
     def limit(self, machine: int, cpus: int, addresses: int | None = None) -> Limit:
-        """``addresses`` are left to a worker whose address space is limited."""
+        """The most that rows may take. ``addresses`` are what a limited address space has left."""
         if self.asked is not None:
             return Limit(self.asked)
         room = self._room(machine, cpus, addresses, spare_heap=0)
@@ -120,24 +125,29 @@ class RankMemory:
 
     def _room(self, machine: int, cpus: int, addresses: int | None, spare_heap: int) -> Limit:
         """What is left to a rank once its worker has started."""
-        executor, worker = self.executor, _worker_bytes(self.on_gpu)
+        executor = self.executor
+        worker = _worker_bytes(self.on_gpu)
         if executor.container is not None:
-            room, setting = executor.container - _JVM_BYTES, "spark.executor.memoryOverhead"
+            room = executor.container - _JVM_BYTES
+            setting = "spark.executor.memoryOverhead"
         else:
             # Other executors may have the machine's other cores. A heap is seldom all in use.
             own = int(machine * min((executor.cores or cpus) / cpus, 1))
-            room, setting = max(own - executor.jvm - _JVM_BYTES, own // 4), SETTING
+            room = max(own - executor.jvm - _JVM_BYTES, own // 4)
+            setting = SETTING
         size = (room + spare_heap) // self.sharers - worker
         binding = executor.container is not None
         caps = [] if executor.per_worker is None else [executor.per_worker - worker]
         caps += [] if addresses is None else [addresses - _ADDRESSES_TO_COME]
         if caps and min(caps) < size:
-            size, binding, setting = min(caps), True, _PER_WORKER
+            size = min(caps)
+            binding = True
+            setting = _PER_WORKER
         return Limit(size, binding, f"Raise {setting}")
 
 
 def _worker_bytes(on_gpu: bool) -> int:
-    return _WORKER_BYTES + on_gpu * _CUDA_BYTES
+    return _WORKER_BYTES + (_CUDA_BYTES if on_gpu else 0)
 
 
 def machine_bytes(root: Path = Path("/")) -> int:
@@ -155,7 +165,10 @@ def machine_bytes(root: Path = Path("/")) -> int:
 
 
 def _free_addresses() -> int | None:
-    """Spark enforces spark.executor.pyspark.memory as a limit on a worker's address space."""
+    """The bytes left of this worker's address space, if that is limited.
+
+    Spark enforces spark.executor.pyspark.memory by such a limit.
+    """
     limit, _ = resource.getrlimit(resource.RLIMIT_AS)
     pages = _read(Path("/proc/self/statm")).partition(" ")[0]
     if limit == resource.RLIM_INFINITY or not pages:

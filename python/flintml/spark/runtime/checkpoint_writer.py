@@ -13,12 +13,13 @@ _log = logging.getLogger("flintml")
 
 
 class AsyncCheckpointWriter:
-    """A checkpoint that still waits when the next one comes is dropped."""
+    """Calls ``keep`` on a thread. A checkpoint that still waits when the next comes is dropped."""
 
     def __init__(self, keep: Callable[[bytes], None]) -> None:
         self._keep = keep
         self._latest: deque[bytes] = deque(maxlen=1)
-        self._woken, self._closed = threading.Event(), threading.Event()
+        self._woken = threading.Event()
+        self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="flintml-checkpoints", daemon=True)
         self._thread.start()
 
@@ -27,11 +28,11 @@ class AsyncCheckpointWriter:
         self._woken.set()
 
     def drop(self) -> None:
-        """The fit has ended, so nothing will resume."""
+        """Forget the checkpoint that waits, since the fit has ended."""
         self._latest.clear()
 
     def close(self) -> None:
-        """Return once the latest is kept."""
+        """Return once the latest checkpoint is kept."""
         self._closed.set()
         self._woken.set()
         self._thread.join()

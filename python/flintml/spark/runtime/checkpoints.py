@@ -25,7 +25,10 @@ _log = logging.getLogger("flintml")
 
 
 class CheckpointStore:
-    """Files are <directory>/<hash of solver, params and version>/<fingerprint>-<iteration>.npz."""
+    """The latest checkpoint of one job, for each fingerprint of rows.
+
+    Files are <directory>/<hash of solver, params and version>/<fingerprint>-<iteration>.npz.
+    """
 
     def __init__(self, spark: SparkSession, job: Job, directory: str | None) -> None:
         self._lock = WatchedLock("the checkpoint store")
@@ -45,6 +48,7 @@ class CheckpointStore:
             self.folder = hadoop_folder.HadoopFolder(spark, f"{directory.rstrip('/')}/{key[:32]}")
 
     def candidates(self) -> checkpoints.Checkpoints:
+        """The checkpoints that the next attempt may start from."""
         with self._lock:
             names = [name for name in self._names() if name not in self._read]
             self._read.update(names)
@@ -59,7 +63,8 @@ class CheckpointStore:
     def gained_on(self, before: checkpoints.Checkpoints) -> bool:
         """Whether the attempt that began with ``before`` got further than any before it."""
         new = [c.iteration for key, c in self.candidates().items() if c is not before.get(key)]
-        furthest, self._furthest = self._furthest, max([self._furthest, *new])
+        furthest = self._furthest
+        self._furthest = max([self._furthest, *new])
         return self._furthest > furthest
 
     def keep(self, data: bytes) -> None:
@@ -76,6 +81,7 @@ class CheckpointStore:
                     _log.warning("The fit goes on, with its checkpoint in memory alone. %s", error)
 
     def discard(self, fingerprint: str) -> None:
+        """Delete the files of a fit that has succeeded."""
         try:
             self._delete(fingerprint)
             if self.folder is not None:

@@ -59,7 +59,8 @@ def _with_cause_first(error: Exception, text: str) -> Exception:
     """Open a failed task's error with its root cause, which Spark buries under the stage's."""
     if text.startswith(_UPSTREAM) or not (cause := _root_cause(text)):
         return error
-    message, kind = f"{_UPSTREAM} {cause}\n\n{text}", type(error)
+    message = f"{_UPSTREAM} {cause}\n\n{text}"
+    kind = type(error)
     # A subclass, since these errors make their text anew from Java's, and scripts catch them.
     members = {"__str__": lambda _: message, "__module__": kind.__module__}
     error.__class__ = type(kind.__name__, (kind,), members)

@@ -72,13 +72,14 @@ def plan_ranks(
 
 
 def slots_to_ask_for(size: int, present: int, potential: int) -> int:
-    """Under dynamic allocation, the cluster grows only as far as the data deserves."""
+    """The slots to plan for under dynamic allocation: only as many as the data deserves."""
     return max(present, min(math.ceil(size / _GROWTH_SHARE_BYTES), potential), 1)
 
 
 def choose_ranks(
     requested: int | None, slots: int, partitions: int, size: int | None, unit: str = "slot"
 ) -> int:
+    """The number of ranks: as requested, or else by the input's partitions and bytes."""
     if requested is not None:
         if requested > slots:
             warn(
@@ -94,8 +95,11 @@ def choose_ranks(
 
 
 def seats_with_room(slots: int, executor: Executor, executors: int, per_rank: int | None) -> int:
-    """Where memory is tight, only the executors that are there count: a cluster would not grow
-    for so few tasks, but crowd them together."""
+    """How many of the slots have the memory for a rank.
+
+    Where memory is tight, only the executors that are there count: a cluster would not grow for so
+    few tasks, but crowd them together.
+    """
     each = executor.ranks_with_room(per_rank)
     return slots if each is None else min(slots, each * executors)
 
@@ -103,14 +107,17 @@ def seats_with_room(slots: int, executor: Executor, executors: int, per_rank: in
 def share_gpu_executor(
     executor: Executor, sharers: int, cores: int, per_rank: int | None
 ) -> RankMemory:
-    """An executor has a rank only for each GPU, so these divide all its cores for host work."""
+    """A GPU rank's share. An executor has one rank for each GPU, and they divide all its cores."""
     return RankMemory(executor, sharers, per_rank, max(cores // sharers, 1), on_gpu=True)
 
 
 def share_executor(
     ranks: int, executor: Executor, executors: int, slots_each: int, per_rank: int | None
 ) -> RankMemory:
-    """Ranks that get ``threads`` must be spread evenly. Others may lie as Spark puts them."""
+    """A CPU rank's share.
+
+    Ranks that get ``threads`` must be spread evenly. Others may lie as Spark puts them.
+    """
     each = executor.ranks_with_room(per_rank)
     if each is not None and executor.cores:
         sharers = max(each, math.ceil(ranks / executors))

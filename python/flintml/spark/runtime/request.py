@@ -21,7 +21,7 @@ from flintml.spark.worker.task import RankResult
 
 
 class StoredRows(Protocol):
-    """What a ``RowJob`` put out. It stays on the executors until nothing refers to it."""
+    """The batches that a job put out. They stay on the executors until nothing refers to them."""
 
     spark: SparkSession
 
@@ -29,12 +29,13 @@ class StoredRows(Protocol):
         """The batches as a frame that outlives an executor. The schema must be theirs."""
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        """On the driver, in rank order."""
+        """Bring the batches to the driver, in rank order."""
 
     def recompute_if_lost(self, error: Exception) -> bool:
         """Run the job again, if the error says that some of these rows went with their executor."""
 
-    def release(self) -> None: ...
+    def release(self) -> None:
+        """Free the executors' copies."""
 
 
 @dataclass(frozen=True)

@@ -101,7 +101,7 @@ def with_whole_result(root: RankResult, pieces: Iterable[bytes]) -> RankResult:
 
 @dataclass(frozen=True)
 class ResultManifest:
-    """Stands for the result."""
+    """What comes through Spark in place of a large result, to put its pieces together."""
 
     rest: bytes  # all but its arrays
     sizes: list[int]
@@ -109,7 +109,7 @@ class ResultManifest:
 
 
 class ChunkedResult:
-    """A result's arrays, which are not copied."""
+    """A result whose arrays can be cut into pieces, without being copied first."""
 
     def __init__(self, result: Any, piece_bytes: int) -> None:
         arrays: list[pickle.PickleBuffer] = []
@@ -142,7 +142,7 @@ class ChunkedResult:
 
 
 def _send(pieces: Iterable[bytes], rendezvous: RendezvousInfo) -> None:
-    """On the channel that checkpoints take. If it fails, the driver finds pieces missing."""
+    """Send pieces as checkpoints are sent. If that fails, the driver finds pieces missing."""
     with contextlib.suppress(OSError, CollectiveTimeoutError):
         for piece in pieces:
             deadline = Deadline(rendezvous.config.timeout, "to send the model")
@@ -154,6 +154,8 @@ def _send(pieces: Iterable[bytes], rendezvous: RendezvousInfo) -> None:
 
 
 class ResultAssembler:
+    """Puts a large result together on the driver, and checks it against its manifest."""
+
     def __init__(self) -> None:
         self.pieces = 0
         self._bytes = np.empty(0, np.uint8)

@@ -53,6 +53,7 @@ class _Attempts(NamedTuple):
 
 
 def require_batch(df: DataFrame) -> None:
+    """Raise unless ``df`` is a batch DataFrame of a running session."""
     backend_for(df)
     if df.isStreaming:
         raise InvalidDataError(
@@ -162,7 +163,7 @@ def _run_with_fallbacks(
 
 
 def _run_with_retries(backend: Backend, request: JobRequest) -> _Attempts:
-    """The attempt that succeeded, its number, and whether its coordinator was on rank 0."""
+    """Run attempts until one succeeds, or too many have made no progress."""
     conf = request.conf
     application = backend.application
     number = 1

@@ -17,10 +17,11 @@ _PROTOCOL = 4  # NumPy 1.26 cannot read the arrays that NumPy 2 pickles with pro
 
 
 def checked(function: F) -> F:
-    """Wrap every function that goes to executors in this, outermost.
+    """Make a function check flintml's version on the executor that unpickles it.
 
-    It keeps the name and annotations that Spark reads. A worker unpickles it as ``function``
-    itself, or raises an ImportError that gives the remedy.
+    Wrap every function that goes to executors in this, outermost. It keeps the name and annotations
+    that Spark reads. A worker unpickles it as ``function`` itself, or raises an ImportError that
+    gives the remedy.
     """
     return cast(F, _Checked(function))
 

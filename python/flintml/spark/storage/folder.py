@@ -14,7 +14,10 @@ VERIFIED = {"parquet.page.verify-checksum.enabled": "true"}
 
 
 class Folder(ABC):
-    """It need not exist. Its ``str`` is its path, and its errors are ``ModelFileError``."""
+    """A folder on Spark's file system, which need not exist.
+
+    Its ``str`` is its path, and its errors are ``ModelFileError``.
+    """
 
     renames_at_once: bool
     # Whether a move writes every file anew, so that a first save had better go straight there.
@@ -26,7 +29,7 @@ class Folder(ABC):
 
     @abstractmethod
     def beside(self, name: str) -> Any:
-        """Its errors name this one, which is the one that the user knows."""
+        """A sibling folder. Its errors name this one, which is the one that the user knows."""
 
     @abstractmethod
     def child(self, name: str) -> Any:
@@ -40,7 +43,7 @@ class Folder(ABC):
     def delete_if_empty(self) -> None: ...
 
     def as_typed(self) -> str:
-        """Its path, with a scheme only if the user gave one. A custom stage may ``open`` it."""
+        """The path, with a scheme only if the user gave one. A custom stage may ``open`` it."""
         return str(self)
 
     def can_copy(self) -> bool:
@@ -48,7 +51,8 @@ class Folder(ABC):
         return True
 
     @abstractmethod
-    def names_beside(self, pattern: str) -> list[str]: ...
+    def names_beside(self, pattern: str) -> list[str]:
+        """The siblings' names that match a regular expression."""
 
     @abstractmethod
     def exists(self) -> bool: ...
@@ -89,5 +93,5 @@ class Folder(ABC):
 
 
 def literal(path: str) -> str:
-    """Spark's readers take a pattern."""
+    """Escape a path for Spark's readers, which take a pattern."""
     return re.sub(r"[][{}*?\\]", r"\\\g<0>", path)

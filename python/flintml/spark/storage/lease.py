@@ -30,6 +30,7 @@ _abandoned: set[str] = set()  # This process's claims that it could not delete. 
 
 @contextlib.contextmanager
 def exclusive(target: Folder) -> Iterator[None]:
+    """Wait until no other save is changing the target, and keep others out inside the block."""
     claims = _Claims(target.beside(hidden_name(target.name, "lock")))
     ended = threading.Event()
 
@@ -54,7 +55,9 @@ def exclusive(target: Folder) -> Iterator[None]:
 
 
 def _acquire(claims: _Claims, target: Folder) -> None:
-    deadline, failures, pause = time.monotonic() + _WAIT_SECONDS, 0, 0.1
+    deadline = time.monotonic() + _WAIT_SECONDS
+    failures = 0
+    pause = 0.1
     while time.monotonic() < deadline:
         try:
             claims.add()
@@ -74,7 +77,10 @@ def _acquire(claims: _Claims, target: Folder) -> None:
 
 
 class _Claims:
-    """One writer's. None is deleted while it holds the path, or a listing could miss them all."""
+    """One writer's claims on a path.
+
+    None is deleted while the writer holds the path, or a listing could miss them all.
+    """
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder

@@ -19,10 +19,9 @@ Checkpoints = Mapping[str, Checkpoint]
 
 
 def fingerprint_of(roster: list[RankInfo]) -> str:
-    """The same for the same rows in any layout, and another if any value differs."""
-    num_features = max(
-        rank.num_features for rank in roster
-    )  # A column of zeros changes no row's hash.
+    """A hash of all ranks' rows: the same in any layout, and another if any value differs."""
+    # The width counts too, since a column of zeros changes no row's hash.
+    num_features = max(rank.num_features for rank in roster)
     return f"{(num_features + sum(rank.fingerprint for rank in roster)) % 2**64:016x}"
 
 
@@ -34,6 +33,7 @@ def encode(fingerprint: str, checkpoint: Checkpoint) -> bytes:
 
 
 def decode(data: bytes) -> tuple[str, Checkpoint]:
+    """The fingerprint and the checkpoint that ``encode`` wrote."""
     with np.lib.npyio.NpzFile(io.BytesIO(data), allow_pickle=False) as saved:
         checkpoint = Checkpoint(int(saved["iteration"]), float(saved["objective"]), saved["state"])
         return str(saved["fingerprint"]), checkpoint
@@ -44,7 +44,10 @@ def file_name(fingerprint: str, checkpoint: Checkpoint) -> str:
 
 
 class CheckpointThrottle:
-    """Sends the first checkpoint at once, so that every attempt gains something."""
+    """Sends checkpoints seldom enough to cost little.
+
+    The first goes at once, so that every attempt gains something.
+    """
 
     def __init__(self, fingerprint: str, send: Callable[[bytes], None]) -> None:
         self._fingerprint = fingerprint

@@ -31,11 +31,12 @@ sys.exit(f"flintml killed worker {worker}, frozen for longer than spark.flintml.
 
 @contextlib.contextmanager
 def guarded(seconds: float, gil_seconds: float) -> Iterator[None]:
-    """Inside, the process ends once its threads have not run for ``seconds``.
+    """Kill this process if, inside the block, its threads do not run for ``seconds``.
 
     Under ``gil.held`` the limit is ``gil_seconds``.
     """
-    tick, over = seconds / _TICKS, threading.Event()
+    tick = seconds / _TICKS
+    over = threading.Event()
     limits = _TICKS, math.ceil(min(gil_seconds / tick, sys.maxsize))
     command = [sys.executable, "-IS", "-c", _GUARD, *map(str, (tick, os.getpid(), *limits))]
     with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0) as guard:

@@ -15,7 +15,10 @@ from flintml.errors import FlintError, RankFailedError
 
 
 def assigned_index() -> int:
-    """Among the visible GPUs. Where Spark assigns none, as in local mode, tasks take turns."""
+    """This task's GPU, as an index among the visible ones.
+
+    Where Spark assigns none, as in local mode, tasks take turns.
+    """
     context = TaskContext.get()
     assert context is not None
     if (assigned := context.resources().get("gpu")) is None:
@@ -24,10 +27,12 @@ def assigned_index() -> int:
 
 
 def index_of(address: str, names: list[str]) -> int:
-    """``names`` are those in CUDA_VISIBLE_DEVICES, if it is set.
+    """The index among the visible GPUs that Spark's address stands for.
 
-    An address is an index into them, as it is for PySpark's TorchDistributor. It can be one of
-    them only if none could be an index, or else two addresses might mean one GPU.
+    ``names`` are those in CUDA_VISIBLE_DEVICES, if it is set.
+
+    An address is an index into them, as it is for PySpark's TorchDistributor. It can be one of them
+    only if none could be an index, or else two addresses might mean one GPU.
     """
 
     def is_index(text: str) -> bool:
@@ -46,7 +51,7 @@ def index_of(address: str, names: list[str]) -> int:
 
 @dataclass(frozen=True)
 class GpuClaim:
-    """All ranks of one attempt share it."""
+    """Gives each rank of one attempt a GPU that no other rank of it has."""
 
     managed: bool
     may_move: bool  # to another visible GPU, if a rank has the assigned one
@@ -62,8 +67,12 @@ class GpuClaim:
 
     @contextlib.contextmanager
     def reserve(self, assigned: int) -> Iterator[int]:
-        """By a file in the executor's own folder, since Spark gives no GPU to two executors."""
-        folder, names = Path(os.environ["SPARK_LOCAL_DIRS"].split(",")[0]), _visible_names()
+        """Reserve the assigned GPU, or a free one, and yield its index.
+
+        A file in the executor's own folder marks it, since Spark gives no GPU to two executors.
+        """
+        folder = Path(os.environ["SPARK_LOCAL_DIRS"].split(",")[0])
+        names = _visible_names()
         for index in (assigned, *range(count_gpus() if self.may_move else 0)):
             name = (names[index] if names else str(index)).replace("/", "-")
             marker = folder / f"flintml-{self.token}-gpu-{name}"

@@ -8,10 +8,11 @@ _modules_frozen = 0
 
 
 def freeze_imports() -> None:
-    """Call it as a task starts, when Spark has just collected the last one's garbage.
+    """Keep imported modules out of garbage collection, by ``gc.freeze``.
 
-    That collection follows every task, and walks all of NumPy, SciPy and Numba, which takes longer
-    than a small fit. Frozen objects are left out of it, and still go with their last reference.
+    Call it as a task starts, when Spark has just collected the last one's garbage. That collection
+    follows every task, and walks all of NumPy, SciPy and Numba, which takes longer than a small
+    fit. Frozen objects are left out of it, and still go with their last reference.
     """
     global _modules_frozen
     if len(sys.modules) != _modules_frozen:
@@ -20,6 +21,9 @@ def freeze_imports() -> None:
 
 
 def return_freed_memory() -> None:
-    """glibc keeps the pages of freed arrays while anything above them in its heap lives."""
+    """Give freed pages back to the system.
+
+    glibc keeps the pages of freed arrays while anything above them in its heap lives.
+    """
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(ctypes.c_size_t(0))

@@ -43,6 +43,8 @@ _PADDING = b"P" * (1 << 18)
 
 @dataclass(frozen=True)
 class Rank0CoordinatedTask:
+    """The function of a task that runs a rank, and on rank 0 the coordinator too."""
+
     task: RankTask
     size: int
     config: GroupConfig
@@ -67,10 +69,11 @@ class Rank0CoordinatedTask:
             raise wrap_for_spark(error) from None
 
     def _coordinate(self, info: TaskInfo, packed: Iterable[bytes]) -> Iterator[bytes]:
-        """The rank runs on a thread, so that this one can raise even if the rank is stuck."""
+        """Run the coordinator, and the rank on a thread, so that it can raise if that is stuck."""
         assert info.host is not None
         latest: deque[bytes] = deque(maxlen=1)
-        news, first_is_out = threading.Event(), threading.Event()
+        news = threading.Event()
+        first_is_out = threading.Event()
 
         def keep(data: bytes) -> None:
             """The rank waits only for the first to reach the JVM, which is not yet writing."""
@@ -142,7 +145,7 @@ class Rank0CoordinatedTask:
 
 
 def _in_thread(work: Callable[[], T]) -> concurrent.futures.Future[T]:
-    """Unlike a pool's thread, this one does not keep the process from ending."""
+    """Run work on a daemon thread. A pool's thread would keep the process from ending."""
     future: concurrent.futures.Future[T] = concurrent.futures.Future()
 
     def run() -> None:

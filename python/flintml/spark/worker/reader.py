@@ -25,6 +25,10 @@ _HELD_ROWS = "The rows of a neighbor estimator"
 
 
 def from_spark(packed: Iterable[bytes], session: RankSession, sealed: bool) -> Iterator[bytes]:
+    """A task's records, as Spark sends them. Raise if they are cut short, or the attempt ends.
+
+    If ``sealed``, whole input ends with the record that the jar's ``Seal`` adds.
+    """
     packed = iter(packed)
     whole = not sealed
     while True:
@@ -32,7 +36,8 @@ def from_spark(packed: Iterable[bytes], session: RankSession, sealed: bool) -> I
             with session.liveness.awaiting("rows from Spark"):
                 data = next(packed, None)
         except (EOFError, OSError):
-            data, whole = None, False
+            data = None
+            whole = False
         session.client.raise_if_aborted()
         if data is None:
             break

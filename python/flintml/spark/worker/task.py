@@ -56,6 +56,8 @@ class TaskInfo:
 
 @dataclass(frozen=True)
 class RankTask:
+    """All that a Spark task needs to run one rank of a job. It is the same for every rank."""
+
     job: Job
     specs: Specs
     sealed: bool  # whether whole input ends with the seal

@@ -44,7 +44,7 @@ if Cluster(sc, 60).dynamic:
     devices._found.clear()
     result["unusable"] = vars(devices.choose_device(spark, "auto"))
     del sc.environment["STANDIN_GPUS"]
-    result["mended"] = devices.choose_device(spark, "cuda").name
+    result["repaired"] = devices.choose_device(spark, "cuda").name
 else:
     spark.conf.set("spark.flintml.rendezvous", "allGather")
     result["allGather"] = fit()

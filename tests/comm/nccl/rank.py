@@ -7,7 +7,7 @@ import numpy as np
 
 from flintml.comm.control.rank import RankSession
 from flintml.comm.nccl import handle
-from tests.comm import hub
+from tests.comm import programs
 from tests.support.standins.nccl.memory import HostMemory
 
 
@@ -16,14 +16,14 @@ def take_part(address, config, task, raises):
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     with (
         contextlib.suppress(Exception),
-        RankSession(hub.rendezvous_at(address, config), task, "127.0.0.1") as session,
+        RankSession(programs.rendezvous_at(address, config), task, "127.0.0.1") as session,
         session.join(session.meet(1, 4, gpu=HostMemory())) as comm,
     ):
         if raises:
             raise ZeroDivisionError("the root cause")
         comm.allreduce(np.ones(1))
-    hub.say(signal.getsignal(signal.SIGHUP).name)
+    programs.say(signal.getsignal(signal.SIGHUP).name)
 
 
 if __name__ == "__main__":
-    hub.as_program(take_part)
+    programs.as_program(take_part)

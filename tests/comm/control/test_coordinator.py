@@ -1,4 +1,4 @@
-"""The coordinator and its members, with a thread for each rank."""
+"""The coordinator and its ranks, with a thread for each rank."""
 
 import contextlib
 import dataclasses

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.timeout(3 * TIMEOUT)
 @pytest.fixture
 def logged(monkeypatch):
     """A queue of flintml's log records."""
-    monkeypatch.setattr(WatchedLock, "timeout", WatchedLock.timeout)  # Members set it.
+    monkeypatch.setattr(WatchedLock, "timeout", WatchedLock.timeout)  # Sessions set it.
     records = queue.SimpleQueue()
     monkeypatch.setattr(logging.getLogger("flintml"), "handlers", [QueueHandler(records)])
     return records
@@ -82,7 +82,7 @@ def test_a_watched_lock_is_free_only_after_its_last_release():
 
 
 @pytest.mark.parametrize("size", [2, 5])
-@pytest.mark.parametrize("terms", [{}, {"sync_after_collective": True}], ids=["default", "sync"])
+@pytest.mark.parametrize("config", [{}, {"sync_after_collective": True}], ids=["default", "sync"])
 def test_only_with_sync_does_a_broadcasts_root_wait_for_the_last_rank(start, size, config):
     root_left = threading.Event()
 
@@ -99,7 +99,7 @@ def test_only_with_sync_does_a_broadcasts_root_wait_for_the_last_rank(start, siz
 
 
 @pytest.mark.parametrize("size", [2, 5])
-@pytest.mark.parametrize("terms", [{}, {"sync_after_collective": True}], ids=["default", "sync"])
+@pytest.mark.parametrize("config", [{}, {"sync_after_collective": True}], ids=["default", "sync"])
 def test_only_with_sync_does_a_rank_wait_for_the_last_to_finish_in_nccl(
     start, standin, size, config
 ):

@@ -1,4 +1,4 @@
-"""A rank's line to a coordinator that is gone, silent or paused, and the checkpoints sent to it."""
+"""A rank whose coordinator is gone, silent or paused, and the checkpoints that it sends."""
 
 import contextlib
 import dataclasses
@@ -15,7 +15,7 @@ from flintml.comm.control import client
 from flintml.comm.control import rank as rank_module
 from flintml.comm.control.config import GroupConfig, RendezvousInfo
 from flintml.comm.control.rank import RankSession
-from tests.comm import hub
+from tests.comm import programs
 from tests.comm.attempts import HOST, TIMEOUT, deadline, fit, run, run_sessions
 
 pytestmark = pytest.mark.timeout(3 * TIMEOUT)
@@ -86,10 +86,10 @@ def test_a_paused_coordinator_kills_nobody(wakes):
                     process.send_signal(signal.SIGCONT)
             return comm.allreduce(np.array(1))
 
-    with hub.spawn(hub.__name__, HOST, 2, config) as process:
-        assert run_sessions(hub.rendezvous_at(hub.hear(process), config), work, [0, 1]) == [2, 2]
+    with programs.spawn(programs.__name__, HOST, 2, config) as process:
+        assert run_sessions(programs.rendezvous_at(programs.hear(process), config), work, [0, 1]) == [2, 2]
         process.send_signal(signal.SIGCONT)
-        assert hub.hear(process) is None
+        assert programs.hear(process) is None
 
 
 def test_a_pause_of_its_own_process_does_not_use_up_a_deadline(monkeypatch):

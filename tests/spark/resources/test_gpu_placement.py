@@ -19,7 +19,7 @@ LAYOUT = GpuResources(
 
 
 @pytest.mark.parametrize(
-    ("changes", "seating"),
+    ("changes", "placement"),
     [
         ({}, GpuPlacement(2, True, True, profile_cpus=1)),
         ({"task_gpus": 1}, GpuPlacement(2, True, True)),

@@ -8,7 +8,7 @@ import pytest
 from flintml.comm.control.config import GroupConfig
 from flintml.comm.control.coordinator import Coordinator
 from flintml.errors import CollectiveTimeoutError
-from tests.comm import hub
+from tests.comm import programs
 from tests.comm.attempts import HOST, TIMEOUT
 from tests.support.standins import nccl
 
@@ -26,11 +26,11 @@ def run_pair(tmp_path, monkeypatch):
             monkeypatch.setenv(f"STANDIN_NCCL_{stuck}_SECONDS", "1000")
         config = {"timeout": timeout}
         with contextlib.ExitStack() as stack:
-            coordinator = Coordinator(HOST, 2, GroupConfig(**config), secret=hub.SECRET)
+            coordinator = Coordinator(HOST, 2, GroupConfig(**config), secret=programs.SECRET)
             stack.callback(coordinator.close)
-            program = "tests.comm.nccl_rank", coordinator.invitation.coordinator, config
+            program = "tests.comm.nccl.rank", coordinator.invitation.coordinator, config
             ranks = [
-                stack.enter_context(hub.spawn(*program, task, raises and task == 1))
+                stack.enter_context(programs.spawn(*program, task, raises and task == 1))
                 for task in range(2)
             ]
             ends = [(rank.wait(TIMEOUT), rank.stdout.read().strip('"\n')) for rank in ranks]

@@ -1,4 +1,4 @@
-"""A coordinator in a process of its own, which a test can pause or cut off."""
+"""Programs in processes of their own, such as a coordinator that a test can pause or cut off."""
 
 import contextlib
 import json
