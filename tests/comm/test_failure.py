@@ -41,7 +41,7 @@ def test_an_error_keeps_its_nearest_type_its_text_and_its_trace(error, kind, tex
     assert "in round_trip" in str(rebuilt.__cause__)
 
 
-def test_only_an_abort_is_an_echo():
+def test_only_an_abort_is_a_secondary_error():
     assert round_trip(AbortedError("elsewhere")).secondary
     assert not round_trip(RankFailedError("here")).secondary
 

@@ -1,16 +1,12 @@
 """Untidy columns: names that differ only in case, and the widest sparse vectors."""
 
 import pytest
-from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
 
 from flintml.clustering import DBSCAN
 from flintml.errors import FlintError, InvalidParamError
 from flintml.knn import ApproximateNearestNeighbors, NearestNeighbors
-from tests.knn.frames import WIDTH, widest
-
-
-
+from tests.knn.frames import widest
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,6 @@ from pyspark.ml.feature import VectorAssembler
 from pyspark.sql import Window
 from pyspark.sql import functions as F
 
-from flintml.clustering import DBSCAN
 from flintml.errors import InvalidParamError, ModelFileError
 from flintml.estimator.ids import with_fixed_ids
 from flintml.knn import ApproximateNearestNeighbors, NearestNeighbors, NearestNeighborsModel
@@ -30,8 +29,6 @@ MAKERS = {
 }
 
 
-
-
 @pytest.fixture(scope="module")
 def stored(spark, tmp_path_factory):
     return write_blobs(spark, tmp_path_factory.mktemp("blobs") / "rows")
@@ -40,8 +37,6 @@ def stored(spark, tmp_path_factory):
 @pytest.fixture(params=MAKERS)
 def generated(stored, request):
     return stored.repartition(4).withColumn("id", MAKERS[request.param]())
-
-
 
 
 def assert_true_distances(pairs, count):

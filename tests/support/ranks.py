@@ -34,7 +34,7 @@ def run_ranks(size, work, timeout=60.0, make_group=socket_group):
 
 
 def on_threads(function, items):
-    """Map with one thread per item. Raise the first error, preferring one that is the root cause."""
+    """Map with one thread per item. Raise the first error, preferring a root cause."""
     results, errors = [None] * len(items), []
 
     def run(index):

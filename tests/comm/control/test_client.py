@@ -36,7 +36,7 @@ def test_a_rank_that_does_not_leave_ends_its_process(start, monkeypatch, end, lo
     assert session.client.lost is lost
 
 
-def test_a_silent_hosted_coordinator_is_taken_for_lost():
+def test_a_silent_coordinator_on_rank_zero_is_taken_for_lost():
     def listen_only(sock):
         while wire.receive_message(sock, deadline())["type"] != "failed":
             pass
@@ -52,7 +52,7 @@ def test_a_silent_hosted_coordinator_is_taken_for_lost():
     assert session.client.lost
 
 
-def test_hosted_ranks_stay_for_the_last_and_keep_hearing_the_coordinator(start):
+def test_ranks_stay_for_the_last_and_keep_hearing_a_coordinator_on_rank_zero(start):
     coordinator, finishing = start(2, heartbeat=2, rank0_coordinates=True), threading.Event()
 
     def work(session, task):
@@ -87,7 +87,9 @@ def test_a_paused_coordinator_kills_nobody(wakes):
             return comm.allreduce(np.array(1))
 
     with programs.spawn(programs.__name__, HOST, 2, config) as process:
-        assert run_sessions(programs.rendezvous_at(programs.hear(process), config), work, [0, 1]) == [2, 2]
+        assert run_sessions(
+            programs.rendezvous_at(programs.hear(process), config), work, [0, 1]
+        ) == [2, 2]
         process.send_signal(signal.SIGCONT)
         assert programs.hear(process) is None
 

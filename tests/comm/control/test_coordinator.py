@@ -60,7 +60,7 @@ def test_a_load_error_keeps_its_type_and_releases_those_in_meet(start):
     assert str(coordinator.root_cause) == f"a NaN [rank 1 on {HOST}, in phase load]"
 
 
-def test_the_root_cause_wins_over_an_echo_that_arrives_first(start):
+def test_the_root_cause_wins_over_a_secondary_error_that_arrives_first(start):
     coordinator = start(3)
 
     def work(session, task):

@@ -13,13 +13,11 @@ import pytest
 
 from flintml.cli import main
 from flintml.cli.doctor import diagnose, executors, probe
+from tests.integration.clusters.diagnoses import assert_healthy_on_two_executors, flat
 from tests.integration.clusters.shared_gpus import count, give_gpus
 from tests.support.processes import SPARK_HOME
-from tests.integration.clusters.diagnoses import assert_healthy_on_two_executors, flat
 
 gpu_log = pytest.fixture(give_gpus, name="gpu_log")
-
-
 
 
 def only_problem(diagnosis):
@@ -31,8 +29,6 @@ def only_problem(diagnosis):
 def set_for_workers(spark, monkeypatch, **variables):
     sc = spark.sparkContext
     monkeypatch.setattr(sc, "environment", sc.environment | variables)
-
-
 
 
 @pytest.mark.slow  # test_clusters.py makes the same diagnosis, on a cluster that is there anyway.

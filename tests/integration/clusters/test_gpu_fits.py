@@ -1,16 +1,12 @@
 """Fits by spark-submit on GPUs, with stand-ins for CuPy and libnccl."""
 
-import os
 import re
 
 import numpy as np
 import pytest
 
-from tests.conftest import WORKER_PATH
-from tests.support.catalog import LEADERS, NEIGHBORS
-from tests.support.processes import ROOT, submit
-from tests.support.standins import nccl
 from tests.integration.clusters.shared_gpus import run
+from tests.support.catalog import LEADERS, NEIGHBORS
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -21,8 +17,6 @@ DISCOVERY = """#!/bin/sh
 if mkdir "$0.taken" 2>/dev/null; then gpu=3; else gpu=1; fi
 echo '{"name": "gpu", "addresses": [%s]}'
 """
-
-
 
 
 def run_on_cluster(folder, executors, addresses, settings, **environment):

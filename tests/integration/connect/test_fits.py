@@ -13,11 +13,11 @@ from flintml.regression import LinearRegression
 from flintml.spark.conf import Conf
 from flintml.spark.connect import server
 from flintml.spark.data.columns import select_inputs
+from flintml.spark.resources.memory import Executor
 from flintml.spark.runtime import results
 from flintml.spark.runtime.job import Job
 from flintml.spark.runtime.retry import run_job
 from tests.support.frames import frame, sample
-from flintml.spark.resources.memory import Executor
 
 pytestmark = pytest.mark.usefixtures("leaves_nothing")
 

@@ -8,14 +8,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import psutil
+from pyspark.ml.evaluation import MulticlassClassificationEvaluator
 
 from flintml.classification import GBTClassifier, LogisticRegression, RandomForestClassifier
 from flintml.clustering import DBSCAN, KMeans
 from flintml.knn import ApproximateNearestNeighbors, NearestNeighbors
 from flintml.spark.classic.cluster import Cluster
-from flintml.umap import UMAP
-from pyspark.ml.evaluation import MulticlassClassificationEvaluator
 from flintml.tuning import CrossValidator
+from flintml.umap import UMAP
 
 
 def rows(spark, partitions=3, first=0):
