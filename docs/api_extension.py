@@ -51,6 +51,8 @@ def _own_exports(module_name: str) -> dict[str, Any]:
 
 
 def _describe_class(source: griffe.Class, cls: type[Params]) -> None:
+    if source.docstring is None:
+        raise ValueError(f"The public class {source.path} needs a docstring.")
     params = dict(inspect.getmembers(cls, lambda member: isinstance(member, Param)))
     for owner in (source, *source.mro()):
         for name in {*params, *ROUTINE_OVERRIDES} & owner.members.keys():
@@ -61,13 +63,12 @@ def _describe_class(source: griffe.Class, cls: type[Params]) -> None:
         prefix + name.replace("_", "").lower() for name in params for prefix in ("get", "set")
     }
     sections = [
-        source.docstring.value if source.docstring else "",
+        source.docstring.value,
         "" if issubclass(cls, Model) else _param_table(cls(), params),
         _name_list("Getters and setters", [name for name in others if name.lower() in accessors]),
         _name_list("As in pyspark", [name for name in others if name.lower() not in accessors]),
     ]
-    text = "\n\n".join(section for section in sections if section)
-    source.docstring = griffe.Docstring(text, parent=source)
+    source.docstring.value = "\n\n".join(section for section in sections if section)
 
 
 def _param_table(estimator: Params, params: dict[str, Param]) -> str:
