@@ -47,6 +47,7 @@ plugins:
               # Estimators take their params as **params.
               warn_unknown_params: false
               warn_missing_types: false
+            docstring_section_style: list # A table would call each of those required.
             filters: ["!^_"]
             inherited_members: true
             line_length: 88
