@@ -13,6 +13,7 @@ from pyspark.ml.linalg import Vectors
 import flintml
 import flintml.classification
 from flintml.errors import InvalidDataError, InvalidParamError
+from flintml.predictors.linear import LinearRegressionPredictor
 from flintml.redirect.names import REPLACED
 from tests.cli.commands import fit_lines
 
@@ -59,7 +60,9 @@ def test_every_import_gives_our_class_until_uninstall(code):
 
 
 def test_a_missing_java_object_names_the_remedy():
-    model = regression.LinearRegressionModel(Vectors.dense(1).toArray(), 0.0)
+    model = regression.LinearRegressionModel(
+        LinearRegressionPredictor(Vectors.dense(1).toArray(), 0.0)
+    )
     assert not hasattr(model.copy(), "_java_obj")
     with pytest.raises(AttributeError, match=r"model\.cpu\(\)"):
         model._java_obj.getRegParam()

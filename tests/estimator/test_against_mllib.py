@@ -95,6 +95,16 @@ def test_logistic_regression(real_data, on_each_layout, data, params):
         assert_close(model.interceptVector.toArray(), expected.interceptVector.toArray(), ITERATIVE)
 
 
+def test_huber_on_a_few_rows(spark):
+    x, noise = np.split(np.random.default_rng(0).normal(size=(80, 3)), [2], axis=1)
+    y = x @ [1, -2] + 3 + noise[:, 0] + 20 * (np.arange(80) % 10 == 0)
+    df = frame(spark, x, y, sizes=[30, 50])
+    expected = mllib(LinearRegression, df, loss="huber", tol=1e-10)
+    model = LinearRegression(loss="huber", num_workers=2).fit(df)
+    assert model.fit_report.objective == pytest.approx(expected.summary.objectiveHistory[-1])
+    assert_close(*([*m.coefficients, m.intercept, m.scale] for m in (model, expected)), ITERATIVE)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("params", [{}, {"regParam": 0.001, "epsilon": 2.0, "weightCol": "w"}])
 def test_huber(real_data, on_each_layout, params):
@@ -123,6 +133,14 @@ def test_pca_where_mllibs_own_svd_can_be_wrong(spark):
     _, singular, rows = np.linalg.svd(x - x.mean(axis=0), full_matrices=False)
     assert_close(np.abs(rows[:5] @ model.pc.toArray()), np.eye(5), CLOSED_FORM)
     assert_close(model.explainedVariance, singular[:5] ** 2 / np.sum(singular**2), CLOSED_FORM)
+
+
+def test_kmeans_cost_on_separate_clusters(spark):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(120, 3)) + 20 * np.eye(4, 3)[np.arange(120) % 4]
+    df = frame(spark, x, sizes=[50, 70])
+    expected = mllib(KMeans, df, k=4, seed=1).summary.trainingCost
+    assert KMeans(k=4, seed=1).fit(df).summary.trainingCost == pytest.approx(expected)
 
 
 @pytest.mark.slow

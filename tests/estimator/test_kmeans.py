@@ -12,8 +12,9 @@ from flintml.clustering import KMeans, KMeansModel
 from flintml.compute.matrices import sparse_rows, unit_rows
 from flintml.errors import InvalidDataError
 from flintml.feature import PCA, PCAModel
+from flintml.predictors.kmeans import KMeansPredictor
 from flintml.spark.data.block_format import RowSpec
-from flintml.spark.transform import scorers
+from flintml.spark.transform import task
 from tests.compute.cuda.devices import open_gpu
 from tests.solvers.test_wide import WIDTH, documents
 from tests.support.frames import frame, sparse
@@ -82,14 +83,15 @@ def test_a_row_of_zeros_has_no_cosine(spark, cosine):
 
 @pytest.mark.parametrize("wide", [False, True])
 def test_a_gpu_scores_by_angle(monkeypatch, wide):
-    monkeypatch.setattr(scorers, "task_gpu", open_gpu)
+    monkeypatch.setattr(task, "task_gpu", open_gpu)
     x = documents(30, WIDTH, topics=30) if wide else X
-    model = KMeansModel(unit_rows(x[:3])[0])._set(distanceMeasure="cosine")
+    model = KMeansModel(KMeansPredictor(unit_rows(x[:3])[0]))._set(distanceMeasure="cosine")
     x = x.toarray() if wide else x
 
     def score(rows):
         batches = iter([pa.array(list(rows))])
-        return next(model._scorer().score(RowSpec("f", kind="double"), batches)).to_pylist()
+        spec = RowSpec("f", kind="double")
+        return next(task.score_batches(model._configured(), spec, batches, True)).to_pylist()
 
     assert score(x) == [model.predict(row) for row in x]
     with pytest.raises(InvalidDataError, match="'f': a row of zeros"):
@@ -121,7 +123,7 @@ def test_a_model_of_hashed_features_stays_sparse(spark, tmp_path, measure):
     ],
 )
 def test_sparse_centers_refuse_rows_that_have_no_nearest(spark, vector, message):
-    model = KMeansModel(documents(3, WIDTH))._set(distanceMeasure="cosine")
+    model = KMeansModel(KMeansPredictor(documents(3, WIDTH)))._set(distanceMeasure="cosine")
     with pytest.raises(Exception, match=message):
         labels(model, spark.createDataFrame([(vector,)], ["features"]))
 

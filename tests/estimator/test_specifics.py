@@ -15,6 +15,7 @@ from flintml.classification import LogisticRegression, LogisticRegressionModel
 from flintml.clustering import KMeans
 from flintml.errors import FlintError, InvalidDataError, InvalidParamError
 from flintml.feature import PCA, StandardScaler
+from flintml.predictors.linear import LogisticPredictor
 from flintml.regression import LinearRegression, LinearRegressionModel
 from tests.support.frames import frame, sample
 
@@ -246,7 +247,9 @@ def test_the_stock_cross_validator_scores_us_as_it_does_mllib(real_data, tmp_pat
 
 
 def test_two_infinite_margins_give_one_certain_class():
-    model = LogisticRegressionModel(np.zeros((3, 1)), np.array([0, np.inf, np.inf]), 3, True)
+    model = LogisticRegressionModel(
+        LogisticPredictor(np.zeros((3, 1)), np.array([0, np.inf, np.inf]), 3, True)
+    )
     assert model.predictProbability(Vectors.dense(1)).tolist() == [0, 1, 0]
     assert model.predict(Vectors.dense(1)) == 1
 

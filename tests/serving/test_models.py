@@ -17,8 +17,11 @@ from scipy.sparse import csr_array
 import flintml
 from flintml.classification import LogisticRegressionModel
 from flintml.clustering import KMeansModel
-from flintml.estimator import formats
 from flintml.feature import PCAModel
+from flintml.formats import parquet_writer
+from flintml.predictors.kmeans import KMeansPredictor
+from flintml.predictors.linear import LinearRegressionPredictor, LogisticPredictor
+from flintml.predictors.pca import PCAPredictor
 from flintml.regression import LinearRegression, LinearRegressionModel
 from tests.serving.comparing import OUTPUTS, V1, assert_same_columns, plain, saved_models, without
 from tests.support.catalog import ENTRIES
@@ -57,8 +60,8 @@ def test_every_output_of_every_model(spark, tmp_path):
 def test_the_corners_of_the_models_of_arrays(spark, tmp_path):
     rng = np.random.default_rng(0)
     weights, intercepts = rng.normal(size=(3, 4)), rng.normal(size=3)
-    binomial = LogisticRegressionModel(weights[:1], intercepts[:1], 2, False)
-    multinomial = LogisticRegressionModel(weights, intercepts, 3, True)
+    binomial = LogisticRegressionModel(LogisticPredictor(weights[:1], intercepts[:1], 2, False))
+    multinomial = LogisticRegressionModel(LogisticPredictor(weights, intercepts, 3, True))
     models = [
         named(binomial.copy(), "low", threshold=0.1),
         named(binomial.copy(), "zero", threshold=0.0),
@@ -67,8 +70,13 @@ def test_the_corners_of_the_models_of_arrays(spark, tmp_path):
         named(multinomial.copy(), "three"),
         named(multinomial.copy(), "uneven", thresholds=[0.9, 0.01, 0.3]),
         named(multinomial.copy(), "free", thresholds=[0.5, 0.0, 0.5]),
-        named(LogisticRegressionModel(0 * weights, np.array([0, 0, np.inf]), 3, True), "sure"),
-        named(KMeansModel(3 * weights), "cosine", distanceMeasure="cosine"),
+        named(
+            LogisticRegressionModel(
+                LogisticPredictor(0 * weights, np.array([0, 0, np.inf]), 3, True)
+            ),
+            "sure",
+        ),
+        named(KMeansModel(KMeansPredictor(3 * weights)), "cosine", distanceMeasure="cosine"),
     ]
     compare(spark, tmp_path, models, X[X.any(axis=1)])
 
@@ -78,10 +86,12 @@ def test_nan_goes_where_it_goes_in_spark(spark, tmp_path):
     x[np.arange(8), np.arange(8)] = np.nan
     few = np.eye(8)[[1, 2, 5]]  # So few that MLlib keeps them sparse, and skips the rest.
     models = [
-        named(LinearRegressionModel(few[0], 1.0), "lasso"),
-        named(LinearRegressionModel(1 - few[0], 1.0), "ridge"),
-        named(LogisticRegressionModel(few[:1], np.ones(1), 2, False), "two"),
-        named(LogisticRegressionModel(csr_array(few), np.ones(3), 3, True), "three"),
+        named(LinearRegressionModel(LinearRegressionPredictor(few[0], 1.0)), "lasso"),
+        named(LinearRegressionModel(LinearRegressionPredictor(1 - few[0], 1.0)), "ridge"),
+        named(LogisticRegressionModel(LogisticPredictor(few[:1], np.ones(1), 2, False)), "two"),
+        named(
+            LogisticRegressionModel(LogisticPredictor(csr_array(few), np.ones(3), 3, True)), "three"
+        ),
     ]
     found = compare(spark, tmp_path, models, x)
     assert np.isnan(found["lasso_predictionCol"]).sum() == 1
@@ -107,10 +117,12 @@ def test_several_columns_and_arrays_in_a_nested_pipeline(spark, tmp_path):
 
 def test_wide_sparse_centers_and_arrays_in_files_of_their_own(spark, tmp_path, monkeypatch):
     centers = csr_array(([1.0, 2.0, 3.0], [0, 70, 99_999], [0, 1, 2, 3]), (3, 100_000))
-    KMeansModel(centers).save(str(tmp_path / "wide"))
+    KMeansModel(KMeansPredictor(centers)).save(str(tmp_path / "wide"))
     assert flintml.load_local(tmp_path / "wide").predict(centers[[2, 0, 1]]).tolist() == [2, 0, 1]
-    monkeypatch.setattr(formats, "_MAX_VALUE_BYTES", 64)
-    PCAModel(X[:3].T, np.ones(3))._set(inputCol="x", outputCol="y").save(str(tmp_path / "large"))
+    monkeypatch.setattr(parquet_writer, "_MAX_VALUE_BYTES", 64)
+    PCAModel(PCAPredictor(X[:3].T, np.ones(3)))._set(inputCol="x", outputCol="y").save(
+        str(tmp_path / "large")
+    )
     assert (tmp_path / "large/arrays").exists()
     assert_array_equal(flintml.load_local(tmp_path / "large").transform(X)["y"], X @ X[:3].T)
 
@@ -119,7 +131,7 @@ def test_wide_sparse_centers_and_arrays_in_files_of_their_own(spark, tmp_path, m
     "kind", [CrossValidatorModel, pytest.param(TrainValidationSplitModel, marks=pytest.mark.slow)]
 )
 def test_a_tuned_model_scores_as_its_best(spark, tmp_path, kind):
-    tuned = kind(LinearRegressionModel(X[0], 2.0), [1.0])
+    tuned = kind(LinearRegressionModel(LinearRegressionPredictor(X[0], 2.0)), [1.0])
     tuned._set(estimator=LinearRegression(), evaluator=RegressionEvaluator())
     tuned._set(estimatorParamMaps=[{}]).save(str(tmp_path / "model"))
     assert_array_equal(flintml.load_local(tmp_path / "model").predict(X), X @ X[0] + 2)

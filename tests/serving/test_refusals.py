@@ -94,7 +94,7 @@ BAD_ROWS = {
     "holds 1.5. Give a vector": {"features": [1.5]},
     "no valid sparse matrix": out_of_range(),
     "shapes are": {"features": X, "id": [1]},
-    "holds NaN, so it has no nearest center": X * np.nan,
+    "'features', at index 0, holds NaN, so that row has no nearest center": X * np.nan,
     "'prediction' already exists": {"features": X, "prediction": X[:, 0]},
 }
 

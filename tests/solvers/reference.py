@@ -92,7 +92,7 @@ def least_squares_optimum(x, y, w, settings, guess, sample):
 
     coefficients, intercepts = _optimum(
         derivatives, x, w, settings, sample, 1 / std(y, w, sample),
-        guess.coefficients[None], np.array([guess.intercept]),
+        guess.predictor.coefficients[None], np.array([guess.predictor.intercept]),
     )  # fmt: skip
     return coefficients[0], intercepts[0]
 
@@ -106,11 +106,18 @@ def logistic_optimum(x, y, w, settings, guess):
         p, unit = softmax(margins, axis=1), np.eye(margins.shape[1])
         return p - unit[y.astype(int)], p[:, :, None] * (unit - p[:, None, :])
 
-    derivatives = multinomial if guess.multinomial else binomial
+    derivatives = multinomial if guess.predictor.multinomial else binomial
     coefficients, intercepts = _optimum(
-        derivatives, x, w, settings, True, 1.0, guess.coefficients, guess.intercepts
+        derivatives,
+        x,
+        w,
+        settings,
+        True,
+        1.0,
+        guess.predictor.coefficients,
+        guess.predictor.intercepts,
     )
-    if guess.multinomial:
+    if guess.predictor.multinomial:
         intercepts -= intercepts.mean()
         if settings.reg_param == 0:
             coefficients -= coefficients.mean(axis=0)

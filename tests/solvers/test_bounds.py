@@ -27,7 +27,7 @@ each_method = pytest.mark.usefixtures("method")
 
 def around(model, intercepts=True):
     """Bounds of every kind in turn, about half of which keep this model out."""
-    table, inf = np.c_[model.coefficients, model.intercepts], np.inf
+    table, inf = np.c_[model.predictor.coefficients, model.predictor.intercepts], np.inf
     gaps = np.array([(0.5, inf), (-inf, -0.3), (-inf, inf), (-2, 2), (0.2, 0.2)])
     turns = gaps[np.arange(table.size)[::-1].reshape(table.shape) % len(gaps)]
     lower, upper = (table + turns[..., side] * (np.abs(table) + 1e-9) for side in (0, 1))
@@ -37,7 +37,7 @@ def around(model, intercepts=True):
 def assert_optimal(x, y, w=None, layout=PLAIN, **options):
     """The model is within its bounds, and only those keep its gradient from zero."""
     model, settings = fit(x, y, w, layout, **options), LogisticSettings(**options)
-    table, spread = np.c_[model.coefficients, model.intercepts], std(x, w, True)
+    table, spread = np.c_[model.predictor.coefficients, model.predictor.intercepts], std(x, w, True)
     lower, upper = np.full(table.shape, -np.inf), np.full(table.shape, np.inf)
     places = lower[:, :-1], upper[:, :-1], lower[:, -1], upper[:, -1]
     for place, given in zip(places, vars(settings.bounds).values(), strict=True):
@@ -48,13 +48,17 @@ def assert_optimal(x, y, w=None, layout=PLAIN, **options):
     errors = probabilities(model, x)
     errors[np.arange(len(y)), y.astype(int)] -= 1
     errors = errors[:, -len(table) :].T * (np.ones(len(y)) if w is None else w / w.mean()) / len(y)
-    pull = settings.reg_param * model.coefficients * spread ** (2 * settings.standardization)
+    pull = (
+        settings.reg_param * model.predictor.coefficients * spread ** (2 * settings.standardization)
+    )
     gradient = np.c_[errors @ x + pull, errors.sum(axis=1) * settings.fit_intercept]
     gradient /= np.r_[np.where(np.ptp(x, axis=0) > 0, np.sqrt(np.mean(x**2, axis=0)), np.inf), 1]
     held = ((table == lower) & (gradient > 0)) | ((table == upper) & (gradient < 0))
     assert np.abs(gradient[held]).max() > 1e-4
     assert np.abs(gradient[~held]).max(initial=0) < 2e-6
-    objective = logistic_objective(x, y, w, settings, model.coefficients, model.intercepts)
+    objective = logistic_objective(
+        x, y, w, settings, model.predictor.coefficients, model.predictor.intercepts
+    )
     assert model.convergence.objective == pytest.approx(objective)
     return model
 
@@ -91,9 +95,9 @@ def test_each_side_alone(classes, side):
 def test_endless_bounds_change_nothing(classes, endless):
     x, y = labelled(classes)
     expected = fit(x, y, reg_param=0.01)
-    upper = np.full(expected.coefficients.shape, endless)
+    upper = np.full(expected.predictor.coefficients.shape, endless)
     model = fit(x, y, reg_param=0.01, bounds=Bounds(-upper, upper))
-    assert_allclose(model.coefficients, expected.coefficients)
+    assert_allclose(model.predictor.coefficients, expected.predictor.coefficients)
 
 
 @both_families
@@ -106,7 +110,7 @@ def test_constant_columns_keep_to_their_bounds(classes, num_features, intercept)
     bounds = Bounds(lower, None, np.zeros(outputs) if intercept == "bounded" else None)
     options = {"reg_param": 0.01, "standardization": False, "fit_intercept": intercept != "none"}
     model = assert_optimal(x, y, bounds=bounds, **options)
-    assert np.array_equal(model.coefficients[:, 6:], lower[:, 6:])
+    assert np.array_equal(model.predictor.coefficients[:, 6:], lower[:, 6:])
 
 
 @each_method
@@ -114,7 +118,7 @@ def test_constant_columns_keep_to_their_bounds(classes, num_features, intercept)
 def test_a_single_label_keeps_to_its_bounds(label):
     bounds = Bounds(None, None, np.array([-2.0]), np.array([2.0]))
     model = assert_optimal(labelled(2)[0], np.full(200, label), reg_param=0.1, bounds=bounds)
-    assert model.intercepts == 4 * label - 2
+    assert model.predictor.intercepts == 4 * label - 2
 
 
 @each_method
@@ -129,7 +133,7 @@ def test_a_fit_goes_on_from_its_checkpoint_on_other_ranks():
 
     model = MIXED.run(resume, x, y.astype(float))[0]
     assert model.convergence.history[0] == pytest.approx(reports[1].objective, rel=1e-12)
-    assert_allclose(model.coefficients, undisturbed.coefficients, atol=1e-5)
+    assert_allclose(model.predictor.coefficients, undisturbed.predictor.coefficients, atol=1e-5)
 
 
 def test_settings_that_differ_in_one_bound_share_no_checkpoints():

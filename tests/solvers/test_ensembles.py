@@ -101,7 +101,9 @@ def test_a_sample_of_many_rows_gives_the_same_thresholds_in_any_layout():
     assert_same_trees(model, fit(TreeSettings(), x, y))
     shares = [
         (x[:, f] <= t).mean()
-        for f, t in zip(model.trees[0].feature, model.trees[0].threshold, strict=True)
+        for f, t in zip(
+            model.predictor.trees[0].feature, model.predictor.trees[0].threshold, strict=True
+        )
         if t > 0
     ]
     assert np.abs(np.multiply(shares, 32) - np.round(np.multiply(shares, 32))).mean() < 0.2
@@ -118,7 +120,9 @@ def test_traffic_at_depth_20_is_near_the_size_of_the_rows(monkeypatch, rows, num
         return move(self, call, send, **others)
 
     monkeypatch.setattr(SocketCommunicator, "_move", counting)
-    (tree,) = fit(TreeSettings(max_depth=20), x, y, layout=Layout(cuts=(0.25, 0.5, 0.75))).trees
+    (tree,) = fit(
+        TreeSettings(max_depth=20), x, y, layout=Layout(cuts=(0.25, 0.5, 0.75))
+    ).predictor.trees
     assert len(tree) > rows
     assert sum(sent) < 12 * x.nbytes  # With every node's histogram, it is hundreds of times.
     assert len(sent) < 2000
@@ -133,7 +137,7 @@ def test_sparse_rows_stay_sparse():
     settings, y = TreeSettings("gini"), 1.0 * columns[:, 0]
     raw = load_trees(iter([Block(x, y)]), Cpu(), settings)
     (model,) = run_ranks(1, lambda comm: fit_forest(raw, comm, settings))
-    assert model.trees[0].threshold[0] == -0.5
+    assert model.predictor.trees[0].threshold[0] == -0.5
     assert np.array_equal(predict(model, x), y)
 
 
@@ -141,7 +145,7 @@ def test_sparse_rows_stay_sparse():
 def test_trees_draw_each_copy_of_a_row_apart(bootstrap):
     x = np.arange(4000.0)[:, None] % 2
     settings = TreeSettings(trees=40, bootstrap=bootstrap, subsampling_rate=0.5)
-    counts = [tree.raw_count[0] for tree in fit(settings, x, x[:, 0], layout=MIXED).trees]
+    counts = [tree.raw_count[0] for tree in fit(settings, x, x[:, 0], layout=MIXED).predictor.trees]
     assert np.mean(counts) == pytest.approx(2000, rel=0.02)
     assert np.var(counts) == pytest.approx(2000 if bootstrap else 1000, rel=0.45)
 
@@ -166,7 +170,9 @@ def test_how_many_features_a_node_tries(strategy, count):
 def test_each_node_draws_its_features_evenly_and_by_the_seed():
     x, y, _ = table(density=1)
     models = [fit(TreeSettings(trees=30, feature_subset="1", seed=s), x, y) for s in (0, -1)]
-    features = [np.concatenate([tree.feature for tree in model.trees]) for model in models]
+    features = [
+        np.concatenate([tree.feature for tree in model.predictor.trees]) for model in models
+    ]
     counts = np.bincount(features[0][features[0] >= 0])
     assert counts.min() > 0.7 * counts.mean()
     assert not np.array_equal(features[0][:100], features[1][:100])
@@ -193,7 +199,9 @@ def test_all_ranks_stop_where_validation_does(tol):
     model = fit(settings, x, y, w, LAYOUTS["ranks"], held_out)
     whole = fit(dataclasses.replace(settings, validates=False), x[90:], y[90:], w[90:])
     firsts = [
-        dataclasses.replace(whole, trees=whole.trees[:n], weights=whole.weights[:n])
+        dataclasses.replace(
+            whole, trees=whole.predictor.trees[:n], weights=whole.predictor.weights[:n]
+        )
         for n in range(1, 41)
     ]
     errors = np.array(
@@ -211,7 +219,7 @@ def test_early_stopping_makes_any_limit_on_trees_affordable():
     # One number for each of these trees could not even be addressed.
     model = fit(dataclasses.replace(settings, trees=2**61), x, y, held_out=held_out)
     assert_same_bits(model, expected)
-    assert np.array_equal(model.weights, expected.weights)
+    assert np.array_equal(model.predictor.weights, expected.predictor.weights)
 
 
 @pytest.mark.parametrize(("flag", "complaint"), [(True, "every row"), (False, "no row")])

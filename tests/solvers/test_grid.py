@@ -13,14 +13,14 @@ from flintml.compute.matrices import stored_as
 from flintml.compute.memory import Limit, Memory
 from flintml.errors import InvalidDataError
 from flintml.solvers.linear import grid as grids
-from flintml.solvers.linear.grid import LinearGrid
 from flintml.solvers.linear.huber import HuberSettings, fit_huber
 from flintml.solvers.linear.least_squares import (
     LeastSquaresSettings,
     fit_least_squares,
     load_least_squares,
 )
-from flintml.solvers.linear.logistic import LogisticFit, LogisticSettings, fit_logistic
+from flintml.solvers.linear.logistic import LogisticSettings, fit_logistic
+from tests.solvers.grids import fit_linear_grid
 from tests.solvers.layouts import LAYOUTS, MIXED, PLAIN, SPARSE, random_rows, random_weights
 
 ROWS = 240
@@ -60,16 +60,16 @@ def lone(x, y, w, settings):
 
 def numbers(fit):
     """Outputs × (width + 1)."""
-    if isinstance(fit, LogisticFit):
-        return np.c_[stored_as(fit.coefficients, dense=True), fit.intercepts]
-    return np.append(fit.coefficients, fit.intercept)[None]
+    coefficients, intercepts = fit.predictor.margin_terms
+    return np.c_[stored_as(coefficients, dense=True), intercepts]
 
 
 def assert_like_lone_fits(layout, y, grid, x=X, w=W, fold=FOLD, splits=SPLITS, memory=None):
     def work(blocks, comm, device):
         device.memory = memory or device.memory
-        solver = LinearGrid(hold(blocks, device), comm)
-        return [solver.fit(training, grid) for training in splits]
+        folds = hold(blocks, device)
+        cache = {}
+        return [fit_linear_grid(folds, comm, training, grid, cache) for training in splits]
 
     first, *others = layout.run(work, x, y, w, fold)
     for split, training in enumerate(splits):

@@ -9,9 +9,9 @@ from flintml.compute.folds import Folds
 from flintml.solvers.linear import iterative, sample
 from flintml.solvers.linear import standardization as scaling
 from flintml.solvers.linear.bounds import Bounds
-from flintml.solvers.linear.grid import LinearGrid
 from flintml.solvers.linear.logistic import LogisticSettings
 from tests.solvers import test_huber, test_least_squares
+from tests.solvers.grids import fit_linear_grid
 from tests.solvers.layouts import LAYOUTS, MIXED, Layout, widen
 from tests.solvers.test_logistic import both_families, fit, labelled, method  # noqa: F401
 
@@ -31,8 +31,8 @@ def rows(size=None):
 
 def assert_same_model(model, expected):
     assert model.convergence.converged
-    assert_allclose(model.coefficients[:, :5], expected.coefficients, atol=1e-4)
-    assert_allclose(model.intercepts, expected.intercepts, atol=1e-4)
+    assert_allclose(model.predictor.coefficients[:, :5], expected.predictor.coefficients, atol=1e-4)
+    assert_allclose(model.predictor.intercepts, expected.predictor.intercepts, atol=1e-4)
 
 
 @each_method
@@ -79,7 +79,11 @@ def test_a_sentinel_among_timestamps():
     stamped[7, 0] = -1
     model = fit(stamped, y)
     assert model.convergence.converged
-    assert_allclose(model.coefficients * [-1e4, 1, 1, 1, 1], fit(x, y).coefficients, atol=1e-4)
+    assert_allclose(
+        model.predictor.coefficients * [-1e4, 1, 1, 1, 1],
+        fit(x, y).predictor.coefficients,
+        atol=1e-4,
+    )
 
 
 @each_method
@@ -88,7 +92,7 @@ def test_a_loose_intercept_bound_changes_nothing_beside_a_large_mean(mean):
     x, y = rows()
     model = fit(x + mean * np.eye(5)[0], y, bounds=Bounds(None, None, np.full(1, -1e12)))
     assert model.convergence.converged
-    assert_allclose(model.coefficients, fit(x, y).coefficients, atol=1e-4)
+    assert_allclose(model.predictor.coefficients, fit(x, y).predictor.coefficients, atol=1e-4)
 
 
 def assert_as_without_a_pivot(solve):
@@ -99,7 +103,7 @@ def assert_as_without_a_pivot(solve):
         patch.setattr(iterative, "_hessian_lifetime", lambda *shape: 1)
         expected = solve(np.array([0, 3e3, 0, -2e3, 0, 0]))
     assert model.convergence.converged
-    assert_allclose(model.coefficients, expected.coefficients, atol=1e-4)
+    assert_allclose(model.predictor.coefficients, expected.predictor.coefficients, atol=1e-4)
     assert model.convergence.objective == pytest.approx(expected.convergence.objective)
     return model, expected
 
@@ -113,7 +117,9 @@ def test_ridge_beside_large_means_without_a_free_intercept(classes, standardizat
     bounds = Bounds(None, None, 700.1 * steps - 700.3, 700.1 * steps - 699.7)
     assert_as_without_a_pivot(lambda means: fit(x + means, y, fit_intercept=False, **ridge))
     models = assert_as_without_a_pivot(lambda means: fit(x + means, y, bounds=bounds, **ridge))
-    assert models[0].intercepts[0] == models[1].intercepts[0] in (-700.3, -699.7)
+    assert (
+        models[0].predictor.intercepts[0] == models[1].predictor.intercepts[0] in (-700.3, -699.7)
+    )
 
 
 @pytest.mark.parametrize("module", [test_huber, test_least_squares], ids=["huber", "squared"])
@@ -131,7 +137,7 @@ def test_a_grid_gives_what_lone_fits_do(fit_intercept):
 
     def work(blocks, comm, device):
         folds = Folds(((block, np.arange(len(block)) % 2) for block in blocks), 2, device)
-        return LinearGrid(folds, comm).fit([0, 1], [LogisticSettings(**point) for point in grid])
+        return fit_linear_grid(folds, comm, [0, 1], [LogisticSettings(**point) for point in grid])
 
     for model, point in zip(MIXED.run(work, x, 1.0 * y)[0], grid, strict=True):
         assert_same_model(model, fit(np.c_[rows()[0][:, 0], x[:, 1:]], y, **point))

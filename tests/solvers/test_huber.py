@@ -36,15 +36,17 @@ def fit(x=X, y=Y, w=None, layout=PLAIN, progress=no_progress, start=None, **opti
 
 
 def numbers(model):
-    return np.r_[model.coefficients, model.intercept, model.scale]
+    return np.r_[model.predictor.coefficients, model.predictor.intercept, model.predictor.scale]
 
 
 def assert_optimal(x=X, y=Y, w=None, layout=PLAIN, **options):
     model, settings = fit(x, y, w, layout, **options), HuberSettings(**options)
     coefficients, intercept, scale = optimum = huber_optimum(x, y, w, settings)
     assert model.convergence.converged
-    assert relative_error(model.coefficients, coefficients) < 1e-4
-    assert (model.intercept, model.scale) == pytest.approx((intercept, scale), rel=1e-4)
+    assert relative_error(model.predictor.coefficients, coefficients) < 1e-4
+    assert (model.predictor.intercept, model.predictor.scale) == pytest.approx(
+        (intercept, scale), rel=1e-4
+    )
     assert model.convergence.objective == pytest.approx(
         huber_objective(x, y, w, settings, *optimum)
     )
@@ -87,7 +89,9 @@ def test_how_far_an_outlier_lies_changes_nothing():
 @each_method
 def test_little_noise_gives_a_scale_as_little():
     clean = X @ TRUTH + 3
-    assert fit(y=clean + 1e-6 * NOISE).scale == pytest.approx(1e-6 * fit().scale, rel=1e-3)
+    assert fit(y=clean + 1e-6 * NOISE).predictor.scale == pytest.approx(
+        1e-6 * fit().predictor.scale, rel=1e-3
+    )
 
 
 @each_method
@@ -97,7 +101,7 @@ def test_where_most_rows_fit_exactly_the_scale_vanishes(noisy):
     least_absolute = QuantileRegressor(alpha=0).fit(X, y)
     expected = [*least_absolute.coef_, least_absolute.intercept_, 0]
     model = fit(y=y)
-    assert model.scale > 0
+    assert model.predictor.scale > 0
     assert_allclose(numbers(model), expected, atol=1e-7)
 
 
@@ -123,17 +127,22 @@ def test_one_huge_mean_without_an_intercept_acts_as_one():
 def test_huge_means_and_wild_scales(layout):
     scales, expected = 2.0 ** np.array([-40, -20, 0, 0, 20, 40]), fit()
     model = fit((X + 1e9) * scales, (Y + 1e9) * 2.0**70, layout=layout)
-    assert relative_error(model.coefficients * scales / 2.0**70, expected.coefficients) < 1e-5
-    assert model.scale / 2.0**70 == pytest.approx(expected.scale, rel=1e-5)
+    assert (
+        relative_error(
+            model.predictor.coefficients * scales / 2.0**70, expected.predictor.coefficients
+        )
+        < 1e-5
+    )
+    assert model.predictor.scale / 2.0**70 == pytest.approx(expected.predictor.scale, rel=1e-5)
 
 
 def test_constant_label():
     assert numbers(fit(y=np.full(200, 0.1), layout=MIXED)).tolist() == [*[0] * 6, 0.1, 1]
-    assert not fit(y=np.zeros(200), fit_intercept=False).coefficients.any()
+    assert not fit(y=np.zeros(200), fit_intercept=False).predictor.coefficients.any()
     x, y, settings = X[:, :2], np.full(200, 3.0), {"fit_intercept": False, "reg_param": 0.1}
     model = fit(x, y, **settings)  # MLlib refuses this one.
     assert_allclose(
-        model.coefficients,
+        model.predictor.coefficients,
         huber_optimum(x, y + 1e-9 * NOISE, None, HuberSettings(**settings))[0],
         1e-4,
     )

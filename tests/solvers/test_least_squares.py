@@ -45,9 +45,9 @@ def assert_optimal(x, y, w=None, layout=PLAIN, error=1e-6, **options):
     sample = settings.solver == "l-bfgs" or x.shape[1] >= WIDE
     coefficients, intercept = least_squares_optimum(x, y, w, settings, model, sample)
     assert model.convergence.converged
-    assert relative_error(model.coefficients, coefficients) < error
-    assert np.array_equal(model.coefficients == 0, coefficients == 0)
-    assert model.intercept == pytest.approx(intercept, rel=error, abs=error * y.std())
+    assert relative_error(model.predictor.coefficients, coefficients) < error
+    assert np.array_equal(model.predictor.coefficients == 0, coefficients == 0)
+    assert model.predictor.intercept == pytest.approx(intercept, rel=error, abs=error * y.std())
 
 
 def labelled(rows=150, num_features=8, density=0.6):
@@ -98,16 +98,16 @@ def test_wide_sparse_rows_match_scikit_learn():
     layout = Layout(cuts=(0.3,), storage=("sparse",))
     model = fit(x, y, None, layout, reg_param=0.004, elastic_net=0.5, standardization=False)
     assert np.count_nonzero(expected.coef_) > 100
-    assert relative_error(model.coefficients, expected.coef_) < 1e-4
-    assert model.intercept == pytest.approx(expected.intercept_, abs=1e-5)
+    assert relative_error(model.predictor.coefficients, expected.coef_) < 1e-4
+    assert model.predictor.intercept == pytest.approx(expected.intercept_, abs=1e-5)
 
 
 @narrow_and_wide
 def test_reported_objective(num_features):
     (x, y), w, sample = labelled(), random_weights(150), num_features == WIDE
     model = fit(widen(x, num_features), y, w, reg_param=0.4, elastic_net=0.25)
-    coefficients = model.coefficients[:8]
-    loss = np.average((y - x @ coefficients - model.intercept) ** 2, weights=w) / 2
+    coefficients = model.predictor.coefficients[:8]
+    loss = np.average((y - x @ coefficients - model.predictor.intercept) ** 2, weights=w) / 2
     scaled = coefficients * std(x, w, sample)
     penalty = 0.1 * np.abs(scaled).sum() + 0.3 * (scaled @ scaled) / 2 / std(y, w, sample)
     assert model.convergence.objective == pytest.approx(loss + penalty)
@@ -118,9 +118,9 @@ def test_reported_objective(num_features):
 def test_duplicate_columns_share_equally(solver, reg_param, elastic_net):
     x, y = labelled()
     options = {"solver": solver, "reg_param": reg_param, "elastic_net": elastic_net}
-    twins = fit(np.c_[x, x[:, 0]], y, **options).coefficients
+    twins = fit(np.c_[x, x[:, 0]], y, **options).predictor.coefficients
     assert twins[0] == pytest.approx(twins[-1], rel=1e-4)
-    assert twins[0] == pytest.approx(fit(x, y, **options).coefficients[0] / 2, rel=0.05)
+    assert twins[0] == pytest.approx(fit(x, y, **options).predictor.coefficients[0] / 2, rel=0.05)
 
 
 @dense_and_sparse
@@ -139,24 +139,24 @@ def test_only_constant_columns(solver, num_features):
     solver = "auto" if solver == "normal" else solver
     for fit_intercept, intercept in [(True, 4.5), (False, 0)]:
         model = fit(np.ones((10, num_features)), y, solver=solver, fit_intercept=fit_intercept)
-        assert not model.coefficients.any()
-        assert model.intercept == pytest.approx(intercept)
+        assert not model.predictor.coefficients.any()
+        assert model.predictor.intercept == pytest.approx(intercept)
 
 
 def test_constant_label():
     x, y = labelled()[0], np.full(150, 0.1)
     model = fit(x, y, random_weights(150), MIXED, reg_param=0.1)
-    assert not model.coefficients.any() and model.intercept == 0.1
-    assert not fit(x, 0 * y, fit_intercept=False, reg_param=0.1).coefficients.any()
+    assert not model.predictor.coefficients.any() and model.predictor.intercept == 0.1
+    assert not fit(x, 0 * y, fit_intercept=False, reg_param=0.1).predictor.coefficients.any()
     through_origin = fit(x, y, fit_intercept=False)
-    assert_allclose(through_origin.coefficients, np.linalg.lstsq(x, y, rcond=None)[0])
+    assert_allclose(through_origin.predictor.coefficients, np.linalg.lstsq(x, y, rcond=None)[0])
     with pytest.raises(InvalidDataError, match="label is constant"):
         fit(x, y, fit_intercept=False, reg_param=0.1)
 
 
 def test_one_row():
     model = fit(np.array([[1.0, 2.0]]), np.array([3.0]), solver="l-bfgs")
-    assert not model.coefficients.any() and model.intercept == 3
+    assert not model.predictor.coefficients.any() and model.predictor.intercept == 3
 
 
 @every_penalty
@@ -168,7 +168,7 @@ def test_more_features_than_rows(penalty):
 def test_more_features_than_rows_unpenalized_takes_the_smallest_fit(solver):
     x, y = labelled(rows=20, num_features=60)
     expected = ordinary(x / x.std(axis=0), y) / x.std(axis=0)
-    assert relative_error(fit(x, y, solver=solver).coefficients, expected) < 1e-4
+    assert relative_error(fit(x, y, solver=solver).predictor.coefficients, expected) < 1e-4
 
 
 @dense_and_sparse
@@ -177,8 +177,8 @@ def test_huge_means(layout, num_features):
     x, y = labelled()
     x, y = x + 1e9, y + 1e9
     model = fit(widen(x, num_features), y, layout=layout)
-    assert relative_error(model.coefficients[:8], ordinary(x - 1e9, y - 1e9)) < 1e-5
-    assert abs(np.mean(y - x @ model.coefficients[:8] - model.intercept)) < 1e-5
+    assert relative_error(model.predictor.coefficients[:8], ordinary(x - 1e9, y - 1e9)) < 1e-5
+    assert abs(np.mean(y - x @ model.predictor.coefficients[:8] - model.predictor.intercept)) < 1e-5
 
 
 @both_solvers
@@ -190,7 +190,7 @@ def test_one_huge_mean_without_an_intercept(solver, num_features):
     expected = np.linalg.lstsq(x / norms, y, rcond=None)[0]
     solver = "auto" if solver == "normal" else solver
     model = fit(widen(x, num_features), y, solver=solver, fit_intercept=False)
-    assert relative_error(model.coefficients[:8] * norms, expected) < 1e-5
+    assert relative_error(model.predictor.coefficients[:8] * norms, expected) < 1e-5
 
 
 @both_solvers
@@ -199,7 +199,7 @@ def test_wildly_different_scales(solver, num_features):
     x, y = labelled()
     scales = np.logspace(-12, 12, 8)
     model = fit(widen(x * scales, num_features), y, solver="auto" if solver == "normal" else solver)
-    assert relative_error(model.coefficients[:8] * scales, ordinary(x, y)) < 1e-5
+    assert relative_error(model.predictor.coefficients[:8] * scales, ordinary(x, y)) < 1e-5
 
 
 @narrow_and_wide
@@ -214,7 +214,9 @@ def test_wildly_different_scales_under_a_raw_penalty(num_features, elastic_net):
 def test_no_iterations_give_the_mean(num_features):
     x, y = labelled()
     model = fit(widen(x, num_features), y, layout=MIXED, solver="l-bfgs", max_iter=0)
-    assert not model.coefficients.any() and model.intercept == pytest.approx(y.mean())
+    assert not model.predictor.coefficients.any() and model.predictor.intercept == pytest.approx(
+        y.mean()
+    )
     assert (model.convergence.iterations, model.convergence.converged) == (0, False)
 
 

@@ -47,9 +47,11 @@ def assert_optimal(x, y, w=None, layout=PLAIN, **options):
     model = fit(x, y, w, layout, **options)
     coefficients, intercepts = logistic_optimum(x, y, w, LogisticSettings(**options), model)
     assert model.convergence.converged
-    assert relative_error(model.coefficients, coefficients) < 1e-4
-    assert np.linalg.norm(model.intercepts - intercepts) <= 1e-4 * np.linalg.norm(intercepts)
-    assert np.array_equal(model.coefficients == 0, coefficients == 0)
+    assert relative_error(model.predictor.coefficients, coefficients) < 1e-4
+    assert np.linalg.norm(model.predictor.intercepts - intercepts) <= 1e-4 * np.linalg.norm(
+        intercepts
+    )
+    assert np.array_equal(model.predictor.coefficients == 0, coefficients == 0)
 
 
 def labelled(classes, rows=200):
@@ -64,8 +66,8 @@ def real(name):
 
 
 def probabilities(model, x):
-    margins = x @ model.coefficients.T + model.intercepts
-    return softmax(margins if model.multinomial else np.c_[0 * margins, margins], axis=1)
+    margins = x @ model.predictor.coefficients.T + model.predictor.intercepts
+    return softmax(margins if model.predictor.multinomial else np.c_[0 * margins, margins], axis=1)
 
 
 @every_penalty
@@ -103,7 +105,7 @@ def test_any_layout(method, layout, classes, weighted):
 
 def test_two_classes_as_multinomial(method):
     x, y = labelled(2)
-    assert fit(x, y, family="multinomial").coefficients.shape == (2, 6)
+    assert fit(x, y, family="multinomial").predictor.coefficients.shape == (2, 6)
     assert_optimal(x, y, family="multinomial", reg_param=0.05)
 
 
@@ -115,7 +117,7 @@ def test_wide_sparse_rows_match_scikit_learn(classes):
     expected = LogisticRegression(C=1 / (500 * 0.01), tol=1e-12, solver="newton-cg").fit(x, y)
     layout = Layout(cuts=(0.3,), storage=("sparse",))
     model = fit(x, y, None, layout, reg_param=0.01, standardization=False)
-    assert relative_error(model.coefficients, expected.coef_) < 1e-4
+    assert relative_error(model.predictor.coefficients, expected.coef_) < 1e-4
     assert_allclose(probabilities(model, x), expected.predict_proba(x), atol=1e-5)
 
 
@@ -144,7 +146,7 @@ def test_separable_classes_end_with_a_finite_model(method, classes):
 def test_absent_classes_get_no_probability(method, reg_param, present, num_classes):
     x, y = labelled(3)
     model = fit(x, np.take(present, y), layout=MIXED, reg_param=reg_param, num_classes=num_classes)
-    assert model.num_classes == len(model.coefficients) == (num_classes or 4)
+    assert model.predictor.num_classes == len(model.predictor.coefficients) == (num_classes or 4)
     expected = probabilities(fit(x, y, reg_param=reg_param), x)
     assert_allclose(probabilities(model, x)[:, present], expected, atol=1e-5)
 
@@ -161,9 +163,9 @@ def test_ranks_that_each_lack_classes(method):
 )
 def test_a_single_label_is_certain(label, num_classes, intercepts):
     model = fit(random_rows(20, 3), np.full(20, label), layout=MIXED, num_classes=num_classes)
-    assert model.num_classes == (num_classes or label + 1)
-    assert model.intercepts.tolist() == intercepts
-    assert np.array_equal(model.coefficients, np.zeros((len(intercepts), 3)))
+    assert model.predictor.num_classes == (num_classes or label + 1)
+    assert model.predictor.intercepts.tolist() == intercepts
+    assert np.array_equal(model.predictor.coefficients, np.zeros((len(intercepts), 3)))
 
 
 def test_a_single_label_without_an_intercept_is_fitted(method):
@@ -173,10 +175,10 @@ def test_a_single_label_without_an_intercept_is_fitted(method):
 @both_families
 def test_constant_and_duplicate_columns(method, classes):
     x, y = labelled(classes)
-    alone = fit(x, y).coefficients
+    alone = fit(x, y).predictor.coefficients
     expected = np.c_[alone[:, :1] / 2, alone[:, 1:], alone[:, :1] / 2, np.zeros(len(alone))]
     model = fit(np.c_[x, x[:, 0], np.full(200, 0.1)], y, layout=SPARSE)
-    assert_allclose(model.coefficients, expected, rtol=1e-3)
+    assert_allclose(model.predictor.coefficients, expected, rtol=1e-3)
 
 
 @pytest.mark.parametrize(("fit_intercept", "expected"), [(True, 0.75), (False, 0.5)])
@@ -194,7 +196,10 @@ def test_huge_means_and_wild_scales(method, layout, classes):
     moved = x + np.array([0, 0, 1e9, -1e9, 1e9, 0])
     model = fit(moved * scales, y, layout=layout, reg_param=0.01)
     expected = fit(x, y, reg_param=0.01)
-    assert relative_error(model.coefficients * scales, expected.coefficients) < 1e-5
+    assert (
+        relative_error(model.predictor.coefficients * scales, expected.predictor.coefficients)
+        < 1e-5
+    )
     assert_allclose(probabilities(model, moved * scales), probabilities(expected, x), atol=1e-5)
 
 
@@ -210,7 +215,7 @@ def test_one_huge_mean_without_an_intercept_acts_as_one(method, classes):
 def test_no_iterations_give_the_class_shares(method, classes):
     x, y = labelled(classes)
     model = fit(x, y, layout=MIXED, max_iter=0)
-    assert not model.coefficients.any() and not model.convergence.converged
+    assert not model.predictor.coefficients.any() and not model.convergence.converged
     assert_allclose(probabilities(model, x)[0], np.bincount(y) / 200)
 
 
@@ -223,7 +228,7 @@ def test_progress_reports_each_iteration(method, max_iter, converged):
     assert iterations == tuple(range(1, model.convergence.iterations + 1))
     assert len(reports) <= max_iter and np.all(np.diff(objectives) < 1e-15)
     loss = -np.log(probabilities(model, x)[np.arange(len(y)), y]).mean()
-    penalty = 0.01 * np.sum((model.coefficients * x.std(axis=0, ddof=1)) ** 2) / 2
+    penalty = 0.01 * np.sum((model.predictor.coefficients * x.std(axis=0, ddof=1)) ** 2) / 2
     assert tuple(model.convergence.history[1:]) == objectives
     assert model.convergence.history[0] > objectives[0]
     assert objectives[-1] == model.convergence.objective == pytest.approx(loss + penalty)

@@ -30,9 +30,9 @@ def fit(x, k, layout=PLAIN):
 
 def assert_matches_svd(model, x, k, atol=1e-9):
     _, singular, rows = np.linalg.svd(x - x.mean(axis=0), full_matrices=False)
-    signs = np.sign(np.sum(model.components[:, :k] * rows[:k].T, axis=0))
-    assert_allclose(model.components[:, :k], rows[:k].T * signs, atol=atol)
-    assert_allclose(model.explained_variance[:k], singular[:k] ** 2 / np.sum(singular**2))
+    signs = np.sign(np.sum(model.predictor.components[:, :k] * rows[:k].T, axis=0))
+    assert_allclose(model.predictor.components[:, :k], rows[:k].T * signs, atol=atol)
+    assert_allclose(model.predictor.explained_variance[:k], singular[:k] ** 2 / np.sum(singular**2))
 
 
 @every_layout
@@ -41,7 +41,7 @@ def test_matches_an_svd_with_the_same_signs_in_any_layout(layout, k):
     x = random_rows(120, 10)
     model = fit(x, k, layout)
     assert_matches_svd(model, x, k)
-    assert_allclose(model.components, fit(x[::-1], k).components, atol=1e-9)
+    assert_allclose(model.predictor.components, fit(x[::-1], k).predictor.components, atol=1e-9)
 
 
 @pytest.mark.parametrize("layout", [PLAIN, MIXED], ids=["dense", "mixed-ranks"])
@@ -50,7 +50,7 @@ def test_both_eigen_routes_agree_with_an_svd(layout):
     few, many = fit(x, 5, layout), fit(x, 60, layout)
     assert_matches_svd(few, x, 5)
     assert_matches_svd(many, x, 60)
-    assert_allclose(few.components, many.components[:, :5], atol=1e-9)
+    assert_allclose(few.predictor.components, many.predictor.components[:, :5], atol=1e-9)
 
 
 @pytest.mark.parametrize("num_features", [12, LANCZOS_WIDTH])
@@ -58,8 +58,13 @@ def test_more_components_than_the_rows_span(num_features):
     x = random_rows(4, num_features)
     model = fit(x, 10)
     assert_matches_svd(model, x, 3)
-    assert_allclose(model.components.T @ model.components, np.eye(10), atol=1e-9)
-    assert np.all((model.explained_variance[3:] >= 0) & (model.explained_variance[3:] < 1e-12))
+    assert_allclose(
+        model.predictor.components.T @ model.predictor.components, np.eye(10), atol=1e-9
+    )
+    assert np.all(
+        (model.predictor.explained_variance[3:] >= 0)
+        & (model.predictor.explained_variance[3:] < 1e-12)
+    )
 
 
 @pytest.mark.parametrize("layout", [Layout(cuts=(0.3,), dtype=np.float32, threads=2), MIXED])
@@ -108,7 +113,7 @@ def test_repeated_eigenvalues_are_all_found():
     counts = np.r_[np.full(8, 5), np.arange(LANCZOS_WIDTH - 8) % 3 + 1]
     x = np.eye(LANCZOS_WIDTH).repeat(counts, axis=0)  # one-hot rows, with tied categories
     values = np.linalg.eigvalsh(np.cov(x.T))[::-1]
-    assert_allclose(fit(x, 8, SPARSE).explained_variance, values[:8] / values.sum())
+    assert_allclose(fit(x, 8, SPARSE).predictor.explained_variance, values[:8] / values.sum())
 
 
 @pytest.mark.parametrize("num_features", [12, LANCZOS_WIDTH])
@@ -127,8 +132,8 @@ def test_huge_means(layout):
 @pytest.mark.parametrize("num_features", [3, LANCZOS_WIDTH, MAX_WIDTH + 1])
 def test_constant_rows_explain_nan(num_features):
     model = fit(np.full((10, num_features), 0.1), 2, MIXED)
-    assert np.isnan(model.explained_variance).all()
-    assert_allclose(model.components.T @ model.components, np.eye(2))
+    assert np.isnan(model.predictor.explained_variance).all()
+    assert_allclose(model.predictor.components.T @ model.predictor.components, np.eye(2))
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ def case(request, monkeypatch):
 
 
 def numbers(model):
-    fields = [value for name, value in vars(model).items() if name != "convergence"]
+    fields = [value for value in vars(model.predictor).values() if value is not None]
     return np.concatenate([np.ravel(field) for field in fields])
 
 

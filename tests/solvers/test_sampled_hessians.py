@@ -16,8 +16,8 @@ from flintml.compute.cuda.linear import CudaLinearPasses
 from flintml.compute.folds import Folds
 from flintml.compute.losses import BinomialLoss
 from flintml.solvers.linear import iterative
-from flintml.solvers.linear.grid import LinearGrid
 from flintml.solvers.linear.logistic import LogisticSettings
+from tests.solvers.grids import fit_linear_grid
 from tests.solvers.layouts import LAYOUTS, MIXED, PLAIN, random_rows, random_weights
 from tests.solvers.test_logistic import fit, labelled
 
@@ -54,8 +54,10 @@ def assert_as_with_exact_hessians(x, y, w=None, layout=PLAIN, **options):
         patch.setattr(iterative, "_hessian_lifetime", lambda *shape: 1)
         expected = fit(x, y, w, **options | {"tol": 1e-10})
     assert model.convergence.converged and model.convergence.iterations < 30
-    assert_allclose(model.coefficients, expected.coefficients, rtol=1e-4, atol=1e-5)
-    assert_allclose(model.intercepts, expected.intercepts, rtol=1e-4, atol=1e-5)
+    assert_allclose(
+        model.predictor.coefficients, expected.predictor.coefficients, rtol=1e-4, atol=1e-5
+    )
+    assert_allclose(model.predictor.intercepts, expected.predictor.intercepts, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("layout", ["threads", "mixed-ranks", "float32"])
@@ -105,19 +107,23 @@ def test_only_a_fit_that_will_settle_samples(strides, limit, sampled):
 def test_a_grid_keeps_its_hessians(strides):
     def work(blocks, comm, device):
         folds = Folds(((block, np.zeros(len(block))) for block in blocks), 1, device)
-        return LinearGrid(folds, comm).fit([0], [LogisticSettings(r) for r in reg_params])
+        return fit_linear_grid(folds, comm, [0], [LogisticSettings(r) for r in reg_params])
 
     (x, y), reg_params = labelled(2, ROWS), np.linspace(0.001, 0.01, 10)
     models = PLAIN.run(work, x, y.astype(float))[0]
     assert len(strides) < len(reg_params)
     for model, reg_param in zip(models, reg_params, strict=True):
-        assert_allclose(model.coefficients, fit(x, y, reg_param=reg_param).coefficients, atol=1e-5)
+        assert_allclose(
+            model.predictor.coefficients,
+            fit(x, y, reg_param=reg_param).predictor.coefficients,
+            atol=1e-5,
+        )
 
 
 def test_the_same_layout_gives_the_same_bits_on_cpus():
     layout = dataclasses.replace(MIXED, cuda=False)  # A GPU's atomic sums come in any order.
     first, second = (fit(*labelled(2, ROWS), layout=layout) for _ in range(2))
-    assert np.array_equal(first.coefficients, second.coefficients)
+    assert np.array_equal(first.predictor.coefficients, second.predictor.coefficients)
 
 
 def test_a_sample_takes_every_phase_of_periodic_rows():

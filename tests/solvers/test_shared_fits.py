@@ -48,7 +48,7 @@ def test_each_tree_model_is_that_of_a_lone_fit(settings, layout):
         for models in ranks:
             assert_same_trees(models[number], expected)
             assert_same_end(models[number].convergence, expected.convergence)
-            assert np.array_equal(models[number].weights, expected.weights)
+            assert np.array_equal(models[number].predictor.weights, expected.predictor.weights)
 
 
 def test_validation_stops_only_the_settings_that_go_that_far():
@@ -94,4 +94,4 @@ def test_each_kmeans_model_is_that_of_a_lone_fit():
     (expected,) = PLAIN.run(alone, x[1:])
     for models in MIXED.run(work, x):
         for number, model in enumerate(expected):
-            assert_allclose(models[number].centers, model.centers, atol=1e-10)
+            assert_allclose(models[number].predictor.centers, model.predictor.centers, atol=1e-10)

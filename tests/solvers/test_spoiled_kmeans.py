@@ -19,7 +19,7 @@ def fit_spoiled(name, seed):
     groups[spoiled.rows] += 3
     layout, k = [PLAIN, SPARSE, MIXED][seed % 3], len(set(groups))
     model = fit(spoiled.x, k, layout=layout, seed=seed, init_steps=5, tol=0.0, max_iter=100)
-    distances = np.square(spoiled.x[:, None] - model.centers).sum(axis=2)
+    distances = np.square(spoiled.x[:, None] - model.predictor.centers).sum(axis=2)
     return model, spoiled.x, groups, distances.argmin(axis=1)
 
 
@@ -37,7 +37,7 @@ def test_each_center_is_the_mean_of_its_nearest_rows(name, seeds):
     for seed in seeds(3):
         model, x, _, clusters = fit_spoiled(name, seed)
         assert model.convergence.converged, seed
-        for cluster, center in enumerate(model.centers):
+        for cluster, center in enumerate(model.predictor.centers):
             rows = x[clusters == cluster]
             allowed = 1e-9 * rows.std(axis=0) + 1e-14 * np.abs(center)
             assert np.all(np.abs((rows - center).mean(axis=0)) <= allowed), seed

@@ -103,8 +103,8 @@ def logistic_optimum(x, y, classes, spoiled):
 
 
 def margins_of(model, x):
-    intercepts = model.intercepts if hasattr(model, "intercepts") else model.intercept
-    return (x.astype(np.longdouble) @ model.coefficients.T + intercepts).astype(float)
+    intercepts = model.predictor.margin_terms[1]
+    return (x.astype(np.longdouble) @ model.predictor.coefficients.T + intercepts).astype(float)
 
 
 def judge(model, gap, must_converge, seed):
@@ -135,11 +135,11 @@ def test_an_outlier_in_a_column_that_few_rows_have(layout):
     x = rng.normal(size=(60_000, 2))
     x[np.arange(len(x)) % 2000 != 7, 1] = 0
     y = (x @ [1, 2] + rng.logistic(size=len(x)) > 0).astype(float)
-    expected = test_logistic.fit(x[:-1], y[:-1]).coefficients
+    expected = test_logistic.fit(x[:-1], y[:-1]).predictor.coefficients
     x[-1, 1], y[-1] = 1e12, 1
     model = test_logistic.fit(x, y, layout=layout)
     assert model.convergence.converged
-    np.testing.assert_allclose(model.coefficients, expected, rtol=1e-3)
+    np.testing.assert_allclose(model.predictor.coefficients, expected, rtol=1e-3)
 
 
 @pytest.mark.parametrize("column", ["flag", "rating", "mostly-huge"])
@@ -153,7 +153,9 @@ def test_varied_outliers_that_outnumber_a_columns_usual_values(column):
     y = x @ [1, -1] + rng.logistic(size=len(x)) > 0
     model, expected = test_logistic.fit(x, y), test_logistic.fit(x[usual], y[usual])
     assert model.convergence.converged
-    np.testing.assert_allclose(model.coefficients, expected.coefficients, rtol=1e-3)
+    np.testing.assert_allclose(
+        model.predictor.coefficients, expected.predictor.coefficients, rtol=1e-3
+    )
 
 
 @pytest.mark.in_ci("*-huge_means-binomial")
@@ -169,7 +171,7 @@ def test_logistic_without_a_free_intercept(route, classes, name, intercept, seed
         x, y = clean(seed, classes)
         x = spoil(x, CASES[name], seed).x
         model = test_logistic.fit(x, y, layout=layout_of(seed), **options)
-        assert np.abs(model.intercepts).max() <= 1
+        assert np.abs(model.predictor.intercepts).max() <= 1
         gap = logistic_loss(margins_of(model, x), y) - least_logistic_loss(
             orthogonal(x), y, classes
         )
@@ -206,7 +208,7 @@ def test_hubers_loss(route, name, seeds):
         x = tame(x, spoiled)
         least = huber_objective(x, y, None, settings, *huber_optimum(x, y, None, settings))
         margins = margins_of(model, spoiled.x)[:, None]
-        loss = huber_objective(margins, y, None, settings, np.ones(1), 0.0, model.scale)
+        loss = huber_objective(margins, y, None, settings, np.ones(1), 0.0, model.predictor.scale)
         judge(model, loss - least, name not in EXTREME, seed)
 
 

@@ -48,9 +48,11 @@ def true_components(x):
 
 def is_true(model, x):
     vectors, shares = true_components(x)
-    k = len(model.explained_variance)
-    cosines = np.abs(np.sum(model.components[: x.shape[1]] * vectors[:, :k], axis=0))
-    return cosines.min() > 1 - 1e-7 and np.allclose(model.explained_variance, shares[:k], 1e-4, 0)
+    k = len(model.predictor.explained_variance)
+    cosines = np.abs(np.sum(model.predictor.components[: x.shape[1]] * vectors[:, :k], axis=0))
+    return cosines.min() > 1 - 1e-7 and np.allclose(
+        model.predictor.explained_variance, shares[:k], 1e-4, 0
+    )
 
 
 def fit_spoiled(route, spoiler, seed):
@@ -87,5 +89,5 @@ def test_a_start_and_an_end_time_leave_the_duration_and_the_rest(layout, num_fea
     assert model.convergence.converged and is_true(model, x)
     # A timestamp's tiny share of a component is still multiplied by the timestamp.
     centered = x - x.mean(axis=0)
-    scores = centered @ model.components[:6]
+    scores = centered @ model.predictor.components[:6]
     assert_allclose(np.abs(scores), np.abs(centered @ true_components(x)[0]), rtol=1e-5, atol=1e-4)

@@ -170,7 +170,9 @@ def test_every_node_takes_the_best_split(draws, kind, column, seed):
         model = fit(settings, x, y, w, ONE_CPU)
         targets = labels = 2 * y - 1 if settings.signs_labels else y
         total = 0
-        for tree, step, copies in zip(model.trees, model.weights, draws, strict=True):
+        for tree, step, copies in zip(
+            model.predictor.trees, model.predictor.weights, draws, strict=True
+        ):
             assert_best_splits(tree, settings, x, targets, copies * (1 if w is None else w), labels)
             if isinstance(settings, BoostingSettings):
                 total = total + step * tree.prediction[leaves_of(tree, x)]

@@ -63,7 +63,7 @@ def test_what_fits_is_fitted():
     x, values, classes = table()
     classes[0] = 65_535
     model = fit_within(1024 * MIB, TreeSettings("gini", 2**16, max_depth=1), Block(x, classes))
-    assert model.trees[0].stats[0, -1] == 1
+    assert model.predictor.trees[0].stats[0, -1] == 1
     settings = BoostingSettings(trees=2 * 10**9, max_depth=2, validates=True)
     model = fit_within(MIB, settings, Block(x, values, None, np.arange(300) < 90))
     assert model.convergence.converged

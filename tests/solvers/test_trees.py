@@ -22,7 +22,7 @@ def test_with_a_bin_for_each_value_it_is_scikit_learns(impurity, weighted, limit
     x, values, classes = table()
     y, w = values if impurity == "variance" else classes, random_weights(300, weighted)
     settings = TreeSettings(impurity, None, (), 3, 300, *limits, prune=False)
-    (tree,) = fit(settings, x, y, w, MIXED).trees
+    (tree,) = fit(settings, x, y, w, MIXED).predictor.trees
     options = {"max_depth": 3, "min_samples_leaf": limits[0], "min_weight_fraction_leaf": limits[1]}
     kind = DecisionTreeRegressor if impurity == "variance" else DecisionTreeClassifier
     criterion = impurity.replace("variance", "squared_error")
@@ -42,7 +42,7 @@ def test_with_a_bin_for_each_value_it_is_scikit_learns(impurity, weighted, limit
 def test_thresholds_are_weighted_quantiles(layout):
     x = np.arange(-3.0, 9)[:, None]
     for w, expected in ((None, [-0.5, 2.5, 5.5]), (np.r_[[4.0] * 4, [1] * 8], [-1.5, -0.5, 2.5])):
-        (tree,) = fit(TreeSettings(max_bins=4), x, x[:, 0], w, layout).trees
+        (tree,) = fit(TreeSettings(max_bins=4), x, x[:, 0], w, layout).predictor.trees
         assert sorted(tree.threshold[tree.right >= 0]) == expected
 
 
@@ -54,8 +54,8 @@ def test_a_categorical_split_is_the_best_of_all_subsets(impurity, arity):
     subsets = [s for n in range(1, arity) for s in itertools.combinations(range(arity), n)]
     settings = TreeSettings(impurity, max_depth=1, prune=False)
     flags = np.column_stack([np.isin(x[:, 0], subset) for subset in subsets])
-    (best,) = fit(settings, 1.0 * flags, y).trees
-    (tree,) = fit(TreeSettings(**vars(settings) | {"arities": ((0, arity),)}), x, y).trees
+    (best,) = fit(settings, 1.0 * flags, y).predictor.trees
+    (tree,) = fit(TreeSettings(**vars(settings) | {"arities": ((0, arity),)}), x, y).predictor.trees
     assert tree.gain[0] == pytest.approx(best.gain[0])
     assert tree.raw_count[1] == np.isin(x, tree.categories).sum()
 
@@ -64,7 +64,7 @@ def test_hundreds_of_categories():
     x = np.arange(1400.0)[:, None] % 700
     y = np.sin(x[:, 0]) > 0
     model = fit(TreeSettings("gini", arities=((0, 700),), max_bins=700), x, 1.0 * y, layout=MIXED)
-    assert len(model.trees[0]) == 3
+    assert len(model.predictor.trees[0]) == 3
     assert np.array_equal(predict(model, x), y)
 
 
@@ -75,7 +75,7 @@ def test_min_info_gain_is_in_the_labels_units(impurity):
 
     def nodes(gain):
         settings = TreeSettings(impurity, max_depth=1, min_info_gain=gain, prune=False)
-        return fit(settings, x, y, random_weights(300)).trees[0]
+        return fit(settings, x, y, random_weights(300)).predictor.trees[0]
 
     assert [len(nodes(nodes(0).gain[0] * factor)) for factor in (0.999, 1, 1.001)] == [3, 3, 1]
 
@@ -83,8 +83,8 @@ def test_min_info_gain_is_in_the_labels_units(impurity):
 def test_pruning_merges_leaves_that_agree_and_changes_no_prediction():
     x, _, y = table()
     pruned, whole = (fit(TreeSettings("gini", prune=prune), x, y) for prune in (True, False))
-    (tree,) = pruned.trees
-    assert len(tree) < len(whole.trees[0])
+    (tree,) = pruned.predictor.trees
+    assert len(tree) < len(whole.predictor.trees[0])
     assert np.array_equal(predict(pruned, x), predict(whole, x))
     twigs = np.flatnonzero(tree.right == np.arange(len(tree)) + 2)
     twigs = twigs[tree.right[twigs + 2] < 0]
@@ -96,7 +96,7 @@ def test_what_cannot_be_split_is_one_leaf(weighted):
     (x, values, _), w = table(), random_weights(300, weighted)
     cases = [(5, x, np.full(300, 0.1)), (5, np.ones_like(x), values), (0, x, values)]
     for depth, rows, y in cases:
-        (tree,) = fit(TreeSettings(max_depth=depth), rows, y, w, MIXED).trees
+        (tree,) = fit(TreeSettings(max_depth=depth), rows, y, w, MIXED).predictor.trees
         assert tree.prediction == pytest.approx([np.average(y, weights=w)])
 
 
@@ -105,14 +105,16 @@ def test_a_pure_node_stays_a_leaf_whatever_rounding_does(weighted):
     x = table()[0]
     y = np.where(x[:, 2] > 0, 0.1, -1 / 3)
     settings = TreeSettings(max_bins=300)
-    assert len(fit(settings, x, y, random_weights(300, weighted), MIXED).trees[0]) == 3
+    assert len(fit(settings, x, y, random_weights(300, weighted), MIXED).predictor.trees[0]) == 3
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1e-100, 0), (1e100, 0), (1, 1e9), (1, -1e9)])
 def test_the_labels_scale_and_offset_change_no_split(scale, offset):
     x, y, _ = table()
     y = np.round(y * 1024) / 1024
-    (plain,), (tree,) = (fit(TreeSettings(), x, labels).trees for labels in (y, y * scale + offset))
+    (plain,), (tree,) = (
+        fit(TreeSettings(), x, labels).predictor.trees for labels in (y, y * scale + offset)
+    )
     assert np.array_equal(tree.threshold, plain.threshold)
     assert_allclose(tree.impurity / scale**2, plain.impurity, atol=1e-9)
 
@@ -122,7 +124,7 @@ def test_a_weight_counts_as_copies_of_the_row():
     copies, settings = np.arange(300) % 3 + 1, TreeSettings("gini", arities=ARITIES)
     weighted = fit(settings, x, y, 1.0 * copies)
     repeated = fit(settings, x.repeat(copies, axis=0), y.repeat(copies))
-    repeated.trees[0].raw_count[:] = weighted.trees[0].raw_count
+    repeated.predictor.trees[0].raw_count[:] = weighted.predictor.trees[0].raw_count
     assert_same_trees(weighted, repeated)
 
 

@@ -41,7 +41,7 @@ def documents(rows, num_features, topics=4, words=20, seed=0):
 
 
 def centers(*args, **options):
-    return stored_as(test_kmeans.fit(*args, **options).centers, dense=True)
+    return stored_as(test_kmeans.fit(*args, **options).predictor.centers, dense=True)
 
 
 def peak_bytes(work):
@@ -92,7 +92,7 @@ def test_kmeans_on_hashed_features_needs_less_than_its_dense_centers(cosine):
     k, x = 40, documents(1200, 1 << 20, topics=40)
     model, peak = peak_bytes(lambda: test_kmeans.fit(x, k, layout=CPU_SPARSE, cosine=cosine))
     assert peak < k * x.shape[1]  # an eighth of them
-    topics = (x @ model.centers.T).toarray().argmax(axis=1).reshape(-1, k)
+    topics = (x @ model.predictor.centers.T).toarray().argmax(axis=1).reshape(-1, k)
     assert len(set(topics[0])) >= 0.8 * k and (topics == topics[0]).mean() > 0.9
 
 
@@ -110,7 +110,7 @@ def test_pca_on_70000_sparse_columns():
     assert peak < 50e6
     centering = np.eye(200) - 1 / 200
     values = np.linalg.eigvalsh(centering @ (x @ x.T).toarray() @ centering)[::-1]
-    assert_allclose(model.explained_variance, values[:3] / values.sum(), rtol=1e-10)
+    assert_allclose(model.predictor.explained_variance, values[:3] / values.sum(), rtol=1e-10)
 
 
 @pytest.mark.parametrize("layout", [PLAIN, SPARSE], ids=["dense", "sparse"])
@@ -126,15 +126,17 @@ def test_pca_by_passes_with_more_components_than_the_rows_span(columns):
     x = widen(random_rows(4, columns, density=1), WIDTH)
     model = test_pca.fit(x, 10, MIXED)
     test_pca.assert_matches_svd(model, x, 3)
-    assert_allclose(model.components.T @ model.components, np.eye(10), atol=1e-9)
-    assert (model.explained_variance[3:] < 1e-12).all()
+    assert_allclose(
+        model.predictor.components.T @ model.predictor.components, np.eye(10), atol=1e-9
+    )
+    assert (model.predictor.explained_variance[3:] < 1e-12).all()
 
 
 def test_pca_by_passes_finds_repeated_eigenvalues():
     x = np.eye(200).repeat(np.r_[np.full(8, 5), np.arange(192) % 3 + 1], axis=0)
     values = np.linalg.eigvalsh(np.cov(x.T))[::-1]
     model = test_pca.fit(widen(x, WIDTH), 8, SPARSE)
-    assert_allclose(model.explained_variance, values[:8] / values.sum())
+    assert_allclose(model.predictor.explained_variance, values[:8] / values.sum())
 
 
 def test_pca_by_passes_says_when_it_stopped_short(monkeypatch):

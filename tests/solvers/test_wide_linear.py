@@ -48,10 +48,10 @@ def test_the_model_is_that_of_the_columns_that_occur_and_only_those_are_sent(sol
     expected = PLAIN.run(work, X, y.astype(float))[0]
     model = Layout(cuts=(0.4,), storage=("sparse",)).run(work, hashed(X), y.astype(float))[0]
     assert model.convergence.converged
-    assert model.coefficients.size <= WIDTH  # Several classes' are sparse.
-    coefficients = stored_as(model.coefficients, dense=True)
-    assert_allclose(coefficients[..., COLUMNS], expected.coefficients, atol=1e-6)
-    assert np.count_nonzero(coefficients) == np.count_nonzero(expected.coefficients)
+    assert model.predictor.coefficients.size <= WIDTH  # Several classes' are sparse.
+    coefficients = stored_as(model.predictor.coefficients, dense=True)
+    assert_allclose(coefficients[..., COLUMNS], expected.predictor.coefficients, atol=1e-6)
+    assert np.count_nonzero(coefficients) == np.count_nonzero(expected.predictor.coefficients)
     assert sum(size >= WIDTH for size in sizes) == 2 * 2  # each rank's means and variances
 
 

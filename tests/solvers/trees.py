@@ -40,9 +40,10 @@ def fit(settings, x, y, w=None, layout=PLAIN, held_out=None, progress=no_progres
 def predict(model, x):
     """The weighted sum of the trees' predictions."""
     values = [
-        w * tree.prediction[:, None] for tree, w in zip(model.trees, model.weights, strict=True)
+        w * tree.prediction[:, None]
+        for tree, w in zip(model.predictor.trees, model.predictor.weights, strict=True)
     ]
-    return tree_scores(model.trees, values)(x)[:, 0]
+    return tree_scores(model.predictor.trees, values)(x)[:, 0]
 
 
 def leaves_of(tree, x):
@@ -50,14 +51,14 @@ def leaves_of(tree, x):
 
 
 def assert_same_bits(model, expected):
-    assert max(map(len, expected.trees)) > 1
-    for ours, theirs in zip(model.trees, expected.trees, strict=True):
+    assert max(map(len, expected.predictor.trees)) > 1
+    for ours, theirs in zip(model.predictor.trees, expected.predictor.trees, strict=True):
         for name, array in vars(theirs).items():
             assert_array_equal(getattr(ours, name), array, err_msg=name)
 
 
 def assert_same_trees(model, expected):
-    assert max(map(len, expected.trees)) > 1
-    for ours, theirs in zip(model.trees, expected.trees, strict=True):
+    assert max(map(len, expected.predictor.trees)) > 1
+    for ours, theirs in zip(model.predictor.trees, expected.predictor.trees, strict=True):
         for name, array in vars(theirs).items():
             assert_allclose(getattr(ours, name), array, rtol=1e-9, atol=1e-9, err_msg=name)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from pyspark.ml.linalg import Vectors
@@ -27,6 +28,8 @@ from flintml.spark.backend import is_connect
 from flintml.umap import UMAP
 from tests.support.frames import frame, sample
 
+SAVED = Path(__file__).parents[1] / "saved"  # by format version, then by estimator
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -35,7 +38,10 @@ class Entry:
     numbers: Callable  # all that a model, ours or MLlib's, has learned
     output: str = "prediction"
     rounding: float = 0  # how far MLlib's outputs for the same model may be from ours
-    follower: bool = False  # whether it shares all code for rows and files with another entry
+    shares_code: bool = False  # whether it shares all code for rows and files with another entry
+    # CI runs every common test for an entry, unless this limits the costly ones to those whose
+    # names hold any of these words.
+    costly_in_ci: tuple[str, ...] | None = None
     reads: int = 1  # how many times its report counts each row
 
     def __str__(self):
@@ -68,8 +74,8 @@ class Entry:
         np.testing.assert_allclose(found, wanted, rtol=0, atol=rounding)
 
 
-class Deferring(Entry):
-    """Its model reads the rows only when it is used, so here a fit includes one use."""
+class LazyEntry(Entry):
+    """An estimator whose model reads the rows only when used, so here a fit includes one use."""
 
     def fit(self, df, features="features", **params):
         model = super().fit(df, features, **params)
@@ -104,15 +110,22 @@ TREE = {"maxDepth": 3}
 # Only features are drawn, since a bootstrap of repeated rows depends on their layout.
 FOREST = {**TREE, "numTrees": 3, "bootstrap": False, "seed": 5}
 GBT = {**TREE, "maxIter": 3}
+SHARED_TREE_CODE = {"shares_code": True, "costly_in_ci": ()}
 BLAS = 1e-14  # MLlib adds up boosted trees with ddot, whose order depends on the CPU.
 
 ENTRIES = [
-    Entry(KMeans, {"k": 3, "seed": 5}, lambda model: np.array(model.clusterCenters())),
+    Entry(
+        KMeans,
+        {"k": 3, "seed": 5},
+        lambda model: np.array(model.clusterCenters()),
+        costly_in_ci=("empty_partitions", "one_partition", "same_bits", "among_dense"),
+    ),
     Entry(
         PCA,
         {"k": 2, "outputCol": "projected"},
         lambda model: np.vstack([model.pc.toArray(), model.explainedVariance.toArray()]),
         output="projected",
+        costly_in_ci=("empty_partitions", "same_bits"),
     ),
     Entry(
         LinearRegression,
@@ -126,24 +139,44 @@ ENTRIES = [
         output="probability",
     ),
     Entry(RandomForestClassifier, FOREST, with_votes, "probability"),
-    Entry(RandomForestRegressor, FOREST, splits_and_leaves, follower=True),
-    Entry(DecisionTreeClassifier, TREE, with_votes, "probability", follower=True),
-    Entry(DecisionTreeRegressor, TREE, splits_and_leaves, follower=True),
-    Entry(GBTClassifier, GBT, splits_and_leaves, "probability", BLAS, follower=True),
-    Entry(GBTRegressor, GBT, splits_and_leaves, rounding=BLAS, follower=True),
+    Entry(RandomForestRegressor, FOREST, splits_and_leaves, **SHARED_TREE_CODE),
+    Entry(DecisionTreeClassifier, TREE, with_votes, "probability", **SHARED_TREE_CODE),
+    Entry(DecisionTreeRegressor, TREE, splits_and_leaves, **SHARED_TREE_CODE),
+    Entry(GBTClassifier, GBT, splits_and_leaves, "probability", BLAS, **SHARED_TREE_CODE),
+    Entry(
+        GBTRegressor,
+        GBT,
+        splits_and_leaves,
+        rounding=BLAS,
+        shares_code=True,
+        costly_in_ci=("same_bits",),
+    ),
 ]
-LEADERS = [entry for entry in ENTRIES if not entry.follower]
+LEADERS = [entry for entry in ENTRIES if not entry.shares_code]
 
 # MLlib has none of these.
 NEIGHBORS = [
-    Deferring(NearestNeighbors, {"k": 3}, first_outputs, "distances", reads=2),
-    Deferring(
+    LazyEntry(
+        NearestNeighbors,
+        {"k": 3},
+        first_outputs,
+        "distances",
+        reads=2,
+        costly_in_ci=("odd_column",),
+    ),
+    LazyEntry(
         ApproximateNearestNeighbors,
         {"k": 3, "algorithm": "ivfpq", "algoParams": {"nlist": 4}, "metric": "sqeuclidean"},
         first_outputs,
         "distances",
+        costly_in_ci=(),
     ),
-    Deferring(DBSCAN, {"eps": 4.5, "min_samples": 2}, first_outputs),
+    LazyEntry(
+        DBSCAN,
+        {"eps": 4.5, "min_samples": 2},
+        first_outputs,
+        costly_in_ci=("empty_partitions", "back_as_ours", "nested_fields", "assembled_vector"),
+    ),
     Entry(
         UMAP,
         {
@@ -155,5 +188,6 @@ NEIGHBORS = [
         },
         lambda model: model.embedding,
         "embedding",
+        costly_in_ci=("like_a_vector",),
     ),
 ]

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from flintml.compute.block import Block
 from flintml.compute.memory import Limit, Memory
-from flintml.solvers.linear.least_squares import LeastSquaresFit
+from flintml.predictors.linear import LinearRegressionPredictor
 from flintml.solvers.tuning import curves
 from flintml.solvers.tuning.curves import Binary
 from flintml.solvers.tuning.margins import Margins
@@ -131,7 +131,10 @@ def test_one_score_and_one_class():
 
 def test_equal_rows_tie_wherever_they_lie():
     rng = np.random.default_rng(0)
-    row, fits = rng.normal(size=77), [LeastSquaresFit(rng.normal(size=77), 0.0) for _ in range(3)]
+    row, fits = (
+        rng.normal(size=77),
+        [LinearRegressionPredictor(rng.normal(size=77), 0.0) for _ in range(3)],
+    )
     blocks = [Block(np.tile(row, (rows, 1))) for rows in (1, 3, 13, 600)]
     margins = np.concatenate([block.x for block in Margins(fits, keep_ties=True).of(blocks)])
     assert (margins == margins[0]).all()

@@ -10,7 +10,6 @@ from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
 from flintml.compute.memory import Limit, Memory
 from flintml.errors import InvalidDataError
-from flintml.serving.readout import Readout
 from flintml.solvers.base import Checkpoint, no_progress
 from flintml.solvers.kmeans import KMeansSettings
 from flintml.solvers.linear.least_squares import LeastSquaresSettings
@@ -22,6 +21,7 @@ from flintml.solvers.tuning.plan import Candidate, TuningSettings
 from flintml.solvers.tuning.rows import FoldRows
 from flintml.solvers.tuning.search import search_grid
 from flintml.solvers.tuning.silhouette import Silhouette
+from tests.solvers.grids import with_solvers
 from tests.support.frames import sample
 from tests.support.ranks import run_ranks
 
@@ -33,18 +33,18 @@ EXTRAS = np.column_stack([_RNG.choice([0, 1, 2, 0.5], ROWS), _RNG.random(ROWS)])
 TABLE = Block(X, Y, WEIGHTS, extras=EXTRAS)
 
 
-def plan(settings, metric, readout):
-    points = tuple(Candidate(place, readout) for place in range(len(settings)))
-    return TuningSettings(tuple(settings), points, metric, 3, refit=True, weighted=True)
+def plan(settings, metric, output="predictionCol"):
+    points = tuple(Candidate(place, output) for place in range(len(settings)))
+    return TuningSettings(with_solvers(settings), points, metric, 3, refit=True, weighted=True)
 
 
-AREA = Binary(), Readout("rawPredictionCol", second=True)
+AREA = Binary(), "rawPredictionCol"
 PLANS = {
-    "linear": plan([LeastSquaresSettings(reg_param=r) for r in (9, 0)], Regression(), Readout()),
+    "linear": plan([LeastSquaresSettings(reg_param=r) for r in (9, 0)], Regression()),
     "logistic": plan([LogisticSettings(reg_param=r, tol=1e-12) for r in (9, 0.1)], *AREA),
-    "tree": plan([TreeSettings(max_depth=d) for d in (1, 3)], Regression(), Readout()),
-    "boosted": plan([BoostingSettings(trees=n) for n in (1, 3)], Regression("mae"), Readout()),
-    "kmeans": plan([KMeansSettings(k) for k in (2, 5)], Silhouette(), Readout()),
+    "tree": plan([TreeSettings(max_depth=d) for d in (1, 3)], Regression()),
+    "boosted": plan([BoostingSettings(trees=n) for n in (1, 3)], Regression("mae")),
+    "kmeans": plan([KMeansSettings(k) for k in (2, 5)], Silhouette()),
 }
 
 
@@ -74,7 +74,7 @@ def test_metrics_count_rows_that_training_leaves_out():
         errors = design @ solve(~held_out) - Y
         expected = np.sqrt(np.average(errors**2, weights=EXTRAS[:, 1] * held_out))
         assert findings.metrics[fold, 1] == pytest.approx(expected, rel=1e-10)
-    np.testing.assert_allclose(findings.best.coefficients, solve(1)[:-1])
+    np.testing.assert_allclose(findings.best.predictor.coefficients, solve(1)[:-1])
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_sums_give_what_rows_give(metric):
     table = Block(X + 1e4, Y, WEIGHTS, extras=EXTRAS[:, :1])
     held, summed = run(search, table), run(dataclasses.replace(search, from_moments=True), table, 3)
     np.testing.assert_allclose(summed.metrics, held.metrics, rtol=1e-8)
-    np.testing.assert_allclose(summed.best.coefficients, held.best.coefficients)
+    np.testing.assert_allclose(summed.best.predictor.coefficients, held.best.predictor.coefficients)
 
 
 @pytest.mark.parametrize("name", PLANS)
@@ -101,7 +101,9 @@ def test_scaling_and_bins_see_only_training_rows(name):
     fits = [run(search, table).fits for table in (TABLE, changed)]
 
     def numbers(fit):
-        return fit.coefficients if name == "logistic" else fit.trees[0].threshold
+        return (
+            fit.predictor.coefficients if name == "logistic" else fit.predictor.trees[0].threshold
+        )
 
     np.testing.assert_array_equal(*(numbers(own[0][1]) for own in fits))
     assert not np.array_equal(*(numbers(own[1][1]) for own in fits))

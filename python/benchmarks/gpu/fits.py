@@ -91,7 +91,7 @@ FITS = [
     ),
     Fit(
         *("PCA", PCASettings(k=3), fit_pca, load_pca),
-        objective=lambda fit: 1 - fit.explained_variance.sum(),
+        objective=lambda fit: 1 - fit.predictor.explained_variance.sum(),
         iterative=False,
     ),
     Fit("RandomForest", _FOREST, fit_forest, load_trees),

@@ -58,7 +58,7 @@ def _fit_ours(case: Case, rows: Chunk) -> Any:
     with Cpu(_CORES) as device, lone_rank() as comm:
         held = job.load(blocks, device, job.settings)
         result = job.solve(held, comm, job.settings, no_progress, None)
-    return estimator._copyValues(estimator._model(result))
+    return estimator._model(result)
 
 
 def _tree_loss(model: Any, unseen: Chunk) -> float:

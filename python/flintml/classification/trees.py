@@ -5,11 +5,13 @@ from typing import Any
 from pyspark.ml import classification as stock
 from pyspark.sql import DataFrame
 
-from flintml.estimator.summaries.classification import forest_summary
+from flintml.estimator.summaries.classification import classifier_summary
 from flintml.estimator.trees.ensemble import EnsembleModel
 from flintml.estimator.trees.estimator import BoostingEstimator, ForestEstimator, TreeEstimator
 from flintml.estimator.trees.model import TreeClassifierMixin
 from flintml.estimator.trees.single import SingleTreeModel
+from flintml.predictors import trees as predictors
+from flintml.solvers.base import Convergence
 
 __all__ = [
     "DecisionTreeClassificationModel",
@@ -30,6 +32,7 @@ class DecisionTreeClassificationModel(
     """The tree that :class:`DecisionTreeClassifier` grew."""
 
     _stock_class = stock.DecisionTreeClassificationModel
+    _predictor_class = predictors.DecisionTreeClassificationPredictor
 
 
 class RandomForestClassificationModel(  # type: ignore[misc]
@@ -41,12 +44,16 @@ class RandomForestClassificationModel(  # type: ignore[misc]
     """The trees that :class:`RandomForestClassifier` grew. Each splits a vote among the classes."""
 
     _stock_class = stock.RandomForestClassificationModel
+    _predictor_class = predictors.RandomForestClassificationPredictor
     _member_class = DecisionTreeClassificationModel
-    _summarize = forest_summary
 
     def evaluate(self, dataset: DataFrame) -> Any:
         """A summary of how well this model predicts ``dataset``."""
         return self._evaluate(dataset)
+
+    def _summarize(self, dataset: DataFrame, convergence: Convergence | None, /) -> Any:
+        # MLlib counts no iterations for a forest.
+        return classifier_summary(self, dataset, convergence and Convergence())
 
 
 class GBTClassificationModel(
@@ -58,7 +65,7 @@ class GBTClassificationModel(
     """The trees that :class:`GBTClassifier` grew. Their weighted sum is half the log-odds."""
 
     _stock_class = stock.GBTClassificationModel
-    _link = "margin"
+    _predictor_class = predictors.GBTClassificationPredictor
     _boosted = True
 
     def evaluateEachIteration(self, dataset: DataFrame) -> list[float]:

@@ -1,4 +1,4 @@
-"""The fit template. An estimator supplies its rules, a job, and a model from the job's result."""
+"""The fit template. An estimator supplies its rules, a job, and the class of its model."""
 
 import dataclasses
 import inspect
@@ -11,11 +11,12 @@ from pyspark.sql import Column, DataFrame
 
 from flintml.estimator import validation
 from flintml.estimator.compat.mlflow import autolog_report
-from flintml.estimator.cuml_aliases import translate
+from flintml.estimator.cuml_aliases import Aliases, translate
 from flintml.estimator.model import BaseModel, MLlibModel
 from flintml.estimator.params import add_accessors, param_names
 from flintml.estimator.persistence import PersistenceMixin
 from flintml.estimator.validation import Rule
+from flintml.solvers.base import Convergence, FitResult
 from flintml.spark.backend import backend_for
 from flintml.spark.conf import Conf
 from flintml.spark.data.block_format import RowSpec
@@ -44,9 +45,10 @@ _COMMON_RULES = {
 
 
 class BaseEstimator(PersistenceMixin, Estimator[B]):
-    """Takes its params as keywords, and checks them by ``_rules``."""
+    """Base class of flintml's estimators. It takes params as keywords, and checks them."""
 
     _rules: ClassVar[dict[str, Rule]] = {}
+    _aliases: ClassVar[Aliases] = {}  # cuML's keywords, which spark-rapids-ml takes too
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -69,18 +71,30 @@ class BaseEstimator(PersistenceMixin, Estimator[B]):
 
 
 class MLlibEstimator(BaseEstimator[M]):
-    """One that MLlib has too: a single job reads the rows, and its result is the model."""
+    """Base class of the estimators that have an MLlib counterpart.
 
+    One job reads the rows, and its result holds the model's predictor. A subclass names
+    ``_stock_class`` and ``_model_class``, and gives its ``_job``.
+    """
+
+    _model_class: ClassVar[type[MLlibModel]]
     _class_labels: ClassVar[bool] = False
     _binary_labels: ClassVar[bool] = False
     _reads_categories: ClassVar[bool] = False
 
     @abstractmethod
     def _job(self, spec: RowSpec) -> Job:
-        """What the ranks run. Its result has a ``convergence``."""
+        """What the ranks run. Its solver returns a ``FitResult``."""
 
-    @abstractmethod
-    def _model(self, result: Any) -> M: ...
+    def _check_convergence(self, convergence: Convergence) -> None:
+        """Warn if the fit ended short of what the user may expect."""
+
+    def _model(self, result: FitResult) -> M:
+        model: Any = self._model_class(result.predictor)._resetUid(self.uid)
+        self._copyValues(model)
+        model._configured()  # Only now are the classes known, which thresholds must match.
+        self._check_convergence(result.convergence)
+        return model
 
     @as_illegal_arguments()
     def _fit(self, dataset: DataFrame) -> M:
@@ -108,9 +122,8 @@ class MLlibEstimator(BaseEstimator[M]):
             extras=extras,
         )
 
-    def _finish(self, result: Any, report: FitReport, dataset: DataFrame, spec: RowSpec) -> M:
-        model = self._model(result)._resetUid(self.uid)
-        self._copyValues(model)
+    def _finish(self, result: FitResult, report: FitReport, dataset: DataFrame, spec: RowSpec) -> M:
+        model = self._model(result)
         end = result.convergence
         model.fit_report = dataclasses.replace(
             report, iterations=end.iterations, converged=end.converged, objective=end.objective

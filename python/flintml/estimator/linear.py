@@ -1,64 +1,54 @@
-"""What the linear estimators share."""
+"""What the linear estimators and their models share."""
 
-from abc import abstractmethod
 from typing import Any
 
-from pyspark.ml.linalg import Vector
-from pyspark.sql import Column, DataFrame
-from pyspark.sql.types import StructType
+from pyspark.sql import DataFrame
 
 from flintml.errors import warn
-from flintml.estimator.model import MLlibModel
-from flintml.estimator.params import FlintParams
+from flintml.estimator.base import M, MLlibEstimator
+from flintml.estimator.cuml_aliases import Alias
+from flintml.estimator.model import P
+from flintml.estimator.predictions import PredictingModel
 from flintml.solvers.base import Convergence
-from flintml.spark.classic.stock_models import with_features
-from flintml.spark.transform.scorers import LinearScores
+
+LINEAR_ALIASES = {
+    "max_iter": Alias("maxIter"),
+    "fit_intercept": Alias("fitIntercept"),
+    "l1_ratio": Alias("elasticNetParam"),
+}
 
 
-class LinearModel(MLlibModel):
+class LinearModel(PredictingModel[P]):
+    """Base class of the linear models, all of which have a summary."""
+
     def evaluate(self, dataset: DataFrame) -> Any:
         """A summary of how well this model predicts ``dataset``."""
         return self._evaluate(dataset)
 
-    @abstractmethod
-    def _whole_scorer(self) -> LinearScores: ...
 
-    def _score_row(self, value: Vector, output: str) -> Any:
-        """One row's value in the column of this param, by the code that scores all rows."""
-        return self._whole_scorer().predictor.outputs(self._row(value)[None])[output][0]
+class LinearEstimator(MLlibEstimator[M]):
+    """Base class of the estimators that minimize a loss of the margins, plus a penalty."""
 
-    @abstractmethod
-    def _identity_arguments(self) -> list[Any]:
-        """``_jvm_arguments`` with the identity for coefficients."""
+    def _linear_settings(self) -> dict[str, Any]:
+        """The fields of ``LinearSettings``."""
+        return {
+            "reg_param": self._get("regParam"),
+            "elastic_net": self._get("elasticNetParam") or 0.0,
+            "fit_intercept": self._get("fitIntercept"),
+            "standardization": self._get("standardization"),
+            "max_iter": self._get("maxIter"),
+            "tol": self._get("tol"),
+        }
 
-    def _with_scores(self, dataset: DataFrame, scores: Column, schema: StructType) -> DataFrame:
-        # A stock model reads the products, so that intercepts, links and thresholds stay MLlib's.
-        stock = self._stock(self._identity_arguments())
-        prepared, added = with_features(dataset, stock, self._features_param, scores)
-        return stock.transform(prepared).drop(added)
-
-
-def warn_if_short(estimator: FlintParams, end: Convergence) -> None:
-    """Say so if a fit ended anywhere but at the optimum."""
-    if end.converged:
-        return
-    if end.iterations >= estimator._get("maxIter"):
-        reason = f"it used all its {end.iterations} iteration(s). Raise maxIter"
-    else:
-        reason = (
-            f"after {end.iterations} iteration(s), rounding hid any further gain. Look for "
-            "extreme values and nearly equal features, or set regParam"
-        )
-    warn(f"{type(estimator).__name__} did not converge: {reason}.")
-
-
-def linear_settings(params: FlintParams) -> dict[str, Any]:
-    """The fields of ``LinearSettings``."""
-    return {
-        "reg_param": params._get("regParam"),
-        "elastic_net": params._get("elasticNetParam"),
-        "fit_intercept": params._get("fitIntercept"),
-        "standardization": params._get("standardization"),
-        "max_iter": params._get("maxIter"),
-        "tol": params._get("tol"),
-    }
+    def _check_convergence(self, convergence: Convergence) -> None:
+        if convergence.converged:
+            return
+        iterations = convergence.iterations
+        if iterations >= self._get("maxIter"):
+            reason = f"it used all its {iterations} iteration(s). Raise maxIter"
+        else:
+            reason = (
+                f"after {iterations} iteration(s), rounding hid any further gain. Look for "
+                "extreme values and nearly equal features, or set regParam"
+            )
+        warn(f"{type(self).__name__} did not converge: {reason}.")

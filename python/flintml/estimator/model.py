@@ -1,25 +1,26 @@
 """What all models share. A model holds plain arrays, and has no Java object behind it."""
 
 import dataclasses
-import functools
 from abc import abstractmethod
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 from pyspark.ml import Model
 from pyspark.ml.linalg import Vector
-from pyspark.ml.util import JavaMLWritable
 from pyspark.ml.wrapper import JavaModel, JavaWrapper
-from pyspark.sql import Column, DataFrame, SparkSession
-from pyspark.sql.types import StructType
+from pyspark.sql import DataFrame, SparkSession
 
-from flintml.errors import InvalidDataError, NoSummaryError
+from flintml.errors import InvalidDataError, InvalidParamError, NoSummaryError
 from flintml.estimator import validation
 from flintml.estimator.compat.mlflow import allow_autologging
-from flintml.estimator.formats import finite
-from flintml.estimator.outputs import Outputs, element, with_outputs
+from flintml.estimator.compat.pipeline import JavaStageMixin, blank
+from flintml.estimator.outputs import with_outputs
+from flintml.estimator.param_json import finite
 from flintml.estimator.params import add_accessors, param_names
 from flintml.estimator.persistence import PersistenceMixin
+from flintml.formats.parquet import Fetch
+from flintml.predictors.base import MLlibPredictor
 from flintml.solvers.base import Convergence
 from flintml.spark.backend import backend_for, backend_of
 from flintml.spark.classic.stock_models import score_in_jvm, with_vectors
@@ -27,12 +28,16 @@ from flintml.spark.conf import DEVICES
 from flintml.spark.report import FitReport
 from flintml.spark.runtime.retry import require_batch
 from flintml.spark.stock_errors import as_illegal_arguments
-from flintml.spark.transform.dispatch import wants_gpus
-from flintml.spark.transform.scorers import OnGpu, Scorer
+from flintml.spark.transform.dispatch import gains_from_gpu, wants_gpus
+from flintml.spark.transform.task import OnGpu
 from flintml.spark.transform.udf import score_in_python
+
+P = TypeVar("P", bound=MLlibPredictor)
 
 
 class BaseModel(PersistenceMixin, Model):
+    """Base class of flintml's models."""
+
     _settable: ClassVar[tuple[str, ...]] = ("device",)  # besides the columns that it reads or makes
 
     fit_report: FitReport | None = None  # None for a model that MLlib fitted
@@ -60,17 +65,26 @@ class BaseModel(PersistenceMixin, Model):
         self.fit_report = saved and FitReport(**{k: v for k, v in saved.items() if k in known})
 
 
-class MLlibModel(BaseModel):
-    """One that MLlib has too."""
+class MLlibModel(BaseModel, JavaStageMixin, Generic[P]):
+    """Base class of the models that have an MLlib counterpart.
 
+    Its predictor does the scoring and has the files. A subclass names ``_stock_class`` and
+    ``_predictor_class``, and adds ``_jvm_arguments`` and the members that MLlib's model has.
+    """
+
+    _predictor_class: ClassVar[type[MLlibPredictor]]
     _stock_reads_arrays: ClassVar[bool] = False
 
     _fitted_on_vectors = True
     _training_summary: Any = None
 
+    def __init__(self, predictor: P) -> None:
+        super().__init__()
+        self._predictor = predictor
+
     @property
-    @abstractmethod
-    def numFeatures(self) -> int: ...
+    def numFeatures(self) -> int:
+        return self._predictor.num_features
 
     @property
     def n_cols(self) -> int:
@@ -99,7 +113,7 @@ class MLlibModel(BaseModel):
 
     @property
     def _java_obj(self) -> Any:
-        """Scripts often read a best model's params through it."""
+        """Raise a helpful error, since scripts often read a best model's params through this."""
         raise AttributeError(
             f"flintml's {type(self).__name__} has no _java_obj. Call the model's own method, as in "
             "model.getOrDefault('regParam'), or use model.cpu()._java_obj."
@@ -109,10 +123,7 @@ class MLlibModel(BaseModel):
         """The same model as a stock pyspark.ml one, which reads a Vector column."""
         remedy = f"Save this model, and load it as a pyspark.ml {self._stock_class.__name__}."
         backend_of(SparkSession.active()).require_jvm("Making a stock model", remedy)
-        return self._stock(self._jvm_arguments())
-
-    def _stock(self, arguments: list[Any]) -> JavaModel:
-        java_model = JavaWrapper._new_java_obj(self._jvm_name(), self.uid, *arguments)
+        java_model = JavaWrapper._new_java_obj(self._jvm_name(), self.uid, *self._jvm_arguments())
         stock = self._copyValues(self._stock_class(java_model))
         stock._paramMap = {param: finite(value) for param, value in stock._paramMap.items()}
         return stock
@@ -121,40 +132,39 @@ class MLlibModel(BaseModel):
     def _jvm_arguments(self) -> list[Any]:
         """What the JVM class's constructor takes after the uid."""
 
-    @abstractmethod
-    def _scorer(self) -> Scorer:
-        """The part of ``transform`` that a GPU can do."""
-
-    def _whole_scorer(self) -> Scorer:
-        """All of ``transform``, for ``_outputs`` to read."""
-        return self._scorer()
-
-    def _outputs(self, scores: Column) -> Outputs:
-        return {"predictionCol": (element(scores, 0), {})}
+    def _configured(self) -> P:
+        """The predictor, under the params that the model has now."""
+        try:
+            return self._predictor.with_params(self._defined(self._predictor.param_names))
+        except InvalidParamError as error:
+            raise InvalidParamError(f"{type(self).__name__}: {error}") from None
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        if backend_for(dataset).has_jvm:
-            return self._transform_by_jvm(dataset)
-        return self._transform_in_python(dataset)
-
-    def _transform_in_python(self, dataset: DataFrame) -> DataFrame:
-        self._check_outputs(dataset.columns)
-        on_gpu = self._wants_gpus(dataset, self._scorer())
-        scores = score_in_python(dataset, self._features(), self._whole_scorer(), on_gpu)
-        return with_outputs(dataset, self, scores, self._outputs)
-
-    def _transform_by_jvm(self, dataset: DataFrame) -> DataFrame:
-        features, scorer = self._features(), self._scorer()
-        # Planned on either route, for MLlib's checks and its columns' metadata.
-        in_jvm = score_in_jvm(dataset, self.cpu(), self._features_param, features)
-        if not (on_gpu := self._wants_gpus(dataset, scorer)):
-            return in_jvm
-        scores = score_in_python(dataset, features, scorer, on_gpu)
-        return self._with_scores(dataset, scores, in_jvm.schema)
-
-    def _wants_gpus(self, dataset: DataFrame, scorer: Scorer) -> OnGpu:
+        has_jvm = backend_for(dataset).has_jvm
+        predictor = self._configured()
         validation.enforce(self, {"device": validation.one_of(*DEVICES)})
-        return wants_gpus(dataset.sparkSession, self._get("device"), scorer)
+        on_gpu = wants_gpus(dataset.sparkSession, self._get("device"), gains_from_gpu(predictor))
+        if has_jvm and not on_gpu:
+            return self._transform_in_jvm(dataset, predictor)
+        scored = self._transform_in_python(dataset, predictor, on_gpu)
+        return self._with_optional_outputs(scored)
+
+    def _transform_in_jvm(self, dataset: DataFrame, predictor: P) -> DataFrame:
+        """Add all output columns, by the stock model."""
+        return score_in_jvm(dataset, self.cpu(), self._features_param, self._features())
+
+    def _transform_in_python(self, dataset: DataFrame, predictor: P, on_gpu: OnGpu) -> DataFrame:
+        """Add the columns of the predictor's ``outputs``, by a UDF."""
+        self._check_outputs(dataset.columns)
+        scores = score_in_python(dataset, self._features(), predictor, on_gpu)
+        return with_outputs(dataset, self, scores, predictor.outputs)
+
+    def _with_optional_outputs(self, dataset: DataFrame) -> DataFrame:
+        for param, predictor in self._predictor.optional_outputs.items():
+            if self._get(param):
+                scores = score_in_python(dataset, self._features(), predictor, on_gpu=False)
+                dataset = with_outputs(dataset, self, scores, predictor.outputs)
+        return dataset
 
     def _summarize(self, dataset: DataFrame, convergence: Convergence | None, /) -> Any:
         """A summary that has read nothing yet: a training summary, if there is a convergence."""
@@ -173,11 +183,6 @@ class MLlibModel(BaseModel):
         stock._transfer_params_to_java()
         return getattr(stock, method)(prepared, *arguments)
 
-    def _with_scores(self, dataset: DataFrame, scores: Column, schema: StructType) -> DataFrame:
-        """Make the scorer's results into the output columns of ``schema``."""
-        name = self.getOrDefault("outputCol" if self.hasParam("outputCol") else "predictionCol")
-        return dataset.withColumn(name, scores.alias(name, metadata=schema[name].metadata))
-
     def _row(self, value: Vector | Any) -> np.ndarray:
         row = value.toArray() if isinstance(value, Vector) else np.asarray(value, float)
         if row.shape != (self.numFeatures,):
@@ -185,6 +190,17 @@ class MLlibModel(BaseModel):
                 f"The model takes {self.numFeatures} features, but got the shape {row.shape}."
             )
         return row
+
+    def _metadata(self, spark_version: str) -> dict[str, Any]:
+        return super()._metadata(spark_version) | self._predictor.saved_metadata
+
+    def _write_data(self, folder: Path, spark_version: str) -> None:
+        self._predictor.write(folder)
+
+    @classmethod
+    def _read_data(cls, fetch: Fetch, metadata: dict[str, Any]) -> Any:
+        predictor: Any = cls._predictor_class.read(fetch, metadata)
+        return cls(predictor)
 
     def _saves_as_stock(self) -> bool:
         if any(param.name == self._features_param + "s" for param in self._paramMap):
@@ -198,36 +214,6 @@ class MLlibModel(BaseModel):
         super()._restore_extras(extras)
         self._fitted_on_vectors = extras["fittedOnVectors"]
 
-    # A stock PipelineModel saves in the form that Scala reads only if every stage passes
-    # isinstance(stage, JavaMLWritable), and then it calls _to_java. For us that depends on the
-    # model's input and not on its class, and isinstance asks __class__.
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        ready = "_paramMap" in self.__dict__  # Python asks during construction too.
-        return _java_writable(type(self)) if ready and self._saves_as_stock() else type(self)
-
-    def _to_java(self) -> Any:
-        stock = self.cpu()
-        java_model = stock._to_java()
-        stock._java_obj = None  # Or collecting the wrapper would detach what we return.
-        return java_model
-
     def __reduce__(self) -> tuple:
         # The summary holds a DataFrame, which cannot leave the driver.
-        return _blank, (type(self),), self.__dict__ | {"_training_summary": None}
-
-    def __copy__(self) -> object:
-        that = _blank(type(self))
-        that.__dict__.update(self.__dict__)
-        return that
-
-
-def _blank(cls: type) -> object:
-    return object.__new__(cls)
-
-
-@functools.cache
-def _java_writable(cls: type) -> type:
-    names = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
-    return type(cls)(cls.__name__, (cls, JavaMLWritable), names)
+        return blank, (type(self),), self.__dict__ | {"_training_summary": None}

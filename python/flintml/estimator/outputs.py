@@ -1,43 +1,41 @@
-"""Turns a column of scores into a model's output columns, with MLlib's metadata."""
+"""Turns a column of packed scores into a model's output columns, with MLlib's metadata."""
 
 import math
 import uuid
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Mapping
 
 from pyspark.sql import Column, DataFrame, functions
 
 from flintml.estimator.params import FlintParams
+from flintml.predictors.base import OutputSpec
 from flintml.spark.classic.stock_models import to_vector
-
-# By param: an output column, and its "ml_attr" metadata.
-Outputs = dict[str, tuple[Column, dict[str, Any]]]
+from flintml.spark.transform.task import Packing
 
 
 def with_outputs(
-    dataset: DataFrame, model: FlintParams, scores: Column, outputs: Callable[[Column], Outputs]
+    dataset: DataFrame, model: FlintParams, scores: Column, outputs: Mapping[str, OutputSpec]
 ) -> DataFrame:
-    """Those that the model has a name for."""
+    """Add each of the outputs that the model has a column name for."""
     # In a column of their own, so that Spark computes them once for all outputs.
-    added = f"flintml_{uuid.uuid4().hex}"
-    scored = dataset.withColumn(added, scores)
-    for param, (column, attribute) in outputs(functions.col(added)).items():
+    packed = f"flintml_{uuid.uuid4().hex}"
+    scored = dataset.withColumn(packed, scores)
+    packing = Packing(outputs)
+    for param, spec in outputs.items():
         if name := model._get(param):
+            column = _unpack(functions.col(packed), packing, packing.starts[param], spec)
             # As in MLlib, it replaces a column whose name differs only in its letter case.
-            scored = scored.withColumn(name, column.alias(name, metadata={"ml_attr": attribute}))
-    return scored.drop(added)
+            scored = scored.withColumn(
+                name, column.alias(name, metadata={"ml_attr": spec.metadata})
+            )
+    return scored.drop(packed)
 
 
-def class_outputs(scores: Column, classes: int) -> Outputs:
-    """``scores`` are the class, the raw predictions and the probabilities."""
-    raw, probability = (functions.slice(scores, 2 + n, classes) for n in (0, classes))
-    return {
-        "rawPredictionCol": (to_vector(raw), {"num_attrs": classes}),
-        "probabilityCol": (to_vector(probability), {"num_attrs": classes}),
-        "predictionCol": (element(scores, 0), {"type": "nominal", "num_vals": classes}),
-    }
-
-
-def element(array: Column, index: int) -> Column:
-    """Marked as never null, as MLlib's outputs are."""
-    return functions.coalesce(array[index], functions.lit(math.nan))
+def _unpack(scores: Column, packing: Packing, start: int, spec: OutputSpec) -> Column:
+    if spec.size is not None:
+        whole = spec.size == packing.size
+        return to_vector(scores if whole else functions.slice(scores, start + 1, spec.size))
+    value = scores if packing.is_scalar else scores[start]
+    if spec.sql_type != packing.value_type:
+        value = value.cast(spec.sql_type)
+    # This marks it as never null, as MLlib's outputs are. pandas also hands NaN back as null.
+    return functions.coalesce(value, functions.lit(-1 if spec.sql_type == "int" else math.nan))

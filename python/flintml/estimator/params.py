@@ -15,6 +15,7 @@ from flintml.spark.conf import Conf
 P = TypeVar("P", bound="FlintParams")
 
 RUN_PARAMS = ("num_workers", "device", "float32_inputs", "verbose")
+# The params of output columns end in these, and in "Col".
 _OUTPUTS = "output", "rawPrediction", "probability", "prediction", "variance", "leaf"
 
 
@@ -23,7 +24,7 @@ def new_param(name: str, doc: str, convert: Callable[[Any], Any]) -> Param:
 
 
 def to_plain_dict(value: Any) -> dict[str, Any]:
-    """One that JSON can hold."""
+    """Convert a mapping to a dict that JSON can hold."""
     if not isinstance(value, Mapping):
         raise TypeError(f"Could not convert {value!r} to a dict")
 
@@ -96,6 +97,10 @@ class FlintParams(Params):
     def _get(self, name: str) -> Any:
         """A param's value, or None if there is no such param or value."""
         return self.getOrDefault(name) if self.hasParam(name) and self.isDefined(name) else None
+
+    def _defined(self, names: Iterable[str]) -> dict[str, Any]:
+        """The values of those of these params that have one."""
+        return {name: value for name in names if (value := self._get(name)) is not None}
 
     def _conf(self, spark: SparkSession) -> Conf:
         """The session's settings, under those that are set here."""

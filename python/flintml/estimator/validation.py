@@ -8,6 +8,7 @@ from typing import Any
 from pyspark.ml.param import Params
 
 from flintml.errors import InvalidParamError, warn
+from flintml.predictors.classes import THRESHOLDS_DEMAND, are_thresholds
 from flintml.spark.conf import DEVICES
 
 
@@ -39,10 +40,7 @@ def no_effect(rule: Rule) -> Rule:
 ANYTHING = Rule(lambda value: True, "")
 FRACTION = Rule(lambda value: 0 <= value <= 1, "must be from 0 to 1")
 NOT_EMPTY = Rule(lambda value: len(value) > 0, "must not be empty")
-THRESHOLDS = Rule(
-    lambda values: all(v >= 0 for v in values) and values.count(0) <= 1 and len(values) > 0,
-    "must all be positive, except for at most one 0",
-)
+THRESHOLDS = Rule(are_thresholds, THRESHOLDS_DEMAND)
 # For the params that every estimator has.
 RUN = {"num_workers": at_least(1), "device": one_of(*DEVICES)}
 
@@ -56,11 +54,3 @@ def enforce(owner: Params, rules: Mapping[str, Rule]) -> None:
             raise InvalidParamError(f"{type(owner).__name__}: {name} {rule.demand}. Got {value!r}.")
         if rule.no_effect and value != owner._defaultParamMap.get(owner.getParam(name)):
             warn(f"{name} has no effect in flintml: it only tunes how MLlib executes.")
-
-
-def check_threshold_count(thresholds: list[float] | None, classes: int) -> None:
-    if thresholds is not None and len(thresholds) != classes:
-        raise InvalidParamError(
-            f"thresholds has {len(thresholds)} value(s), but there are {classes} classes. "
-            "Give one per class."
-        )

@@ -127,6 +127,14 @@ def read_header(folder: Path) -> Header:
     return Header(file, metadata, side_file, side)
 
 
+def write_header(folder: Path, metadata: dict[str, Any], side: dict[str, Any]) -> None:
+    """Write MLlib's metadata and flintml's side file into a model's folder."""
+    (folder / "metadata").mkdir()
+    # Spark reads one line.
+    (folder / "metadata/part-00000").write_text(json.dumps(metadata) + "\n")
+    (folder / SIDE_FILE).write_text(json.dumps(side, indent=1))
+
+
 def saved_before(metadata: dict[str, Any], major: int, minor: int) -> bool:
     """Whether an older Spark than this wrote the files."""
     version = re.match(r"(\d+)\.(\d+)", metadata["sparkVersion"])

@@ -1,5 +1,6 @@
-"""A folder of Parquet files, with Spark's vectors and matrices as NumPy's and SciPy's."""
+"""Reads a folder of Parquet files, with Spark's vectors and matrices as NumPy's and SciPy's."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -21,6 +22,7 @@ Fetch = Callable[[str], Path]
 # A "vector" becomes a dense one. A "row" is a vector as a matrix of one row, dense or CSR as saved,
 # and "rows" is a list of vectors as one such matrix.
 Kind: TypeAlias = pa.DataType | Literal["vector", "row", "rows", "matrix"]
+Schema: TypeAlias = Mapping[str, Kind]  # a table's columns, in order
 
 
 def large_array_file(column: str, member: str, row: int) -> str:
@@ -40,7 +42,7 @@ def read_parts(folder: Path, wanted: Callable[[str], bool] = bool) -> list[pa.Ta
     return tables
 
 
-def read_rows(folder: Path, kinds: Mapping[str, Kind], fetch: Fetch | None = None) -> list[tuple]:
+def read_rows(folder: Path, kinds: Schema, fetch: Fetch | None = None) -> list[tuple]:
     """The columns that ``kinds`` names. ``fetch`` is for a model that has large arrays."""
     rows: list[tuple] = []
 
@@ -73,6 +75,13 @@ def read_rows(folder: Path, kinds: Mapping[str, Kind], fetch: Fetch | None = Non
     if not rows:
         raise BadFileError(f"{folder} holds no rows.")
     return rows
+
+
+@contextlib.contextmanager
+def data_rows(fetch: Fetch, metadata: dict[str, Any], schema: Schema) -> Iterator[list[tuple]]:
+    """The rows of a model's data folder, which is blamed for what goes wrong inside."""
+    with file_errors(folder := fetch("data")):
+        yield read_rows(folder, schema, fetch if metadata.get("largeArrays") else None)
 
 
 def only_row(rows: list[tuple]) -> tuple:

@@ -1,6 +1,7 @@
-"""Reads MLlib's Parquet files of trees."""
+"""Reads and writes MLlib's Parquet files of trees."""
 
 import contextlib
+import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,33 @@ import pyarrow as pa
 from flintml.compute.tree import Tree
 from flintml.formats.metadata import file_errors, saved_count
 from flintml.formats.parquet import Fetch, read_parts
-from flintml.formats.tree_nodes import from_nodes
+from flintml.formats.parquet_writer import PART_FILE, write_file
+from flintml.formats.tree_nodes import NODE, from_nodes, to_nodes
+
+_NODES = pa.schema({"treeID": pa.int32(), "nodeData": NODE})
+# Spark 3.5 needs these names. Later versions write _1, _2 and _3, and read either.
+_MEMBERS = pa.schema({"treeID": pa.int32(), "metadata": pa.string(), "weights": pa.float64()})
+
+
+def write_tree(folder: Path, tree: Tree) -> None:
+    """Write the data folder of a decision tree."""
+    table = pa.Table.from_struct_array(to_nodes(tree))
+    write_file(folder / PART_FILE, table.schema, [table])
+
+
+def write_trees(folder: Path, trees: list[Tree]) -> None:
+    """Write the data folder of an ensemble."""
+    tables = (
+        pa.table([np.full(len(tree), number), to_nodes(tree)], schema=_NODES)
+        for number, tree in enumerate(trees)
+    )
+    write_file(folder / PART_FILE, _NODES, tables)
+
+
+def write_members(folder: Path, metadata: list[dict[str, Any]], weights: np.ndarray) -> None:
+    """Write an ensemble's table of each tree's metadata and weight."""
+    columns = [range(len(weights)), list(map(json.dumps, metadata)), weights]
+    write_file(folder / PART_FILE, _MEMBERS, [pa.table(columns, schema=_MEMBERS)])
 
 
 def read_model(

@@ -1,28 +1,34 @@
 """pyspark's pipelines, with flintml's way of saving and loading."""
 
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyspark.ml.pipeline as stock
-from pyspark.ml.util import MLReader, MLWriter
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
 from flintml.errors import warn
 from flintml.estimator.compat.mlflow import allow_autologging
-from flintml.estimator.persistence import opening, save_folder
+from flintml.estimator.read_write import ReadWriteMixin, SavedFolder
 from flintml.pipeline.parts import SavePlan, load_pipeline
 from flintml.serving import column_types
+from flintml.spark.storage.folder import Folder
 
 
-class _Persistent:
-    def write(self) -> MLWriter:
-        return _Writer(self)
+class _PipelineFiles(ReadWriteMixin):
+    _holds_parts = True
+
+    def _plan_save(self, spark: SparkSession, options: dict[str, Any]) -> Callable[[Folder], None]:
+        if options:  # No error, since that would cost an unedited script its model.
+            warn(f"As in pyspark, a pipeline's save has no use for {list(options)}.")
+        plan = SavePlan(spark, as_stock=True)
+        plan.add_pipeline(self, "")
+        return plan.write
 
     @classmethod
-    def read(cls) -> Any:
-        return _Reader(fitted=issubclass(cls, PipelineModel))
+    def _load(cls, saved: SavedFolder) -> Any:
+        kind = PipelineModel if issubclass(cls, PipelineModel) else Pipeline
+        return load_pipeline(kind, saved, "", saved.header.side.get("contents", {}))
 
     def _extras(self) -> dict[str, Any]:
         """What the side file holds besides the format's version."""
@@ -32,7 +38,7 @@ class _Persistent:
         """``extras`` is empty if stock Spark saved the pipeline."""
 
 
-class Pipeline(_Persistent, stock.Pipeline):
+class Pipeline(_PipelineFiles, stock.Pipeline):
     """A ``pyspark.ml.Pipeline`` that overwrites safely, and fits flintml's ``PipelineModel``."""
 
     def _fit(self, dataset: DataFrame) -> "PipelineModel":
@@ -40,7 +46,7 @@ class Pipeline(_Persistent, stock.Pipeline):
         return fitted_on(dataset, super()._fit(dataset).stages)
 
 
-class PipelineModel(_Persistent, stock.PipelineModel):
+class PipelineModel(_PipelineFiles, stock.PipelineModel):
     """A ``pyspark.ml.PipelineModel`` that overwrites safely, and loads its stages as flintml's.
 
     The files are MLlib's. An overwrite that fails leaves the old model in place.
@@ -80,27 +86,3 @@ def _types_in(schema: StructType, prefix: str) -> Iterator[tuple[str, str]]:
             yield from _types_in(kind, f"{name}.")
         else:
             yield name, f"vector({size})" if size else kind.simpleString()
-
-
-class _Writer(MLWriter):
-    def __init__(self, pipeline: _Persistent) -> None:
-        super().__init__()
-        self._pipeline = pipeline
-
-    def save(self, path: str | os.PathLike) -> None:
-        if self.optionMap:  # No error, since that would cost an unedited script its model.
-            warn(f"As in pyspark, a pipeline's save has no use for {list(self.optionMap)}.")
-        layout = SavePlan(self.sparkSession, as_stock=True)
-        layout.add_pipeline(self._pipeline, "")
-        save_folder(self, path, layout.write, nested=True)
-
-
-class _Reader(MLReader):
-    def __init__(self, fitted: bool) -> None:
-        super().__init__()
-        self._kind = PipelineModel if fitted else Pipeline
-
-    def load(self, path: str | os.PathLike) -> Any:
-        with opening(self, path, self._kind) as saved:
-            contents = saved.header.side.get("contents", {})
-            return load_pipeline(self._kind, saved, "", contents)

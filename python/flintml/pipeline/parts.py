@@ -2,8 +2,6 @@
 
 import copy
 import enum
-import importlib
-import json
 import posixpath
 import tempfile
 import time
@@ -13,18 +11,17 @@ from typing import Any
 from pyspark.ml import Pipeline, PipelineModel, Transformer
 from pyspark.ml.pipeline import PipelineSharedReadWrite
 from pyspark.ml.util import JavaMLWritable, MLWritable
-from pyspark.ml.wrapper import JavaParams
 from pyspark.sql import SparkSession
 
 import flintml
-from flintml import namesakes
+from flintml import registry
 from flintml.errors import InvalidParamError
-from flintml.estimator import formats
 from flintml.estimator.base import MLlibEstimator
-from flintml.estimator.persistence import Opened, PersistenceMixin
-from flintml.formats.metadata import SIDE_FILE, file_errors
+from flintml.estimator.persistence import PersistenceMixin
+from flintml.estimator.read_write import SavedFolder
+from flintml.formats.metadata import file_errors, write_header
 from flintml.spark.backend import is_connect
-from flintml.spark.stock_errors import WrongClassError
+from flintml.spark.classic.stock_models import load_in_jvm
 from flintml.spark.storage.folder import Folder, literal
 
 SIDE = {"formatVersion": 1, "flintmlVersion": flintml.__version__, "paramMap": {}}
@@ -96,16 +93,15 @@ class SavePlan:
     def write(self, root: Folder) -> None:
         """The outermost header comes last, since it marks the save as whole."""
         for name, part in self._parts.items():
-            if type(part).write is PersistenceMixin.write:  # It needs no swap of its own.
-                part._write_into(root.child(name), self._spark.version)
+            if isinstance(part, PersistenceMixin) and type(part).write is PersistenceMixin.write:
+                part._write_into(root.child(name), self._spark.version)  # with no swap of its own
             else:
                 if root.rewrites_to_move:
                     _wait_until_gone(root.child(name))
                 part.write().session(self._spark).save(root.child(name).as_typed())
         for name, (metadata, side) in self._headers.items():
             with tempfile.TemporaryDirectory(prefix="flintml-") as staging:
-                formats.write_metadata(Path(staging, "metadata"), metadata)
-                Path(staging, SIDE_FILE).write_text(json.dumps(side, indent=1))
+                write_header(Path(staging), metadata, side)
                 (root.child(name) if name else root).write_model(Path(staging))
 
 
@@ -116,56 +112,37 @@ def _wait_until_gone(folder: Folder) -> None:
         time.sleep(1)
 
 
-def load_pipeline(kind: Any, saved: Opened, name: str, contents: dict[str, Any]) -> Any:
+def load_pipeline(kind: Any, saved: SavedFolder, name: str, contents: dict[str, Any]) -> Any:
     """The pipeline in ``saved``, which ``contents`` knows as ``name``."""
     header = saved.header
-    wrong = f"it holds a {header.metadata['class']}, says {header.file}. Load it with that class."
     if "stageUids" not in header.params:
-        raise WrongClassError(wrong)
+        raise saved.wrong_class()
     with file_errors(header.file):
         children = _stage_names(header.params["stageUids"])
     stages = [load_part(saved, child, contents, within=name) for child in children]
     if issubclass(kind, PipelineModel) and not all(isinstance(s, Transformer) for s in stages):
-        raise WrongClassError(wrong)
+        raise saved.wrong_class()
     pipeline = kind(stages=stages)._resetUid(header.metadata["uid"])
     with file_errors(header.side_file):
         pipeline._restore_extras(header.side)
     return pipeline
 
 
-def load_part(parent: Opened, child: str, contents: dict[str, Any], within: str = "") -> Any:
+def load_part(parent: SavedFolder, child: str, contents: dict[str, Any], within: str = "") -> Any:
     """A part of a saved folder, as flintml's class if there is one."""
     name, saved = posixpath.join(within, child), parent.child(child)
-    kind = _own_class(saved_as := saved.header.metadata["class"])
+    kind = registry.class_for(saved_as := saved.header.metadata["class"])
     if kind in (flintml.Pipeline, flintml.PipelineModel):
         return load_pipeline(kind, saved, name, contents)
     if "." in (named := contents.get(name, {}).get("class", "")):  # It may be a user's subclass.
-        kind = _import(named)
+        kind = registry.import_name(named)
     if kind is not None:
         return kind.read().session(saved.spark).load(str(saved.source))
     path, spark = literal(saved.source.as_typed()), saved.spark
     if parent.header.metadata["class"].startswith("org.apache.spark.") and not is_connect(spark):
         # Another library's JVM stage may have no reader in Python.
-        reader = getattr(spark._jvm, saved_as).read().session(spark._jsparkSession)
-        return JavaParams._from_java(reader.load(path))
-    return _import(saved_as.replace("org.apache.spark", "pyspark")).load(path)
-
-
-def _import(name: str) -> Any:
-    module, _, attribute = name.rpartition(".")
-    return getattr(importlib.import_module(module), attribute)
-
-
-def _own_class(saved_as: str) -> Any:
-    """flintml's class for a name in a file, or None."""
-    for package in ("org.apache.spark.ml.", "pyspark.ml.", "flintml."):
-        if saved_as.startswith(package):
-            module, _, name = saved_as.removeprefix(package).rpartition(".")
-            module = module or "pipeline"
-            if "." not in module and namesakes.is_own(module):
-                found = getattr(importlib.import_module(f"flintml.{module}"), name, None)
-                return found if getattr(found, "__module__", "").startswith("flintml.") else None
-    return None
+        return load_in_jvm(spark, saved_as, path)
+    return registry.import_name(saved_as.replace("org.apache.spark", "pyspark")).load(path)
 
 
 def _stage_names(uids: list[str]) -> list[str]:
@@ -174,7 +151,7 @@ def _stage_names(uids: list[str]) -> list[str]:
 
 
 def _as_stock(estimator: MLlibEstimator) -> MLlibEstimator:
-    """One that saves under MLlib's name, unless MLlib could not read its columns."""
+    """A copy that saves under MLlib's name, unless MLlib could not read its columns."""
     if isinstance(estimator._features(), list):
         return estimator
     twin = copy.copy(estimator)

@@ -1,1 +1,1 @@
-"""Fitted models without Spark."""
+"""Fitted models without Spark: their numbers, their outputs for rows, and their files."""

@@ -1,106 +1,217 @@
-"""What trees give for a row. The jar's ``TreeScorer`` gives the same numbers."""
+"""Decision trees, forests and boosted trees. The jar's ``TreeScorer`` gives the same numbers."""
 
-import math
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 from scipy.special import expit
 
+from flintml.compute.block import Matrix, is_dense
+from flintml.compute.cpu.tree_scores import tree_scores
 from flintml.compute.tree import Tree
+from flintml.formats import trees as files
+from flintml.formats.parquet import Fetch
+from flintml.predictors.base import Kernel, MLlibPredictor, Outputs, OutputSpec, Predictor
+from flintml.predictors.classes import best_class, class_outputs, read_thresholds
+from flintml.predictors.ensemble import Ensemble, Link, shares
 
-# How the sums over the trees become outputs. The last two classify.
-Link = Literal["sum", "mean", "votes", "margin"]
+if TYPE_CHECKING:
+    from flintml.compute.cuda import Cuda
+
+T = TypeVar("T", bound="TreePredictor")
+
+_JVM_SPLIT_COST = 15  # nanoseconds for each node that a row passes
 
 
 @dataclass(frozen=True, eq=False)
-class Ensemble:
-    """Trees, and what each node adds to the sums of a row that ends there."""
+class TreePredictor(MLlibPredictor):
+    """Base class of the predictors that sum values over the leaves at which a row ends."""
 
-    trees: list[Tree]
-    values: list[np.ndarray]  # per tree, nodes × sums
-    num_features: int
+    ensemble: Ensemble
+    thresholds: list[float] | None = None
+
+    link: ClassVar[Link]
+    single: ClassVar[bool] = False
+    param_names = ("thresholds",)
 
     @classmethod
-    def of(
-        cls, trees: list[Tree], weights: np.ndarray, num_features: int, link: Link, single: bool
-    ) -> "Ensemble":
-        """``single`` tells a decision tree from an ensemble, even one of one tree."""
-        pairs = zip(trees, weights, strict=True)
-        return cls(
-            trees, [_values(tree, weight, link, single) for tree, weight in pairs], num_features
-        )
+    def of(cls: type[T], trees: list[Tree], weights: np.ndarray, num_features: int) -> T:
+        return cls(Ensemble(trees, weights, num_features, link=cls.link, single=cls.single))
 
     @property
-    def sums(self) -> int:
-        return self.values[0].shape[1]
+    def trees(self) -> list[Tree]:
+        return self.ensemble.trees
 
     @property
-    def splits_per_row(self) -> float:
-        """As if the trees were balanced."""
-        return sum(math.log2((len(tree) + 1) / 2) for tree in self.trees)
+    def weights(self) -> np.ndarray:
+        return self.ensemble.weights
 
-    def sum_row(self, row: np.ndarray) -> np.ndarray:
-        pairs = zip(self.trees, self.values, strict=True)
-        return np.sum([values[_descend(tree, row)[0]] for tree, values in pairs], axis=0)
+    @property
+    def num_features(self) -> int:
+        return self.ensemble.num_features
 
-    def leaves(self, row: np.ndarray) -> list[float]:
-        """In each tree, the row's leaf, counted from the left."""
-        # Before a leaf lie two nodes for each earlier leaf, and one for each turn to the left.
-        return [(node - lefts) / 2 for node, lefts in (_descend(t, row) for t in self.trees)]
+    @property
+    def num_classes(self) -> int | None:
+        """The number of classes, or None for regression."""
+        return {"votes": self.trees[0].stats.shape[1], "margin": 2}.get(self.link)
 
-    def finish(self, sums: np.ndarray, link: Link, thresholds: list[float] | None) -> np.ndarray:
-        """Each row's outputs: its sums, or else its class, raw predictions and probabilities."""
-        if link in ("sum", "mean"):
-            return sums if link == "sum" else sums / len(self.trees)
-        if link == "margin":
-            raw, first = np.hstack([-sums, sums]), expit(-2 * sums)
-            probabilities = np.hstack([first, 1 - first])
+    @property
+    def outputs(self) -> dict[str, OutputSpec]:
+        if self.num_classes is not None:
+            return class_outputs(self.num_classes)
+        names = ["predictionCol", "varianceCol"] if self.single else ["predictionCol"]
+        return dict.fromkeys(names, OutputSpec())
+
+    @property
+    def optional_outputs(self) -> dict[str, Predictor]:
+        return {"leafCol": LeafPredictor(self.ensemble)}
+
+    def with_params(self: T, params: Mapping[str, Any]) -> T:
+        if self.num_classes is None:
+            return self
+        return self._replace(thresholds=read_thresholds(params, self.num_classes))
+
+    def gpu_kernel(self, cuda: Cuda) -> Kernel:
+        sums = cuda.tree_scores(self.trees, self.ensemble.values)
+        return lambda x: self._outputs_from_sums(sums(x))
+
+    def jvm_cost(self) -> float:
+        return _JVM_SPLIT_COST * self.ensemble.splits_per_row
+
+    @property
+    def sizes(self) -> dict[str, Any]:
+        """The sizes that MLlib saves and its constructors take, under its names and in order."""
+        classes = {"numClasses": self.num_classes} if self.link == "votes" else {}
+        return {"numFeatures": self.num_features, **classes}
+
+    @property
+    def saved_metadata(self) -> dict[str, Any]:
+        return self.sizes if self.single else self.sizes | {"numTrees": len(self.trees)}
+
+    def write(self, folder: Path) -> None:
+        """Write the nodes. An ensemble's model adds the weights, beside each tree's params."""
+        if self.single:
+            files.write_tree(folder / "data", self.trees[0])
         else:
-            raw, probabilities = sums, shares(sums)
-        return np.column_stack([best_class(raw, probabilities, thresholds), raw, probabilities])
+            files.write_trees(folder / "data", self.trees)
+
+    @classmethod
+    def read(cls: type[T], fetch: Fetch, metadata: dict[str, Any]) -> T:
+        votes = cls.link == "votes"
+        return cls.of(*files.read_model(fetch, metadata, votes=votes, single=cls.single))
+
+    def _predict(self, x: Matrix) -> Outputs:
+        return self._outputs_from_sums(self._sums(x))
+
+    def _predict_one(self, x: Matrix) -> Outputs:
+        return self._outputs_from_sums(self.ensemble.sum_row(x[0])[None])
+
+    @functools.cached_property
+    def _sums(self) -> Callable[[Matrix], np.ndarray]:
+        return tree_scores(self.trees, self.ensemble.values)
+
+    def _outputs_from_sums(self, sums: np.ndarray) -> Outputs:
+        if self.link in ("sum", "mean"):
+            values = sums if self.link == "sum" else sums / len(self.trees)
+            return dict(zip(("predictionCol", "varianceCol"), values.T, strict=False))
+        if self.link == "margin":
+            raw = np.hstack([-sums, sums])
+            first = expit(-2 * sums)
+            probability = np.hstack([first, 1 - first])
+        else:
+            raw = sums
+            probability = shares(sums)
+        prediction = best_class(raw, probability, self.thresholds)
+        return {"rawPredictionCol": raw, "probabilityCol": probability, "predictionCol": prediction}
 
 
-def best_class(
-    raw: np.ndarray, probabilities: np.ndarray, thresholds: list[float] | None
-) -> np.ndarray:
-    """The first of the best, where no NaN is better than anything."""
-    with np.errstate(all="ignore"):
-        merits = probabilities / thresholds if thresholds else raw
-    best = np.where(np.isnan(merits), -np.inf, merits).argmax(axis=1)
-    return np.where(np.isnan(raw[:, 0]), 0.0, best)
+class DecisionTreeClassificationPredictor(TreePredictor):
+    """Predicts from the class weights in a row's leaf."""
+
+    link = "votes"
+    single = True
 
 
-def shares(weights: np.ndarray) -> np.ndarray:
-    """Each row over its sum. A row of zeros stays."""
-    totals = weights.cumsum(axis=1)[:, -1:]  # Added in MLlib's order, so that ties stay ties.
-    return weights / np.where(totals == 0, 1, totals)
+class DecisionTreeRegressionPredictor(TreePredictor):
+    """Predicts the mean and the variance of the labels in a row's leaf."""
+
+    link = "sum"
+    single = True
 
 
-def _values(tree: Tree, weight: float, link: Link, single: bool) -> np.ndarray:
-    if link == "votes":
-        return tree.stats if single else shares(tree.stats)
-    if not single:
-        return (1 if link == "mean" else weight) * tree.prediction[:, None]
-    # The variance is not the node's impurity, which MLlib sets to -1 where it found no valid split.
-    weights, sums, squares = tree.stats.T
-    weights = np.where(weights == 0, 1, weights)
-    return np.column_stack([tree.prediction, (squares - sums * sums / weights) / weights])
+class RandomForestClassificationPredictor(TreePredictor):
+    """Predicts from one vote for each tree, which its leaf splits among the classes."""
+
+    link = "votes"
 
 
-def _descend(tree: Tree, row: np.ndarray) -> tuple[int, int]:
-    """The node at which a row ends, and how often it went left."""
-    node = lefts = 0
-    while (feature := tree.feature[node]) >= 0:
-        left = _goes_left(tree, node, row[feature])
-        node, lefts = node + 1 if left else int(tree.right[node]), lefts + left
-    return node, lefts
+class RandomForestRegressionPredictor(TreePredictor):
+    """Predicts the mean of the trees' predictions."""
+
+    link = "mean"
 
 
-def _goes_left(tree: Tree, node: int, value: float) -> bool:
-    if not (arity := tree.arity[node]):
-        return bool(value <= tree.threshold[node])
-    listed = tree.categories[tree.category_starts[node] : tree.category_starts[node + 1]]
-    if 0 <= value < arity and value == int(value):
-        return value in listed
-    return bool(2 * len(listed) > arity)
+class GBTClassificationPredictor(TreePredictor):
+    """Predicts from the trees' weighted sum, which is half the log-odds."""
+
+    link = "margin"
+
+
+class GBTRegressionPredictor(TreePredictor):
+    """Predicts the trees' weighted sum."""
+
+    link = "sum"
+
+
+@dataclass(frozen=True, eq=False)
+class _PerTreePredictor(Predictor):
+    ensemble: Ensemble
+
+    @property
+    def num_features(self) -> int:
+        return self.ensemble.num_features
+
+    def _prepare(self, x: Matrix, describe: object) -> Matrix:
+        return np.ascontiguousarray(x) if is_dense(x) else x  # Or each tree would copy them.
+
+
+class LeafPredictor(_PerTreePredictor):
+    """Gives a row's leaf in each tree, counted from the left."""
+
+    @property
+    def outputs(self) -> dict[str, OutputSpec]:
+        counts = [(len(tree) + 1) // 2 for tree in self.ensemble.trees]
+        if self.ensemble.single:
+            return {"leafCol": OutputSpec(categories=counts[0])}
+        nominal = [{"idx": number, "num_vals": count} for number, count in enumerate(counts)]
+        return {"leafCol": OutputSpec(size=len(counts), attributes={"attrs": {"nominal": nominal}})}
+
+    def _predict(self, x: Matrix) -> Outputs:
+        leaves = np.hstack([find(x) for find in self._kernels])
+        return {"leafCol": leaves[:, 0] if self.ensemble.single else leaves}
+
+    @functools.cached_property
+    def _kernels(self) -> list[Callable[[Matrix], np.ndarray]]:
+        trees = self.ensemble.trees
+        return [tree_scores([tree], [(tree.feature < 0).cumsum()[:, None] - 1]) for tree in trees]
+
+
+class StagedPredictor(_PerTreePredictor):
+    """Gives a boosted model's sum after each tree."""
+
+    @property
+    def outputs(self) -> dict[str, OutputSpec]:
+        return {"sums": OutputSpec(size=len(self.ensemble.trees))}
+
+    def _predict(self, x: Matrix) -> Outputs:
+        return {"sums": np.hstack([score(x) for score in self._kernels]).cumsum(axis=1)}
+
+    @functools.cached_property
+    def _kernels(self) -> list[Callable[[Matrix], np.ndarray]]:
+        pairs = zip(self.ensemble.trees, self.ensemble.values, strict=True)
+        return [tree_scores([tree], [values]) for tree, values in pairs]

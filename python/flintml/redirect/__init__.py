@@ -5,13 +5,14 @@ Installing imports nothing large, since a script may set up its environment befo
 
 import sys
 
+from flintml import registry
 from flintml.redirect import names
 from flintml.redirect.imports import AfterImport
 
 # Each of these defines estimators.
 _PACKAGES = {
     "pyspark.ml",
-    *(f"flintml.{name}" for name in (*names.REPLACED, "knn", "umap")),
+    *(f"flintml.{entry.package}" for entry in registry.BY_CLASS_NAME.values()),
 }
 
 

@@ -10,31 +10,14 @@ from abc import ABCMeta
 from types import FrameType, ModuleType
 from typing import Any
 
-_ESTIMATORS = {
-    "classification": (
-        "LogisticRegression",
-        "DecisionTreeClassifier",
-        "RandomForestClassifier",
-        "GBTClassifier",
-    ),
-    "clustering": ("KMeans",),
-    "feature": ("PCA",),
-    "pipeline": ("Pipeline",),
-    "regression": (
-        "LinearRegression",
-        "DecisionTreeRegressor",
-        "RandomForestRegressor",
-        "GBTRegressor",
-    ),
-    "tuning": ("CrossValidator", "TrainValidationSplit"),
+from flintml import registry
+
+_SHARED = {name: entry.package for name, entry in registry.BY_CLASS_NAME.items() if entry.in_mllib}
+# By module of pyspark.ml, the names of the classes that flintml has too.
+REPLACED = {
+    module: {name for name, package in _SHARED.items() if package == module}
+    for module in _SHARED.values()
 }
-
-
-def _model_of(name: str) -> str:
-    return name.replace("Classifier", "Classification").replace("Regressor", "Regression") + "Model"
-
-
-REPLACED = {module: {*names, *map(_model_of, names)} for module, names in _ESTIMATORS.items()}
 # For each module that is redirected, the one of REPLACED that defines its names.
 _SOURCES = {f"pyspark.ml.{name}": name for name in REPLACED} | {"pyspark.ml": "pipeline"}
 

@@ -7,6 +7,7 @@ from flintml.errors import InvalidParamError
 from flintml.estimator.trees.ensemble import EnsembleModel
 from flintml.estimator.trees.estimator import BoostingEstimator, ForestEstimator, TreeEstimator
 from flintml.estimator.trees.single import DecisionTreeRegressionModel
+from flintml.predictors import trees as predictors
 
 __all__ = [
     "DecisionTreeRegressionModel",
@@ -24,13 +25,14 @@ class RandomForestRegressionModel(  # type: ignore[misc]
     """The trees that :class:`RandomForestRegressor` grew. It predicts their mean."""
 
     _stock_class = stock.RandomForestRegressionModel
-    _link = "mean"
+    _predictor_class = predictors.RandomForestRegressionPredictor
 
 
 class GBTRegressionModel(EnsembleModel, stock._GBTRegressorParams, stock.RegressionModel):
     """The trees that :class:`GBTRegressor` grew. It predicts their weighted sum."""
 
     _stock_class = stock.GBTRegressionModel
+    _predictor_class = predictors.GBTRegressionPredictor
     _boosted = True
 
     def evaluateEachIteration(self, dataset: DataFrame, loss: str) -> list[float]:

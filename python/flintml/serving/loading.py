@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+from flintml import registry
 from flintml.errors import InvalidParamError, ModelFileError
 from flintml.formats import metadata as files
 from flintml.serving import column_types
@@ -12,18 +13,12 @@ from flintml.serving.model import LocalModel
 from flintml.serving.stages import categories, models, numbers, vectors
 from flintml.serving.stages.base import Saved, Stage
 
-_PACKAGES = "org.apache.spark.ml.", "pyspark.ml.", "flintml."
 _READERS: dict[str, Callable[[Saved], Stage]] = {
-    "KMeansModel": models.kmeans,
-    "PCAModel": models.pca,
-    "LinearRegressionModel": models.linear,
-    "LogisticRegressionModel": models.logistic,
-    "DecisionTreeClassificationModel": partial(models.of_trees, "votes"),
-    "DecisionTreeRegressionModel": partial(models.of_trees, "sum"),
-    "RandomForestClassificationModel": partial(models.of_trees, "votes"),
-    "RandomForestRegressionModel": partial(models.of_trees, "mean"),
-    "GBTClassificationModel": partial(models.of_trees, "margin"),
-    "GBTRegressionModel": partial(models.of_trees, "sum"),
+    **{
+        entry.model: partial(models.ModelStage, entry)
+        for entry in registry.ESTIMATORS
+        if entry.predictor
+    },
     "StringIndexerModel": categories.StringIndexer,
     "IndexToString": categories.IndexToString,
     "OneHotEncoderModel": categories.OneHotEncoder,
@@ -72,7 +67,7 @@ def _stages(folder: Path, types: dict[str, str]) -> Iterator[Stage]:
     """Adds the saved types of columns to ``types``. The outermost pipeline's come first."""
     folder = files.last_saved_locally(folder)
     saved = Saved(folder, header := files.read_header(folder))
-    name = saved.name if saved.metadata["class"].startswith(_PACKAGES) else ""
+    name = saved.name if saved.metadata["class"].startswith(registry.SAVED_PREFIXES) else ""
     with files.file_errors(header.side_file):
         for column, kind in header.side.get(column_types.SIDE_KEY, {}).items():
             types.setdefault(column_types.key_of(column), kind.lower())
@@ -86,9 +81,8 @@ def _stages(folder: Path, types: dict[str, str]) -> Iterator[Stage]:
             yield from _stages(folder / "stages" / child, types)
     else:
         try:
-            with files.file_errors(
-                header.file
-            ):  # The data's own faults are named where it is read.
+            # The data's own faults are named where it is read.
+            with files.file_errors(header.file):
                 if name not in _READERS:
                     raise NotImplementedError(f"a {saved.metadata['class']}")
                 stage = _READERS[name](saved)

@@ -1,5 +1,5 @@
-"""The mathematics: ``fit_x(rows, comm, settings, progress)``, with no Spark.
+"""The mathematics: ``fit_x(rows, comm, settings, progress, start)``, with no Spark.
 
-Every rank calls the same function on its own rows. Rank 0 returns the result; others may return
-None.
+Every rank calls the same function on its own rows. Rank 0 returns a ``FitResult``; others may
+return None.
 """

@@ -1,9 +1,14 @@
-"""What a solver says about its work, during and after."""
+"""What a solver reports during its work, and what it returns."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 import numpy as np
+
+from flintml.predictors.base import MLlibPredictor
+
+P = TypeVar("P", bound=MLlibPredictor, covariant=True)
 
 # Called with an iteration's number, its objective, and the state to resume from if there is one.
 # It may raise to end the solve.
@@ -25,9 +30,19 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Convergence:
+    """How a solve ended."""
+
     iterations: int = 0
     converged: bool = True
     objective: float | None = None
     # The objective at the start and after each iteration, in the units of MLlib's objectiveHistory.
     # A resumed solve has it from its checkpoint on.
     history: Sequence[float] = field(default=(), compare=False)
+
+
+@dataclass(frozen=True)
+class FitResult(Generic[P]):
+    """A fitted model, and how the solve that found it ended."""
+
+    predictor: P
+    convergence: Convergence = Convergence()

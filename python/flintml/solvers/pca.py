@@ -15,8 +15,9 @@ from flintml.compute.memory import ModelSize
 from flintml.compute.memory.blocks import BlockStore, size_of
 from flintml.compute.shard import Shard
 from flintml.errors import InvalidDataError
+from flintml.predictors.pca import PCAPredictor
 from flintml.solvers import sizes
-from flintml.solvers.base import Convergence, Progress, no_progress
+from flintml.solvers.base import Convergence, FitResult, Progress, no_progress
 from flintml.solvers.deflation import Complement, Eigenpairs, solve_in_stages
 from flintml.solvers.lanczos import top_eigenpairs
 from flintml.solvers.moments import Moments, merge_moments
@@ -33,15 +34,6 @@ _MIN_TRIAL_PASSES = 24
 @dataclass(frozen=True)
 class PCASettings:
     k: int
-
-
-@dataclass(frozen=True)
-class PCAFit:
-    components: np.ndarray  # width × k
-    explained_variance: np.ndarray
-    mean: np.ndarray
-    singular_values: np.ndarray  # of the centered rows
-    convergence: Convergence = Convergence()
 
 
 def load_pca(blocks: Iterator[Block], device: Device, settings: PCASettings) -> ColumnSums | Shard:
@@ -94,7 +86,7 @@ def fit_pca(
     settings: PCASettings,
     progress: Progress = no_progress,
     start: None = None,
-) -> PCAFit | None:
+) -> FitResult[PCAPredictor] | None:
     trial = _trial_passes(rows.num_features, settings.k)
     held = isinstance(rows, Shard)
     if trial:
@@ -118,7 +110,7 @@ def _moments(sums: ColumnSums, comm: Communicator) -> Moments:
 
 
 @long_running
-def _fit_covariance(moments: Moments, k: int) -> PCAFit:
+def _fit_covariance(moments: Moments, k: int) -> FitResult[PCAPredictor]:
     assert moments.covariance is not None
     matrix = moments.covariance[:-1, :-1]
 
@@ -131,7 +123,7 @@ def _fit_covariance(moments: Moments, k: int) -> PCAFit:
 
 def _fit_by_passes(
     shard: Shard, comm: Communicator, moments: Moments, k: int, progress: Progress, max_passes: int
-) -> PCAFit | None:
+) -> FitResult[PCAPredictor] | None:
     """Each pass multiplies a few vectors by the covariance. Rank 0 chooses them."""
     covariance = _SharedCovariance(shard, comm, moments, k)
     shard.memory.require_model(sizes.for_components(k, len(covariance.columns), shard.num_features))
@@ -201,7 +193,9 @@ def _rank(moments: Moments) -> int:
     return min(int(moments.weight), int(np.count_nonzero(moments.variance[:-1]))) - 1
 
 
-def _finish(values: np.ndarray, vectors: np.ndarray, moments: Moments, end: Convergence) -> PCAFit:
+def _finish(
+    values: np.ndarray, vectors: np.ndarray, moments: Moments, end: Convergence
+) -> FitResult[PCAPredictor]:
     # A sign is arbitrary, so fix it: each component's first large entry is positive.
     magnitudes = np.abs(vectors)
     leading = (magnitudes > 0.9 * magnitudes.max(axis=0)).argmax(axis=0)
@@ -209,7 +203,7 @@ def _finish(values: np.ndarray, vectors: np.ndarray, moments: Moments, end: Conv
     with np.errstate(invalid="ignore"):  # Constant data gives NaN, as in MLlib.
         shares = np.maximum(values, 0) / moments.variance[:-1].sum()
     singular_values = np.sqrt(values.clip(0) * moments.weight)
-    return PCAFit(vectors, shares, moments.mean[:-1], singular_values, end)
+    return FitResult(PCAPredictor(vectors, shares, moments.mean[:-1], singular_values), end)
 
 
 def _top_eigenpairs(matrix: np.ndarray, k: int) -> Eigenpairs:

@@ -5,7 +5,6 @@ from typing import Any
 from pyspark.ml import evaluation as stock
 
 from flintml.estimator.base import MLlibEstimator
-from flintml.serving.readout import Readout
 from flintml.solvers.tuning.curves import Binary
 from flintml.solvers.tuning.metrics import Multiclass, Regression
 from flintml.solvers.tuning.plan import Metric
@@ -19,7 +18,10 @@ class UnsharedError(Exception):
 
 
 def metric_of(evaluator: Any) -> Metric:
-    """A param that is out of range leaves the evaluator itself to say so."""
+    """The ranks' version of an evaluator's metric.
+
+    A param that is out of range leaves the evaluator itself to say so.
+    """
     kind, get = type(evaluator), evaluator.getOrDefault
     if kind is stock.RegressionEvaluator:
         if get("metricName") in Regression.NAMES:
@@ -45,8 +47,11 @@ def weight_column(evaluator: Any) -> str:
     return evaluator.getWeightCol() if evaluator.isDefined("weightCol") else ""
 
 
-def readout_of(estimator: MLlibEstimator, evaluator: Any, metric: Metric) -> Readout:
-    """It also checks that the evaluator reads nothing that the ranks lack."""
+def output_of(estimator: MLlibEstimator, evaluator: Any, metric: Metric) -> str:
+    """The param of the estimator's output that the evaluator reads.
+
+    It raises ``UnsharedError`` if the evaluator reads anything that the ranks lack.
+    """
     clusters, classifies = not estimator.hasParam("labelCol"), estimator._class_labels
     suited = {Silhouette: clusters, Multiclass: classifies}.get(type(metric), not clusters)
     if not suited:
@@ -68,14 +73,4 @@ def readout_of(estimator: MLlibEstimator, evaluator: Any, metric: Metric) -> Rea
     if not (found := [output for output in outputs if name and estimator._get(output) == name]):
         raise UnsharedError(f"The evaluator's {param} {name!r} is no such output of the estimator.")
 
-    model = getattr(estimator, "_model_class", None)  # Only trees have one.
-    threshold = estimator._get("threshold")
-    return Readout(
-        column=found[0],
-        second=isinstance(metric, Binary),
-        threshold=0.5 if threshold is None else threshold,
-        thresholds=estimator._get("thresholds"),
-        link=model._link if model else "sum",
-        single_tree=bool(model and model._single),
-        cosine=estimator._get("distanceMeasure") == "cosine",
-    )
+    return found[0]

@@ -13,9 +13,9 @@ from flintml.errors import InvalidParamError, warn
 from flintml.estimator.base import BaseEstimator, MLlibEstimator
 from flintml.estimator.params import RUN_PARAMS, FlintParams
 from flintml.pipeline.parts import is_plain
-from flintml.serving.readout import Readout
 from flintml.spark.data.block_format import RowSpec
-from flintml.tuning.evaluators import UnsharedError, metric_of, readout_of
+from flintml.spark.runtime.job import Job
+from flintml.tuning.evaluators import UnsharedError, metric_of, output_of
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ class SharedFit:
 
     depth: int
     estimator: MLlibEstimator
-    readout: Readout
+    output: str  # the param of the column that the evaluator reads
 
     @property
     def job_key(self) -> tuple:
@@ -127,8 +127,13 @@ def _checked(step: Step) -> BaseEstimator | None:
     estimator = step.prepared()
     estimator._check_params()
     if isinstance(estimator, MLlibEstimator):
-        estimator._job(RowSpec(estimator._features()))  # It checks params against each other.
+        _any_job(estimator)  # It checks params against each other.
     return estimator
+
+
+def _any_job(estimator: MLlibEstimator) -> Job:
+    """The estimator's job, before anything is known of the rows."""
+    return estimator._job(RowSpec(estimator._features()))
 
 
 def _share(steps: list[Step], checked: list[BaseEstimator | None], evaluator: Any) -> SharedFit:
@@ -139,16 +144,16 @@ def _share(steps: list[Step], checked: list[BaseEstimator | None], evaluator: An
     estimator, kind = checked[depth], type(steps[depth].stage)
     # A subclass may fit in its own way.
     ours = kind.__module__.startswith("flintml.")
-    if not (ours and isinstance(estimator, MLlibEstimator) and estimator.hasParam("predictionCol")):
+    if not (ours and isinstance(estimator, MLlibEstimator) and _any_job(estimator).fit_grid):
         raise UnsharedError(
-            f"{kind.__module__}.{kind.__name__} is none of flintml's linear, logistic, tree and "
-            "KMeans estimators."
+            f"{kind.__module__}.{kind.__name__} is none of flintml's estimators that fit a whole "
+            "grid in one job."
         )
     for step in steps[depth + 1 :]:
         if type(step.stage) is not IndexToString:
             name = type(step.stage).__name__
             raise UnsharedError(f"A {name} follows the last estimator, and may change its outputs.")
-    return SharedFit(depth, estimator, readout_of(estimator, evaluator, metric_of(evaluator)))
+    return SharedFit(depth, estimator, output_of(estimator, evaluator, metric_of(evaluator)))
 
 
 def _same(one: Any, other: Any) -> bool:

@@ -10,12 +10,11 @@ from pyspark.ml import Model
 from pyspark.sql import DataFrame
 
 from flintml.compute.memory import ModelSize
-from flintml.solvers.tuning.plan import Candidate, SearchResult, TuningSettings, suits_moments
+from flintml.solvers.tuning.plan import Candidate, SearchResult, TuningSettings, is_squared_error
 from flintml.solvers.tuning.rows import FoldRows
 from flintml.solvers.tuning.search import search_grid
 from flintml.spark.data.block_format import RowSpec
 from flintml.spark.data.columns import Inputs, numeric
-from flintml.spark.data.validation import describe_features
 from flintml.spark.report import FitReport
 from flintml.spark.runtime.job import Job
 from flintml.spark.runtime.retry import run_job
@@ -58,24 +57,22 @@ def search_on_ranks(
     inputs = Inputs(functools.reduce(lambda a, b: a.union(b), (p.frame for p in parts)), spec)
 
     jobs = [point.estimator._job(spec) for point in points]
-    settings = [job.settings for job in jobs]
+    settings: list[Any] = [(job.fit_grid, job.settings) for job in jobs]
     keys = [pickle.dumps(own) for own in settings]  # Bounds are arrays, so == would not do.
     distinct = dict(zip(keys, settings, strict=True))
     places = {key: place for place, key in enumerate(distinct)}
     metric = metric_of(evaluator)
     search = TuningSettings(
         settings=tuple(distinct.values()),
-        points=tuple(Candidate(places[k], p.readout) for k, p in zip(keys, points, strict=True)),
+        points=tuple(_candidate(p, places[key]) for key, p in zip(keys, points, strict=True)),
         metric=metric,
         folds=len(view.folds),
         larger_is_better=evaluator.isLargerBetter(),
         refit=refit,
         keep_fits=keep_fits,
         weighted=bool(weight),
-        from_moments=weight == (spec.weight or "") and suits_moments(settings, metric),
-        float32=conf.float32_inputs,
+        from_moments=weight == (spec.weight or "") and is_squared_error(metric),
         first_fold=view.folds[0],
-        features=describe_features(spec),
         fold_column=split.fold_column,
         weight_column=weight,
     )
@@ -93,6 +90,12 @@ def search_on_ranks(
         search = dataclasses.replace(search, from_moments=False)
         findings, report = run_job(origin, inputs, dataclasses.replace(job, settings=search), conf)
     return SearchOutcome(points, search, findings, report, spec)
+
+
+def _candidate(point: SharedFit, place: int) -> Candidate:
+    estimator = point.estimator
+    params = estimator._defined(estimator._model_class._predictor_class.param_names)
+    return Candidate(settings=place, output=point.output, params=params)
 
 
 def _largest_model(jobs: list[Job], search: TuningSettings, num_features: int) -> ModelSize:

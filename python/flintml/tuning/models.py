@@ -9,13 +9,13 @@ from pyspark.ml import tuning as stock
 from pyspark.ml.param import Param
 
 from flintml.spark.report import FitReport
-from flintml.tuning.persistence import Persistent
+from flintml.tuning.persistence import ValidatorFiles
 from flintml.tuning.report import TuningReport
 
 __all__ = ["CrossValidatorModel", "TrainValidationSplitModel"]
 
 
-class _TunedModel(Persistent):
+class _TunedModel(ValidatorFiles):
     _metric_names: ClassVar[tuple[str, ...]]
 
     bestModel: Model
@@ -50,7 +50,7 @@ class _TunedModel(Persistent):
         self.tuning_report = saved and TuningReport(**{k: saved[k] for k in saved if k in known})
 
 
-class CrossValidatorModel(_TunedModel, stock.CrossValidatorModel):  # type: ignore[misc]
+class CrossValidatorModel(_TunedModel, stock.CrossValidatorModel):
     """The best model that :class:`CrossValidator` found, and each point's metric."""
 
     _stock_class = stock.CrossValidatorModel
@@ -65,7 +65,7 @@ class CrossValidatorModel(_TunedModel, stock.CrossValidatorModel):  # type: igno
         return [[f"fold{fold}/{point}" for point in points] for fold in range(self.getNumFolds())]
 
 
-class TrainValidationSplitModel(_TunedModel, stock.TrainValidationSplitModel):  # type: ignore[misc]
+class TrainValidationSplitModel(_TunedModel, stock.TrainValidationSplitModel):
     """The best model that :class:`TrainValidationSplit` found, and each point's metric."""
 
     _stock_class = stock.TrainValidationSplitModel

@@ -1,23 +1,23 @@
 """Saving and loading validators and their models, in MLlib's layout plus a side file."""
 
 import json
-import os
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 from pyspark.ml import Model
 from pyspark.ml import tuning as stock
 from pyspark.ml.param import Params
-from pyspark.ml.util import MetaAlgorithmReadWrite, MLReader, MLWriter
+from pyspark.ml.util import MetaAlgorithmReadWrite
+from pyspark.sql import SparkSession
 
 from flintml.errors import InvalidParamError
-from flintml.estimator import formats
+from flintml.estimator.param_json import finite, param_from_json, param_to_json
 from flintml.estimator.params import RUN_PARAMS
-from flintml.estimator.persistence import opening, save_folder
+from flintml.estimator.read_write import ReadWriteMixin, SavedFolder
 from flintml.formats.metadata import Header, file_errors
 from flintml.pipeline.parts import Needs, SavePlan, load_part
-from flintml.spark.stock_errors import WrongClassError
-from flintml.spark.storage.folder import literal
+from flintml.registry import SAVED_PREFIXES
+from flintml.spark.storage.folder import Folder, literal
 
 _GRID = "estimatorParamMaps"
 _PARTS = "estimator", "evaluator"
@@ -26,46 +26,63 @@ _SUB_MODELS = "persistsubmodels"
 _PYSPARK_ENCODES = hasattr(stock, "json")
 
 
-class Persistent:
+class ValidatorFiles(ReadWriteMixin):
+    """The files of a validator or its model: a header, and a folder for each part."""
+
     _stock_class: ClassVar[Any]
-
-    def write(self) -> MLWriter:
-        return _Writer(self)
-
-    @classmethod
-    def read(cls) -> MLReader:
-        return _Reader(cls)
+    _holds_parts = True
 
     @classmethod
     def _adopt(cls, original: Any) -> Any:
-        """One of this class, from one of the stock class."""
+        """Make an instance of this class from one of the stock class."""
         that = object.__new__(cls)
         that.__dict__.update(vars(original))
         return that
 
     @classmethod
     def _saved_names(cls) -> dict[Needs, str]:
-        packages = "org.apache.spark.ml", "pyspark.ml", "flintml"
-        names = (f"{package}.tuning.{cls._stock_class.__name__}" for package in packages)
+        names = (f"{prefix}tuning.{cls._stock_class.__name__}" for prefix in SAVED_PREFIXES)
         return dict(zip(Needs, names, strict=True))
 
+    def _plan_save(
+        self: Any, spark: SparkSession, options: dict[str, Any]
+    ) -> Callable[[Folder], None]:
+        fitted = isinstance(self, Model)
+        sub_models = self._wants_sub_models(options)
+        grid, parts = self._grid_as_json()
+        parts |= {name: self.getOrDefault(name) for name in _PARTS}
+        results = {}
+        side = {"paramMap": {_GRID: grid}}
+        if fitted:
+            parts["bestModel"] = self.bestModel
+            if sub_models:
+                names = [f"subModels/{name}" for name in _flat(self._sub_model_names())]
+                parts |= zip(names, _flat(self.subModels), strict=True)
+            results = self._results() | {"persistSubModels": sub_models}
+            side |= self._extras()
+        plan = SavePlan(spark, as_stock=fitted)
+        need = max(map(plan.add, parts.values(), parts))
+        # Like any estimator, a validator keeps our name, so that it comes back as ours.
+        if not fitted or any(e["name"] == "featuresCols" for point in grid for e in point):
+            need = Needs.FLINTML
+        params = _plain(self.extractParamMap())  # pyspark saves the defaults as set, too.
+        metadata = {
+            "class": self._saved_names()[need],
+            "uid": self.uid,
+            "paramMap": params | {_GRID: [_for_mllib(point, need) for point in grid]},
+            "defaultParamMap": _plain(self._defaultParamMap),
+        }
+        plan.add_header("", metadata | results, side)
+        return plan.write
 
-class _Writer(MLWriter):
-    def __init__(self, instance: Any) -> None:
-        super().__init__()
-        self._instance, self._fitted = instance, isinstance(instance, Model)
-
-    def save(self, path: str | os.PathLike) -> None:
-        layout = self._lay_out(self._wants_sub_models())
-        save_folder(self, path, layout.write, nested=True)
-
-    def _wants_sub_models(self) -> bool:
-        options, held = dict(self.optionMap), getattr(self._instance, "subModels", None) is not None
-        wanted = options.pop(_SUB_MODELS, str(held)).lower() if self._fitted else "false"
-        if options or wanted not in ("true", "false"):
+    def _wants_sub_models(self, options: dict[str, Any]) -> bool:
+        held = getattr(self, "subModels", None) is not None
+        known = {_SUB_MODELS} if isinstance(self, Model) else set()
+        wanted = options.get(_SUB_MODELS, str(held)).lower()
+        if options.keys() - known or wanted not in ("true", "false"):
             raise InvalidParamError(
                 "The only option is a model's persistSubModels, which is true or false. "
-                f"Got {self.optionMap}."
+                f"Got {options}."
             )
         if wanted == "true" and not held:
             raise InvalidParamError(
@@ -74,37 +91,12 @@ class _Writer(MLWriter):
             )
         return wanted == "true"
 
-    def _lay_out(self, sub_models: bool) -> SavePlan:
-        instance, layout = self._instance, SavePlan(self.sparkSession, as_stock=self._fitted)
-        grid, parts = self._grid()
-        parts |= {name: instance.getOrDefault(name) for name in _PARTS}
-        results, extras = {}, {}
-        if self._fitted:
-            parts["bestModel"] = instance.bestModel
-            if sub_models:
-                names = [f"subModels/{name}" for name in _flat(instance._sub_model_names())]
-                parts |= zip(names, _flat(instance.subModels), strict=True)
-            results = instance._results() | {"persistSubModels": sub_models}
-            extras = instance._extras()
-        need = max(map(layout.add, parts.values(), parts))
-        # Like any estimator, a validator keeps our name, so that it comes back as ours.
-        if not self._fitted or any(e["name"] == "featuresCols" for point in grid for e in point):
-            need = Needs.FLINTML
-        params = _plain(instance.extractParamMap())  # pyspark saves the defaults as set, too.
-        metadata = {
-            "class": instance._saved_names()[need],
-            "uid": instance.uid,
-            "paramMap": params | {_GRID: [_for_mllib(p, need) for p in grid]},
-            "defaultParamMap": _plain(instance._defaultParamMap),
-        }
-        layout.add_header("", metadata | results, {"paramMap": {_GRID: grid}} | extras)
-        return layout
-
-    def _grid(self) -> tuple[list[list[dict[str, Any]]], dict[str, Any]]:
-        """As JSON, and by folder the values that are stages."""
-        owners, grid = _owners(self._instance), []
+    def _grid_as_json(self: Any) -> tuple[list[list[dict[str, Any]]], dict[str, Any]]:
+        """The grid as JSON, and by folder those of its values that are stages."""
+        owners = _owners(self)
+        grid = []
         parts: dict[str, Any] = {}
-        for params in self._instance.getEstimatorParamMaps():
+        for params in self.getEstimatorParamMaps():
             point = []
             for param, value in params.items():
                 if param.parent not in owners:
@@ -122,34 +114,25 @@ class _Writer(MLWriter):
             grid.append(point)
         return grid, parts
 
+    @classmethod
+    def _load(cls, saved: SavedFolder) -> Any:
+        header = saved.header
+        named = header.metadata["class"] in cls._saved_names().values()
+        # The stock writer names a user's subclass as it is.
+        if not named and (header.side or _GRID not in header.params):
+            raise saved.wrong_class()
+        if not header.side:
+            reader = cls._stock_class.read().session(saved.spark)
+            return cls._adopt(reader.load(literal(str(saved.source))))
+        with file_errors(header.side_file):
+            contents = header.side["contents"]
+        return cls._from_parts(header, lambda name: load_part(saved, name, contents))
 
-class _Reader(MLReader):
-    def __init__(self, cls: Any) -> None:
-        super().__init__()
-        self._cls = cls
-
-    def load(self, path: str | os.PathLike) -> Any:
-        cls = self._cls
-        with opening(self, path, cls) as saved:
-            header = saved.header
-            found = header.metadata["class"]
-            # The stock writer names a user's subclass as it is.
-            if found not in cls._saved_names().values() and (
-                header.side or _GRID not in header.params
-            ):
-                raise WrongClassError(
-                    f"it holds a {found}, says {header.file}. Load it with that class."
-                )
-            if not header.side:
-                reader = cls._stock_class.read().session(saved.spark)
-                return cls._adopt(reader.load(literal(str(saved.source))))
-            with file_errors(header.side_file):
-                contents = header.side["contents"]
-            return self._read(header, lambda name: load_part(saved, name, contents))
-
-    def _read(self, header: Header, load: Callable[[str], Any]) -> Any:
-        metadata, fitted = header.metadata, issubclass(self._cls, Model)
-        instance = self._cls(load("bestModel")) if fitted else self._cls()
+    @classmethod
+    def _from_parts(cls: Any, header: Header, load: Callable[[str], Any]) -> Any:
+        metadata = header.metadata
+        fitted = issubclass(cls, Model)
+        instance = cls(load("bestModel")) if fitted else cls()
         instance._resetUid(metadata["uid"])._setDefault(**metadata["defaultParamMap"])
         instance._set(**metadata["paramMap"] | {name: load(name) for name in _PARTS})
         owners = _owners(instance)
@@ -158,7 +141,7 @@ class _Reader(MLReader):
             param = owners[entry["parent"]].getParam(entry["name"])
             if "folder" in entry:
                 return param, load(entry["folder"])
-            return param, formats.param_from_json(entry["value"])
+            return param, param_from_json(entry["value"])
 
         grid = [dict(map(pair, point)) for point in header.side["paramMap"][_GRID]]
         instance._set(**{_GRID: grid})
@@ -180,7 +163,7 @@ def _plain(params: dict) -> dict[str, Any]:
 
 def _to_json(param: Any, value: Any) -> Any:
     """After the param's conversion, since Scala refuses 1 for a double."""
-    plain = formats.param_to_json(None if value is None else param.typeConverter(value))
+    plain = param_to_json(None if value is None else param.typeConverter(value))
     try:
         json.dumps(plain)
     except TypeError as error:
@@ -196,7 +179,7 @@ def _for_mllib(point: list[dict[str, Any]], need: Needs) -> list[dict[str, Any]]
         if value is None or entry["name"] in RUN_PARAMS:
             continue
         if inline:
-            value = formats.param_to_json(formats.finite(formats.param_from_json(value)))
+            value = param_to_json(finite(param_from_json(value)))
         if need == Needs.PYSPARK:
             fields = {
                 "value": json.dumps(value) if inline and _PYSPARK_ENCODES else value,

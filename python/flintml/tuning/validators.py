@@ -21,7 +21,7 @@ from flintml.spark.runtime.retry import require_batch
 from flintml.tuning.evaluators import UnsharedError
 from flintml.tuning.grid import is_pipeline, read_grid
 from flintml.tuning.models import CrossValidatorModel, TrainValidationSplitModel
-from flintml.tuning.persistence import Persistent
+from flintml.tuning.persistence import ValidatorFiles
 from flintml.tuning.report import TuningReport
 from flintml.tuning.splits import Split
 from flintml.tuning.tuner import Tuner
@@ -48,7 +48,7 @@ _RULES = {
 _log = logging.getLogger("flintml")
 
 
-class _Validator(Persistent):
+class _Validator(ValidatorFiles):
     _model_class: ClassVar[Any]
 
     def _split(self, dataset: DataFrame) -> Split:
@@ -102,7 +102,7 @@ def _warn_of_nan(metrics: np.ndarray) -> None:
         )
 
 
-class CrossValidator(_Validator, stock.CrossValidator):  # type: ignore[misc]
+class CrossValidator(_Validator, stock.CrossValidator):
     """``pyspark.ml.tuning.CrossValidator``, which reads the rows once for all of its fits.
 
     The model's ``tuning_report`` says whether it could, and why.
@@ -121,7 +121,7 @@ class CrossValidator(_Validator, stock.CrossValidator):  # type: ignore[misc]
         return Split.by_column(dataset, name, self.getNumFolds())
 
 
-class TrainValidationSplit(_Validator, stock.TrainValidationSplit):  # type: ignore[misc]
+class TrainValidationSplit(_Validator, stock.TrainValidationSplit):
     """``pyspark.ml.tuning.TrainValidationSplit``, which reads the rows once for all of its fits.
 
     The model's ``tuning_report`` says whether it could, and why.

@@ -5,15 +5,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from scipy.sparse import csr_matrix
 
 from flintml.compute.block import Matrix, is_dense
 from flintml.errors import InvalidParamError
 from flintml.estimator import validation
-from flintml.estimator.formats import open_writer
 from flintml.estimator.model import BaseModel
 from flintml.formats.parquet import read_parts
+from flintml.formats.parquet_writer import write_file
 from flintml.solvers.umap.atlas import Atlas
 from flintml.spark.backend import backend_for
 from flintml.umap.params import RULES, UMAPParams
@@ -94,8 +95,8 @@ class UMAPModel(BaseModel, UMAPParams):
 
     def _write_data(self, folder: Path, spark_version: str) -> None:
         for number, piece in enumerate(self._atlas.pieces()):
-            with open_writer(folder / f"data/part-{number:05}.parquet", piece.schema) as file:
-                file.write_batch(piece)
+            table = pa.Table.from_batches([piece])
+            write_file(folder / f"data/part-{number:05}.parquet", piece.schema, [table])
 
     @classmethod
     def _read_data(cls, fetch: Callable[[str], Path], metadata: dict[str, Any]) -> "UMAPModel":

@@ -1,6 +1,6 @@
 """``transform``: a UDF that sees only the features, and gets the model by broadcast."""
 
-import dataclasses
+import functools
 import weakref
 from dataclasses import dataclass
 from typing import Any
@@ -13,16 +13,18 @@ from flintml.compute.block import Matrix, is_dense
 from flintml.compute.cpu import Cpu
 from flintml.compute.device import Device
 from flintml.errors import FlintError
+from flintml.predictors.base import Describe, Kernel, Outputs, OutputSpec, Predictor
 from flintml.solvers.umap.atlas import Atlas, Placer
 from flintml.solvers.umap.metric import EUCLIDEAN, Metric
 from flintml.solvers.umap.settings import LayoutSettings
 from flintml.solvers.umap.tables import with_type
 from flintml.spark.backend import backend_of
 from flintml.spark.data.block_format import RowSpec, pack
-from flintml.spark.data.validation import BlockValidator, describe_features
+from flintml.spark.data.columns import feature_column
+from flintml.spark.data.validation import BlockValidator
 from flintml.spark.resources.devices import choose_device
 from flintml.spark.transform.dispatch import wants_gpus
-from flintml.spark.transform.scorers import Kernel, OnGpu, Scorer
+from flintml.spark.transform.task import OnGpu
 from flintml.spark.transform.udf import score_in_python
 
 # So that all transforms by a model and its copies send it once.
@@ -42,54 +44,71 @@ def embed(
     if application is not backend.application:
         pieces = list(map(backend.broadcast, atlas.pieces()))
         _sent[atlas] = backend.application, pieces
-    places = Places(pieces, atlas.rows.shape[1], atlas.rows.dtype, metric, settings)
+    dtype = atlas.rows.dtype
+    kind = feature_column(df, features)[1]
+    spec = RowSpec(features, kind=kind, single_precision=bool(dtype == np.float32))
+    predictor = _BroadcastPredictor(
+        pieces=pieces,
+        shape=atlas.rows.shape,
+        dtype=dtype,
+        metric=metric,
+        settings=settings,
+        spec=spec,
+    )
     device = device or backend.conf().device
     if device == "auto" and not (is_dense(atlas.rows) and metric.name in EUCLIDEAN):
         device = "cpu"  # The search would be on the host anyway.
-    on_gpu = _on_gpus(df.sparkSession, device, places)
-    return score_in_python(df, features, places, on_gpu).cast(places.sql_type)
+    on_gpu = _on_gpus(df.sparkSession, device)
+    return score_in_python(df, features, predictor, on_gpu).cast("array<float>")
 
 
 @dataclass(frozen=True, eq=False)
-class Places(Scorer):
-    sql_type = "array<float>"
+class _BroadcastPredictor(Predictor):
+    """Places rows on an executor, where it joins the model's broadcast pieces."""
 
     pieces: list[Any]  # broadcasts
-    features: int
+    shape: tuple[int, int]  # of the fitted rows
     dtype: np.dtype
     metric: Metric
     settings: LayoutSettings
+    spec: RowSpec
 
     @property
     def num_features(self) -> int:
-        return self.features
+        return self.shape[1]
 
+    @property
+    def outputs(self) -> dict[str, OutputSpec]:
+        return {"outputCol": OutputSpec(size=self.settings.n_components, sql_type="float")}
+
+    def gpu_kernel(self, cuda: Device) -> Kernel:
+        return self._kernel(cuda)
+
+    def _predict(self, x: Matrix) -> Outputs:
+        return self._cpu_kernel(x)
+
+    @functools.cached_property
     def _cpu_kernel(self) -> Kernel:
         task = TaskContext.get()
         return self._kernel(Cpu(task.cpus() if task else 1))
 
     def _kernel(self, device: Device) -> Kernel:
         atlas = Atlas.of([piece.value for piece in self.pieces])
-        return Placer(atlas, self.metric, self.settings, device)
+        place = Placer(atlas, self.metric, self.settings, device)
+        return lambda x: {"outputCol": place(x)}
 
-    def _empty(self, rows: int) -> np.ndarray:
-        return np.empty((rows, self.settings.n_components), np.float32)
-
-    def _check(self, x: Matrix, spec: RowSpec) -> None:
+    def _prepare(self, x: Matrix, describe: Describe) -> Matrix:
         """Refuse what a fit would, in the same words."""
-        super()._check(x, spec)
-        with np.errstate(over="ignore"):
-            rounded = pack(with_type(x, self.dtype), [])
-        single = bool(self.dtype == np.float32)
-        list(BlockValidator(dataclasses.replace(spec, single_precision=single)).read([rounded]))
-        self.metric.check(x, describe_features(spec))
+        list(BlockValidator(self.spec).read([pack(with_type(x, self.dtype), [])]))
+        self.metric.check(x, describe(-1))
+        return x
 
 
-def _on_gpus(spark: SparkSession, requested: str, places: Places) -> OnGpu:
+def _on_gpus(spark: SparkSession, requested: str) -> OnGpu:
     if choose_device(spark, requested, "cuvs").name == "cpu":
         return False
     try:
-        return wants_gpus(spark, "cuda", places) and (requested == "cuda" or "auto")
+        return wants_gpus(spark, "cuda", gains=True) and (requested == "cuda" or "auto")
     except FlintError:
         if requested == "cuda":
             raise

@@ -39,18 +39,26 @@ def hold(blocks, device, settings):
 
 
 def coefficients(fit):
-    return fit.coefficients
+    return fit.predictor.coefficients
 
 
 def nodes(fit):
-    return np.hstack([[tree.feature, tree.threshold, tree.prediction] for tree in fit.trees])
+    return np.hstack(
+        [[tree.feature, tree.threshold, tree.prediction] for tree in fit.predictor.trees]
+    )
 
 
 LINEAR = {"reg_param": 0.01, "tol": 1e-12}
 FOREST = {"max_depth": 4, "trees": 3, "feature_subset": "auto", "bootstrap": True}
 GBT = {"max_depth": 3, "trees": 3}
 FITS = {
-    "KMeans": (KMeansSettings(k=5, max_iter=5), load_kmeans, fit_kmeans, None, lambda f: f.centers),
+    "KMeans": (
+        KMeansSettings(k=5, max_iter=5),
+        load_kmeans,
+        fit_kmeans,
+        None,
+        lambda f: f.predictor.centers,
+    ),
     "LogisticRegression": (LogisticSettings(**LINEAR), hold, fit_logistic, BINARY, coefficients),
     "multinomial": (LogisticSettings(**LINEAR), hold, fit_logistic, CLASSES, coefficients),
     "LinearRegression": (
@@ -58,7 +66,7 @@ FITS = {
         *(TARGET, coefficients),
     ),
     "huber": (HuberSettings(**LINEAR), hold, fit_huber, TARGET, coefficients),
-    "PCA": (PCASettings(k=3), load_pca, fit_pca, None, lambda fit: fit.components),
+    "PCA": (PCASettings(k=3), load_pca, fit_pca, None, lambda fit: fit.predictor.components),
     "DecisionTreeClassifier": (TreeSettings("gini"), load_trees, fit_forest, CLASSES, nodes),
     "DecisionTreeRegressor": (TreeSettings(), load_trees, fit_forest, TARGET, nodes),
     "RandomForestClassifier": (

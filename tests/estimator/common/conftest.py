@@ -3,14 +3,15 @@ import pytest
 from tests.support.catalog import ENTRIES, NEIGHBORS
 from tests.support.frames import frame, sample
 
-WITNESS = "LinearRegression"  # Its model changes with any row's features or label.
+REFERENCE_ESTIMATOR = "LinearRegression"  # Its model changes with any row's features or label.
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "mllib: runs only for the estimators that MLlib has too")
     config.addinivalue_line("markers", "transforms: does not run for the search estimators")
-    config.addinivalue_line("markers", "shared_code: does not run for the catalog's followers")
+    config.addinivalue_line("markers", "shared_code: is skipped for an entry that shares_code")
     config.addinivalue_line("markers", "runtime: is about no solver, so runs for one estimator")
+    config.addinivalue_line("markers", "costly: is slow for an entry whose costly_in_ci omits it")
     config.addinivalue_line("markers", "first_case: its later cases are slow but for one estimator")
 
 
@@ -23,20 +24,24 @@ def pytest_generate_tests(metafunc):
         if metafunc.definition.get_closest_marker("transforms"):
             entries = [entry for entry in entries if entry.output != "distances"]
         if metafunc.definition.get_closest_marker("shared_code"):
-            entries = [entry for entry in entries if not entry.follower]
+            entries = [entry for entry in entries if not entry.shares_code]
         if metafunc.definition.get_closest_marker("runtime"):
-            entries = [entry for entry in entries if str(entry) == WITNESS]
+            entries = [entry for entry in entries if str(entry) == REFERENCE_ESTIMATOR]
         metafunc.parametrize("entry", entries, ids=str)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Where cases differ only in code that all estimators share, one estimator runs them all."""
+    """Mark as slow the cases that an entry opts out of, and those that one estimator covers."""
     seen = set()
     for item in items:
+        if item.get_closest_marker("costly"):
+            kept = item.callspec.params["entry"].costly_in_ci
+            if kept is not None and not any(words in item.originalname for words in kept):
+                item.add_marker("slow")
         if item.get_closest_marker("first_case"):
             name = str(item.callspec.params["entry"])
-            if (item.function, name) in seen and name != WITNESS:
+            if (item.function, name) in seen and name != REFERENCE_ESTIMATOR:
                 item.add_marker("slow")
             seen.add((item.function, name))
 

@@ -10,7 +10,7 @@ from tests.support.catalog import NEIGHBORS
 from tests.support.frames import SCHEMA, frame, from_partitions, sample
 
 
-@pytest.mark.in_ci("KMeans", "PCA", "L*", "RandomForestClassifier", "DBSCAN")
+@pytest.mark.costly
 def test_empty_partitions_are_reported_and_change_nothing(spark, entry):
     x, y = sample(rows=6, num_features=2)
     expected = entry.fit(frame(spark, x, y))
@@ -83,7 +83,7 @@ def test_thousands_of_tiny_partitions(spark, entry):
     entry.assert_same(entry.fit(numbers(2000)), entry.fit(numbers(1)))
 
 
-@pytest.mark.in_ci("KMeans", "L*", "RandomForestClassifier")
+@pytest.mark.costly
 @pytest.mark.shared_code
 def test_nearly_all_rows_in_one_partition(spark, entry):
     x, y = sample(rows=300)
@@ -91,7 +91,7 @@ def test_nearly_all_rows_in_one_partition(spark, entry):
     entry.assert_same(skewed, entry.fit(frame(spark, x, y)))
 
 
-@pytest.mark.in_ci("KMeans", "PCA", "L*", "RandomForestClassifier", "GBTRegressor")
+@pytest.mark.costly
 def test_the_same_layout_gives_the_same_bits(entry, df):
     first, second = (entry.numbers(entry.fit(df, num_workers=3)) for _ in range(2))
     np.testing.assert_array_equal(first, second)

@@ -1,7 +1,6 @@
 """Save and load, alone and in a Pipeline."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,8 +11,7 @@ from pyspark.ml.functions import vector_to_array
 from flintml.errors import ModelFileError
 from flintml.spark.backend import is_connect
 from flintml.spark.classic.hadoop_folder import HadoopFolder
-
-SAVED = Path(__file__).parents[2] / "saved"
+from tests.support.catalog import SAVED
 
 
 def params(instance):
@@ -43,7 +41,7 @@ def test_we_load_mllibs_model(entry, df, model, stock_model, tmp_path):
     entry.assert_same_outputs(loaded, stock_model, df)
 
 
-@pytest.mark.in_ci("LinearRegression", "RandomForestClassifier", "DBSCAN")
+@pytest.mark.costly
 def test_an_estimator_comes_back_as_ours(spark, entry, tmp_path):
     estimator = entry.make(["a", "b"], num_workers=2)
     estimator.save(str(tmp_path / "alone"))
@@ -54,7 +52,7 @@ def test_an_estimator_comes_back_as_ours(spark, entry, tmp_path):
         assert params(loaded) == params(estimator)
 
 
-@pytest.mark.in_ci("LinearRegression", "RandomForestClassifier")
+@pytest.mark.costly
 @pytest.mark.mllib
 @pytest.mark.classic
 def test_a_pipeline_model_is_saved_in_the_form_that_scala_reads(entry, df, tmp_path):
@@ -66,7 +64,7 @@ def test_a_pipeline_model_is_saved_in_the_form_that_scala_reads(entry, df, tmp_p
     entry.assert_same_outputs(loaded, fitted, df)
 
 
-@pytest.mark.in_ci("LinearRegression", "RandomForestClassifier")
+@pytest.mark.costly
 @pytest.mark.transforms
 def test_a_model_of_several_columns_keeps_them_in_a_pipeline(entry, df, tmp_path):
     array = vector_to_array("features")

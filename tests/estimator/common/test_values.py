@@ -96,7 +96,7 @@ def test_sparse_vectors_give_the_dense_model(spark, entry, model):
     entry.assert_same(entry.fit(frame(spark, *sample(), sizes=[25, 35], vectors=[sparse])), model)
 
 
-@pytest.mark.in_ci("KMeans-*", "L*", "RandomForestClassifier-*")
+@pytest.mark.costly
 @pytest.mark.shared_code
 def test_sparse_vectors_among_dense_ones(spark, entry, model, route):
     vectors = sparse, Vectors.dense
@@ -105,7 +105,7 @@ def test_sparse_vectors_among_dense_ones(spark, entry, model, route):
     assert fitted.fit_report.route == route
 
 
-@pytest.mark.in_ci("LinearRegression-*", "RandomForestClassifier-*")
+@pytest.mark.costly
 @pytest.mark.parametrize("kind", ["float", "int", "long", "double", "decimal(9,2)"])
 @pytest.mark.shared_code
 @pytest.mark.first_case
@@ -120,7 +120,7 @@ def test_any_numeric_type_gives_the_same_model(entry, df, model, kind):
     np.testing.assert_allclose(entry.outputs(fitted, arrays), entry.outputs(model, df), 1e-8, 1e-8)
 
 
-@pytest.mark.in_ci("L*", "RandomForestClassifier", "UMAP")
+@pytest.mark.costly
 def test_several_columns_are_scored_like_a_vector(entry, df, model):
     columns = scalars(df)
     fitted = entry.fit(columns, list("abcd"))
@@ -140,7 +140,7 @@ def test_float32_inputs_rounds_only_when_asked(spark, entry):
     assert np.abs(entry.numbers(asked) - entry.numbers(entry.fit(exact))).max() > 1e-11
 
 
-@pytest.mark.in_ci("LinearRegression-*", "NearestNeighbors-*")
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("name", "written"),
     [
@@ -161,7 +161,7 @@ def test_odd_column_names(entry, df, model, name, written):
     np.testing.assert_allclose(entry.outputs(fitted, renamed), entry.outputs(model, df), 1e-8, 1e-8)
 
 
-@pytest.mark.in_ci("LinearRegression", "DBSCAN")
+@pytest.mark.costly
 @pytest.mark.shared_code
 def test_nested_fields(entry, df, model):
     nested = df.select(F.struct("features", "label").alias("row"))
@@ -180,7 +180,7 @@ def test_a_wrong_column_is_named(entry, df):
         entry.fit(df.select("features", F.col("w").alias("features"), "label"))
 
 
-@pytest.mark.in_ci("LinearRegression", "DBSCAN")
+@pytest.mark.costly
 @pytest.mark.shared_code
 def test_a_bad_value_in_an_assembled_vector_is_named_by_its_column(entry, df):
     columns = scalars(df).withColumn("c", F.lit(np.inf))

@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 
 from flintml.clustering import KMeansModel
+from flintml.predictors.kmeans import KMeansPredictor
 
 CENTERS = np.arange(12.0).reshape(3, 4)
 
 
 @pytest.fixture
 def saved(spark, tmp_path):
-    KMeansModel(CENTERS)._set(k=3, num_workers=2).save(str(tmp_path / "model"))
+    KMeansModel(KMeansPredictor(CENTERS))._set(k=3, num_workers=2).save(str(tmp_path / "model"))
     return tmp_path / "model"
 
 

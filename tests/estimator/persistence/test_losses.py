@@ -13,6 +13,7 @@ import flintml
 from flintml import PipelineModel
 from flintml.errors import ModelFileError
 from flintml.knn import NearestNeighbors, NearestNeighborsModel
+from flintml.predictors.linear import LinearRegressionPredictor
 from flintml.regression import LinearRegressionModel
 from flintml.spark.backend import backend_of
 from flintml.spark.storage import atomic
@@ -20,7 +21,9 @@ from flintml.spark.storage import atomic
 
 def linear(version, num_features=2):
     values = np.random.default_rng(version).random(num_features)
-    return LinearRegressionModel(values, float(version))._set(maxIter=version)
+    return LinearRegressionModel(LinearRegressionPredictor(values, float(version)))._set(
+        maxIter=version
+    )
 
 
 def version_at(path):

@@ -11,6 +11,7 @@ import flintml
 from flintml.clustering import KMeansModel
 from flintml.errors import ModelFileError
 from flintml.estimator.model import BaseModel
+from flintml.predictors.kmeans import KMeansPredictor
 from flintml.spark.classic.hadoop_folder import HadoopFolder
 from flintml.spark.storage import lease
 from tests.estimator.persistence.conftest import CENTERS
@@ -19,7 +20,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:The last save")
 
 
 def save(path, version):
-    KMeansModel(CENTERS + version)._set(seed=version).write().overwrite().save(path)
+    KMeansModel(KMeansPredictor(CENTERS + version))._set(seed=version).write().overwrite().save(
+        path
+    )
 
 
 def version(path):
@@ -62,7 +65,7 @@ def test_a_driver_killed_at_any_step(store, tmp_path, monkeypatch, remote):
         assert version(path) == 1
     assert flintml.read_metadata((tmp_path / between / "model").as_uri())["params"]["seed"] == 1
     with pytest.raises(ModelFileError, match="already exists"):
-        KMeansModel(CENTERS).save(path)
+        KMeansModel(KMeansPredictor(CENTERS)).save(path)
     monkeypatch.setattr(lease, "_LEASE_SECONDS", 0.5)  # The killed driver's claim is still there.
     save(path, 3)
     assert version(path) == 3

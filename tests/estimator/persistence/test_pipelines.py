@@ -14,6 +14,7 @@ from flintml import Pipeline, PipelineModel
 from flintml.classification import LogisticRegression, LogisticRegressionModel
 from flintml.errors import InvalidParamError, ModelFileError
 from flintml.feature import StandardScaler, StandardScalerModel
+from flintml.predictors.linear import LinearRegressionPredictor
 from flintml.regression import LinearRegressionModel
 from flintml.spark.backend import is_connect
 from tests.support.frames import frame, sample
@@ -51,7 +52,7 @@ class OpensItsPath(Custom):
 
 
 def linear(intercept):
-    return LinearRegressionModel(np.ones(2), float(intercept))
+    return LinearRegressionModel(LinearRegressionPredictor(np.ones(2), float(intercept)))
 
 
 def classes(path):

@@ -20,8 +20,11 @@ import flintml
 from flintml.classification import LogisticRegressionModel
 from flintml.clustering import KMeansModel
 from flintml.errors import ModelFileError
-from flintml.estimator import formats
 from flintml.feature import PCAModel
+from flintml.formats import parquet_writer
+from flintml.predictors.kmeans import KMeansPredictor
+from flintml.predictors.linear import LogisticPredictor
+from flintml.predictors.pca import PCAPredictor
 from flintml.spark.classic.hadoop_folder import HadoopFolder
 from flintml.spark.report import FitReport
 from tests.estimator.persistence.conftest import CENTERS
@@ -125,7 +128,7 @@ def test_a_remote_file_is_named_by_its_own_path(saved, store):
 
 
 def test_another_models_data_file_is_refused(spark, tmp_path):
-    PCAModel(np.eye(2), np.ones(2)).save(str(tmp_path / "model"))
+    PCAModel(PCAPredictor(np.eye(2), np.ones(2))).save(str(tmp_path / "model"))
     shutil.copy(tmp_path / "model" / DATA, tmp_path / "model/data/a.parquet")
     with pytest.raises(ModelFileError, match=r"model/data.*holds 2 models"):
         PCAModel.load(str(tmp_path / "model"))
@@ -144,14 +147,14 @@ def test_wide_coefficients_and_bounds_stay_sparse_and_mllib_loads_them(spark, tm
         ([1.0, -2.0, 3.0], [7, 9, num_features - 1], [0, 1, 2, 3]), shape=(3, num_features)
     )
     bound = SparseMatrix(3, num_features, [0, 0, 1, 1], [9], [-np.inf], True)
-    model = LogisticRegressionModel(coefficients, np.zeros(3), 3, True)
+    model = LogisticRegressionModel(LogisticPredictor(coefficients, np.zeros(3), 3, True))
     model._set(lowerBoundsOnCoefficients=bound).save(path)
     assert sum(file.stat().st_size for file in tmp_path.rglob("*") if file.is_file()) < 50_000
     loaded, row = (
         LogisticRegressionModel.load(path),
         Vectors.sparse(num_features, [9, num_features - 1], [1, 1]),
     )
-    assert (loaded._coefficients != coefficients).nnz == 0
+    assert (loaded._predictor.coefficients != coefficients).nnz == 0
     assert loaded.getLowerBoundsOnCoefficients().values.tolist() == [-np.inf]
     PipelineModel([loaded]).save(str(tmp_path / "pipeline"))
     stage = PipelineModel.load(str(tmp_path / "pipeline")).stages[0]
@@ -160,16 +163,16 @@ def test_wide_coefficients_and_bounds_stay_sparse_and_mllib_loads_them(spark, tm
 
 
 def test_many_centers_are_many_groups_of_rows(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr(formats, "_GROUP_BYTES", 64)
-    KMeansModel(CENTERS).save(str(tmp_path / "model"))
+    monkeypatch.setattr(parquet_writer, "_GROUP_BYTES", 64)
+    KMeansModel(KMeansPredictor(CENTERS)).save(str(tmp_path / "model"))
     assert pq.read_metadata(tmp_path / "model" / DATA).num_row_groups == 2
     assert_array_equal(KMeansModel.load(str(tmp_path / "model")).clusterCenters(), CENTERS)
 
 
 def test_a_matrix_too_large_for_one_value_has_a_file_of_its_own(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr(formats, "_MAX_VALUE_BYTES", 64)
-    monkeypatch.setattr(formats, "_GROUP_BYTES", 40)
-    PCAModel(CENTERS.T, np.ones(3) / 3).save(path := str(tmp_path / "model"))
+    monkeypatch.setattr(parquet_writer, "_MAX_VALUE_BYTES", 64)
+    monkeypatch.setattr(parquet_writer, "_GROUP_BYTES", 40)
+    PCAModel(PCAPredictor(CENTERS.T, np.ones(3) / 3)).save(path := str(tmp_path / "model"))
     (file,) = tmp_path.glob("model/arrays/*.parquet")
     assert pq.read_metadata(file).num_row_groups == 3
     assert flintml.read_metadata(path)["formatVersion"] == 2

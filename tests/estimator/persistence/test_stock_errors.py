@@ -10,12 +10,15 @@ from pyspark.ml.linalg import Vectors
 
 import flintml
 from flintml.errors import FlintError, InvalidDataError, InvalidParamError, ModelFileError
+from flintml.predictors.linear import LinearRegressionPredictor
 from flintml.regression import LinearRegressionModel
 
 
 @pytest.fixture(scope="module")
 def taken(spark, tmp_path_factory):
-    LinearRegressionModel(np.ones(1), 0.0).save(path := tmp_path_factory.mktemp("a") / "model")
+    LinearRegressionModel(LinearRegressionPredictor(np.ones(1), 0.0)).save(
+        path := tmp_path_factory.mktemp("a") / "model"
+    )
     return str(path)
 
 

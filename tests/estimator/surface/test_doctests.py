@@ -54,7 +54,7 @@ class Runner(doctest.DocTestRunner):
         self.failed[example.source.strip()] = f"{exc_info[0].__name__}: {exc_info[1]}"
 
 
-@pytest.mark.in_ci("KMeans", "PCA", "LinearRegression", "RandomForestClassifier")
+@pytest.mark.in_ci("KMeans", "PCA", "L*Regression", "RandomForestClassifier")
 @pytest.mark.parametrize("name", TWINS)
 def test_pysparks_examples(spark, tmp_path, name):
     stock = TWINS[name].kind._stock_class

@@ -51,10 +51,10 @@ def test_a_keyword_belongs_to_its_estimator():
         GBTRegressor(n_estimators=3)
 
 
-@pytest.mark.parametrize("name", KEYWORDS)
-def test_every_keyword_leads_somewhere_and_is_documented(name):
-    page = (Path(__file__).parents[3] / "docs" / "compatibility.md").read_text()
-    assert KEYWORDS[name].keys() <= set(re.findall(r"`(\w+)`", page))
-    [entry] = (entry for entry in ENTRIES + NEIGHBORS if str(entry) == name)
-    for meaning in KEYWORDS[name].values():
+@pytest.mark.parametrize("entry", ENTRIES + NEIGHBORS, ids=str)
+def test_every_keyword_leads_somewhere_and_is_documented(entry):
+    aliases = entry.kind._aliases or KEYWORDS.get(str(entry), {})
+    page = (Path(__file__).parents[3] / "docs/reference/compatibility.md").read_text()
+    assert aliases.keys() <= set(re.findall(r"`(\w+)`", page))
+    for meaning in aliases.values():
         assert not isinstance(meaning, Alias) or entry.takes(meaning.param)

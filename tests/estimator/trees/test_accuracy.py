@@ -5,7 +5,6 @@ import pytest
 from sklearn import datasets, metrics
 
 from flintml.classification import DecisionTreeClassifier, GBTClassifier, RandomForestClassifier
-from flintml.compute.cpu.tree_scores import tree_scores
 from flintml.regression import DecisionTreeRegressor, GBTRegressor, RandomForestRegressor
 from flintml.solvers.base import no_progress
 from flintml.spark.data.block_format import RowSpec
@@ -39,8 +38,7 @@ def predict_on_threads(estimator, ranks, x, y, unseen):
         return job.solve(rows, comm, job.settings, no_progress, None)
 
     layout = Layout(cuts=tuple(np.arange(1, ranks) / ranks))
-    scorer = estimator._model(layout.run(work, x, y)[0])._scorer()
-    return scorer.finish(tree_scores(scorer.ensemble.trees, scorer.ensemble.values)(unseen))[:, 0]
+    return layout.run(work, x, y)[0].predictor.predict(unseen)["predictionCol"]
 
 
 def scores_by_layout(spark, kind, params, x, y, folds, layouts):

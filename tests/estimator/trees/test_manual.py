@@ -1,4 +1,4 @@
-"""The examples of docs/trees.md, on real flights."""
+"""The examples of docs/estimators/trees.md, on real flights."""
 
 import importlib.util
 import re
@@ -9,9 +9,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import r2_score
 
-from flintml.compute.cpu.tree_scores import tree_scores
-
-MANUAL = Path(__file__).parents[3] / "docs/trees.md"
+MANUAL = Path(__file__).parents[3] / "docs/estimators/trees.md"
 COLUMNS = ["month", "day", "sched_dep_time", "distance", "arr_delay"]
 
 
@@ -39,8 +37,7 @@ def boosted(spark, flights, tmp_path_factory):
 
 def test_early_stopping_gives_a_good_model(boosted, flights):
     model, unseen = boosted["model"], flights[1]
-    ensemble, x = model._ensemble, unseen[boosted["columns"]].to_numpy(float)
-    scores = tree_scores(ensemble.trees, ensemble.values)(x)[:, 0]
+    scores = model._predictor.predict(unseen[boosted["columns"]].to_numpy(float))["predictionCol"]
     assert 50 < model.getNumTrees < 500
     assert r2_score(unseen.arr_delay, scores) > 0.2
 

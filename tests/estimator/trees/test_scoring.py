@@ -156,5 +156,5 @@ def test_a_tape_is_sent_once_and_in_pieces(twins, df, monkeypatch):
     monkeypatch.setattr(tree_scorer, "_WORDS_PER_CALL", 7)
     assert jar.why_unavailable(df.sparkSession) is None
     ours.transform(df)
-    monkeypatch.delattr(tree_scorer, "write_tape")
+    monkeypatch.delattr(tree_scorer, "flatten_trees")
     assert_same_scores(ours.copy(), stock, df)

@@ -14,11 +14,14 @@ from flintml.clustering import KMeansModel
 from flintml.compute.cuda import Cuda, GpuError, gpu
 from flintml.errors import FlintError, InvalidParamError
 from flintml.feature import PCAModel
+from flintml.predictors.kmeans import KMeansPredictor
+from flintml.predictors.linear import LinearRegressionPredictor, LogisticPredictor
+from flintml.predictors.pca import PCAPredictor
 from flintml.regression import LinearRegressionModel
 from flintml.spark.data.block_format import RowSpec
 from flintml.spark.resources import devices
 from flintml.spark.resources.gpu_placement import GpuPlacement
-from flintml.spark.transform import scorers, udf
+from flintml.spark.transform import task, udf
 from tests.integration.clusters.shared_gpus import count, give_gpus
 from tests.support.frames import frame, sample, sparse
 from tests.support.standins import cupy as standin
@@ -31,25 +34,27 @@ def numbers(*shape):
 
 
 def kmeans(k=5, num_features=4):
-    return KMeansModel(3 * numbers(k, num_features))
+    return KMeansModel(KMeansPredictor(3 * numbers(k, num_features)))
 
 
 def pca(k=3, num_features=4):
-    return PCAModel(numbers(num_features, k), np.ones(k))._set(
+    return PCAModel(PCAPredictor(numbers(num_features, k), np.ones(k)))._set(
         k=k, inputCol="features", outputCol="a.b c"
     )
 
 
 def linear(num_features=4):
-    return LinearRegressionModel(numbers(num_features), 0.5)
+    return LinearRegressionModel(LinearRegressionPredictor(numbers(num_features), 0.5))
 
 
 def binomial():
-    return LogisticRegressionModel(numbers(1, 4) / 4, np.ones(1), 2, False).setThreshold(0.8)
+    return LogisticRegressionModel(
+        LogisticPredictor(numbers(1, 4) / 4, np.ones(1), 2, False)
+    ).setThreshold(0.8)
 
 
 def multinomial():
-    model = LogisticRegressionModel(numbers(3, 4) / 4, numbers(3), 3, True)
+    model = LogisticRegressionModel(LogisticPredictor(numbers(3, 4) / 4, numbers(3), 3, True))
     return model.setThresholds([0.1, 0.2, 0.7])
 
 
@@ -221,11 +226,13 @@ def test_auto_scores_on_the_cpu_from_where_a_gpu_fails(monkeypatch, caplog):
         results = fail_at_the_second_batch()
         monkeypatch.setattr(Cuda, "nearest_centers", lambda *_: lambda x: next(results))
         batches = (pa.array(list(part)) for part in np.split(x, 3))
-        scored = model._scorer().score(RowSpec("f", kind="double"), batches, on_gpu)
+        scored = task.score_batches(
+            model._configured(), RowSpec("f", kind="double"), batches, on_gpu
+        )
         return [label for batch in scored for label in batch.to_pylist()]
 
     monkeypatch.setattr(gpu, "load_cupy", lambda: standin)
-    monkeypatch.setattr(scorers, "task_gpu", lambda: Cuda(0))
+    monkeypatch.setattr(task, "task_gpu", lambda: Cuda(0))
     assert score("auto") == [model.predict(row) for row in x]
     assert "scores on the CPU. planted fault" in caplog.text
     with pytest.raises(GpuError, match="planted fault"):

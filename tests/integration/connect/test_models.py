@@ -15,9 +15,11 @@ from flintml import read_metadata
 from flintml.classification import LogisticRegression
 from flintml.clustering import DBSCAN
 from flintml.errors import FlintError, ModelFileError
-from flintml.estimator import formats
 from flintml.feature import PCAModel
+from flintml.formats import parquet_writer
 from flintml.knn import NearestNeighbors
+from flintml.predictors.linear import LinearRegressionPredictor
+from flintml.predictors.pca import PCAPredictor
 from flintml.regression import LinearRegressionModel
 from flintml.spark.connect import artifacts, folder, stored
 from flintml.tuning import CrossValidator
@@ -83,7 +85,9 @@ def test_a_large_model_scores_a_stream(spark, tmp_path, monkeypatch):
     monkeypatch.setattr(artifacts, "_INLINE_BYTES", 0)
     (tmp_path / "in").mkdir()
     (tmp_path / "in/rows.csv").write_text("1,2\n3,5\n")
-    model = LinearRegressionModel(np.array([10.0, 1.0]), 0.5).setFeaturesCols(["a", "b"])
+    model = LinearRegressionModel(
+        LinearRegressionPredictor(np.array([10.0, 1.0]), 0.5)
+    ).setFeaturesCols(["a", "b"])
     scored = model.transform(spark.readStream.csv(str(tmp_path / "in"), "a double, b double"))
     assert artifacts._sent[spark]
     writer = scored.writeStream.option("checkpointLocation", str(tmp_path / "state"))
@@ -96,7 +100,7 @@ def test_a_large_model_scores_a_stream(spark, tmp_path, monkeypatch):
 
 def test_a_stock_model_is_refused_with_the_remedy(spark):
     with pytest.raises(FlintError, match=r"Spark Connect.*Save this model"):
-        LinearRegressionModel(np.ones(2), 0.0).cpu()
+        LinearRegressionModel(LinearRegressionPredictor(np.ones(2), 0.0)).cpu()
 
 
 def test_a_pipeline_is_saved_for_mllib_to_load(df, tmp_path):
@@ -121,7 +125,7 @@ def test_a_pipeline_is_saved_for_mllib_to_load(df, tmp_path):
 def test_a_failed_save_leaves_the_old_model_whole(spark, tmp_path, monkeypatch, failing, for_good):
     """Tables are written for the new model, then for the backup, and then in the model's place."""
     path, write, calls = str(tmp_path / "model"), folder.ConnectFolder._write_table, iter(range(9))
-    LinearRegressionModel(np.ones(3), 1.0).save(path)
+    LinearRegressionModel(LinearRegressionPredictor(np.ones(3), 1.0)).save(path)
 
     def fail(*given):
         if (call := next(calls)) == failing or (for_good and call > failing):
@@ -131,7 +135,9 @@ def test_a_failed_save_leaves_the_old_model_whole(spark, tmp_path, monkeypatch, 
     with monkeypatch.context() as patch:
         patch.setattr(folder.ConnectFolder, "_write_table", fail)
         with pytest.raises(ModelFileError, match="the disk is full"):
-            LinearRegressionModel(np.ones(3), 2.0).write().overwrite().save(path)
+            LinearRegressionModel(
+                LinearRegressionPredictor(np.ones(3), 2.0)
+            ).write().overwrite().save(path)
     assert LinearRegressionModel.load(path).intercept == 1
 
 
@@ -144,7 +150,9 @@ def test_overwriting_in_pieces(spark, tmp_path, monkeypatch, server_deletes):
         monkeypatch.setattr(folder.ConnectFolder, "_remove_by_helper", lambda _: False)
     path, values = str(tmp_path / "model"), np.random.default_rng(0).random(2000)
     for intercept in (1.0, 2.0, 3.0):
-        LinearRegressionModel(values, intercept).write().overwrite().save(path)
+        LinearRegressionModel(
+            LinearRegressionPredictor(values, intercept)
+        ).write().overwrite().save(path)
     loaded = LinearRegressionModel.load(path)
     assert (loaded.intercept, list(loaded.coefficients)) == (3, list(values))
     assert len(list(tmp_path.rglob("*.parquet"))) == 1
@@ -153,11 +161,11 @@ def test_overwriting_in_pieces(spark, tmp_path, monkeypatch, server_deletes):
 
 @pytest.mark.slow
 def test_an_array_too_large_for_one_value_is_saved_in_pieces(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr(formats, "_MAX_VALUE_BYTES", 64)
-    monkeypatch.setattr(formats, "_GROUP_BYTES", 48)
+    monkeypatch.setattr(parquet_writer, "_MAX_VALUE_BYTES", 64)
+    monkeypatch.setattr(parquet_writer, "_GROUP_BYTES", 48)
     path, values = tmp_path / "model", np.arange(12.0).reshape(4, 3)
     for shift in (1, 2):
-        PCAModel(values + shift, np.ones(3) / 3).write().overwrite().save(path)
+        PCAModel(PCAPredictor(values + shift, np.ones(3) / 3)).write().overwrite().save(path)
     np.testing.assert_array_equal(PCAModel.load(path).pc.toArray(), values + 2)
     shutil.rmtree(next(path.glob("arrays/*/1-of-2")))
     with pytest.raises(ModelFileError, match="1-of-2 is missing"):

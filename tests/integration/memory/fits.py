@@ -20,7 +20,7 @@ from flintml.solvers.pca import PCASettings, fit_pca, load_pca
 from flintml.solvers.trees.boosting import fit_boosting
 from flintml.solvers.trees.forest import fit_forest
 from flintml.solvers.trees.load import load_trees
-from flintml.solvers.trees.settings import BoostingSettings, TreeSettings, TreesFit
+from flintml.solvers.trees.settings import BoostingSettings, TreeSettings
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ FITS = {
 
 def digest(model):
     """Of every bit that was learned. Boosting's objective is summed by parts, so it is left out."""
-    parts = model.trees if isinstance(model, TreesFit) else [model]
+    parts = getattr(model.predictor, "trees", [model.predictor])
     values = [getattr(part, field.name) for part in parts for field in dataclasses.fields(part)]
     arrays = [value.toarray() if sparse.issparse(value) else value for value in values]
     arrays = [array for array in arrays if isinstance(array, np.ndarray)]

@@ -95,7 +95,7 @@ def test_nodes_are_handed_over_from_parts(monkeypatch, table):
         grower, "hand_over", lambda *a: handed.append(a[2].spans.shape) or hand_over(*a)
     )
     model, _ = run(fit, blocks, [1, 1])
-    for ours, theirs in zip(model.trees, expected.trees, strict=True):
+    for ours, theirs in zip(model.predictor.trees, expected.predictor.trees, strict=True):
         assert np.array_equal(ours.threshold, theirs.threshold)
         assert np.array_equal(ours.raw_count, theirs.raw_count)
     assert handed and all(shape[2] > 2 for shape in handed)
@@ -107,7 +107,7 @@ def test_validation_stops_at_the_same_tree():
     fit = dataclasses.replace(fit, settings=settings)
     blocks = blocks_for(fit, "mixed", validates=True)
     (model, _), (expected, _) = run(fit, blocks, [1]), run(fit, blocks, [AMPLE])
-    assert digest(model) == digest(expected) and 1 < len(model.trees) < 50
+    assert digest(model) == digest(expected) and 1 < len(model.predictor.trees) < 50
 
 
 def test_trees_whose_bins_fit_spill_only_their_values(monkeypatch):
@@ -141,7 +141,9 @@ def test_rows_beyond_the_gpu_and_the_budget_come_from_disk(monkeypatch):
     blocks = blocks_for(fit, "dense")[:8]
     expected, _ = run(fit, blocks, [AMPLE], lambda memory: open_gpu(memory=memory))
     model, (spilled,) = run(fit, blocks, [1], lambda memory: open_gpu(memory=memory))
-    np.testing.assert_allclose(model.coefficients, expected.coefficients, rtol=1e-9)
+    np.testing.assert_allclose(
+        model.predictor.coefficients, expected.predictor.coefficients, rtol=1e-9
+    )
     assert spilled
 
 

@@ -11,7 +11,7 @@ from flintml.spark.data.columns import quoted, resolve, select_inputs
 
 
 class Summary:
-    """It comes before the stock class in the bases, and holds no Java object of its own."""
+    """Base class of the summaries, which hold no Java object. It goes before the stock class."""
 
     _java_obj = None
 
@@ -21,9 +21,14 @@ class Summary:
         self._model = model.copy()  # A later setThreshold must not change the summary.
         self._dataset = dataset
         self._convergence = convergence or Convergence()
-        for param in ("predictionCol", "probabilityCol"):
+        for param in ("predictionCol", self._score_param):
             if self._model._get(param) == "":  # Turned off, but the metrics need it.
                 self._model._set(**{param: f"{param.removesuffix('Col')}_{uuid.uuid4()}"})
+
+    @property
+    def _score_param(self) -> str:
+        """The param of the column by which a classifier's curves rank the rows."""
+        return "probabilityCol" if self._model.hasParam("probabilityCol") else "rawPredictionCol"
 
     @cached_property
     def predictions(self) -> DataFrame:
@@ -59,8 +64,8 @@ class LabelledSummary(Summary):
             "prediction": self._output("predictionCol"),
         }
         selected = [column.cast("double").alias(role) for role, column in columns.items()]
-        if self._model.hasParam("probabilityCol"):
-            selected.append(self._output("probabilityCol").alias("score"))
+        if self._model.hasParam(self._score_param):
+            selected.append(self._output(self._score_param).alias("score"))
         return frame.select(*selected)
 
 

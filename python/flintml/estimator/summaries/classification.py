@@ -1,6 +1,6 @@
-"""Summaries of logistic regression and forests: MLlib's metrics, on our predictions."""
+"""Classifiers' summaries: MLlib's metrics, on our predictions."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from pyspark.ml import classification as stock
@@ -28,7 +28,9 @@ class _Classified(LabelledSummary):
     def probabilityCol(self) -> str:
         return self._model._get("probabilityCol")
 
-    scoreCol = probabilityCol
+    @property
+    def scoreCol(self) -> str:
+        return self._model._get(self._score_param)
 
     def _weight_name(self) -> str | None:
         """As in MLlib, rows count equally in a DataFrame that lacks the weights."""
@@ -63,29 +65,19 @@ def _curve(kind: type, name: str) -> property:
     return property(lambda self: self._call_java(name), doc=getattr(kind, name).__doc__)
 
 
+@cache
 def _ours(kind: type) -> type[Summary]:
+    """flintml's subclass of a stock summary class."""
     trained = [Trained] if issubclass(kind, stock._TrainingSummary) else []
     # Under Connect, the stock classes would ask the server for these.
     curves = {name: _curve(kind, name) for name in _CURVES if hasattr(kind, name)}
     return type(kind.__name__, (*trained, _Classified, kind), {"__module__": __name__, **curves})
 
 
-def _kinds(family: str) -> dict[tuple[bool, bool], type[Summary]]:
-    """By whether a summary is binary, and whether it is of training."""
-    return {
-        (bool(binary), bool(training)): _ours(getattr(stock, f"{binary}{family}{training}Summary"))
-        for binary in ("", "Binary")
-        for training in ("", "Training")
-    }
-
-
-_LOGISTIC, _FOREST = _kinds("LogisticRegression"), _kinds("RandomForestClassification")
-
-
-def logistic_summary(model: Any, dataset: DataFrame, end: Convergence | None) -> Summary:
-    return _LOGISTIC[model.numClasses <= 2, end is not None](model, dataset, end)
-
-
-def forest_summary(model: Any, dataset: DataFrame, end: Convergence | None) -> Summary:
-    # MLlib counts no iterations for a forest.
-    return _FOREST[model.numClasses <= 2, end is not None](model, dataset, None)
+def classifier_summary(model: Any, dataset: DataFrame, end: Convergence | None) -> Summary:
+    """Any classifier's ``_summarize``. pyspark names its summary classes after the model's."""
+    family = model._stock_class.__name__.removesuffix("Model")
+    name = f"{family}Summary" if end is None else f"{family}TrainingSummary"
+    if model.numClasses <= 2 and hasattr(stock, f"Binary{name}"):
+        name = f"Binary{name}"
+    return _ours(getattr(stock, name))(model, dataset, end)

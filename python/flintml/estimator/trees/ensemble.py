@@ -5,19 +5,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 from pyspark.ml.linalg import DenseVector, Vector
-from pyspark.sql import Column, DataFrame, SparkSession, functions
+from pyspark.sql import DataFrame, functions
 
 from flintml.compute.tree import Tree
-from flintml.estimator.trees import files
 from flintml.estimator.trees.model import TreeModel
 from flintml.estimator.trees.single import DecisionTreeRegressionModel, SingleTreeModel
 from flintml.estimator.trees.text import describe_tree, java_text
+from flintml.formats.trees import write_members
+from flintml.predictors.trees import StagedPredictor, TreePredictor
 from flintml.spark.backend import backend_for
 from flintml.spark.classic import stock_trees
-from flintml.spark.classic.stock_models import to_vector
 from flintml.spark.data.columns import resolve, select_inputs
 from flintml.spark.runtime.retry import require_batch
-from flintml.spark.transform.tree_scorers import RunningSums
 from flintml.spark.transform.udf import score_in_python
 
 # Of a row's label and its sum so far. The first is log(1 + eˣ) in a form that cannot overflow.
@@ -29,13 +28,15 @@ _LOSSES = {
 
 
 class EnsembleModel(TreeModel):
+    """Base class of the models of forests and boosted trees."""
+
     _member_class: ClassVar[type[SingleTreeModel]] = DecisionTreeRegressionModel
     _members: list[SingleTreeModel] | None = None
 
-    def __init__(self, trees: list[Tree], weights: np.ndarray, num_features: int) -> None:
-        super().__init__(trees, weights, num_features)
+    def __init__(self, predictor: TreePredictor) -> None:
+        super().__init__(predictor)
         if self.hasParam("numTrees"):
-            self._setDefault(numTrees=len(trees))
+            self._setDefault(numTrees=len(predictor.trees))
 
     @property
     def trees(self) -> list[Any]:
@@ -46,19 +47,19 @@ class EnsembleModel(TreeModel):
 
     @property
     def treeWeights(self) -> list[float]:
-        return self._weights.tolist()
+        return self._predictor.weights.tolist()
 
     @property
     def getNumTrees(self) -> int:  # A property, as in pyspark.
-        return len(self._weights)
+        return len(self._predictor.weights)
 
     @property
     def totalNumNodes(self) -> int:
-        return sum(map(len, self._ensemble.trees))
+        return sum(map(len, self._predictor.trees))
 
     def predictLeaf(self, value: Vector) -> Vector:
         """In each tree, the row's leaf, counted from the left."""
-        return DenseVector(self._ensemble.leaves(self._row(value)))
+        return DenseVector(self._predictor.ensemble.leaves(self._row(value)))
 
     def _losses_by_tree(self, dataset: DataFrame, *loss: str) -> list[float]:
         """A boosted model's mean loss after each tree. A classifier names no loss."""
@@ -67,7 +68,8 @@ class EnsembleModel(TreeModel):
             return list(self._ask_stock("evaluateEachIteration", dataset, *loss))
         features, label, weight = self._features(), self._get("labelCol"), self._get("weightCol")
         select_inputs(dataset, features, label, weight or None)  # for its checks
-        sums = score_in_python(dataset, features, RunningSums(self._ensemble), on_gpu=False)
+        staged = StagedPredictor(self._predictor.ensemble)
+        sums = score_in_python(dataset, features, staged, on_gpu=False)
         rows = dataset.select(
             resolve(dataset, label, "label")[0].cast("double"),
             resolve(dataset, weight, "weight")[0].cast("double") if weight else functions.lit(1.0),
@@ -83,20 +85,21 @@ class EnsembleModel(TreeModel):
         return [row[1] for row in sorted(rows.groupBy("tree").agg(functions.expr(mean)).collect())]
 
     def _describe_trees(self) -> str:
-        pairs = enumerate(zip(self._ensemble.trees, self._weights, strict=True))
+        pairs = enumerate(zip(self._predictor.trees, self._predictor.weights, strict=True))
         return "".join(
             f"  Tree {number} (weight {java_text(weight)}):\n{describe_tree(tree, indent=4)}"
             for number, (tree, weight) in pairs
         )
 
     def _make_members(self) -> list[SingleTreeModel]:
-        trees, num_features = self._ensemble.trees, self.numFeatures
-        members = [
-            self._copyValues(self._member_class([t], np.ones(1), num_features)) for t in trees
-        ]
+        members = list(map(self._member, self._predictor.trees))
         for uid, member in zip(self._member_uids(), members, strict=True):
             member._resetUid(uid)._fitted_on_vectors = self._fitted_on_vectors
         return members
+
+    def _member(self, tree: Tree) -> SingleTreeModel:
+        predictor = self._member_class._predictor_class.of([tree], np.ones(1), self.numFeatures)
+        return self._copyValues(self._member_class(predictor))
 
     def _member_uids(self) -> list[str]:
         return [f"{self.uid}_tree{number}" for number in range(self.getNumTrees)]
@@ -104,29 +107,17 @@ class EnsembleModel(TreeModel):
     def _outline(self) -> dict[str, int]:
         return {"numTrees": self.getNumTrees, **super()._outline()}
 
-    def _leaf_output(self, leaves: Column) -> tuple[Column, dict[str, Any]]:
-        trees = enumerate(self._ensemble.trees)
-        nominal = [{"idx": number, "num_vals": (len(tree) + 1) // 2} for number, tree in trees]
-        return to_vector(leaves), {"num_attrs": self.getNumTrees, "attrs": {"nominal": nominal}}
-
     def _jvm_arguments(self) -> list[Any]:
-        name, sizes = self._member_class._jvm_name(), self._sizes().values()
-        make = getattr(SparkSession.active()._jvm, name)
-        roots = zip(
-            self._member_uids(),
-            stock_trees.root_nodes(self._ensemble, self._impurity()),
-            strict=True,
-        )
-        members = stock_trees.java_array(name, (make(uid, root, *sizes) for uid, root in roots))
+        predictor = self._predictor
+        sizes = list(predictor.sizes.values())
+        roots = stock_trees.root_nodes(predictor.ensemble, self._impurity())
+        class_name = self._member_class._jvm_name()
+        members = stock_trees.member_models(class_name, self._member_uids(), roots, sizes)
         weights = [stock_trees.java_array("double", self.treeWeights)] if self._boosted else []
-        return [members, *weights, *sizes, *([2] if self._link == "margin" else [])]
-
-    def _metadata(self, spark_version: str) -> dict[str, Any]:
-        return super()._metadata(spark_version) | {"numTrees": self.getNumTrees}
+        return [members, *weights, *sizes, *([2] if predictor.link == "margin" else [])]
 
     def _write_data(self, folder: Path, spark_version: str) -> None:
-        files.write_trees(folder / "data", self._ensemble.trees)
-        member = self._member_class(self._ensemble.trees[:1], np.ones(1), self.numFeatures)
-        shared = self._copyValues(member)._metadata(spark_version)
+        super()._write_data(folder, spark_version)
+        shared = self._member(self._predictor.trees[0])._metadata(spark_version)
         metadata = [shared | {"uid": uid} for uid in self._member_uids()]
-        files.write_members(folder / "treesMetadata", metadata, self._weights)
+        write_members(folder / "treesMetadata", metadata, self._predictor.weights)

@@ -6,13 +6,16 @@ from typing import Any, ClassVar, TypeVar
 
 from flintml.estimator import validation
 from flintml.estimator.base import MLlibEstimator
+from flintml.estimator.cuml_aliases import NOT_NEEDED, Alias, renamed
 from flintml.estimator.trees.model import TreeModel, TreeParams
 from flintml.estimator.validation import Rule
+from flintml.solvers.base import FitResult
 from flintml.solvers.trees import costs
 from flintml.solvers.trees.boosting import fit_boosting
 from flintml.solvers.trees.forest import fit_forest
+from flintml.solvers.trees.grid import TreeGrid
 from flintml.solvers.trees.load import load_trees
-from flintml.solvers.trees.settings import BoostingSettings, TreeSettings, TreesFit
+from flintml.solvers.trees.settings import BoostingSettings, TreeSettings
 from flintml.spark.data.block_format import RowSpec
 from flintml.spark.runtime.job import Job
 
@@ -56,7 +59,7 @@ _RULES = {
 }
 
 
-def _job_for(name: str, settings: TreeSettings, solve: Callable[..., TreesFit | None]) -> Job:
+def _job_for(name: str, settings: TreeSettings, solve: Callable[..., FitResult | None]) -> Job:
     return Job(
         name=name,
         settings=settings,
@@ -64,13 +67,13 @@ def _job_for(name: str, settings: TreeSettings, solve: Callable[..., TreesFit | 
         load=load_trees,
         model_size=costs.least_size,
         prefers_cpu=costs.prefers_cpu,
+        fit_grid=TreeGrid(),
     )
 
 
 class TreeEstimator(MLlibEstimator[M], TreeParams):
     """Fits one tree, on every row and every feature."""
 
-    _model_class: ClassVar[type]
     _rules: ClassVar = _RULES
     _reads_categories = True
     supportedImpurities: list[str]
@@ -97,26 +100,43 @@ class TreeEstimator(MLlibEstimator[M], TreeParams):
         }
 
     def _job(self, spec: RowSpec) -> Job:
-        return _job_for("Trees", TreeSettings(**self._settings(spec)), fit_forest)
-
-    def _model(self, result: TreesFit) -> M:
-        classes = 2 if self._binary_labels else result.num_classes
-        if classes is not None:
-            validation.check_threshold_count(self._get("thresholds"), classes)
-        return self._model_class(result.trees, result.weights, result.num_features)
+        return _job_for("Trees", TreeSettings(**self._settings(spec), single_tree=True), fit_forest)
 
 
 class ForestEstimator(TreeEstimator[M]):
-    def _settings(self, spec: RowSpec) -> dict[str, Any]:
-        return super()._settings(spec) | {
-            "trees": self._get("numTrees"),
-            "feature_subset": self._get("featureSubsetStrategy").lower(),
-            "subsampling_rate": self._get("subsamplingRate"),
-            "bootstrap": self._get("bootstrap"),
-        }
+    """Base class of the random forests."""
+
+    _aliases: ClassVar = {
+        "n_estimators": Alias("numTrees"),
+        "max_depth": Alias("maxDepth", unlimited=30),
+        "n_bins": Alias("maxBins"),
+        "min_samples_leaf": Alias("minInstancesPerNode"),
+        "max_samples": Alias("subsamplingRate"),
+        # In both, 1 is one feature and 1.0 is all.
+        "max_features": Alias("featureSubsetStrategy", str, unlimited="all"),
+        "split_criterion": renamed("impurity", {"mse": "variance"}),
+        "random_state": Alias("seed"),
+        "min_samples_split": "Use minInstancesPerNode, which limits each child and not the parent.",
+        "min_impurity_decrease": "Use minInfoGain, which is in units of MLlib's impurity.",
+        "max_leaves": "Use maxDepth or minInstancesPerNode to limit a tree's size.",
+        "n_streams": NOT_NEEDED,
+        "max_batch_size": NOT_NEEDED,
+    }
+
+    def _job(self, spec: RowSpec) -> Job:
+        settings = TreeSettings(
+            **self._settings(spec),
+            trees=self._get("numTrees"),
+            feature_subset=self._get("featureSubsetStrategy").lower(),
+            subsampling_rate=self._get("subsamplingRate"),
+            bootstrap=self._get("bootstrap"),
+        )
+        return _job_for("Trees", settings, fit_forest)
 
 
 class BoostingEstimator(TreeEstimator[M]):
+    """Base class of the gradient-boosted trees."""
+
     supportedLossTypes: list[str]
 
     def _check_params(self) -> None:

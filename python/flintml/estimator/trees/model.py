@@ -1,28 +1,21 @@
 """What every model of trees shares: its arrays, its predictions and its ``transform``."""
 
-from abc import abstractmethod
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
-from pyspark.ml.linalg import DenseVector, SparseVector, Vector
+from pyspark.ml.linalg import SparseVector, Vector
 from pyspark.ml.wrapper import JavaModel
 from pyspark.sql import Column, DataFrame, SparkSession
 
-from flintml.compute.tree import Tree
-from flintml.estimator import validation
-from flintml.estimator.model import MLlibModel
-from flintml.estimator.outputs import Outputs, class_outputs, with_outputs
+from flintml.estimator.outputs import with_outputs
 from flintml.estimator.params import HasFeaturesCols
+from flintml.estimator.predictions import PredictingModel, ProbabilisticClassifierModel
 from flintml.estimator.trees.text import describe_tree
-from flintml.formats.parquet import Fetch
-from flintml.formats.trees import read_model
-from flintml.predictors.trees import Ensemble, Link
+from flintml.predictors.base import Predictor
+from flintml.predictors.trees import LeafPredictor, TreePredictor
 from flintml.spark.backend import backend_of
 from flintml.spark.classic.stock_models import score_in_jvm
-from flintml.spark.transform.tree_scorers import Leaves, TreeScores
-from flintml.spark.transform.udf import score_in_python
-
-S = TypeVar("S", bound="TreeModel")
+from flintml.spark.transform.task import Packing
 
 
 class TreeParams(HasFeaturesCols):
@@ -31,30 +24,22 @@ class TreeParams(HasFeaturesCols):
         self._setDefault(seed=0)  # The stock default changes from one process to the next.
 
 
-class TreeModel(MLlibModel, TreeParams):
-    """It regresses, unless :class:`TreeClassifierMixin` comes before it."""
+class TreeModel(PredictingModel[TreePredictor], TreeParams):
+    """Base class of the models of one tree or many."""
 
-    _link: ClassVar[Link] = "sum"
+    _predictor_class: ClassVar[type[TreePredictor]]
     _boosted: ClassVar[bool] = False
-    _single: ClassVar[bool] = False
-
-    def __init__(self, trees: list[Tree], weights: np.ndarray, num_features: int) -> None:
-        super().__init__()
-        self._weights = weights
-        self._ensemble = Ensemble.of(trees, weights, num_features, self._link, self._single)
-
-    @property
-    def numFeatures(self) -> int:
-        return self._ensemble.num_features
+    _saves_own_files = True
 
     @property
     def featureImportances(self) -> Vector:
         """Each feature's share of the gain, with each split counted by its rows' weight."""
         features, gains = [], []
-        for tree in self._ensemble.trees:
+        for tree in self._predictor.trees:
             splits = tree.feature >= 0
             stats = tree.stats[splits]
-            gain = tree.gain[splits] * (stats.sum(axis=1) if self._link == "votes" else stats[:, 0])
+            votes = self._predictor.link == "votes"
+            gain = tree.gain[splits] * (stats.sum(axis=1) if votes else stats[:, 0])
             features.append(tree.feature[splits])
             gains.append(gain if self._boosted else gain / (gain.sum() or 1))
         used, which = np.unique(np.concatenate(features), return_inverse=True)
@@ -70,15 +55,12 @@ class TreeModel(MLlibModel, TreeParams):
         return stock.toDebugString
 
     def _describe_trees(self) -> str:
-        return describe_tree(self._ensemble.trees[0], indent=2)
+        return describe_tree(self._predictor.trees[0], indent=2)
 
     def cpu(self) -> JavaModel:
         stock = super().cpu()
         stock._transfer_params_to_java()  # A forest's predict reads its param numTrees.
         return stock
-
-    def predict(self, value: Vector) -> float:
-        return float(self._scorer().of_row(self._row(value))[0])
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{name}={size}" for name, size in self._outline().items())
@@ -87,87 +69,41 @@ class TreeModel(MLlibModel, TreeParams):
     def _outline(self) -> dict[str, int]:
         return {"numFeatures": self.numFeatures}
 
-    def _sizes(self) -> dict[str, int]:
-        """As MLlib names them, in a saved model's metadata and in its constructor's order."""
-        classes = {"numClasses": self._ensemble.sums} if self._link == "votes" else {}
-        return {"numFeatures": self.numFeatures, **classes}
-
-    def _metadata(self, spark_version: str) -> dict[str, Any]:
-        return super()._metadata(spark_version) | self._sizes()
-
-    @classmethod
-    def _read_data(cls: type[S], fetch: Fetch, metadata: dict[str, Any]) -> S:
-        return cls(*read_model(fetch, metadata, votes=cls._link == "votes", single=cls._single))
-
-    def _to_java(self) -> Any:
-        from flintml.estimator.compat.tree_pipeline import stand_in  # It needs py4j.
-
-        return stand_in(self) or super()._to_java()
-
     def _impurity(self) -> str:
         return self._get("impurity").lower()
 
-    def _scorer(self) -> TreeScores:
-        return TreeScores(self._ensemble, self._link)
-
-    def _transform_in_python(self, dataset: DataFrame) -> DataFrame:
-        scored = super()._transform_in_python(dataset)
-        if not self._get("leafCol"):
-            return scored
-        leaves = score_in_python(scored, self._features(), Leaves(self._ensemble), on_gpu=False)
-        return self._with_leaves(scored, leaves)
-
-    def _transform_by_jvm(self, dataset: DataFrame) -> DataFrame:
-        from flintml.spark.classic import jar
-        from flintml.spark.classic.tree_scorer import leaves_in_jvm, outputs_in_jvm
+    def _transform_in_jvm(self, dataset: DataFrame, predictor: TreePredictor) -> DataFrame:
+        from flintml.spark.classic import jar, tree_scorer  # They need py4j.
 
         self._check_outputs(dataset.columns)
-        features, scorer = self._features(), self._scorer()
-        has_jar = jar.why_unavailable(dataset.sparkSession) is None
-        if on_gpu := self._wants_gpus(dataset, scorer):
-            scores = score_in_python(dataset, features, scorer, on_gpu)
-        elif has_jar:
-            scores = outputs_in_jvm(dataset, features, scorer)
-        else:
-            return score_in_jvm(dataset, self.cpu(), self._features_param, features)
+        if jar.why_unavailable(dataset.sparkSession) is not None:
+            return super()._transform_in_jvm(dataset, predictor)
+        scores = tree_scorer.outputs_in_jvm(dataset, self._features(), predictor)
+        return self._with_optional_outputs(self._unpacked(dataset, scores, predictor))
 
-        scored = with_outputs(dataset, self, scores, self._outputs)
-        if not self._get("leafCol"):
-            return scored
-        if has_jar:
-            return self._with_leaves(scored, leaves_in_jvm(scored, features, self._ensemble))
-        only_leaves = self.cpu()._set(**dict.fromkeys(self._outputs(scores), ""))
-        return score_in_jvm(scored, only_leaves, self._features_param, features)
+    def _with_optional_outputs(self, dataset: DataFrame) -> DataFrame:
+        """Add the leaves, in the JVM wherever there is one."""
+        if not (self._get("leafCol") and backend_of(dataset.sparkSession).has_jvm):
+            return super()._with_optional_outputs(dataset)
+        from flintml.spark.classic import jar, tree_scorer
 
-    def _with_leaves(self, dataset: DataFrame, leaves: Column) -> DataFrame:
-        column, attribute = self._leaf_output(leaves)
-        metadata = {"ml_attr": attribute}
-        return dataset.select("*", column.alias(self._get("leafCol"), metadata=metadata))
+        features = self._features()
+        if jar.why_unavailable(dataset.sparkSession) is not None:
+            only_leaves = self.cpu()._set(**dict.fromkeys(self._predictor.outputs, ""))
+            return score_in_jvm(dataset, only_leaves, self._features_param, features)
+        ensemble = self._predictor.ensemble
+        leaves = tree_scorer.leaves_in_jvm(dataset, features, ensemble)
+        return self._unpacked(dataset, leaves, LeafPredictor(ensemble))
 
-    @abstractmethod
-    def _leaf_output(self, leaves: Column) -> tuple[Column, dict[str, Any]]: ...
+    def _unpacked(self, dataset: DataFrame, scores: Column, predictor: Predictor) -> DataFrame:
+        """Add a predictor's outputs from the jar, which gives an array even for a lone scalar."""
+        outputs = predictor.outputs
+        packed = scores[0] if Packing(outputs).is_scalar else scores
+        return with_outputs(dataset, self, packed, outputs)
 
 
-class TreeClassifierMixin(TreeModel):
-    _link: ClassVar[Link] = "votes"
-
-    @property
-    def numClasses(self) -> int:
-        return self._ensemble.sums if self._link == "votes" else 2
-
-    def predictRaw(self, value: Vector) -> Vector:
-        return DenseVector(self._scorer().of_row(self._row(value))[1 : 1 + self.numClasses])
-
-    def predictProbability(self, value: Vector) -> Vector:
-        return DenseVector(self._scorer().of_row(self._row(value))[1 + self.numClasses :])
+class TreeClassifierMixin(TreeModel, ProbabilisticClassifierModel[TreePredictor]):
+    """Adds a classifier's members to a model of trees."""
 
     def _outline(self) -> dict[str, int]:
         return {"numClasses": self.numClasses, **super()._outline()}
-
-    def _scorer(self) -> TreeScores:
-        validation.enforce(self, {"thresholds": validation.THRESHOLDS})
-        validation.check_threshold_count(self._get("thresholds"), self.numClasses)
-        return TreeScores(self._ensemble, self._link, self._get("thresholds"))
-
-    def _outputs(self, scores: Column) -> Outputs:
-        return class_outputs(scores, self.numClasses)

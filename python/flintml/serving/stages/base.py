@@ -8,9 +8,8 @@ import numpy as np
 
 from flintml.compute.block import Matrix
 from flintml.formats.metadata import Header
-from flintml.formats.models import data_rows
-from flintml.formats.parquet import Kind, only_row
-from flintml.predictors.models import check_num_features
+from flintml.formats.parquet import Kind, data_rows, only_row
+from flintml.predictors.base import check_num_features
 from flintml.serving.table import Rows, Storage
 
 
@@ -23,7 +22,7 @@ class Saved:
 
     def data(self, **kinds: Kind) -> tuple:
         """The only row of its data folder."""
-        with data_rows(self.fetch, self.metadata, **kinds) as rows:
+        with data_rows(self.fetch, self.metadata, kinds) as rows:
             return only_row(rows)
 
     def each(self, one: str, several: str, kind: type = str) -> list[Any]:
@@ -79,7 +78,7 @@ def vectors_of(rows: Rows, name: str, num_features: int) -> Matrix:
     if not len(rows):  # No row says how wide they are.
         rows.column(name)
         return np.empty((0, num_features))
-    check_num_features(x := rows.vectors(name), num_features, f"Column {name!r}")
+    check_num_features(x := rows.vectors(name), num_features, lambda _: f"Column {name!r}")
     return x
 
 

@@ -3,18 +3,19 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from flintml.comm.base import Communicator
 from flintml.compute.block import Block, Matrix
 from flintml.compute.device import Device
-from flintml.compute.matrices import compact, unit_rows
 from flintml.compute.shard import Shard
 from flintml.compute.weighted_sampling import CountMinSketch
-from flintml.errors import InvalidDataError
+from flintml.predictors.kmeans import KMeansPredictor, directions_of
 from flintml.solvers import sizes
-from flintml.solvers.base import Checkpoint, Convergence, Progress, no_progress
+from flintml.solvers.base import Checkpoint, FitResult, Progress, no_progress
+from flintml.solvers.grid import GridFits, GridSolver, TrainingSet
 from flintml.solvers.kmeans.lloyd import from_state, run_lloyd
 from flintml.solvers.kmeans.sampling import RowSampler, sketch_copies
 from flintml.solvers.kmeans.seeding import seed_in_parallel
@@ -32,12 +33,6 @@ class KMeansSettings:
     cosine: bool = False  # It needs the rows that ``load_kmeans`` holds.
 
 
-@dataclass(frozen=True)
-class KMeansFit:
-    centers: Matrix  # fewer than k if there are fewer distinct rows; CSR if wide and sparse
-    convergence: Convergence = Convergence()
-
-
 def load_kmeans(
     blocks: Iterator[Block],
     device: Device,
@@ -52,27 +47,14 @@ def load_kmeans(
     return device.hold(map(to_directions, blocks) if settings.cosine else blocks)
 
 
-def directions_of(x: Matrix, where: str) -> Matrix:
-    directions, lengths = unit_rows(x)
-    if not lengths.all():
-        raise InvalidDataError(no_direction(where))
-    return directions
-
-
-def no_direction(where: str) -> str:
-    return (
-        f"{where}: a row of zeros has no direction, and so no cosine distance. Filter out those "
-        'rows, or fit with distanceMeasure="euclidean".'
-    )
-
-
 def fit_kmeans(
     shard: Shard,
     comm: Communicator,
     settings: KMeansSettings,
     progress: Progress = no_progress,
     start: Checkpoint | None = None,
-) -> KMeansFit:
+) -> FitResult[KMeansPredictor]:
+    """Find k centers, or fewer if there are fewer distinct rows."""
     stepper = LloydUpdater(shard, comm, settings.cosine)
     if start is None:
         centers = _first_centers(shard, comm, stepper, sketch_copies(shard, comm), settings)
@@ -80,12 +62,37 @@ def fit_kmeans(
         centers = from_state(start.state, shard.num_features)
     limits = settings.max_iter, settings.tol
     centers, convergence = run_lloyd(stepper, centers, *limits, progress, start)
-    return KMeansFit(compact(centers), convergence)
+    return FitResult(KMeansPredictor(centers, settings.cosine), convergence)
+
+
+@dataclass(frozen=True)
+class KMeansGrid(GridSolver):
+    """Fits KMeans' settings on one shard for each distance. Its fields are ``load_kmeans``'s."""
+
+    where: str = "The features"
+    float32: bool = False
+
+    def __call__(
+        self, training: TrainingSet, comm: Communicator, grid: Sequence[Any], progress: Progress
+    ) -> GridFits:
+        for cosine in sorted({settings.cosine for settings in grid}):
+            places = [place for place, settings in enumerate(grid) if settings.cosine == cosine]
+            alike = [grid[place] for place in places]
+            for number, fit in fit_kmeans_grid(self._shard(training, alike[0]), comm, alike):
+                yield places[number], fit
+
+    def _shard(self, training: TrainingSet, settings: KMeansSettings) -> Shard:
+        folds, parts = training.folds, list(training.parts)
+        if settings.cosine and folds.rows[parts].any():
+            return load_kmeans(
+                folds.blocks(parts), folds.device, settings, self.where, self.float32
+            )
+        return folds.shard(parts)
 
 
 def fit_kmeans_grid(
     shard: Shard, comm: Communicator, grid: Sequence[KMeansSettings]
-) -> Iterator[tuple[int, KMeansFit]]:
+) -> Iterator[tuple[int, FitResult[KMeansPredictor]]]:
     """Each setting's place in the grid and its model, on every rank. All agree on ``cosine``."""
     (cosine,) = {settings.cosine for settings in grid}
     stepper, copies = LloydUpdater(shard, comm, cosine), sketch_copies(shard, comm)
@@ -94,7 +101,7 @@ def fit_kmeans_grid(
         if (key := dataclasses.replace(settings, max_iter=0, tol=0.0)) not in starts:
             starts[key] = _first_centers(shard, comm, stepper, copies, settings)
         centers, convergence = run_lloyd(stepper, starts[key], settings.max_iter, settings.tol)
-        yield number, KMeansFit(compact(centers), convergence)
+        yield number, FitResult(KMeansPredictor(centers, settings.cosine), convergence)
 
 
 def _first_centers(

@@ -9,9 +9,10 @@ import numpy as np
 from flintml.comm.base import Communicator
 from flintml.compute.losses import HuberCoupling, HuberLoss
 from flintml.compute.shard import Shard, Sums
-from flintml.solvers.base import Checkpoint, Progress, no_progress
+from flintml.predictors.linear import LinearRegressionPredictor
+from flintml.solvers.base import Checkpoint, FitResult, Progress, no_progress
+from flintml.solvers.linear.grid import LinearGrid
 from flintml.solvers.linear.iterative import minimize_over_rows
-from flintml.solvers.linear.least_squares import LeastSquaresFit
 from flintml.solvers.linear.objective import EVALUATE, HESSIAN, DistributedObjective
 from flintml.solvers.linear.sample import find_outliers
 from flintml.solvers.linear.standardization import LinearSettings, Standardization
@@ -36,12 +37,12 @@ def fit_huber(
     progress: Progress = no_progress,
     start: Checkpoint | None = None,
     moments: Moments | None = None,
-) -> LeastSquaresFit | None:
+) -> FitResult[LinearRegressionPredictor] | None:
     # The label's mean and std would follow its outliers, and leave the rest no precision.
     center = _median(shard, comm, lambda y: y) if settings.fit_intercept else 0.0
     unit = _median(shard, comm, lambda y: np.abs(y[y != center] - center), bits=_DIGIT_BITS)
     if np.isnan(unit):
-        return LeastSquaresFit(np.zeros(shard.num_features), center)
+        return FitResult(LinearRegressionPredictor(np.zeros(shard.num_features), center))
     unit = max(unit, 1e-150)
 
     moments = moments or merge_moments(shard.sum_columns(), comm)
@@ -66,9 +67,12 @@ def fit_huber(
     coefficients, intercepts = scaling.to_model(x[:-1])
     history = [objective * unit for objective in convergence.history]
     convergence = dataclasses.replace(convergence, objective=history[-1], history=history)
-    return LeastSquaresFit(
-        coefficients[0], float(intercepts[0] + center), convergence, float(x[-1])
-    )
+    intercept = float(intercepts[0] + center)
+    predictor = LinearRegressionPredictor(coefficients[0], intercept, scale=float(x[-1]))
+    return FitResult(predictor, convergence)
+
+
+HUBER_GRID = LinearGrid(fit_huber, LinearRegressionPredictor)
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,11 @@ from flintml.compute.losses import SquaredLoss
 from flintml.compute.memory import ModelSize
 from flintml.compute.shard import Shard
 from flintml.errors import InvalidDataError
+from flintml.predictors.linear import LinearRegressionPredictor
 from flintml.solvers import sizes
-from flintml.solvers.base import Checkpoint, Convergence, Progress, no_progress
+from flintml.solvers.base import Checkpoint, Convergence, FitResult, Progress, no_progress
+from flintml.solvers.grid import TrainingSet
+from flintml.solvers.linear.grid import FoldMoments, LinearGrid
 from flintml.solvers.linear.iterative import MAX_NEWTON_COLLINEARITY, minimize_over_rows
 from flintml.solvers.linear.objective import DistributedObjective
 from flintml.solvers.linear.sample import MIN_RATIO, NO_OUTLIERS, find_outliers
@@ -35,14 +38,6 @@ _MAX_COEFFICIENT = 1e6  # standardized. The covariance's rounding counts by its 
 @dataclass(frozen=True)
 class LeastSquaresSettings(LinearSettings):
     solver: str = "auto"
-
-
-@dataclass(frozen=True)
-class LeastSquaresFit:
-    coefficients: np.ndarray
-    intercept: float
-    convergence: Convergence = Convergence()
-    scale: float = 1.0  # of the errors, which only Huber's loss fits
 
 
 class Passes(NamedTuple):
@@ -82,7 +77,7 @@ def fit_least_squares(
     settings: LeastSquaresSettings,
     progress: Progress = no_progress,
     start: Checkpoint | None = None,
-) -> LeastSquaresFit | None:
+) -> FitResult[LinearRegressionPredictor] | None:
     if isinstance(rows, Shard):
         moments = merge_moments(rows.sum_columns(), comm)
         return fit_moments(moments, settings, progress, Passes(rows, comm, start))
@@ -95,7 +90,7 @@ def fit_moments(
     settings: LeastSquaresSettings,
     progress: Progress = no_progress,
     passes: Passes | None = None,
-) -> LeastSquaresFit | None:
+) -> FitResult[LinearRegressionPredictor] | None:
     """From the covariance, on this rank alone. Without one, by all ranks' ``passes``."""
     # MLlib's normal solver scales by the population std, and its other one by the sample std.
     normal = passes is None and settings.solver != "l-bfgs"
@@ -103,7 +98,7 @@ def fit_moments(
     label_mean, label_std = float(moments.mean[-1]), float(std[-1])
     if label_std == 0:
         if settings.fit_intercept or label_mean == 0:
-            return LeastSquaresFit(np.zeros(len(std) - 1), label_mean)
+            return FitResult(LinearRegressionPredictor(np.zeros(len(std) - 1), label_mean))
         if settings.reg_param > 0:
             raise InvalidDataError(
                 "The label is constant, so a penalty scaled by its spread is undefined. "
@@ -139,7 +134,36 @@ def fit_moments(
     coefficients, intercepts = scaling.to_model(x * loss.scale)
     objective = max(convergence.objective or 0.0, 0.0) * loss.scale**2
     convergence = dataclasses.replace(convergence, objective=objective)
-    return LeastSquaresFit(coefficients[0], float(intercepts[0] + loss.center), convergence)
+    intercept = float(intercepts[0] + loss.center)
+    return FitResult(LinearRegressionPredictor(coefficients[0], intercept), convergence)
+
+
+def _fit_by_passes(
+    shard: Shard, comm: Communicator, settings: Any, progress: Progress, moments: Moments
+) -> FitResult | None:
+    return fit_moments(moments, settings, progress, Passes(shard, comm))
+
+
+class _LeastSquaresGrid(LinearGrid):
+    """Fits from the covariance where that is small, with the settings dealt out to the ranks."""
+
+    suits_moments = True
+
+    def _fit(
+        self, training: TrainingSet, comm: Communicator, grid: Sequence[Any], progress: Progress
+    ) -> dict[int, FitResult]:
+        # Each setting is asked, since one may refuse this many features.
+        direct = [takes_covariance(training.folds.num_features, settings) for settings in grid]
+        if not all(direct):
+            return super()._fit(training, comm, grid, progress)
+        moments = FoldMoments.of(training, comm, covariance=True)
+        # An L1 term costs the most, so those are dealt out evenly.
+        places = sorted(range(len(grid)), key=lambda place: grid[place].elastic_net)
+        fits = {p: fit_moments(moments, grid[p], progress) for p in places[comm.rank :: comm.size]}
+        return {place: fit for place, fit in fits.items() if fit}
+
+
+LEAST_SQUARES_GRID = _LeastSquaresGrid(_fit_by_passes, LinearRegressionPredictor)
 
 
 def _solve(problem: Problem, zero: np.ndarray) -> tuple[np.ndarray, Convergence]:

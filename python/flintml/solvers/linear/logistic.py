@@ -1,19 +1,21 @@
 """Binomial and multinomial logistic regression."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from flintml.comm.base import Communicator
-from flintml.compute.block import Matrix
 from flintml.compute.losses import BinomialLoss, Loss, MultinomialLoss
 from flintml.compute.matrices import stored_as
 from flintml.compute.shard import Shard
 from flintml.errors import InvalidDataError
-from flintml.solvers.base import Checkpoint, Convergence, Progress, no_progress
+from flintml.predictors.linear import LogisticPredictor
+from flintml.solvers.base import Checkpoint, FitResult, Progress, no_progress
 from flintml.solvers.linear.bounds import Bounds
-from flintml.solvers.linear.iterative import WarmStart, minimize_over_rows
+from flintml.solvers.linear.grid import LinearGrid
+from flintml.solvers.linear.iterative import WarmStart, minimize_over_rows, will_settle
 from flintml.solvers.linear.objective import DistributedObjective
 from flintml.solvers.linear.sample import find_outliers
 from flintml.solvers.linear.standardization import LinearSettings, Standardization
@@ -30,15 +32,6 @@ class LogisticSettings(LinearSettings):
     bounds: Bounds | None = None
 
 
-@dataclass(frozen=True)
-class LogisticFit:
-    coefficients: Matrix  # (1 or classes) × width
-    intercepts: np.ndarray
-    num_classes: int
-    multinomial: bool
-    convergence: Convergence = Convergence()
-
-
 def fit_logistic(
     shard: Shard,
     comm: Communicator,
@@ -47,7 +40,7 @@ def fit_logistic(
     start: Checkpoint | None = None,
     moments: Moments | None = None,
     trail: WarmStart | None = None,
-) -> LogisticFit | None:
+) -> FitResult[LogisticPredictor] | None:
     shares = _class_shares(shard, comm, settings.num_classes)
     classes = len(shares)
     if settings.family == "binomial" and classes > 2:
@@ -62,7 +55,7 @@ def fit_logistic(
         certain = np.where(shares > 0, np.inf, 0.0) if multinomial else _logs(shares, False)
         dense = not multinomial or classes * shard.num_features <= _MAX_DENSE_ZEROS
         zeros = stored_as(csr_array((loss.outputs, shard.num_features)), dense)
-        return LogisticFit(zeros, certain, classes, multinomial)
+        return FitResult(LogisticPredictor(zeros, certain, classes, multinomial))
 
     moments = moments or merge_moments(shard.sum_columns(), comm)
     std = np.sqrt(moments.variance[:-1] * moments.sample_correction)
@@ -87,7 +80,21 @@ def fit_logistic(
     coefficients, intercepts = scaling.to_model(solution[0], sum_to_zero)
     if multinomial and not boxes[1]:
         intercepts -= intercepts.mean()
-    return LogisticFit(coefficients, intercepts, classes, multinomial, solution[1])
+    return FitResult(LogisticPredictor(coefficients, intercepts, classes, multinomial), solution[1])
+
+
+def _path_key(settings: LogisticSettings) -> Hashable:
+    """The key of the fits that may start from each other, or None if that could change the model.
+
+    It could where the fit stops early, or where many models are equally good.
+    """
+    if settings.bounds or not (will_settle(settings, iterations=50) and settings.reg_param > 0):
+        return None
+    may_pivot = not (settings.fit_intercept or settings.elastic_net)  # which changes the unknowns
+    return settings.fit_intercept, may_pivot, settings.family, settings.num_classes
+
+
+LOGISTIC_GRID = LinearGrid(fit_logistic, LogisticPredictor, path_key=_path_key)
 
 
 def _class_shares(shard: Shard, comm: Communicator, classes: int | None) -> np.ndarray:

@@ -6,7 +6,8 @@ import numpy as np
 
 from flintml.comm.base import Communicator
 from flintml.errors import InvalidDataError
-from flintml.solvers.base import Checkpoint, Convergence, Progress, no_progress
+from flintml.predictors.trees import TreePredictor
+from flintml.solvers.base import Checkpoint, Convergence, FitResult, Progress, no_progress
 from flintml.solvers.trees import binned_tree
 from flintml.solvers.trees.binned import BinnedRows
 from flintml.solvers.trees.binned_tree import BinnedTree
@@ -14,7 +15,7 @@ from flintml.solvers.trees.builder import Report, TreeBuilder
 from flintml.solvers.trees.checkpoints import Reporter, inherit
 from flintml.solvers.trees.load import RawRows
 from flintml.solvers.trees.quantization import residual_tally
-from flintml.solvers.trees.settings import BoostingSettings, TreeSettings, TreesFit
+from flintml.solvers.trees.settings import BoostingSettings, TreeSettings
 
 
 def fit_boosting(
@@ -23,7 +24,7 @@ def fit_boosting(
     settings: BoostingSettings,
     progress: Progress = no_progress,
     start: Checkpoint | None = None,
-) -> TreesFit | None:
+) -> FitResult[TreePredictor] | None:
     edges, inherited = inherit(start)
     binned = BinnedRows(rows, comm, settings, 1, edges)
     grown = grow(TreeBuilder(binned, settings), settings, inherited, Reporter(progress, binned))
@@ -66,11 +67,11 @@ def grow(
 
 def to_result(
     binned: BinnedRows, settings: TreeSettings, grown: list[BinnedTree], objectives: list[float]
-) -> TreesFit:
+) -> FitResult[TreePredictor]:
     """There may be more trees than these settings ask for."""
     assert isinstance(settings, BoostingSettings)
     recipe, count = binned.recipe(settings), min(len(grown), settings.trees)
     trees = [binned_tree.to_tree(nodes, recipe) for nodes in grown[:count]]
     convergence = Convergence(count, count < settings.trees, objectives[count - 1])
     weights = np.append(1.0, np.full(count - 1, settings.step_size))
-    return TreesFit(trees, weights, binned.num_features, None, convergence)
+    return FitResult(settings.predictor_class.of(trees, weights, binned.num_features), convergence)

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from flintml.comm.base import Communicator
-from flintml.solvers.base import Checkpoint, Convergence, Progress, no_progress
+from flintml.predictors.trees import TreePredictor
+from flintml.solvers.base import Checkpoint, Convergence, FitResult, Progress, no_progress
 from flintml.solvers.trees import binned_tree
 from flintml.solvers.trees.binned import BinnedRows
 from flintml.solvers.trees.binned_tree import BinnedTree
 from flintml.solvers.trees.builder import Report, TreeBuilder
 from flintml.solvers.trees.checkpoints import Reporter, inherit
 from flintml.solvers.trees.load import RawRows
-from flintml.solvers.trees.settings import TreeSettings, TreesFit
+from flintml.solvers.trees.settings import TreeSettings
 
 
 def fit_forest(
@@ -21,7 +22,7 @@ def fit_forest(
     settings: TreeSettings,
     progress: Progress = no_progress,
     start: Checkpoint | None = None,
-) -> TreesFit | None:
+) -> FitResult[TreePredictor] | None:
     """The objective is the leaves' mean impurity, over the rows that the trees drew."""
     edges, inherited = inherit(start)
     binned = BinnedRows(rows, comm, settings, settings.trees, edges)
@@ -47,14 +48,17 @@ def grow(
     return grown
 
 
-def to_result(binned: BinnedRows, settings: TreeSettings, grown: list[BinnedTree]) -> TreesFit:
+def to_result(
+    binned: BinnedRows, settings: TreeSettings, grown: list[BinnedTree]
+) -> FitResult[TreePredictor]:
     """There may be more trees than these settings ask for, and deeper ones."""
     grown = [binned_tree.top(nodes, settings.max_depth) for nodes in grown[: settings.trees]]
     objective = float(np.mean([_impurity(nodes, settings) for nodes in grown]))
-    recipe, classes = binned.recipe(settings), binned.tally.classes or None
+    recipe = binned.recipe(settings)
     trees = [binned_tree.to_tree(nodes, recipe) for nodes in grown]
     convergence = Convergence(len(trees), True, objective)
-    return TreesFit(trees, np.ones(len(trees)), binned.num_features, classes, convergence)
+    predictor = settings.predictor_class.of(trees, np.ones(len(trees)), binned.num_features)
+    return FitResult(predictor, convergence)
 
 
 def _impurity(nodes: BinnedTree, settings: TreeSettings) -> float:

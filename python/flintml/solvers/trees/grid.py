@@ -2,22 +2,36 @@
 
 import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
 
 from flintml.comm.base import Communicator
 from flintml.compute.block import Block
 from flintml.compute.device import Device
+from flintml.predictors.trees import TreePredictor
+from flintml.solvers.base import FitResult, Progress
+from flintml.solvers.grid import GridFits, GridSolver, TrainingSet
 from flintml.solvers.trees import boosting, forest
 from flintml.solvers.trees.binned import BinnedRows, binning_key
 from flintml.solvers.trees.builder import TreeBuilder
 from flintml.solvers.trees.load import borrow_rows
-from flintml.solvers.trees.settings import BoostingSettings, TreeSettings, TreesFit
+from flintml.solvers.trees.settings import BoostingSettings, TreeSettings
 
 Numbered = dict[int, TreeSettings]
 
 
+@dataclasses.dataclass(frozen=True)
+class TreeGrid(GridSolver):
+    """Fits trees' settings on shared bins, and cuts smaller models from larger ones."""
+
+    def __call__(
+        self, training: TrainingSet, comm: Communicator, grid: Sequence[Any], progress: Progress
+    ) -> GridFits:
+        return fit_tree_grid(training.blocks(), training.folds.device, comm, grid)
+
+
 def fit_tree_grid(
     blocks: Sequence[Block], device: Device, comm: Communicator, grid: Sequence[TreeSettings]
-) -> Iterator[tuple[int, TreesFit]]:
+) -> Iterator[tuple[int, FitResult[TreePredictor]]]:
     """Each setting's place in the grid and its model, on every rank, in an order of its own.
 
     A model is that of a lone fit on these blocks, which stay as they are. A rank that has no rows
@@ -29,7 +43,7 @@ def fit_tree_grid(
 
 def _on_shared_bins(
     blocks: Sequence[Block], device: Device, comm: Communicator, grid: Numbered
-) -> Iterator[tuple[int, TreesFit]]:
+) -> Iterator[tuple[int, FitResult[TreePredictor]]]:
     first = next(iter(grid.values()))
     side_by_side = max(1 if isinstance(s, BoostingSettings) else s.trees for s in grid.values())
     binned = BinnedRows(borrow_rows(blocks, device, first), comm, first, side_by_side)

@@ -1,13 +1,10 @@
-"""What the tree solvers take, and what they give."""
+"""What the tree solvers take."""
 
 import math
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
-
-from flintml.compute.tree import Tree
-from flintml.solvers.base import Convergence
+from flintml.predictors import trees as predictors
 
 
 @dataclass(frozen=True)
@@ -29,6 +26,7 @@ class TreeSettings:
     subsampling_rate: float = 1.0
     bootstrap: bool = False
     seed: int = 0
+    single_tree: bool = False  # whether the model is a decision tree, and not a forest of one
     names: tuple[tuple[int, str], ...] = ()  # (categorical feature, the column that it came from)
 
     count_param: ClassVar[str] = "numTrees"  # what users call ``trees``
@@ -51,6 +49,16 @@ class TreeSettings:
     def signs_labels(self) -> bool:
         """Whether the labels 0 and 1 stand for -1 and 1."""
         return False
+
+    @property
+    def predictor_class(self) -> type[predictors.TreePredictor]:
+        if self.single_tree:
+            if self.classifies:
+                return predictors.DecisionTreeClassificationPredictor
+            return predictors.DecisionTreeRegressionPredictor
+        if self.classifies:
+            return predictors.RandomForestClassificationPredictor
+        return predictors.RandomForestRegressionPredictor
 
     def features_per_node(self, num_features: int) -> int:
         strategy = self.feature_subset
@@ -88,11 +96,8 @@ class BoostingSettings(TreeSettings):
     def signs_labels(self) -> bool:
         return self.loss == "logistic"
 
-
-@dataclass(frozen=True)
-class TreesFit:
-    trees: list[Tree]
-    weights: np.ndarray
-    num_features: int
-    num_classes: int | None  # None where the trees regress
-    convergence: Convergence = Convergence()
+    @property
+    def predictor_class(self) -> type[predictors.TreePredictor]:
+        if self.loss == "logistic":
+            return predictors.GBTClassificationPredictor
+        return predictors.GBTRegressionPredictor

@@ -1,21 +1,23 @@
 """Many linear models' margins, from one reading of the rows."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from flintml.compute.block import Block, Matrix, is_dense
 from flintml.compute.cpu.jit import kernel
 from flintml.compute.matrices import stack, stored_as
-from flintml.solvers.linear.logistic import LogisticFit
+from flintml.predictors.linear import LinearPredictor
 
 
 class Margins:
-    """With ``keep_ties``, equal rows get equal bits. BLAS rounds by a row's place in its block."""
+    """Multiplies rows by the coefficients of several models at once.
 
-    def __init__(self, fits: Sequence[Any], keep_ties: bool) -> None:
-        coefficients, intercepts = zip(*map(_terms, fits), strict=True)
+    With ``keep_ties``, equal rows get equal bits. BLAS rounds by a row's place in its block.
+    """
+
+    def __init__(self, predictors: Sequence[LinearPredictor], keep_ties: bool) -> None:
+        coefficients, intercepts = zip(*(own.margin_terms for own in predictors), strict=True)
         self._rows, self._intercepts = stack(coefficients), np.concatenate(intercepts)
         dense = is_dense(self._rows)
         self._columns = np.ascontiguousarray(self._rows.T) if dense else self._rows.T.tocsr()
@@ -33,12 +35,6 @@ class Margins:
         if self._by_kernel and is_dense(x):
             return _dots(x, self._rows)
         return stored_as(x @ self._columns, dense=True)
-
-
-def _terms(fit: Any) -> tuple[Matrix, np.ndarray]:
-    if isinstance(fit, LogisticFit):
-        return fit.coefficients, fit.intercepts
-    return fit.coefficients[None], np.array([fit.intercept])
 
 
 @kernel

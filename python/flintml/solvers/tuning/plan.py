@@ -1,14 +1,12 @@
 """What a search takes, and what it gives."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from flintml.compute.block import Matrix
 from flintml.errors import InvalidDataError
-from flintml.solvers.linear.least_squares import LeastSquaresSettings
+from flintml.solvers.grid import GridSolver
 from flintml.solvers.tuning.curves import Binary
 from flintml.solvers.tuning.metrics import Multiclass, Regression
 from flintml.solvers.tuning.silhouette import Silhouette
@@ -18,24 +16,24 @@ Metric: TypeAlias = Regression | Multiclass | Binary | Silhouette
 # The fold number of a row that every fold trains on. Any number that is not whole means the same.
 TRAIN_ONLY = 0.5
 
-# From a fit, makes the function that gives the column which the evaluator reads. That function
-# takes rows, or a linear model's margins, since those are made for many models at once.
-Readout: TypeAlias = Callable[[Any], Callable[[Matrix], np.ndarray]]
-
 
 @dataclass(frozen=True)
 class Candidate:
-    """One of the grid. Points that differ only in thresholds share their settings, and a fit."""
+    """A point of the grid. Points that differ only in thresholds share their settings and fit."""
 
     settings: int  # a place in the search's
-    readout: Readout
+    output: str = "predictionCol"  # the one that the evaluator reads
+    params: dict[str, Any] = field(default_factory=dict)  # for the predictor's ``with_params``
 
 
 @dataclass(frozen=True)
 class TuningSettings:
-    """A row's first extra is its fold. The second is the evaluator's weight, if it has its own."""
+    """What one job of tuning fits and measures.
 
-    settings: tuple[Any, ...]  # of one solver: linear models', trees' or KMeans'
+    A row's first extra is its fold. The second is the evaluator's weight, if it has its own.
+    """
+
+    settings: tuple[tuple[GridSolver, Any], ...]  # each distinct job's solver and settings
     points: tuple[Candidate, ...]
     metric: Metric
     folds: int = 1
@@ -43,11 +41,9 @@ class TuningSettings:
     refit: bool = False  # whether to fit the best point to all rows
     keep_fits: bool = False
     weighted: bool = False  # whether the metric is
-    from_moments: bool = False  # whether the metric may come from sums, so that no row is held
-    float32: bool = False  # whether KMeans rounds the directions of rows
+    from_moments: bool = False  # whether the metric can come from sums, with no row held
     # For errors:
     first_fold: int = 0
-    features: str = "The features"
     fold_column: str = ""
     weight_column: str = ""
 
@@ -56,19 +52,29 @@ class TuningSettings:
         """Where the progress bar ends."""
         return self.folds * len(self.points)
 
+    @property
+    def solvers_suit_moments(self) -> bool:
+        return all(solver.suits_moments for solver, _ in self.settings)
+
+    @property
+    def sums_suffice(self) -> bool:
+        """Whether each fold's moments give both the models and the metric."""
+        return self.from_moments and self.solvers_suit_moments
+
 
 @dataclass(frozen=True)
 class SearchResult:
+    """The metrics of a search, and the ``FitResult`` of each model that it keeps."""
+
     metrics: np.ndarray  # folds × points
     fits: list[list[Any]]  # by fold, then by settings. None, unless they were to be kept.
     best: Any  # None without a refit
     needs_rows: bool = False  # Then sums were not precise enough, and the rest means nothing.
 
 
-def suits_moments(settings: Iterable[Any], metric: Metric) -> bool:
-    """Given that the metric has the models' weights."""
-    squares = isinstance(metric, Regression) and metric.name != "mae"
-    return squares and all(isinstance(own, LeastSquaresSettings) for own in settings)
+def is_squared_error(metric: Metric) -> bool:
+    """Whether the metric follows from the moments of the labels and the predictions."""
+    return isinstance(metric, Regression) and metric.name != "mae"
 
 
 def best_point(metrics: np.ndarray, larger_is_better: bool) -> int:

@@ -1,7 +1,7 @@
 """A rank's rows, by fold."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,15 @@ from flintml.compute.device import Device
 from flintml.compute.folds import Folds
 from flintml.compute.memory.blocks import BlockStore
 from flintml.errors import InvalidDataError
-from flintml.solvers.linear.least_squares import LeastSquaresSettings
+from flintml.solvers.grid import TrainingSet
 from flintml.solvers.tuning.plan import TuningSettings
 from flintml.solvers.tuning.sums import FoldSums
 
 
 class FoldRows:
-    """``folds`` has each fold, then the rows that only train, then each fold's rows of weight 0.
+    """A rank's rows, sorted into the parts that a search trains and validates on.
 
+    ``folds`` has each fold, then the rows that only train, then each fold's rows of weight 0.
     No solver sees the last, but they count in a metric that has other weights, or none.
     """
 
@@ -27,25 +28,23 @@ class FoldRows:
 
     def __init__(self, blocks: Iterator[Block], device: Device, search: TuningSettings) -> None:
         self._search, first = search, next(blocks)
-        self.nothing = Block(*(None if c is None else c[:0].copy() for c in _columns(first)))
+        self._solver_cache: dict[Any, Any] = {}
+        self._empty = Block(*(None if c is None else c[:0].copy() for c in _columns(first)))
         self._hasher = None
-        if not all(isinstance(settings, LeastSquaresSettings) for settings in search.settings):
+        if not search.solvers_suit_moments:
             self._hasher, self.fingerprint = RowHasher(), 0
         parts = search.folds + 1 + search.folds * (first.w is not None)
         # The evaluator's own weights, as x, and their rows' parts, as y.
         self._weights = BlockStore(device.memory)
         self._metric_weights = np.zeros(search.folds)  # their sums
         sorted_blocks = (self._sort(block) for run in ([first], blocks) for block in run)
-        summed = search.from_moments and FoldSums.suits(first.num_features, parts, device)
-        self.folds: Any = (FoldSums if summed else Folds)(sorted_blocks, parts, device)
+        self.summed = search.sums_suffice and FoldSums.suits(first.num_features, parts, device)
+        self.folds: Any = (FoldSums if self.summed else Folds)(sorted_blocks, parts, device)
 
-    def training(self, fold: int | None) -> list[int]:
-        """The parts that train a fold's models, or the final one."""
-        return [part for part in range(self._search.folds + 1) if part != fold]
-
-    def training_blocks(self, fold: int | None) -> Sequence[Block]:
-        """At least one, which may be empty."""
-        return self.folds.select(self.training(fold)) or [self.nothing]
+    def training(self, fold: int | None) -> TrainingSet:
+        """The rows that train a fold's models, or without a fold the final one."""
+        parts = [part for part in range(self._search.folds + 1) if part != fold]
+        return TrainingSet(self.folds, parts, empty=self._empty, cache=self._solver_cache)
 
     def validation(self, fold: int) -> Iterator[Block]:
         """With the metric's weights, which may be 0."""

@@ -6,24 +6,22 @@ from typing import Any
 import numpy as np
 
 from flintml.comm.base import Communicator
-from flintml.compute.block import Block
-from flintml.solvers.base import Checkpoint, Progress, no_progress
-from flintml.solvers.kmeans import KMeansSettings, fit_kmeans_grid, load_kmeans
-from flintml.solvers.linear.grid import LinearGrid
-from flintml.solvers.linear.standardization import LinearSettings
-from flintml.solvers.trees.grid import fit_tree_grid
+from flintml.compute.block import Block, Matrix
+from flintml.errors import InvalidDataError, InvalidParamError
+from flintml.predictors.base import MLlibPredictor, Outputs
+from flintml.solvers.base import Checkpoint, FitResult, Progress, no_progress
+from flintml.solvers.grid import GridFits, fit_points
 from flintml.solvers.tuning.curves import Binary
 from flintml.solvers.tuning.margins import Margins
-from flintml.solvers.tuning.metrics import Regression
-from flintml.solvers.tuning.plan import SearchResult, TuningSettings, best_point
+from flintml.solvers.tuning.plan import Candidate, SearchResult, TuningSettings, best_point
 from flintml.solvers.tuning.rows import FoldRows, check_census
 from flintml.solvers.tuning.silhouette import Silhouette, silhouette
-from flintml.solvers.tuning.sums import CancelledError, FoldSums
+from flintml.solvers.tuning.sums import CancelledError
 
 _MODELS_PER_PASS = 32  # over a fold's rows. Each may keep a score for every row.
 _RUN_VALUES = 1 << 18
 
-Fits = dict[int, Any]  # by the place of their settings
+Fits = dict[int, FitResult]  # by the place of their settings
 
 
 def search_grid(
@@ -33,7 +31,10 @@ def search_grid(
     progress: Progress = no_progress,
     start: Checkpoint | None = None,
 ) -> SearchResult:
-    """An iteration is one point measured on one fold, and the objective is the best mean so far."""
+    """Fit and measure every point on every fold.
+
+    An iteration is one point measured on one fold, and the objective is the best mean so far.
+    """
     check_census(comm.allreduce(rows.census()), search.first_fold)
     try:
         return _search(rows, comm, search, progress, start)
@@ -51,11 +52,17 @@ def _search(
     state = np.zeros((2, search.folds, len(search.points))) if start is None else start.state.copy()
     metrics, done = state
     best_mean = np.nan if start is None else start.objective
-    solver = _Solver(rows, comm, search, lambda *_: progress(int(done.sum()), best_mean, None))
+
+    def fit_to(fold: int | None, places: Iterable[int]) -> GridFits:
+        points = {place: search.settings[place] for place in places}
+        return fit_points(
+            rows.training(fold), comm, points, lambda *_: progress(int(done.sum()), best_mean, None)
+        )
+
     kept: list[list[Any]] = [[None] * len(search.settings) for _ in range(search.folds)]
     for fold in range(search.folds):
         wanted = {point.settings for n, point in enumerate(search.points) if not done[fold, n]}
-        for fits in solver.fit(fold, sorted(wanted)):
+        for fits in _batches(fit_to(fold, sorted(wanted))):
             for number, value in _measure(rows, comm, search, fold, fits):
                 metrics[fold, number], done[fold, number] = value, 1
             begun = done.any(axis=0)
@@ -69,85 +76,92 @@ def _search(
     metrics, best = comm.broadcast(metrics), None
     if search.refit:
         place = search.points[best_point(metrics, search.larger_is_better)].settings
-        ((best,),) = [list(fits.values()) for fits in solver.fit(None, [place])]
+        ((_, best),) = fit_to(None, [place])
     return SearchResult(metrics, kept, best)
 
 
-class _Solver:
-    def __init__(
-        self, rows: FoldRows, comm: Communicator, search: TuningSettings, progress: Progress
-    ):
-        self._rows, self._comm, self._search, self._progress = rows, comm, search, progress
-        linear = isinstance(search.settings[0], LinearSettings)
-        self._linear = LinearGrid(rows.folds, comm) if linear else None
-
-    def fit(self, fold: int | None, places: list[int]) -> Iterator[Fits]:
-        """Without a fold, to all rows. Fits come in batches that are measured together."""
-        rows, grid = self._rows, [self._search.settings[place] for place in places]
-        if not grid:
-            return
-        if self._linear is not None:
-            fits = self._linear.fit(rows.training(fold), grid, self._progress)
-            pairs = list(zip(places, fits, strict=True))
-            for first in range(0, len(pairs), _MODELS_PER_PASS):
-                yield dict(pairs[first : first + _MODELS_PER_PASS])
-        elif isinstance(grid[0], KMeansSettings):
-            for cosine in sorted({settings.cosine for settings in grid}):
-                alike = [p for p, s in zip(places, grid, strict=True) if s.cosine == cosine]
-                yield from self._cluster(fold, alike)
-        else:
-            blocks = rows.training_blocks(fold)
-            for number, fit in fit_tree_grid(blocks, rows.folds.device, self._comm, grid):
-                yield {places[number]: fit}
-
-    def _cluster(self, fold: int | None, places: list[int]) -> Iterator[Fits]:
-        search, folds, training = self._search, self._rows.folds, self._rows.training(fold)
-        grid = [search.settings[place] for place in places]
-        if grid[0].cosine and folds.rows[training].any():
-            blocks = folds.blocks(training)
-            shard = load_kmeans(blocks, folds.device, grid[0], search.features, search.float32)
-        else:
-            shard = folds.shard(training)
-        for number, fit in fit_kmeans_grid(shard, self._comm, grid):
-            yield {places[number]: fit}
+def _batches(fits: GridFits) -> Iterator[Fits]:
+    """The fits that one pass measures together: many linear models, or any other alone."""
+    linear: Fits = {}
+    for place, fit in fits:
+        if fit.predictor.margin_terms is None:
+            yield {place: fit}
+            continue
+        linear[place] = fit
+        if len(linear) == _MODELS_PER_PASS:
+            yield linear
+            linear = {}
+    if linear:
+        yield linear
 
 
 def _measure(
     rows: FoldRows, comm: Communicator, search: TuningSettings, fold: int, fits: Fits
 ) -> list[tuple[int, float]]:
     """The metric of each point that has one of these fits."""
+    metric = search.metric
     points = {n: point for n, point in enumerate(search.points) if point.settings in fits}
-    if isinstance(rows.folds, FoldSums):
-        assert isinstance(search.metric, Regression)
-        own = [fits[point.settings] for point in points.values()]
-        return list(zip(points, rows.folds.measure(fold, own, search.metric, comm), strict=True))
-    scorings = {n: point.readout(fits[point.settings]) for n, point in points.items()}
-    metric, memory = search.metric, rows.folds.device.memory
+    fitted: dict[int, Any] = {place: fit.predictor for place, fit in fits.items()}
+    if rows.summed:
+        own = [fitted[point.settings] for point in points.values()]
+        return list(zip(points, rows.folds.measure(fold, own, metric, comm), strict=True))
+
+    ranks_rows = isinstance(metric, Binary)  # by their score for the class 1
+    predictors = {n: _configured(fitted[p.settings], p, ranks_rows) for n, p in points.items()}
+
+    def select(number: int, outputs: Outputs) -> np.ndarray:
+        values = outputs[points[number].output]
+        return values[:, 1] if ranks_rows and values.ndim == 2 else values
+
+    def score(number: int, x: Matrix) -> np.ndarray:
+        return select(number, predictors[number].predict(x.astype(float, copy=False)))
+
+    first = min(points)
     if isinstance(metric, Silhouette):
-        (fit,) = fits.values()
+        model = predictors[first]
+        shape = model.outputs["predictionCol"].categories, model.num_features
         value = silhouette(
-            metric, fit.centers.shape, scorings[min(points)], lambda: rows.validation(fold), comm
+            metric, shape, lambda x: score(first, x), lambda: rows.validation(fold), comm
         )
         return [(number, value) for number in points]
 
-    tallies = {number: metric.tally(memory) for number in points}
-    if isinstance(search.settings[0], LinearSettings):
-        margins = Margins(list(fits.values()), keep_ties=isinstance(metric, Binary))
-        columns = dict(zip(fits, margins.places, strict=True))
+    accumulators = {number: metric.tally(rows.folds.device.memory) for number in points}
+    if predictors[first].margin_terms is None:
+        for number, accumulator in accumulators.items():
+            scored = (Block(score(number, b.x), b.y, b.w) for b in rows.validation(fold))
+            for run in _runs(scored):
+                accumulator.add(run.x, run.labels, run.weights)
+    else:
+        margins = Margins(list(fitted.values()), keep_ties=ranks_rows)
+        columns = dict(zip(fitted, margins.places, strict=True))
         for run in _runs(margins.of(rows.validation(fold))):
             for number, point in points.items():
-                outputs = scorings[number](run.x[:, columns[point.settings]])
-                tallies[number].add(outputs, run.labels, run.weights)
-    else:
-        for number, scoring in scorings.items():
-            scored = (Block(scoring(b.x), b.y, b.w) for b in rows.validation(fold))
-            for run in _runs(scored):
-                tallies[number].add(run.x, run.labels, run.weights)
-    return [(number, tally.result(comm)) for number, tally in tallies.items()]
+                own_margins = run.x[:, columns[point.settings]]
+                with np.errstate(all="ignore"):  # An absent class has an infinite intercept.
+                    outputs = predictors[number].outputs_from_margins(own_margins)
+                accumulators[number].add(select(number, outputs), run.labels, run.weights)
+    return [(number, accumulator.result(comm)) for number, accumulator in accumulators.items()]
+
+
+def _configured(predictor: MLlibPredictor, point: Candidate, needs_class_1: bool) -> Any:
+    """A fold's predictor under a point's params. A fold may lack a class that the rows have."""
+    outputs = predictor.outputs
+    classes = outputs["predictionCol"].categories
+    if (thresholds := point.params.get("thresholds")) and len(thresholds) != classes:
+        raise InvalidParamError(
+            f"thresholds has {len(thresholds)} value(s), but a fold's training rows have "
+            f"{classes} classes. Give one per class."
+        )
+    if needs_class_1 and outputs[point.output].size == 1:
+        raise InvalidDataError(
+            "A fold's training rows have only the class 0, so its model has no score for the "
+            "class 1. Use foldCol to spread rare classes."
+        )
+    return predictor.with_params(point.params)
 
 
 def _runs(blocks: Iterable[Block]) -> Iterator[Block]:
-    """Joins blocks of a few values for each row, or Python would take longer than NumPy."""
+    """Join blocks of a few values for each row, or Python would take longer than NumPy."""
     waiting, size = [], 0
     for block in blocks:
         waiting.append((block.x, block.labels, block.weights))

@@ -9,7 +9,7 @@ from flintml.comm.base import Communicator
 from flintml.compute.block import Block, Matrix, is_dense
 from flintml.compute.matrices import row_squares, sum_by_label
 from flintml.errors import InvalidDataError
-from flintml.solvers.kmeans import directions_of
+from flintml.predictors.kmeans import directions_of
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ def silhouette(
     blocks: Callable[[], Iterable[Block]],
     comm: Communicator,
 ) -> float:
-    """``shape`` is that of the centers, and ``nearest`` gives each row's."""
+    """The mean silhouette. ``shape`` is clusters × features, and ``nearest`` assigns rows."""
     count, num_features = shape
 
     def pieces() -> Iterable[tuple[Matrix, np.ndarray, np.ndarray]]:

@@ -12,7 +12,7 @@ from flintml.compute.cpu import Cpu
 from flintml.compute.cpu.columns import add_blocks
 from flintml.compute.device import Device
 from flintml.compute.matrices import form_of, stack_blocks
-from flintml.solvers.linear.least_squares import LeastSquaresFit
+from flintml.predictors.linear import LinearRegressionPredictor
 from flintml.solvers.moments import Moments, merge_moments
 from flintml.solvers.tuning.metrics import Regression
 
@@ -62,7 +62,11 @@ class FoldSums:
         return sums
 
     def measure(
-        self, fold: int, fits: Sequence[LeastSquaresFit], metric: Regression, comm: Communicator
+        self,
+        fold: int,
+        fits: Sequence[LinearRegressionPredictor],
+        metric: Regression,
+        comm: Communicator,
     ) -> list[float]:
         root = int(np.concatenate(comm.allgather(self.rows[fold, None])).argmax())
         moments = merge_moments(self.sum_columns([fold], covariance=True), comm, root)
@@ -80,7 +84,9 @@ class FoldSums:
         add_blocks(self._sums[fold], [block])
 
 
-def _from_moments(moments: Moments, fit: LeastSquaresFit, metric: Regression) -> tuple[float, bool]:
+def _from_moments(
+    moments: Moments, fit: LinearRegressionPredictor, metric: Regression
+) -> tuple[float, bool]:
     """The metric, and whether rounding has left enough of it."""
     assert moments.covariance is not None
     # The variance of the errors, or for "var" of the predictions, plus their mean's square.

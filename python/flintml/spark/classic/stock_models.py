@@ -1,10 +1,11 @@
 """Scores a DataFrame inside the JVM, with a stock model that holds our coefficients."""
 
 import uuid
+from typing import Any
 
 import pyspark
-from pyspark.ml.wrapper import JavaModel
-from pyspark.sql import Column, DataFrame, functions
+from pyspark.ml.wrapper import JavaModel, JavaParams
+from pyspark.sql import Column, DataFrame, SparkSession, functions
 
 from flintml.spark.backend import is_connect
 from flintml.spark.data.block_format import Kind
@@ -26,7 +27,9 @@ def with_vectors(
     column, kind = feature_column(df, features)
     if kind == "vector" and features in df.columns and quoted(features)[1:-1].isidentifier():
         return df, None
-    return with_features(df, stock, features_param, as_vectors(column, kind, features))
+    added = f"flintml_{uuid.uuid4().hex}"
+    stock._set(**{features_param: added})
+    return df.withColumn(added, as_vectors(column, kind, features)), added
 
 
 def as_vectors(column: Column, kind: Kind, features: str | list[str]) -> Column:
@@ -35,13 +38,10 @@ def as_vectors(column: Column, kind: Kind, features: str | list[str]) -> Column:
     return to_vector(without_nulls(column.cast("array<double>"), "double", features))
 
 
-def with_features(
-    df: DataFrame, stock: JavaModel, features_param: str, vectors: Column
-) -> tuple[DataFrame, str]:
-    """Add a column under a new name, and have ``stock`` read it."""
-    added = f"flintml_{uuid.uuid4().hex}"
-    stock._set(**{features_param: added})
-    return df.withColumn(added, vectors), added
+def load_in_jvm(spark: SparkSession, class_name: str, path: str) -> Any:
+    """Load a stage by its Scala reader, and wrap it in its Python class."""
+    reader = getattr(spark._jvm, class_name).read().session(spark._jsparkSession)
+    return JavaParams._from_java(reader.load(path))
 
 
 def to_vector(array: Column) -> Column:

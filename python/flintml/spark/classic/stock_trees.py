@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from pyspark.sql import SparkSession
 
 from flintml.formats.tree_nodes import to_nodes
-from flintml.predictors.trees import Ensemble
+from flintml.predictors.ensemble import Ensemble
 
 if TYPE_CHECKING:  # pyspark-client has neither.
     from py4j.java_gateway import JavaObject
@@ -33,6 +33,15 @@ def root_nodes(ensemble: Ensemble, impurity: str) -> list[JavaObject]:
     if ensemble not in _built or _built[ensemble][0] is not sc:
         _built[ensemble] = sc, _build(sc, ensemble, impurity)
     return _built[ensemble][1]
+
+
+def member_models(
+    class_name: str, uids: list[str], roots: list[JavaObject], sizes: list[int]
+) -> JavaObject:
+    """An array of the stock models of an ensemble's trees."""
+    make = getattr(SparkSession.active()._jvm, class_name)
+    pairs = zip(uids, roots, strict=True)
+    return java_array(class_name, (make(uid, root, *sizes) for uid, root in pairs))
 
 
 def java_array(kind: str, items: Iterable[Any]) -> JavaObject:

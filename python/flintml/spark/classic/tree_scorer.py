@@ -21,13 +21,13 @@ from pyspark import SparkContext
 from pyspark.sql import Column, DataFrame, SparkSession
 
 from flintml.compute.tree import Tree
-from flintml.predictors.trees import Ensemble
+from flintml.predictors.ensemble import Ensemble
+from flintml.predictors.trees import TreePredictor
 from flintml.spark.classic import jar
 from flintml.spark.classic.stock_models import as_vectors
 from flintml.spark.data.block_format import RowSpec
 from flintml.spark.data.columns import feature_column
 from flintml.spark.data.validation import describe_features
-from flintml.spark.transform.tree_scorers import TreeScores
 
 _WORDS_PER_CALL = 1 << 20
 
@@ -37,11 +37,13 @@ _sent: weakref.WeakKeyDictionary[Ensemble, tuple[SparkContext, JavaObject]] = (
 )
 
 
-def outputs_in_jvm(df: DataFrame, features: str | list[str], scores: TreeScores) -> Column:
-    return _apply(df, features, scores.ensemble, scores.link, scores.thresholds or [])
+def outputs_in_jvm(df: DataFrame, features: str | list[str], predictor: TreePredictor) -> Column:
+    """An array of each row's outputs, with the prediction first."""
+    return _apply(df, features, predictor.ensemble, predictor.link, predictor.thresholds or [])
 
 
 def leaves_in_jvm(df: DataFrame, features: str | list[str], ensemble: Ensemble) -> Column:
+    """An array of each row's leaves."""
     return _apply(df, features, ensemble, "leaves", [])
 
 

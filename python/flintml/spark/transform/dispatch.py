@@ -4,29 +4,32 @@ from pyspark.sql import SparkSession
 from pyspark.sql.pandas import utils
 
 from flintml.errors import FlintError, warn
+from flintml.predictors.base import MLlibPredictor
 from flintml.spark.backend import backend_of
 from flintml.spark.conf import PREFIX, parse_conf
 from flintml.spark.resources.devices import choose_device
 from flintml.spark.resources.gpu_placement import GpuPlacement
-from flintml.spark.transform.scorers import MatrixScorer, OnGpu, Products, Scorer
-from flintml.spark.transform.tree_scorers import TreeScores
+from flintml.spark.transform.task import OnGpu, Packing
 from flintml.spark.transform.udf import has_arrow_udfs
 
-# Rough nanoseconds of an executor's core. The JVM pays for each entry of the model's matrix.
-_JVM_PRODUCT, _JVM_DISTANCE = 0.17, 0.9
-_JVM_SPLIT = 15  # for each node that a row passes
-_CROSSING_ROW, _CROSSING_FEATURE, _CROSSING_OUTPUT = 1000, 40, 50
+# Rough nanoseconds of an executor's core, to send to Python or back.
+_CROSSING_ROW = 1000
+_CROSSING_FEATURE = 40
+_CROSSING_OUTPUT = 50
 _MARGIN = 2  # The crossing also starts workers, and holds a share of a GPU.
 
 _SETTING = PREFIX + "device"
 _TASK_GPUS = "spark.task.resource.gpu.amount"
 
 
-def wants_gpus(spark: SparkSession, requested: str | None, scorer: Scorer) -> OnGpu:
-    """``requested`` is the model's device, if it has one."""
+def wants_gpus(spark: SparkSession, requested: str | None, gains: bool) -> OnGpu:
+    """Decide whether a transform runs on GPUs.
+
+    ``requested`` is the model's device, if it has one. "auto" takes them only if it ``gains``.
+    """
     # No other setting matters here, so no other can fail or slow a transform.
     requested = requested or parse_conf({_SETTING: spark.conf.get(_SETTING, "auto") or ""}).device
-    if requested == "cpu" or (requested == "auto" and not _pays(scorer)):
+    if requested == "cpu" or (requested == "auto" and not gains):
         return False
     try:
         choice = choose_device(spark, requested)
@@ -71,16 +74,8 @@ def rows_can_reach_python() -> bool:
     return True
 
 
-def _pays(scorer: Scorer) -> bool:
+def gains_from_gpu(predictor: MLlibPredictor) -> bool:
     """Whether a dense row costs the JVM much more to score than to send to Python."""
-    crossing = _CROSSING_ROW + _CROSSING_FEATURE * scorer.num_features
-    if isinstance(scorer, TreeScores):
-        splits = scorer.ensemble.splits_per_row
-        return _JVM_SPLIT * splits > _MARGIN * (crossing + _CROSSING_OUTPUT * scorer.outputs)
-    assert isinstance(scorer, MatrixScorer)
-    outputs, num_features = scorer.matrix.shape
-    if isinstance(scorer, Products):
-        return _JVM_PRODUCT * outputs * num_features > _MARGIN * (
-            crossing + _CROSSING_OUTPUT * outputs
-        )
-    return _JVM_DISTANCE * outputs * num_features > _MARGIN * crossing
+    sent = _CROSSING_FEATURE * predictor.num_features
+    returned = _CROSSING_OUTPUT * Packing(predictor.outputs).size
+    return predictor.jvm_cost() > _MARGIN * (_CROSSING_ROW + sent + returned)

@@ -7,32 +7,34 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, functions
 
+from flintml.predictors.base import Predictor
 from flintml.spark.backend import backend_of
-from flintml.spark.classic.stock_models import to_vector, without_nulls
+from flintml.spark.classic.stock_models import without_nulls
 from flintml.spark.data.arrow import as_struct
 from flintml.spark.data.block_format import RowSpec
 from flintml.spark.data.columns import feature_column
 from flintml.spark.runtime.version_check import checked
-from flintml.spark.transform.scorers import NearestCenters, OnGpu, Products, Scorer
+from flintml.spark.transform.task import OnGpu, Packing, score_batches
 
 Score = Callable[[Iterator[pa.Array]], Iterator[pa.Array]]
 
 
 def score_in_python(
-    df: DataFrame, features: str | list[str], scorer: Scorer, on_gpu: OnGpu
+    df: DataFrame, features: str | list[str], predictor: Predictor, on_gpu: OnGpu
 ) -> Column:
-    """Products come as Vectors, and labels are never null: what a stock model would give."""
+    """Each row's outputs, as their ``Packing`` lays them out. A lone NaN may come as null."""
     column, kind = feature_column(df, features)
-    column, spec = without_nulls(column, kind, features), RowSpec(features, kind=kind)
+    column = without_nulls(column, kind, features)
+    spec = RowSpec(features, kind=kind)
+    packing = Packing(predictor.outputs)
     make_udf = _arrow_udf if has_arrow_udfs() else _pandas_udf
-    sent = backend_of(df.sparkSession).portable(scorer)
-    udf = make_udf(lambda batches: sent.score(spec, batches, on_gpu), scorer.sql_type)
+    sent = backend_of(df.sparkSession).portable(predictor)
+    udf = make_udf(lambda batches: score_batches(sent, spec, batches, on_gpu), packing.sql_type)
     scores = udf(as_struct(column) if kind == "vector" else column)
-    if isinstance(scorer, NearestCenters):
-        return functions.coalesce(scores, functions.lit(-1))  # Only to mark it as never null.
-    if not has_arrow_udfs():  # pandas hands NaN back as null.
-        scores = functions.transform(scores, lambda x: functions.ifnull(x, functions.lit(math.nan)))
-    return to_vector(scores) if isinstance(scorer, Products) else scores
+    if packing.is_scalar or has_arrow_udfs():
+        return scores
+    # pandas hands NaN back as null.
+    return functions.transform(scores, lambda x: functions.ifnull(x, functions.lit(math.nan)))
 
 
 def has_arrow_udfs() -> bool:
