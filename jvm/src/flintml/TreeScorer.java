@@ -31,13 +31,13 @@ public final class TreeScorer implements UDF1<Vector, double[]> {
   private String where;
 
   /** Copies a piece of the trees, since Python sends bytes quickly and longs only one by one. */
-  public void fill(long[] tape, int start, byte[] piece) {
+  public void fill(long[] nodes, int start, byte[] piece) {
     ByteBuffer bytes = ByteBuffer.wrap(piece).order(ByteOrder.LITTLE_ENDIAN);
-    bytes.asLongBuffer().get(tape, start, piece.length / Long.BYTES);
+    bytes.asLongBuffer().get(nodes, start, piece.length / Long.BYTES);
   }
 
-  public void read(Broadcast<long[]> tape, int trees, int sums, int width) {
-    this.broadcast = tape;
+  public void read(Broadcast<long[]> nodes, int trees, int sums, int width) {
+    this.broadcast = nodes;
     this.trees = trees;
     this.sums = sums;
     this.width = width;
@@ -65,15 +65,15 @@ public final class TreeScorer implements UDF1<Vector, double[]> {
     if (words == null) {
       words = broadcast.value();
     }
-    long[] tape = words;
-    int[] leaves = descend(tape, row);
+    long[] nodes = words;
+    int[] leaves = descend(nodes, row);
     if (link.equals("leaves")) {
-      return Arrays.stream(leaves).mapToDouble(leaf -> (int) tape[leaf + 1]).toArray();
+      return Arrays.stream(leaves).mapToDouble(leaf -> (int) nodes[leaf + 1]).toArray();
     }
     double[] totals = new double[sums];
     for (int leaf : leaves) {
       for (int i = 0; i < sums; i++) {
-        totals[i] += Double.longBitsToDouble(tape[(int) tape[leaf] + i]);
+        totals[i] += Double.longBitsToDouble(nodes[(int) nodes[leaf] + i]);
       }
     }
     return finish(totals);
@@ -91,29 +91,29 @@ public final class TreeScorer implements UDF1<Vector, double[]> {
   }
 
   /** The place of the row's leaf in each tree. */
-  private int[] descend(long[] tape, Vector row) {
+  private int[] descend(long[] nodes, Vector row) {
     int[] leaves = new int[trees];
     for (int tree = 0; tree < trees; tree++) {
-      int node = (int) tape[tree];
-      for (int feature; (feature = (int) (tape[node + 1] >> 32)) != LEAF; ) {
+      int node = (int) nodes[tree];
+      for (int feature; (feature = (int) (nodes[node + 1] >> 32)) != LEAF; ) {
         boolean left =
             feature >= 0
-                ? row.apply(feature) <= Double.longBitsToDouble(tape[node])
-                : goesLeft(tape, (int) tape[node], row.apply(-2 - feature));
-        node = left ? node + 2 : (int) tape[node + 1];
+                ? row.apply(feature) <= Double.longBitsToDouble(nodes[node])
+                : goesLeft(nodes, (int) nodes[node], row.apply(-2 - feature));
+        node = left ? node + 2 : (int) nodes[node + 1];
       }
       leaves[tree] = node;
     }
     return leaves;
   }
 
-  private static boolean goesLeft(long[] tape, int set, double value) {
-    long arity = tape[set], category = (long) value;
-    int count = (int) tape[set + 1];
+  private static boolean goesLeft(long[] nodes, int set, double value) {
+    long arity = nodes[set], category = (long) value;
+    int count = (int) nodes[set + 1];
     if (category != value || category < 0 || category >= arity) {
       return 2L * count > arity;
     }
-    return Arrays.binarySearch(tape, set + 2, set + 2 + count, category) >= 0;
+    return Arrays.binarySearch(nodes, set + 2, set + 2 + count, category) >= 0;
   }
 
   private double[] finish(double[] totals) {

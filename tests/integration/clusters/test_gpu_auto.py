@@ -17,10 +17,10 @@ from flintml.errors import FlintError
 from flintml.feature import PCA
 from flintml.knn import ApproximateNearestNeighbors, NearestNeighbors
 from flintml.regression import DecisionTreeRegressor, GBTRegressor
-from flintml.spark.classic import attempt
 from flintml.spark.conf import Conf
 from flintml.spark.data.block_format import RowSpec
 from flintml.spark.data.columns import select_inputs
+from flintml.spark.runtime import request as runtime_request
 from flintml.spark.runtime.job import Job
 from flintml.spark.runtime.retry import run_job
 from flintml.spark.worker.gpu import GpuClaim
@@ -121,7 +121,7 @@ class BrokenClaim(GpuClaim):
 
 def fit(spark, part="", **params):
     claim = functools.partial(BrokenClaim, part=part) if part else GpuClaim
-    with mock.patch.object(attempt, "GpuClaim", claim), as_if_large():
+    with mock.patch.object(runtime_request, "GpuClaim", claim), as_if_large():
         return fits.kmeans(num_workers=2, **params).setK(3).setMaxIter(2).fit(fits.rows(spark, 2))
 
 
@@ -180,7 +180,7 @@ def test_a_search_that_keeps_to_its_indexes_gpus_also_goes_on_without_nccl(spark
     rows = spark.range(0, 200, 1, 2).selectExpr("id", "array(double(id), 1d) as features")
     search = ApproximateNearestNeighbors(k=1, inputCol="features", idCol="id", num_workers=2)
     claim = functools.partial(BrokenClaim, part="init")
-    with mock.patch.object(attempt, "GpuClaim", claim), as_if_large():
+    with mock.patch.object(runtime_request, "GpuClaim", claim), as_if_large():
         with pytest.warns(UserWarning, match="used sockets"):
             model = search.fit(rows)
         with pytest.warns(UserWarning, match="used sockets"):

@@ -159,7 +159,7 @@ def _blocks(spec: RowSpec, batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]
         yield from arrow.pack_batch(batch, spec)
 
 
-def _as_is(rows: stored.Rows) -> _Packed:
+def _as_is(rows: stored.RecordTable) -> _Packed:
     """An earlier job's rows as an input. A rank's share of them cannot be split."""
     return _Packed(rows.table, functions.col("part"), rows.ranks)
 

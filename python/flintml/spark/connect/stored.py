@@ -18,17 +18,17 @@ from flintml.spark.runtime.version_check import checked
 
 
 @dataclass(frozen=True)
-class Rows:
+class RecordTable:
     """A stored table of records, and the number of ranks that made them."""
 
     table: DataFrame
     ranks: int
 
 
-def keep(records: DataFrame, ranks: int) -> Rows:
+def keep(records: DataFrame, ranks: int) -> RecordTable:
     """Store a stage's records after a shuffle, without which a reader is a barrier stage too."""
     dealt = tables.deal(records, records["part"], ranks).sortWithinPartitions("place")
-    return Rows(_on_executors(dealt), ranks)
+    return RecordTable(_on_executors(dealt), ranks)
 
 
 def materialize(df: DataFrame) -> DataFrame:
@@ -62,7 +62,7 @@ class StoredTable:
     """A job's ``StoredRows`` under Spark Connect."""
 
     def __init__(
-        self, spark: SparkSession, rows: Rows, remake: Callable[[], "StoredTable"]
+        self, spark: SparkSession, rows: RecordTable, remake: Callable[[], "StoredTable"]
     ) -> None:
         self.spark = spark
         self.rows = rows
@@ -89,4 +89,4 @@ class StoredTable:
 
     def release(self) -> None:
         """Let go of the rows. The server drops them once no frame refers to them."""
-        self.rows = Rows(self.rows.table.sparkSession.createDataFrame([], tables.SCHEMA), 1)
+        self.rows = RecordTable(self.rows.table.sparkSession.createDataFrame([], tables.SCHEMA), 1)
