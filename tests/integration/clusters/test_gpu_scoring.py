@@ -121,7 +121,15 @@ def test_several_batches(df, udf_kind, set_conf):
 def test_nan_and_infinity_pass_through_products(spark, udf_kind):
     x = np.array([[1, 2, 3, 4], [1, np.nan, 3, 4], [1, np.nan, 0, 0], [np.inf, 0, 0, 1], [0] * 4])
     df = frame(spark, x, vectors=(Vectors.dense, Vectors.dense, sparse))
-    assert_same_scores(multinomial(), df)
+    assert_same_scores(multinomial().setProbabilityCol(""), df)
+    found, wanted = (
+        np.array([row.probability for row in on(device, multinomial()).transform(df).collect()])
+        for device in ("cuda", "cpu")
+    )
+    # Of several infinite margins MLlib makes the first certain, but leaves NaN for the others.
+    np.testing.assert_array_equal(wanted[3], [1, np.nan, np.nan])
+    wanted[3] = 1, 0, 0
+    np.testing.assert_allclose(found, wanted, 1e-12, 1e-12)
     assert_same_scores(pca(), df.withColumn("features", vector_to_array("features")))
 
 
