@@ -139,7 +139,7 @@ def test_the_fused_pass_counts_each_row_once(rows, weighted):
     x, y, w = random_rows(rows, 9), np.arange(rows) % 2.0, random_weights(rows, weighted)
     block, model = Block(x.astype(np.float32), y, w), np.linspace(-0.1, 0.1, 9)[None]
     sums = CpuShard([block]).linear_passes(BinomialLoss(), np.zeros(9)).gradient(model, [0.2])
-    losses, slopes = BinomialLoss().evaluate(x @ model.T + 0.2, y)
+    losses, slopes = BinomialLoss().value_and_gradient(x @ model.T + 0.2, y)
     assert_allclose(sums, block.weights @ np.c_[losses, slopes * x, slopes], rtol=1e-11)
 
 
