@@ -79,7 +79,7 @@ def listeners(start, monkeypatch):
         models = []
         with session.join(session.meet(100, 3)) as comm:
             while len(models) < 2 or not comm.allreduce(np.array(over.is_set())):
-                models.append(fit(comm, progress).centers.tobytes())
+                models.append(fit(comm, progress).predictor.centers.tobytes())
                 undisturbed.set()
         return set(models)
 

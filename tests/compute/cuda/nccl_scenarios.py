@@ -85,8 +85,9 @@ def fit_models(device, comm):
     shard = device.hold([Block(x[rows], y[rows])])
     clusters = fit_kmeans(shard, comm, KMeansSettings(k=4))
     model = fit_logistic(shard, comm, LogisticSettings(reg_param=0.01, tol=1e-10))
-    weights = model and [*model.coefficients[0], *model.intercepts]  # Only rank 0 has them.
-    return {"centers": clusters.centers.tolist(), "weights": weights}
+    predictor = model and model.predictor  # Only rank 0 has one.
+    weights = predictor and [*predictor.coefficients[0], *predictor.intercepts]
+    return {"centers": clusters.predictor.centers.tolist(), "weights": weights}
 
 
 def fits(rank):

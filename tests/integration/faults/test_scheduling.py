@@ -27,7 +27,8 @@ class AgreeingKMeans(KMeans):
 
         def solve(shard, comm, *rest):
             result = job.solve(shard, comm, *rest)
-            assert len({centers.tobytes() for centers in comm.allgather(result.centers)}) == 1
+            of_each_rank = comm.allgather(result.predictor.centers)
+            assert len({centers.tobytes() for centers in of_each_rank}) == 1
             return result
 
         return dataclasses.replace(job, solve=solve)

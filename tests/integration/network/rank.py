@@ -21,7 +21,7 @@ def cluster(comm, session=None):
     # Wide enough that the sums go by halves, in many packets.
     rows = np.random.default_rng(0).normal(size=(300, 1000))
     shard = CpuShard([Block(np.array_split(rows, comm.size)[comm.rank])])
-    return fit_kmeans(shard, comm, KMeansSettings(8)).centers.tolist()
+    return fit_kmeans(shard, comm, KMeansSettings(8)).predictor.centers.tolist()
 
 
 def reduce_for_ever(comm, session):

@@ -10,6 +10,8 @@ from pyspark.ml.linalg import Vectors
 from flintml.clustering import KMeans, KMeansModel
 from flintml.errors import RankFailedError
 from flintml.feature import PCAModel
+from flintml.predictors.kmeans import KMeansPredictor
+from flintml.predictors.pca import PCAPredictor
 from flintml.spark.classic import outputs
 from flintml.spark.classic.hadoop_folder import HadoopFolder
 from flintml.spark.runtime import results
@@ -104,9 +106,11 @@ def test_a_model_of_over_2_gb(df, tmp_path, rendezvous, kind):
 
     matrix = run(df, solve, num_workers=2, rendezvous=rendezvous)[0]
     assert matrix.nbytes > 1 << 31 and matrix[0, 0] == np.random.default_rng(0).random()
-    model = KMeansModel(matrix) if kind is KMeansModel else PCAModel(matrix.T, np.ones(270))
+    is_kmeans = kind is KMeansModel
+    model = kind(KMeansPredictor(matrix) if is_kmeans else PCAPredictor(matrix.T, np.ones(270)))
     model.save(str(tmp_path / "model"))
     loaded = kind.load(str(tmp_path / "model"))
-    assert np.array_equal(loaded._centers if kind is KMeansModel else loaded._components.T, matrix)
-    if kind is KMeansModel:
+    predictor = loaded._predictor
+    assert np.array_equal(predictor.centers if is_kmeans else predictor.components.T, matrix)
+    if is_kmeans:
         assert loaded.predict(Vectors.dense(matrix[-1])) == 269
