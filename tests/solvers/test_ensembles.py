@@ -12,7 +12,7 @@ from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
 from flintml.compute.cpu.trees import binned_shard, sweeps
 from flintml.errors import InvalidDataError
-from flintml.solvers.base import Checkpoint
+from flintml.solvers.base import Checkpoint, FitResult
 from flintml.solvers.trees import grower, local_subtrees, storage
 from flintml.solvers.trees.forest import fit_forest
 from flintml.solvers.trees.load import load_trees
@@ -198,10 +198,9 @@ def test_all_ranks_stop_where_validation_does(tol):
     settings = BoostingSettings(trees=40, max_depth=2, validates=True, validation_tol=tol)
     model = fit(settings, x, y, w, LAYOUTS["ranks"], held_out)
     whole = fit(dataclasses.replace(settings, validates=False), x[90:], y[90:], w[90:])
+    full = whole.predictor
     firsts = [
-        dataclasses.replace(
-            whole, trees=whole.predictor.trees[:n], weights=whole.predictor.weights[:n]
-        )
+        FitResult(full.of(full.trees[:n], full.weights[:n], full.num_features))
         for n in range(1, 41)
     ]
     errors = np.array(

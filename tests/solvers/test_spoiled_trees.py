@@ -226,7 +226,7 @@ def test_ordinary_rows_need_one_band_of_units(monkeypatch, loss, labels):
     y = 1.0 * (y > 1) if loss == "logistic" else y
     monkeypatch.setattr(
         builder.TreeBuilder,
-        "aim",
+        "set_targets",
         lambda self, tally: bands.append(tally.bands) or set_targets(self, tally),
     )
     fit(BoostingSettings(loss=loss, trees=10), x, y, rng.lognormal(size=len(x)), ONE_CPU)

@@ -16,7 +16,7 @@ from flintml.compute.block import is_dense
 from flintml.compute.matrices import stored_as
 from flintml.errors import FlintError
 from flintml.estimator import validation
-from flintml.estimator.linear import LINEAR_ALIASES, LinearEstimator, LinearModel
+from flintml.estimator.linear import LINEAR_ALIASES, LinearEstimator, LinearModel, linear_settings
 from flintml.estimator.params import HasFeaturesCols
 from flintml.estimator.predictions import ProbabilisticClassifierModel
 from flintml.estimator.summaries.classification import classifier_summary
@@ -162,7 +162,7 @@ class LogisticRegression(
     def _job(self, spec: RowSpec) -> Job:
         self._checkThresholdConsistency()
         settings = LogisticSettings(
-            **self._linear_settings(),
+            **linear_settings(self),
             family=self.getFamily().lower(),
             num_classes=spec.num_classes,
             bounds=self._bounds(),

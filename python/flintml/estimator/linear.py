@@ -8,6 +8,7 @@ from flintml.errors import warn
 from flintml.estimator.base import M, MLlibEstimator
 from flintml.estimator.cuml_aliases import Alias
 from flintml.estimator.model import P
+from flintml.estimator.params import FlintParams
 from flintml.estimator.predictions import PredictingModel
 from flintml.solvers.base import Convergence
 
@@ -29,17 +30,6 @@ class LinearModel(PredictingModel[P]):
 class LinearEstimator(MLlibEstimator[M]):
     """Base class of the estimators that minimize a loss of the margins, plus a penalty."""
 
-    def _linear_settings(self) -> dict[str, Any]:
-        """The fields of ``LinearSettings``."""
-        return {
-            "reg_param": self._get("regParam"),
-            "elastic_net": self._get("elasticNetParam") or 0.0,
-            "fit_intercept": self._get("fitIntercept"),
-            "standardization": self._get("standardization"),
-            "max_iter": self._get("maxIter"),
-            "tol": self._get("tol"),
-        }
-
     def _check_convergence(self, convergence: Convergence) -> None:
         if convergence.converged:
             return
@@ -52,3 +42,15 @@ class LinearEstimator(MLlibEstimator[M]):
                 "extreme values and nearly equal features, or set regParam"
             )
         warn(f"{type(self).__name__} did not converge: {reason}.")
+
+
+def linear_settings(params: FlintParams) -> dict[str, Any]:
+    """The fields of ``LinearSettings``."""
+    return {
+        "reg_param": params._get("regParam"),
+        "elastic_net": params._get("elasticNetParam") or 0.0,
+        "fit_intercept": params._get("fitIntercept"),
+        "standardization": params._get("standardization"),
+        "max_iter": params._get("maxIter"),
+        "tol": params._get("tol"),
+    }

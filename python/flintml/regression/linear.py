@@ -10,7 +10,7 @@ from flintml.compute.gain import if_small_or_narrow
 from flintml.errors import warn
 from flintml.estimator import validation
 from flintml.estimator.cuml_aliases import NOT_NEEDED, Alias
-from flintml.estimator.linear import LINEAR_ALIASES, LinearEstimator, LinearModel
+from flintml.estimator.linear import LINEAR_ALIASES, LinearEstimator, LinearModel, linear_settings
 from flintml.estimator.params import HasFeaturesCols
 from flintml.estimator.summaries.regression import linear_summary
 from flintml.predictors.linear import LinearRegressionPredictor
@@ -116,7 +116,7 @@ class LinearRegression(
 
     def _job(self, spec: RowSpec) -> Job:
         if self.getLoss() == "huber":
-            huber = HuberSettings(**self._linear_settings(), epsilon=self.getEpsilon())
+            huber = HuberSettings(**linear_settings(self), epsilon=self.getEpsilon())
             return Job(
                 name="LinearRegression",
                 settings=huber,
@@ -124,7 +124,7 @@ class LinearRegression(
                 model_size=for_moments,
                 fit_grid=HUBER_GRID,
             )
-        settings = LeastSquaresSettings(**self._linear_settings(), solver=self.getSolver())
+        settings = LeastSquaresSettings(**linear_settings(self), solver=self.getSolver())
         return Job(
             name="LinearRegression",
             settings=settings,
