@@ -10,17 +10,17 @@ from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
 from flintml.compute.memory import Limit, Memory, ModelLimit
 from flintml.errors import FlintError
+from flintml.predictors.umap import UMAPPredictor
+from flintml.predictors.umap.metric import Metric
 from flintml.solvers.dbscan import DbscanSettings, cluster
 from flintml.solvers.neighbors import jobs
-from flintml.solvers.umap.atlas import Atlas, Placer
 from flintml.solvers.umap.graph import find_graph
 from flintml.solvers.umap.layout import fitted_rows, read_graph
-from flintml.solvers.umap.metric import Metric
 from flintml.solvers.umap.settings import GraphSettings
 from tests.solvers.test_neighbors import IndexParams, assert_brute_force, by_query, run
 from tests.support.allocations import traced
 from tests.support.ranks import run_ranks
-from tests.umap.fitting import layout_settings
+from tests.umap.fitting import layout_settings, place_with
 
 WIDTH = 2**31 - 1
 NARROW = np.random.default_rng(0).random((40, 12)) * (
@@ -81,8 +81,8 @@ def test_umap(name):
     kinds = rows.indices[rows.indptr[:-1]]
     assert rows.shape == (40, WIDTH) and (kinds[graph.neighbors] == kinds[:, None]).all()
     places = np.random.default_rng(0).random((40, 2), np.float32)
-    atlas = Atlas.of(list(Atlas(rows, places).pieces()))
-    placed = cheaply(lambda: Placer(atlas, Metric(name), layout_settings(), Cpu())(rows))
+    fitted = UMAPPredictor.from_pieces(list(UMAPPredictor(rows, places).pieces()))
+    placed = cheaply(lambda: place_with(fitted, Metric(name), layout_settings())(rows))
     assert (cdist(placed, places).argmin(axis=1) == np.arange(40)).all()
 
 

@@ -152,7 +152,7 @@ ENTRIES = [
         costly_in_ci=("same_bits",),
     ),
 ]
-LEADERS = [entry for entry in ENTRIES if not entry.shares_code]
+DISTINCT = [entry for entry in ENTRIES if not entry.shares_code]
 
 # MLlib has none of these.
 NEIGHBORS = [

@@ -6,10 +6,11 @@ import numpy as np
 
 from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
+from flintml.predictors.umap.metric import Metric
+from flintml.predictors.umap.settings import LayoutSettings
 from flintml.solvers.base import no_progress
 from flintml.solvers.umap.graph import find_graph
-from flintml.solvers.umap.metric import Metric
-from flintml.solvers.umap.settings import GraphSettings, LayoutSettings, fit_curve
+from flintml.solvers.umap.settings import GraphSettings, fit_curve
 from tests.support.ranks import run_ranks
 
 _USUAL = LayoutSettings(15, 2, None, 1.0, "spectral", 1.0, 1.0, 1.0, 5, *fit_curve(0.1, 1.0), 0)
@@ -48,3 +49,10 @@ def agreement(places, labels, queries=None, query_labels=None):
     if own:
         np.fill_diagonal(gaps, np.inf)
     return np.mean(labels[gaps.argmin(axis=1)] == (labels if own else query_labels))
+
+
+def place_with(fitted, metric, settings, threads=1):
+    """A function from rows to their places."""
+    predictor = dataclasses.replace(fitted, metric=metric, settings=settings)
+    kernel = predictor.kernel(Cpu(threads)) if threads > 1 else None
+    return lambda x: predictor.predict(x, kernel=kernel)["outputCol"]

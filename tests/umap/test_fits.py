@@ -12,27 +12,27 @@ from sklearn.datasets import load_digits
 from sklearn.manifold import trustworthiness
 from sklearn.neighbors import NearestNeighbors
 
-from flintml.compute.cpu import Cpu
 from flintml.errors import FlintError, InvalidDataError, InvalidParamError, ModelFileError
-from flintml.solvers.umap import atlas, layout
-from flintml.solvers.umap.metric import Metric
+from flintml.predictors.umap import UMAPPredictor
+from flintml.predictors.umap.metric import Metric
+from flintml.solvers.umap import layout
 from flintml.umap import UMAP, UMAPModel, estimator
 from tests.knn.test_columns import widest
 from tests.solvers.spoiling import KEEPING_DISTANCES, OVERWRITING, SPOILERS, spoil
 from tests.support.frames import frame, sparse
-from tests.umap.fitting import agreement, blobs, graph_batches, layout_settings
+from tests.umap.fitting import agreement, blobs, graph_batches, layout_settings, place_with
 
 pytestmark = pytest.mark.timeout(600)  # The first test compiles umap-learn, beside other tests.
 
 
 def fit(x, y=None, **changes):
-    """An atlas in the order of ``x``, if its rows differ."""
+    """A predictor in the order of ``x``, if its rows differ."""
     settings = layout_settings(**changes)
     batches = graph_batches(x, y, n_neighbors=settings.n_neighbors)
     places = layout.lay_out(layout.read_graph(batches), settings, layout.with_umap_learn)
     assert places.shape == (len(x), settings.n_components) and np.isfinite(places).all()
     ranks = np.lexsort(x.T).argsort()
-    return atlas.Atlas(x, places[np.lexsort(layout.fitted_rows(batches).T)][ranks])
+    return UMAPPredictor(x, places[np.lexsort(layout.fitted_rows(batches).T)][ranks])
 
 
 def places(model, df):
@@ -81,7 +81,7 @@ def test_held_out_digits_land_as_well_as_fitted_ones():
     x, y = load_digits(return_X_y=True)
     new = np.arange(len(x)) % 3 == 0
     fitted = fit(x[~new], n_epochs=200)
-    found = atlas.Placer(fitted, Metric(), layout_settings(), Cpu())(x[new])
+    found = place_with(fitted, Metric(), layout_settings())(x[new])
     assert agreement(fitted.embedding, y[~new], found, y[new]) > 0.96
     # Against a third of the rows that the layout placed itself.
     own = trustworthiness(x[~new][::2], fitted.embedding[::2], n_neighbors=15)
@@ -121,7 +121,7 @@ def test_fewer_rows_than_neighbors(count, components):
     x, settings = blobs(1, count)[0], {"n_components": components, "n_epochs": 11}
     fitted = fit(x, **settings)
     assert len(np.unique(fitted.embedding, axis=0)) == count
-    assert np.isfinite(atlas.Placer(fitted, Metric(), layout_settings(**settings), Cpu())(-x)).all()
+    assert np.isfinite(place_with(fitted, Metric(), layout_settings(**settings))(-x)).all()
 
 
 def test_the_model_follows_the_rows_and_the_seed(spark, df, model):
@@ -153,7 +153,7 @@ def test_transform_in_any_layout_and_form(spark, model, monkeypatch, arrow_udfs)
         monkeypatch.setattr("flintml.spark.transform.udf.has_arrow_udfs", lambda: False)
     x = blobs(3, 20)[0].round()
     settings = model._layout_settings(*model._curve)
-    wanted = atlas.Placer(model._atlas, Metric(), settings, Cpu())(x)
+    wanted = place_with(model._predictor, Metric(), settings)(x)
     mixed = frame(spark, x, sizes=[1, 0, 59], vectors=(sparse, Vectors.dense))
     np.testing.assert_array_equal(places(model, mixed), wanted)
 
@@ -175,7 +175,7 @@ def test_a_bad_row_fails_transform_only_when_it_runs(spark, model, vector, compl
 
 
 def test_a_wide_sparse_model_in_pieces_and_in_a_pipeline(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr(atlas, "PIECE_BYTES", 1000)
+    monkeypatch.setattr("flintml.predictors.umap.PIECE_BYTES", 1000)
     columns = [[group * 10**6, 10**7 + row] for group in range(3) for row in range(group, 60, 3)]
     rows = [(Vectors.sparse(2 * 10**7, pair, [3, 1 + pair[1] % 7]),) for pair in columns]
     df = spark.createDataFrame(rows, ["features"]).coalesce(2)
@@ -185,7 +185,7 @@ def test_a_wide_sparse_model_in_pieces_and_in_a_pipeline(spark, tmp_path, monkey
     fitted.save(str(path))
     (model,), (loaded,) = fitted.stages, PipelineModel.load(str(path)).stages
     assert type(loaded.rawData) is csr_matrix and 35 < loaded.rawData.shape[0] < 58
-    assert (csr_array(loaded.rawData) != model._atlas.rows).nnz == 0
+    assert (csr_array(loaded.rawData) != model._predictor.rows).nnz == 0
     assert loaded.getMetricKwds() == {"p": 3}
     np.testing.assert_array_equal(places(loaded, df), places(model, df))
 
@@ -217,7 +217,7 @@ def test_spoiled_clusters_stay_together(spoiler):
         (part[::2], part[1::2]) for part in (spoiled.x, spoiled.intact)
     )
     fitted = fit(known, n_neighbors=8)
-    placed = atlas.Placer(fitted, Metric(), layout_settings(n_neighbors=8), Cpu())(new)
+    placed = place_with(fitted, Metric(), layout_settings(n_neighbors=8))(new)
     ours = fitted.embedding[kept], labels[::2][kept]
     assert np.isfinite(placed).all()
     assert agreement(*ours) == agreement(*ours, placed[new_kept], labels[1::2][new_kept]) == 1

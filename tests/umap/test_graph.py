@@ -8,11 +8,11 @@ from scipy.sparse import csgraph, csr_array, issparse
 from scipy.spatial.distance import cdist
 
 from flintml.errors import FlintError, InvalidDataError, InvalidParamError
+from flintml.formats.batches import read_array, read_rows, to_batches
 from flintml.solvers.umap import graph
 from flintml.solvers.umap.layout import fitted_rows, lay_out, read_graph
 from flintml.solvers.umap.settings import fit_curve
 from flintml.solvers.umap.spectral import spectral_start
-from flintml.solvers.umap.tables import read_array, read_rows, to_batches
 from tests.umap.fitting import blobs, graph_batches, layout_settings
 
 METRICS = {

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from flintml.compute.cpu import Cpu
 from flintml.compute.matrices import stored_as
-from flintml.solvers.umap.atlas import Atlas, Placer
-from flintml.solvers.umap.metric import Metric
-from tests.umap.fitting import agreement, blobs, layout_settings
+from flintml.predictors.umap import UMAPPredictor
+from flintml.predictors.umap.metric import Metric
+from tests.umap.fitting import agreement, blobs, layout_settings, place_with
 
 X, LABELS = blobs(4, 60, num_features=20)
 X[np.abs(X) < 10] = 0
@@ -17,8 +16,8 @@ EMBEDDING = (np.c_[LABELS % 2, LABELS // 2] * 20 + blobs(1, 240, 2, 0)[0])[~NEW]
 
 
 def placer(metric="euclidean", dense=True, threads=1, **changes):
-    atlas = Atlas(stored_as(X[~NEW], dense), EMBEDDING)
-    return Placer(atlas, Metric(metric), layout_settings(**changes), Cpu(threads))
+    fitted = UMAPPredictor(stored_as(X[~NEW], dense), EMBEDDING)
+    return place_with(fitted, Metric(metric), layout_settings(**changes), threads)
 
 
 @pytest.mark.parametrize("dense", [True, False])

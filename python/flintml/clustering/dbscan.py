@@ -159,7 +159,8 @@ class DBSCAN(BaseEstimator[DBSCANModel], _DBSCANParams):
     """
 
     _rules: ClassVar = _RULES
+    _aliases: ClassVar = {"calc_core_sample_indices": "No list of core rows is kept: leave it out."}
 
-    def _fit(self, dataset: DataFrame) -> DBSCANModel:
+    def _fit_model(self, dataset: DataFrame) -> DBSCANModel:
         self._check(dataset)
         return self._copyValues(DBSCANModel()._resetUid(self.uid))

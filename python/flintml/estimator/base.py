@@ -12,6 +12,7 @@ from pyspark.sql import Column, DataFrame
 from flintml.estimator import validation
 from flintml.estimator.compat.mlflow import autolog_report
 from flintml.estimator.cuml_aliases import Aliases, translate
+from flintml.estimator.fit_hook import run_fit
 from flintml.estimator.model import BaseModel, MLlibModel
 from flintml.estimator.params import add_accessors, param_names
 from flintml.estimator.persistence import PersistenceMixin
@@ -66,6 +67,13 @@ class BaseEstimator(PersistenceMixin, Estimator[B]):
         """Set any params by name. Most of spark-rapids-ml's keywords work too."""
         return self._set(**translate(self, params))
 
+    def _fit(self, dataset: DataFrame) -> B:
+        return run_fit(self, self._fit_model, dataset)
+
+    @abstractmethod
+    def _fit_model(self, dataset: DataFrame) -> B:
+        """The fit itself."""
+
     def _check_params(self) -> None:
         validation.enforce(self, _COMMON_RULES | self._rules)
 
@@ -97,7 +105,7 @@ class MLlibEstimator(BaseEstimator[M]):
         return model
 
     @as_illegal_arguments()
-    def _fit(self, dataset: DataFrame) -> M:
+    def _fit_model(self, dataset: DataFrame) -> M:
         backend_for(dataset)
         self._check_params()
         self._check_outputs(dataset.columns)  # Now, as MLlib does, and not after a long fit.

@@ -25,17 +25,11 @@ def renamed(param: str, names: dict[Any, str]) -> Alias:
 
 NOT_NEEDED = "It only tunes how cuML executes: leave it out."
 
-KEYWORDS: dict[str, Aliases] = {
-    "NearestNeighbors": {"n_neighbors": Alias("k"), "batch_size": NOT_NEEDED},
-    "ApproximateNearestNeighbors": {"n_neighbors": Alias("k"), "algo_params": Alias("algoParams")},
-    "DBSCAN": {"calc_core_sample_indices": "No list of core rows is kept: leave it out."},
-}
-
 
 def translate(estimator: Any, given: dict[str, Any]) -> dict[str, Any]:
     """The same settings under MLlib's names."""
     owner, params = type(estimator).__name__, {}
-    keywords = estimator._aliases or KEYWORDS.get(owner, {})
+    keywords = estimator._aliases
     for name, value in given.items():
         # A subclass may have made a param of that name.
         meaning = None if estimator.hasParam(name) else keywords.get(name)

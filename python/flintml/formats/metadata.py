@@ -73,10 +73,15 @@ def hidden_name(name: str, role: str) -> str:
     return f".{name[:32]}-{hashlib.sha256(data).hexdigest()[:32]}.flintml-{role}"
 
 
+def was_interrupted(target_exists: Callable[[], bool], backup_has: Callable[[str], bool]) -> bool:
+    """Whether the last save did not end, so that the backup holds the last whole model."""
+    return backup_has(MARK) or (backup_has("metadata") and not target_exists())
+
+
 def last_saved_locally(target: Path) -> Path:
     """The target, or its backup if the last save did not end."""
     backup = target.parent / hidden_name(target.name, "old")
-    if (backup / MARK).exists() or ((backup / "metadata").exists() and not target.exists()):
+    if was_interrupted(target.exists, lambda child: (backup / child).exists()):
         warn_of_backup(target, backup)
         return backup
     if not target.exists():

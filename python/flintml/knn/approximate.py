@@ -9,6 +9,7 @@ from pyspark.sql import DataFrame
 from flintml.compute.neighbors.index_params import ALGORITHMS, GPU_ONLY, METRICS, IndexParams
 from flintml.errors import warn
 from flintml.estimator import validation
+from flintml.estimator.cuml_aliases import Alias
 from flintml.estimator.params import new_param, to_plain_dict
 from flintml.knn.base import RULES, SearchEstimator, SearchModel, SearchParams
 from flintml.solvers.neighbors.jobs import build_indexes, index_prefers_cpu, search_indexes
@@ -124,3 +125,4 @@ class ApproximateNearestNeighbors(
 
     _rules: ClassVar = _RULES
     _model_class = ApproximateNearestNeighborsModel
+    _aliases: ClassVar = {"n_neighbors": Alias("k"), "algo_params": Alias("algoParams")}

@@ -204,7 +204,7 @@ class SearchEstimator(BaseEstimator[M], SearchParams):
     _rules: ClassVar = RULES
     _model_class: ClassVar[type]
 
-    def _fit(self, dataset: DataFrame) -> M:
+    def _fit_model(self, dataset: DataFrame) -> M:
         require_batch(dataset)
         self._check_params()
         model = self._copyValues(self._model_class()._resetUid(self.uid))

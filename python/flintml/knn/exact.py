@@ -1,7 +1,10 @@
 """The NearestNeighbors estimator and its model."""
 
+from typing import ClassVar
+
 from pyspark.sql import DataFrame
 
+from flintml.estimator.cuml_aliases import NOT_NEEDED, Alias
 from flintml.knn.base import SearchEstimator, SearchModel
 from flintml.solvers.neighbors.jobs import exact_prefers_cpu, search_exactly
 from flintml.spark.conf import Conf
@@ -45,3 +48,4 @@ class NearestNeighbors(SearchEstimator[NearestNeighborsModel]):
     """
 
     _model_class = NearestNeighborsModel
+    _aliases: ClassVar = {"n_neighbors": Alias("k"), "batch_size": NOT_NEEDED}

@@ -5,15 +5,8 @@ Installing imports nothing large, since a script may set up its environment befo
 
 import sys
 
-from flintml import registry
 from flintml.redirect import names
 from flintml.redirect.imports import AfterImport
-
-# Each of these defines estimators.
-_PACKAGES = {
-    "pyspark.ml",
-    *(f"flintml.{entry.package}" for entry in registry.BY_CLASS_NAME.values()),
-}
 
 
 def install() -> None:
@@ -41,4 +34,4 @@ def _adapt() -> None:
     fits.wrap_all()
 
 
-_hook = AfterImport(_PACKAGES, _adapt)
+_hook = AfterImport({"pyspark.ml"}, _adapt)

@@ -1,6 +1,7 @@
 """Logs who ran each fit, and hands MLlib those that flintml refuses.
 
-It wraps ``_fit`` and not ``fit``, which MLflow's autologging patches and puts back at will.
+For pyspark's estimators it wraps ``_fit`` and not ``fit``, which MLflow's autologging patches
+and puts back at will.
 """
 
 import contextlib
@@ -15,6 +16,7 @@ from typing import Any
 from pyspark.ml import Estimator, Pipeline
 
 from flintml.errors import FlintError, InvalidDataError, InvalidParamError
+from flintml.estimator import fit_hook
 from flintml.redirect.names import REPLACED
 from flintml.spark.stock_errors import also
 
@@ -24,20 +26,24 @@ _fitting: ContextVar[Any] = ContextVar("fitting", default=None)  # the estimator
 
 
 def wrap_all() -> None:
-    """Wrap those of pyspark's and flintml's estimators that have been imported since last time."""
+    """Set flintml's hook, and wrap those of pyspark's estimators that are not wrapped yet."""
     with _lock:
+        fit_hook.hook = functools.partial(_logged, ours=True)
         with_mixins = {base for cls in _descendants(Estimator) for base in cls.__mro__}
         for cls in with_mixins - _originals.keys() - {Estimator}:
-            if issubclass(cls, Pipeline):  # Its stages have their lines.
-                continue
-            package = cls.__module__.partition(".")[0]
-            if "_fit" in vars(cls) and package in ("pyspark", "flintml"):
+            # A pipeline's stages have their own lines.
+            if (
+                "_fit" in vars(cls)
+                and cls.__module__.startswith("pyspark.")
+                and cls is not Pipeline
+            ):
                 _originals[cls] = vars(cls)["_fit"]
-                cls._fit = _logging(_originals[cls], ours=package == "flintml")
+                cls._fit = _wrapped(_originals[cls])
 
 
 def unwrap_all() -> None:
     with _lock:
+        fit_hook.hook = None
         for cls, fit in _originals.items():
             cls._fit = fit
         _originals.clear()
@@ -49,27 +55,32 @@ def _descendants(cls: Any) -> Iterator[Any]:
         yield from _descendants(child)
 
 
-def _logging(fit: Callable, ours: bool) -> Callable:
-    @functools.wraps(fit)
+def _wrapped(stock_fit: Callable) -> Callable:
+    @functools.wraps(stock_fit)
     def _fit(self: Any, dataset: Any) -> Any:
-        if _fitting.get() is self:  # It has called its base class's, or been handed over.
-            return fit(self, dataset)
-        token, started = _fitting.set(self), time.perf_counter()
-        who = "flintml" if ours else "stock MLlib"
-        try:
-            model = fit(self, dataset)
-        except BaseException as error:
-            if ours and _may_suit_mllib(self, dataset, error):
-                return _hand_over(self, dataset, error)
-            _log(self, f"failed in {who} ({time.perf_counter() - started:.2f} s)")
-            raise
-        finally:
-            _fitting.reset(token)
-        seconds = time.perf_counter() - started
-        _log(self, f"was fitted by {who} ({seconds:.2f} s){_remark(self, model, ours)}")
-        return model
+        return _logged(self, functools.partial(stock_fit, self), dataset, ours=False)
 
     return _fit
+
+
+def _logged(estimator: Any, fit: fit_hook.Fit, dataset: Any, ours: bool) -> Any:
+    if _fitting.get() is estimator:  # It has called its base class's, or been handed over.
+        return fit(dataset)
+    token = _fitting.set(estimator)
+    started = time.perf_counter()
+    who = "flintml" if ours else "stock MLlib"
+    try:
+        model = fit(dataset)
+    except BaseException as error:
+        if ours and _may_suit_mllib(estimator, dataset, error):
+            return _hand_over(estimator, dataset, error)
+        _log(estimator, f"failed in {who} ({time.perf_counter() - started:.2f} s)")
+        raise
+    finally:
+        _fitting.reset(token)
+    seconds = time.perf_counter() - started
+    _log(estimator, f"was fitted by {who} ({seconds:.2f} s){_remark(estimator, model, ours)}")
+    return model
 
 
 def _remark(estimator: Any, model: Any, ours: bool) -> str:

@@ -15,6 +15,7 @@ from pyspark.sql.types import NumericType
 from flintml.errors import InvalidParamError, warn
 from flintml.estimator import validation
 from flintml.estimator.compat.mlflow import allow_autologging
+from flintml.estimator.fit_hook import run_fit
 from flintml.solvers.tuning.plan import best_point
 from flintml.spark.data.columns import resolve
 from flintml.spark.runtime.retry import require_batch
@@ -54,7 +55,10 @@ class _Validator(ValidatorFiles):
     def _split(self, dataset: DataFrame) -> Split:
         raise NotImplementedError
 
-    def _fit(self: Any, dataset: DataFrame) -> Any:
+    def _fit(self, dataset: DataFrame) -> Any:
+        return run_fit(self, self._fit_model, dataset)
+
+    def _fit_model(self: Any, dataset: DataFrame) -> Any:
         started = time.perf_counter()
         self._check_params()
         allow_autologging()

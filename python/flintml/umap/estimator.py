@@ -12,11 +12,11 @@ from pyspark.sql.types import NumericType
 from flintml.compute.extras import import_extra
 from flintml.errors import warn
 from flintml.estimator.base import BaseEstimator
+from flintml.formats.batches import read_rows
+from flintml.predictors.umap import UMAPPredictor
 from flintml.solvers.umap import layout
-from flintml.solvers.umap.atlas import Atlas
 from flintml.solvers.umap.graph import find_graph
 from flintml.solvers.umap.settings import GraphSettings, fit_curve
-from flintml.solvers.umap.tables import read_rows
 from flintml.spark.data.block_format import RowSpec
 from flintml.spark.data.columns import select_inputs
 from flintml.spark.data.validation import describe_features
@@ -40,7 +40,7 @@ class UMAP(BaseEstimator[UMAPModel], UMAPParams):
 
     _rules: ClassVar = RULES
 
-    def _fit(self, dataset: DataFrame) -> UMAPModel:
+    def _fit_model(self, dataset: DataFrame) -> UMAPModel:
         started = time.perf_counter()
         require_batch(dataset)
         self._check_params()
@@ -79,7 +79,8 @@ class UMAP(BaseEstimator[UMAPModel], UMAPParams):
                 embedding = layout.lay_out(found, settings, layout.with_umap_learn)
         seconds = {"layout": time.perf_counter() - begun}
 
-        model = UMAPModel(Atlas(layout.fitted_rows(batches), embedding))._resetUid(self.uid)
+        predictor = UMAPPredictor(layout.fitted_rows(batches), embedding)
+        model = UMAPModel(predictor)._resetUid(self.uid)
         self._copyValues(model)
         model._settle(a, b)
         seconds["total"] = time.perf_counter() - started

@@ -15,7 +15,7 @@ from flintml.estimator import validation
 from flintml.estimator.model import BaseModel
 from flintml.formats.parquet import read_parts
 from flintml.formats.parquet_writer import write_file
-from flintml.solvers.umap.atlas import Atlas
+from flintml.predictors.umap import UMAPPredictor
 from flintml.spark.backend import backend_for
 from flintml.umap.params import RULES, UMAPParams
 from flintml.umap.scoring import embed
@@ -29,37 +29,37 @@ class UMAPModel(BaseModel, UMAPParams):
     _curve: tuple[float, float]  # the a and b of the fit
     _shape: dict[str, Any]  # the params of the fit that transform cannot depart from
 
-    def __init__(self, atlas: Atlas) -> None:
+    def __init__(self, predictor: UMAPPredictor) -> None:
         super().__init__()
-        self._atlas = atlas
+        self._predictor = predictor
 
     @property
     def embedding(self) -> np.ndarray:
         """The place of each row of ``rawData``."""
-        return _read_only(self._atlas.embedding)
+        return _read_only(self._predictor.embedding)
 
     @property
     def rawData(self) -> Matrix:
         """The fitted rows, as an array or a ``csr_matrix``, and not in the DataFrame's order."""
-        x = self._atlas.rows
+        x = self._predictor.rows
         if is_dense(x):
             return _read_only(x)
         return csr_matrix((_read_only(x.data), x.indices, x.indptr), shape=x.shape)
 
     @property
     def numFeatures(self) -> int:
-        return self._atlas.rows.shape[1]
+        return self._predictor.rows.shape[1]
 
     @property
     def dtype(self) -> str:
         """The type of ``rawData``, to which ``transform`` rounds its rows."""
-        return self._atlas.rows.dtype.name
+        return self._predictor.rows.dtype.name
 
     # spark-rapids-ml has these names too.
     embedding_, raw_data_, n_cols = embedding, rawData, numFeatures
 
     def __repr__(self) -> str:
-        count, components = self._atlas.embedding.shape
+        count, components = self._predictor.embedding.shape
         return f"UMAPModel: uid={self.uid}, rows={count}, n_components={components}"
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
@@ -68,7 +68,7 @@ class UMAPModel(BaseModel, UMAPParams):
         self._refuse_changes()
         self._check_outputs(dataset.columns)
         settings, device = self._layout_settings(*self._curve), self._get("device")
-        places = embed(dataset, self._features(), self._atlas, self._metric(), settings, device)
+        places = embed(dataset, self._features(), self._predictor, self._metric(), settings, device)
         return dataset.withColumn(self.getOutputCol(), places)
 
     def _settle(self, a: float, b: float) -> None:
@@ -85,23 +85,23 @@ class UMAPModel(BaseModel, UMAPParams):
 
     def _extras(self) -> dict[str, Any]:
         self._refuse_changes()
-        return {"curve": self._curve, "rows": len(self._atlas.embedding), **super()._extras()}
+        return {"curve": self._curve, "rows": len(self._predictor.embedding), **super()._extras()}
 
     def _restore_extras(self, extras: dict[str, Any]) -> None:
         super()._restore_extras(extras)
         self._settle(*extras["curve"])
-        if (found := len(self._atlas.embedding)) != extras["rows"]:
+        if (found := len(self._predictor.embedding)) != extras["rows"]:
             raise ValueError(f"its data folder holds {found:,} rows, and not {extras['rows']:,}.")
 
     def _write_data(self, folder: Path, spark_version: str) -> None:
-        for number, piece in enumerate(self._atlas.pieces()):
+        for number, piece in enumerate(self._predictor.pieces()):
             table = pa.Table.from_batches([piece])
             write_file(folder / f"data/part-{number:05}.parquet", piece.schema, [table])
 
     @classmethod
     def _read_data(cls, fetch: Callable[[str], Path], metadata: dict[str, Any]) -> "UMAPModel":
-        tables = read_parts(fetch("data"))
-        return cls(Atlas.of([batch for table in tables for batch in table.to_batches()]))
+        pieces = [batch for table in read_parts(fetch("data")) for batch in table.to_batches()]
+        return cls(UMAPPredictor.from_pieces(pieces))
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

@@ -11,8 +11,8 @@ from flintml.errors import InvalidParamError, warn
 from flintml.estimator import validation
 from flintml.estimator.params import HasFeaturesCols, new_param, to_plain_dict
 from flintml.estimator.validation import Rule
-from flintml.solvers.umap.metric import EUCLIDEAN, NAMES, Metric
-from flintml.solvers.umap.settings import LayoutSettings
+from flintml.predictors.umap.metric import EUCLIDEAN, NAMES, Metric
+from flintml.predictors.umap.settings import LayoutSettings
 
 _int, _float, _string = TypeConverters.toInt, TypeConverters.toFloat, TypeConverters.toString
 _as_given = TypeConverters.identity

@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,11 @@ from flintml.compute.block import Matrix, is_dense
 from flintml.compute.cpu import Cpu
 from flintml.compute.device import Device
 from flintml.errors import FlintError
+from flintml.formats.batches import with_type
 from flintml.predictors.base import Describe, Kernel, Outputs, OutputSpec, Predictor
-from flintml.solvers.umap.atlas import Atlas, Placer
-from flintml.solvers.umap.metric import EUCLIDEAN, Metric
-from flintml.solvers.umap.settings import LayoutSettings
-from flintml.solvers.umap.tables import with_type
+from flintml.predictors.umap import UMAPPredictor
+from flintml.predictors.umap.metric import EUCLIDEAN, Metric
+from flintml.predictors.umap.settings import LayoutSettings
 from flintml.spark.backend import backend_of
 from flintml.spark.data.block_format import RowSpec, pack
 from flintml.spark.data.columns import feature_column
@@ -28,35 +28,35 @@ from flintml.spark.transform.task import OnGpu
 from flintml.spark.transform.udf import score_in_python
 
 # So that all transforms by a model and its copies send it once.
-_sent: weakref.WeakKeyDictionary[Atlas, tuple[Any, list[Any]]] = weakref.WeakKeyDictionary()
+_sent: weakref.WeakKeyDictionary[UMAPPredictor, tuple[Any, list[Any]]] = weakref.WeakKeyDictionary()
 
 
 def embed(
     df: DataFrame,
     features: str | list[str],
-    atlas: Atlas,
+    fitted: UMAPPredictor,
     metric: Metric,
     settings: LayoutSettings,
     device: str | None,
 ) -> Column:
     backend = backend_of(df.sparkSession)
-    application, pieces = _sent.get(atlas, (None, []))
+    application, pieces = _sent.get(fitted, (None, []))
     if application is not backend.application:
-        pieces = list(map(backend.broadcast, atlas.pieces()))
-        _sent[atlas] = backend.application, pieces
-    dtype = atlas.rows.dtype
+        pieces = list(map(backend.broadcast, fitted.pieces()))
+        _sent[fitted] = backend.application, pieces
+    dtype = fitted.rows.dtype
     kind = feature_column(df, features)[1]
     spec = RowSpec(features, kind=kind, single_precision=bool(dtype == np.float32))
     predictor = _BroadcastPredictor(
         pieces=pieces,
-        shape=atlas.rows.shape,
+        shape=fitted.rows.shape,
         dtype=dtype,
         metric=metric,
         settings=settings,
         spec=spec,
     )
     device = device or backend.conf().device
-    if device == "auto" and not (is_dense(atlas.rows) and metric.name in EUCLIDEAN):
+    if device == "auto" and not (is_dense(fitted.rows) and metric.name in EUCLIDEAN):
         device = "cpu"  # The search would be on the host anyway.
     on_gpu = _on_gpus(df.sparkSession, device)
     return score_in_python(df, features, predictor, on_gpu).cast("array<float>")
@@ -93,9 +93,8 @@ class _BroadcastPredictor(Predictor):
         return self._kernel(Cpu(task.cpus() if task else 1))
 
     def _kernel(self, device: Device) -> Kernel:
-        atlas = Atlas.of([piece.value for piece in self.pieces])
-        place = Placer(atlas, self.metric, self.settings, device)
-        return lambda x: {"outputCol": place(x)}
+        fitted = UMAPPredictor.from_pieces([piece.value for piece in self.pieces])
+        return replace(fitted, metric=self.metric, settings=self.settings).kernel(device)
 
     def _prepare(self, x: Matrix, describe: Describe) -> Matrix:
         """Refuse what a fit would, in the same words."""

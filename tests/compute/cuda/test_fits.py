@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from flintml.compute.cpu import Cpu
+from flintml.formats.batches import read_rows
 from flintml.solvers.base import no_progress
 from flintml.solvers.dbscan import DbscanSettings, cluster
 from flintml.solvers.kmeans import KMeansSettings, fit_kmeans, load_kmeans
@@ -21,7 +22,6 @@ from flintml.solvers.trees.forest import fit_forest
 from flintml.solvers.trees.load import load_trees
 from flintml.solvers.trees.settings import BoostingSettings, TreeSettings
 from flintml.solvers.umap.layout import fitted_rows, lay_out_on_gpu
-from flintml.solvers.umap.tables import read_rows
 from tests.compute.cuda.devices import REAL_GPU, open_gpu
 from tests.compute.cuda.libraries import use_library
 from tests.solvers.layouts import Layout, random_rows

@@ -5,9 +5,9 @@ import importlib
 import numpy as np
 import pytest
 
+from flintml.formats.batches import read_rows
 from flintml.solvers.base import no_progress
 from flintml.solvers.umap.layout import fitted_rows, lay_out_on_gpu
-from flintml.solvers.umap.tables import read_rows
 from tests.compute.cuda.devices import REAL_GPU, open_gpu
 from tests.compute.cuda.libraries import use_library
 from tests.umap.fitting import agreement, blobs, graph_batches, layout_settings

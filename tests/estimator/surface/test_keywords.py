@@ -8,7 +8,7 @@ import pytest
 from flintml.classification import LogisticRegression, RandomForestClassifier
 from flintml.clustering import KMeans
 from flintml.errors import InvalidParamError
-from flintml.estimator.cuml_aliases import KEYWORDS, Alias
+from flintml.estimator.cuml_aliases import Alias
 from flintml.feature import PCA
 from flintml.regression import GBTRegressor, LinearRegression, RandomForestRegressor
 from tests.support.catalog import ENTRIES, NEIGHBORS
@@ -53,7 +53,7 @@ def test_a_keyword_belongs_to_its_estimator():
 
 @pytest.mark.parametrize("entry", ENTRIES + NEIGHBORS, ids=str)
 def test_every_keyword_leads_somewhere_and_is_documented(entry):
-    aliases = entry.kind._aliases or KEYWORDS.get(str(entry), {})
+    aliases = entry.kind._aliases
     page = (Path(__file__).parents[3] / "docs/reference/compatibility.md").read_text()
     assert aliases.keys() <= set(re.findall(r"`(\w+)`", page))
     for meaning in aliases.values():

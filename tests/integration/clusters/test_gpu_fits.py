@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.integration.clusters.shared_gpus import run
-from tests.support.catalog import LEADERS, NEIGHBORS
+from tests.support.catalog import DISTINCT, NEIGHBORS
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -88,7 +88,7 @@ def calls(rank, function):
     return [call for call in rank["nccl"] if call[1] == function]
 
 
-@pytest.mark.parametrize("entry", LEADERS, ids=str)
+@pytest.mark.parametrize("entry", DISTINCT, ids=str)
 def test_auto_takes_the_gpus_and_finds_the_cpus_model(local, entry):
     fit = local[f"{entry} auto"]
     check(fit, local[f"{entry} cpu"], "012")

@@ -14,6 +14,7 @@ from flintml import PipelineModel
 from flintml.errors import ModelFileError
 from flintml.feature import VectorAssembler
 from flintml.knn import NearestNeighbors, NearestNeighborsModel
+from flintml.predictors.linear import LinearRegressionPredictor
 from flintml.regression import LinearRegressionModel
 from flintml.spark.backend import backend_of, is_connect
 from tests.estimator.persistence.failing import failing_from
@@ -29,7 +30,8 @@ def root(request, spark):
 
 
 def linear(version):
-    return LinearRegressionModel(np.full(2, float(version)), 0.0)._set(maxIter=version)
+    predictor = LinearRegressionPredictor(np.full(2, float(version)), 0.0)
+    return LinearRegressionModel(predictor)._set(maxIter=version)
 
 
 @functools.cache

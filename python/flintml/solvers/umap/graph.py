@@ -25,12 +25,12 @@ from flintml.compute.neighbors.index import Index
 from flintml.compute.neighbors.index_params import IndexParams
 from flintml.compute.neighbors.rows import join_blocks
 from flintml.errors import FlintError, InvalidDataError, InvalidParamError
+from flintml.formats.batches import to_batches
+from flintml.predictors.umap.metric import EUCLIDEAN
 from flintml.solvers.base import Progress
 from flintml.solvers.neighbors.search import search, size_of_result
 from flintml.solvers.trees.row_ids import make_ids
-from flintml.solvers.umap.metric import EUCLIDEAN
 from flintml.solvers.umap.settings import GraphSettings
-from flintml.solvers.umap.tables import to_batches
 
 _BATCH_BYTES = 16 << 20
 _MAX_EXACT_ROWS = 50_000  # as in cuML

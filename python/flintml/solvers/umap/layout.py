@@ -19,10 +19,10 @@ from flintml.compute.block import Matrix
 from flintml.compute.device import Device
 from flintml.compute.extras import import_extra
 from flintml.errors import FlintError
+from flintml.formats.batches import read_array, read_rows, to_batches
+from flintml.predictors.umap.settings import LayoutSettings
 from flintml.solvers.base import Progress
-from flintml.solvers.umap.settings import LayoutSettings
 from flintml.solvers.umap.spectral import count_parts, spectral_start
-from flintml.solvers.umap.tables import read_array, read_rows, to_batches
 
 _BATCH_BYTES = 16 << 20
 _UNKNOWN = -1  # the label of a row that has none

@@ -4,25 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flintml.solvers.umap.metric import Metric
-
-
-@dataclass(frozen=True)
-class LayoutSettings:
-    """The names are umap-learn's and cuML's keywords."""
-
-    n_neighbors: int  # A row is the first of its own.
-    n_components: int
-    n_epochs: int | None
-    learning_rate: float
-    init: str
-    set_op_mix_ratio: float
-    local_connectivity: float
-    repulsion_strength: float
-    negative_sample_rate: int
-    a: float
-    b: float
-    random_state: int | None
+from flintml.predictors.umap.metric import Metric
 
 
 @dataclass(frozen=True)

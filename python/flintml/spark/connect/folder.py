@@ -26,13 +26,14 @@ from pyspark.sql.types import StructType
 from flintml.errors import ModelFileError
 from flintml.formats.metadata import SIDE_FILE, SIDE_KEY
 from flintml.formats.parquet import LARGE_ARRAYS, large_array_piece
+from flintml.formats.parquet_writer import SPARK_SCHEMA_KEY
 from flintml.spark.connect import tables
 from flintml.spark.connect.server import Server
 from flintml.spark.data.block_format import write_stream
 from flintml.spark.data.records import unpack_batches
 from flintml.spark.runtime.results import FETCH_BYTES, result_limit
 from flintml.spark.runtime.version_check import checked
-from flintml.spark.storage.folder import SPARK_SCHEMA_KEY, VERIFIED, Folder, literal
+from flintml.spark.storage.folder import VERIFIED, Folder, literal
 
 _PIECE_BYTES = 8 << 20
 _ORDERED = "data", LARGE_ARRAYS  # Their rows' order shows, as in UMAP's rawData.

@@ -6,10 +6,10 @@ import numpy as np
 
 from flintml.compute.block import Block, Matrix, is_dense
 from flintml.errors import InvalidDataError
+from flintml.predictors.base import MAX_MAGNITUDE
 from flintml.spark.data.block_format import Null, RowSpec, unpack
 
 MAX_CLASSES = 1 << 16
-_MAX_MAGNITUDE = 1e140  # Sums of squares must stay finite.
 _REMEDY = "Filter out or impute those rows."
 
 
@@ -65,7 +65,7 @@ class BlockValidator:
     def _check_values(self, x: Matrix) -> None:
         values = x.reshape(-1) if is_dense(x) else x.data
         with np.errstate(all="ignore"):
-            if float(values @ values) < _MAX_MAGNITUDE:  # The quickest way to see them all.
+            if float(values @ values) < MAX_MAGNITUDE:  # The quickest way to see them all.
                 return
         if (position := _first_extreme(values)) is not None:
             element = position % x.shape[1] if is_dense(x) else x.indices[position]
@@ -127,7 +127,7 @@ def no_rows(spec: RowSpec) -> InvalidDataError:
 
 
 def _first_extreme(values: np.ndarray) -> int | None:
-    fine = np.abs(values, dtype=np.float64) <= _MAX_MAGNITUDE
+    fine = np.abs(values, dtype=np.float64) <= MAX_MAGNITUDE
     return None if fine.all() else int(fine.argmin())
 
 

@@ -15,6 +15,7 @@ from flintml.compute.device import Device
 from flintml.compute.memory import Memory, ModelSize
 from flintml.compute.shard import Shard
 from flintml.solvers.base import Progress
+from flintml.solvers.grid import GridSolver
 from flintml.spark.data.block_format import RowSpec
 from flintml.spark.data.validation import no_rows
 from flintml.spark.worker.reader import InputReader
@@ -64,7 +65,8 @@ class Job:
             a model that it could never hold.
         prefers_cpu: ``prefers_cpu(preview, settings)`` is a hook as ``compute/gain.py`` describes.
         name: What the progress line calls the job.
-        fit_grid: Fits many settings to the same rows, for tuning.
+        fit_grid: Fits many settings to the same rows, for tuning. Without it, tuning fits each
+            point and fold on its own.
         preview: ``preview(inputs, memory)`` looks ahead in the rows, for ``prefers_cpu``.
         measure: What the objective that is passed to ``progress`` stands for.
         gpu_library: A module that executors must have, for GPUs to be of use.
@@ -79,7 +81,7 @@ class Job:
     model_size: Callable[[Any, int], ModelSize] | None = None
     prefers_cpu: Callable[[Any, Any], str | None] = gain.if_small
     name: str = "Job"
-    fit_grid: Callable[..., Iterator[tuple[int, Any]]] | None = None
+    fit_grid: GridSolver | None = None
     preview: Callable[[InputReader, Memory], Any] = InputReader.peek_first
     measure: Measure = "loss"
     gpu_library: str | None = None

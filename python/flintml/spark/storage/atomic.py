@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from flintml.errors import ModelFileError, warn
-from flintml.formats.metadata import MARK, hidden_name, warn_of_backup
+from flintml.formats.metadata import MARK, hidden_name, warn_of_backup, was_interrupted
 from flintml.spark.storage.lease import exclusive
 
 if TYPE_CHECKING:  # Local metadata is read without pyspark.
@@ -178,6 +178,4 @@ def _is_taken(target: Folder) -> bool:
 
 
 def _interrupted(target: Folder, backup: Folder) -> bool:
-    if not backup.exists():
-        return False
-    return backup.has(MARK) or (backup.has("metadata") and not target.exists())
+    return backup.exists() and was_interrupted(target.exists, backup.has)

@@ -7,8 +7,6 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
-# Without this key in a Parquet footer, Spark reads vectors and matrices as plain structs.
-SPARK_SCHEMA_KEY = "org.apache.spark.sql.parquet.row.metadata"
 # Options of Spark's Parquet reader, which would otherwise take a damaged page's values.
 VERIFIED = {"parquet.page.verify-checksum.enabled": "true"}
 

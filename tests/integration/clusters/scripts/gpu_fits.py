@@ -11,7 +11,7 @@ from pyspark.sql import SparkSession, functions
 from tests.integration.clusters.watching import watch
 from tests.integration.faults import fits
 from tests.integration.faults.inject import Fault, planted
-from tests.support.catalog import LEADERS, NEIGHBORS
+from tests.support.catalog import DISTINCT, NEIGHBORS
 
 spark = SparkSession.builder.getOrCreate()
 rows = fits.rows(spark)
@@ -22,7 +22,7 @@ def fit(df=rows, hide_nccl=False, **params):
     return watch(lambda: fits.kmeans(**params).setMaxIter(3).fit(df), hide_nccl=hide_nccl)
 
 
-for entry in LEADERS:
+for entry in DISTINCT:
     for device in ("auto", "cpu"):
         model = entry.make(device=device)
         result[f"{entry} {device}"] = watch(lambda model=model: model.fit(rows), entry.numbers)

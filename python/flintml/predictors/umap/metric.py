@@ -12,7 +12,7 @@ from flintml.compute.matrices import scale_rows, unit_rows
 from flintml.compute.neighbors.exact import exact_index
 from flintml.compute.neighbors.index import Index
 from flintml.errors import InvalidDataError
-from flintml.solvers.umap.tables import with_type
+from flintml.formats.batches import with_type
 
 _ON_SPHERE = "cosine", "correlation", "hellinger"
 EUCLIDEAN = "euclidean", "l2", "sqeuclidean", *_ON_SPHERE
