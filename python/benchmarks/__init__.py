@@ -1,1 +1,1 @@
-"""flintml against MLlib, side by side in one session. docs/performance.md has the method."""
+"""flintml against MLlib, side by side in one session. docs/benchmarks/method.md has the method."""

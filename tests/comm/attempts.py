@@ -30,7 +30,7 @@ def run_sessions(rendezvous, work, tasks):
 
 def run(coordinator, work, tasks=None):
     """As ``run_sessions``, and wait until the coordinator has seen them leave."""
-    outcomes = run_sessions(coordinator.invitation, work, tasks or range(coordinator.size))
+    outcomes = run_sessions(coordinator.rendezvous, work, tasks or range(coordinator.size))
     assert coordinator.wait_until_empty(TIMEOUT)
     return outcomes
 
@@ -71,7 +71,7 @@ def deadline():
 
 def mute_rank(coordinator, task):
     """The connection of a rank that says hello and no more."""
-    rendezvous = coordinator.invitation
+    rendezvous = coordinator.rendezvous
     sock = auth.dial(rendezvous.coordinator, rendezvous.secret, deadline())
     wire.send_message(sock, {"type": "hello", "task": task, "host": HOST}, deadline())
     return sock

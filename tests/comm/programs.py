@@ -49,7 +49,7 @@ def coordinate(host, size, config):
     with contextlib.closing(
         Coordinator(host, size, GroupConfig(**config), secret=SECRET)
     ) as coordinator:
-        say(coordinator.invitation.coordinator)
+        say(coordinator.rendezvous.coordinator)
         while not (coordinator.stopping.wait(0.05) or coordinator.all_left):
             pass
         coordinator.wait_until_empty(2)

@@ -32,7 +32,7 @@ def test_a_call_begins_without_the_coordinator_and_outlasts_the_heartbeat():
 
 def test_many_calls_do_not_fill_the_connection_and_their_end_arrives(start):
     coordinator = start(2, rank0_coordinates=True)
-    with RankSession(coordinator.invitation, 1, HOST) as session, contextlib.ExitStack() as stopped:
+    with RankSession(coordinator.rendezvous, 1, HOST) as session, contextlib.ExitStack() as stopped:
         stopped.enter_context(coordinator._changed)
         for _ in range(2000):
             with gil.held():

@@ -58,7 +58,7 @@ def _coordinate(pipes: list[Connection]) -> tuple[list[Any], Load]:
         contextlib.closing(Coordinator(_HOST, len(pipes), _Silent(10 * _PATIENCE))) as coordinator,
     ):
         for pipe in pipes:
-            pipe.send(coordinator.invitation)
+            pipe.send(coordinator.rendezvous)
         reports, threads = _hear(pipes), threading.active_count() - 1
         for pipe in pipes:
             pipe.send("go on")

@@ -92,7 +92,7 @@ Case = tuple[Any, dict[str, Any], tuple[str, str], str, Callable[[Any, Data], An
 
 BESIDE_MLLIB: list[Case] = [
     (KMeans, {"k": 3}, IRIS, "cost, best of 3", _cost),
-    # Not the digits, on which MLlib can be wrong: see docs/compatibility.md.
+    # Not the digits, on which MLlib can be wrong: see docs/estimators/pca.md.
     (PCA, {"k": 2, "inputCol": "features"}, IRIS, "variance explained", _explained),
     (LinearRegression, {"regParam": 0.05, "elasticNetParam": 0.5}, PROSTATE, "RMSE", _rmse),
     (LogisticRegression, {"regParam": 0.01}, IRIS, "log loss", _log_loss),

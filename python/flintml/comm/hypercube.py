@@ -1,4 +1,4 @@
-"""Who sends what to whom in a collective. docs/scaling.md has the costs.
+"""Who sends what to whom in a collective. docs/benchmarks/scaling.md has the costs.
 
 The largest power of two of the ranks form a hypercube, and each rank beyond it is attached to one
 inside. So a rank has at most log2(size) + 1 neighbors.

@@ -80,6 +80,7 @@ def search_on_ranks(
     origin = inputs.frame if view.stages else split.dataset
     job = Job(
         name="Tuning",
+        measure="metric",
         settings=search,
         solve=search_grid,
         load=FoldRows,

@@ -25,7 +25,7 @@ pytestmark = pytest.mark.timeout(3 * TIMEOUT)
 def test_a_rank_that_does_not_leave_ends_its_process(start, monkeypatch, end, lost):
     monkeypatch.setattr(rank_module, "_LEAVE_SECONDS", 0.3)
     coordinator, ended = start(1, timeout=0.5), threading.Event()
-    session = RankSession(coordinator.invitation, 0, HOST, ended.set)
+    session = RankSession(coordinator.rendezvous, 0, HOST, ended.set)
     with session, session.liveness.awaiting("rows that never come"):
         session.meet(1, 4)
         assert not ended.wait(0.6)
@@ -147,7 +147,7 @@ def test_a_checkpoint_that_is_refused_harms_nothing(start):
     coordinator = start(1, keep=kept.append)
 
     def work(session, task):
-        session.client._rendezvous = dataclasses.replace(coordinator.invitation, secret=b"wrong")
+        session.client._rendezvous = dataclasses.replace(coordinator.rendezvous, secret=b"wrong")
         return checkpoint_and_fit(session, task)
 
     assert run(coordinator, work) == [1]

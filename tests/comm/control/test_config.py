@@ -153,7 +153,7 @@ def test_listeners_fill_a_port_range_and_stay_inside_it(start):
             assert comm.allreduce(np.array(1)) == 3
         return roster[task].address[1]
 
-    assert {coordinator.invitation.coordinator[1], *run(coordinator, work)} == set(ports)
+    assert {coordinator.rendezvous.coordinator[1], *run(coordinator, work)} == set(ports)
 
 
 def test_an_exhausted_port_range_says_what_to_change(start):

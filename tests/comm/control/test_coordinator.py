@@ -103,7 +103,7 @@ def test_a_vanished_rank_is_noticed(start):
 def test_missing_heartbeats_are_noticed(start):
     coordinator = start(2, heartbeat=1.5)
     with mute_rank(coordinator, 1):
-        with pytest.raises(AbortedError), RankSession(coordinator.invitation, 0, HOST) as session:
+        with pytest.raises(AbortedError), RankSession(coordinator.rendezvous, 0, HOST) as session:
             fit(session, 0)
         assert not coordinator.wait_until_empty(0.2)  # The frozen rank's process is still there.
     assert coordinator.wait_until_empty(TIMEOUT)
@@ -158,14 +158,14 @@ def test_a_second_copy_of_a_task_is_turned_away_and_harms_nobody(start):
     def speculate():
         with (
             contextlib.suppress(AbortedError),
-            RankSession(coordinator.invitation, 0, HOST) as session,
+            RankSession(coordinator.rendezvous, 0, HOST) as session,
         ):
             with pytest.raises(AbortedError):
                 session.meet(1, 4)
             turned_away.set()
 
     copy = threading.Thread(target=speculate)
-    with RankSession(coordinator.invitation, 0, HOST) as session:
+    with RankSession(coordinator.rendezvous, 0, HOST) as session:
         roster = session.meet(1, 4)
         copy.start()
         assert turned_away.wait(TIMEOUT)
@@ -190,12 +190,12 @@ def test_an_error_in_the_coordinator_ends_the_attempt_as_its_root_cause(start):
 def test_a_wrong_secret_is_refused_and_harms_nobody(start):
     coordinator = start(1)
     with pytest.raises(FlintError, match="cannot reach the coordinator"):
-        RankSession(dataclasses.replace(coordinator.invitation, secret=b"wrong"), 0, HOST)
+        RankSession(dataclasses.replace(coordinator.rendezvous, secret=b"wrong"), 0, HOST)
     assert run(coordinator, fit) == [1]
 
 
 def test_the_secret_is_new_each_time_and_never_shown(start):
-    first, second = start(1).invitation, start(1).invitation
+    first, second = start(1).rendezvous, start(1).rendezvous
     assert first.secret != second.secret
     assert repr(first.secret) not in repr(first)
 

@@ -28,7 +28,7 @@ def run_pair(tmp_path, monkeypatch):
         with contextlib.ExitStack() as stack:
             coordinator = Coordinator(HOST, 2, GroupConfig(**config), secret=programs.SECRET)
             stack.callback(coordinator.close)
-            program = "tests.comm.nccl.rank", coordinator.invitation.coordinator, config
+            program = "tests.comm.nccl.rank", coordinator.rendezvous.coordinator, config
             ranks = [
                 stack.enter_context(programs.spawn(*program, task, raises and task == 1))
                 for task in range(2)

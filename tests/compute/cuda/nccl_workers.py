@@ -93,7 +93,7 @@ class Workers:
         (marks := self._folder / f"marks-{self._attempts}").mkdir()
         config = GroupConfig(**{"heartbeat": TIMEOUT, "timeout": TIMEOUT, **config})
         with contextlib.closing(Coordinator(HOST, SIZE, config)) as coordinator:
-            rendezvous = coordinator.invitation
+            rendezvous = coordinator.rendezvous
             arguments = [rendezvous.coordinator, rendezvous.secret.hex(), vars(config), str(marks)]
             for task, worker in self._workers.items():
                 worker.tell([scenario.__name__, task, *arguments])

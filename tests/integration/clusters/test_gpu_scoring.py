@@ -206,8 +206,8 @@ def test_which_models_go_to_the_gpu(df, set_conf):
 
 
 def test_tasks_that_cannot_tell_which_gpu_is_theirs_use_none(spark, df):
-    seating = GpuPlacement(1, enforced=True, owns_visible=False, profile_cpus=1)
-    devices._found[spark.sparkContext] = devices.DeviceChoice("cuda", "", seating)
+    placement = GpuPlacement(1, enforced=True, owns_visible=False, profile_cpus=1)
+    devices._found[spark.sparkContext] = devices.DeviceChoice("cuda", "", placement)
     assert "flintml_score" not in plan(kmeans(200, 256).transform(df))
     with pytest.raises(FlintError, match=r"set spark\.task\.resource\.gpu\.amount"):
         on("cuda", kmeans()).transform(df)

@@ -22,7 +22,7 @@ def executor(master="yarn", memory="16g", cores=8, **others):
 def planned(executor, workers=None, per_rank=None, executors=10):
     """Ranks, each one's threads if not its task's, and its limit, on machines of 64 GiB."""
     slots = executor.slots * executors
-    seats = slots if workers else planning.seats_with_room(slots, executor, executors, per_rank)
+    seats = slots if workers else planning.slots_with_room(slots, executor, executors, per_rank)
     ranks = planning.choose_ranks(workers, seats, 1000, None)
     memory = planning.share_executor(ranks, executor, executors, executor.slots, per_rank)
     return ranks, memory.threads, memory.limit(64 * GIB, 16)
@@ -134,7 +134,7 @@ def test_without_a_container_the_machine_is_shared_and_nothing_is_refused(settin
     one = executor(**settings)
     memory = planning.share_executor(4, one, 1, 4, None)
     limit = memory.limit(64 * GIB, 16)
-    assert planning.seats_with_room(4, one, 1, None) == 4
+    assert planning.slots_with_room(4, one, 1, None) == 4
     assert (memory.threads, limit.size // MIB, limit.binding) == (None, mib, False)
 
 

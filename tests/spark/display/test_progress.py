@@ -138,7 +138,7 @@ def test_log_lines_are_plain_and_thin_out(capsys):
 
 def test_what_is_no_loss_is_not_called_one():
     grid = ProgressLabel.of(
-        Job(TuningSettings((), (None,) * 4, None, 3, True), print, name="Tuning")
+        Job(TuningSettings((), (None,) * 4, None, 3, True), print, name="Tuning", measure="metric")
     )
     assert grid.line(SOLVING, 3) == "Tuning 0:03 solve, fit 5/12, metric 0.125"
     label = ProgressLabel.of(in_memory_job("Job", None, print))

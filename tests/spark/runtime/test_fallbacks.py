@@ -82,7 +82,7 @@ class FakeBackend:
     def fit(self, device="auto"):
         choice = DeviceChoice("cpu", "It was asked for.") if device == "cpu" else GPUS
         request = JobRequest(
-            {}, Job(None, None), Conf(device=device), mock.Mock(), choice.seating, None
+            {}, Job(None, None), Conf(device=device), mock.Mock(), choice.placement, None
         )
         attempts, device = retry._run_with_fallbacks(self, request, choice)
         return *attempts, device
@@ -108,7 +108,7 @@ def test_a_refusal_on_gpu_ranks_leads_to_one_attempt_on_cpus(refuse):
     hopeless = FakeBackend(lambda request: refuse())
     with pytest.warns(UserWarning, match="runs on CPUs"), pytest.raises(NoRoomError):
         hopeless.fit()
-    assert [request.placement for request in hopeless.requests] == [GPUS.seating, None]
+    assert [request.placement for request in hopeless.requests] == [GPUS.placement, None]
 
 
 def hang_in_nccl(request):

@@ -33,7 +33,7 @@ def diagnose(spark: SparkSession | None = None, timeout: float = 120) -> Diagnos
     """
     spark = spark or SparkSession.active()
     if type(spark).__module__.startswith("pyspark.sql.connect"):
-        raise FlintError("flintml does not support Spark Connect. Use a classic Spark session.")
+        raise FlintError("The doctor does not support Spark Connect. Run it in a classic session.")
     if (context := spark.sparkContext._jsc) is None or context.sc().isStopped():
         raise FlintError("This Spark session has stopped. Check its master, and start a new one.")
     return _Checks(spark, timeout).run()

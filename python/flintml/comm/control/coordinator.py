@@ -69,7 +69,7 @@ class Coordinator:
         self._closed = threading.Event()
         self._listener = Listener(host, config.ports)
         secret = secret or secrets.token_bytes(32)
-        self.invitation = RendezvousInfo(self._listener.address, secret, config)
+        self.rendezvous = RendezvousInfo(self._listener.address, secret, config)
         self._listener.serve(secret, self._serve)
 
     @property

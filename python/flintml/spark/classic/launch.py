@@ -54,7 +54,7 @@ def launch(
     ):
         progress.follow(coordinator)
         run = functools.partial(
-            _run, task, coordinator.invitation, results.piece_bytes(sc._conf.get)
+            _run, task, coordinator.rendezvous, results.piece_bytes(sc._conf.get)
         )
         records = output.stage(blocks, run, not cluster.dynamic)
         notes, spark_error = _collect(output, records, coordinator, cluster, assembler)
@@ -94,7 +94,7 @@ def _collect(
     assembler: results.ResultAssembler,
 ) -> tuple[dict[str, Any], Exception | None]:
     """The stage's notes, or Spark's error unless that only says that we cancelled."""
-    limit = coordinator.invitation.config.timeout
+    limit = coordinator.rendezvous.config.timeout
     grace = functools.cache(lambda seconds: Deadline(seconds, "to leave"))  # from its first use
     start = Deadline(limit, "for a rank")
     # Each piece of a large result starts the time anew.

@@ -27,7 +27,7 @@ class ProgressLabel:
     @classmethod
     def of(cls, job: Job) -> "ProgressLabel":
         limit = getattr(job.settings, "max_iter", None) or getattr(job.settings, "trees", None)
-        return cls(job.name, limit, "metric" if job.name == "Tuning" else job.measure)
+        return cls(job.name, limit, job.measure)
 
     def share(self, state: ProgressState) -> float | None:
         """How much of the present phase is done, if that is known."""

@@ -28,7 +28,7 @@ class DeviceChoice:
 
     name: str  # "cpu" or "cuda"
     reason: str
-    seating: GpuPlacement | None = None  # on GPUs
+    placement: GpuPlacement | None = None  # on GPUs
     broken: bool = False  # whether there should be GPUs, but they cannot be used
 
 
@@ -67,7 +67,7 @@ def _choose(backend: Backend, requested: str) -> DeviceChoice:
         return found
     if found.name == "cpu":
         raise FlintError(f'device="cuda" cannot be used. {found.reason}')
-    return DeviceChoice("cuda", asked, found.seating)
+    return DeviceChoice("cuda", asked, found.placement)
 
 
 def task_gpu(managed: bool = False) -> Cuda:

@@ -49,7 +49,7 @@ def plan_ranks(
         )
     slots = capacity.rank_slots
     if conf.num_workers is None and not on_gpu:
-        roomy = seats_with_room(slots, executor, capacity.executors, per_rank)
+        roomy = slots_with_room(slots, executor, capacity.executors, per_rank)
         if roomy < slots:
             progress.log(
                 conf, f"spark.executor.memoryOverhead has room for {roomy} of {slots} ranks"
@@ -94,7 +94,7 @@ def choose_ranks(
     return min(slots, max(partitions, size // _LARGE_SHARE_BYTES))
 
 
-def seats_with_room(slots: int, executor: Executor, executors: int, per_rank: int | None) -> int:
+def slots_with_room(slots: int, executor: Executor, executors: int, per_rank: int | None) -> int:
     """How many of the slots have the memory for a rank.
 
     Where memory is tight, only the executors that are there count: a cluster would not grow for so

@@ -97,7 +97,7 @@ def run_on_inputs(
         warn(f"spark.flintml.managedMemory does nothing, as this fit is on CPUs. {device.reason}")
     store = CheckpointStore(spark, job, conf.checkpoint_dir if job.takes_checkpoints else None)
     request = JobRequest(
-        inputs=inputs, job=job, conf=conf, store=store, placement=device.seating, origin=origin
+        inputs=inputs, job=job, conf=conf, store=store, placement=device.placement, origin=origin
     )
     with watching(spark, job, conf):
         attempts, device = _run_with_fallbacks(backend, request, device)

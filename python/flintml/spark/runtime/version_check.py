@@ -48,7 +48,7 @@ class _Checked:
                 return ImportError(
                     f"{heading} {wanted}: {sys.executable} on {socket.gethostname()} {problem}. "
                     f"{remedy} on every executor, or point Spark at a Python that has it "
-                    "(PYSPARK_PYTHON, spark.pyspark.python). See docs/deploy.md."
+                    "(PYSPARK_PYTHON, spark.pyspark.python). See docs/guide/deploy.md."
                 )
 
             try:

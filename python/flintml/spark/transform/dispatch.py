@@ -33,8 +33,8 @@ def wants_gpus(spark: SparkSession, requested: str | None, gains: bool) -> OnGpu
         return False
     try:
         choice = choose_device(spark, requested)
-        if choice.seating is not None:
-            _require_own_gpu(spark, choice.seating)
+        if choice.placement is not None:
+            _require_own_gpu(spark, choice.placement)
             require_udfs()
     except FlintError as error:
         if requested == "auto":
@@ -45,9 +45,9 @@ def wants_gpus(spark: SparkSession, requested: str | None, gains: bool) -> OnGpu
     return choice.name == "cuda" and (requested == "cuda" or "auto")
 
 
-def _require_own_gpu(spark: SparkSession, seating: GpuPlacement) -> None:
+def _require_own_gpu(spark: SparkSession, placement: GpuPlacement) -> None:
     """A fit's stage can ask for GPUs of its own, but scoring is a step in the user's stage."""
-    if not (seating.owns_visible or float(backend_of(spark).setting(_TASK_GPUS) or 0)):
+    if not (placement.owns_visible or float(backend_of(spark).setting(_TASK_GPUS) or 0)):
         raise FlintError(
             "Spark assigns tasks no GPU, and executors see GPUs that are not theirs. To score on "
             f"GPUs, set {_TASK_GPUS}, to a fraction if tasks are to share one."

@@ -95,8 +95,8 @@ class Rank0CoordinatedTask:
         coordinator = Coordinator(info.host, self.size, self.config, log, keep, self.secret)
         with contextlib.closing(coordinator):
             if self.size > 1:
-                self._exchange(coordinator.invitation.coordinator)
-            rank = _in_thread(lambda: self._take_part(coordinator.invitation, info, packed))
+                self._exchange(coordinator.rendezvous.coordinator)
+            rank = _in_thread(lambda: self._take_part(coordinator.rendezvous, info, packed))
             while not (rank.done() or coordinator.stopping.is_set()):
                 news.wait(_POLL_SECONDS)
                 yield from put_out()
