@@ -5,11 +5,11 @@ import functools
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.linalg import lapack
 
 from flintml.solvers.pca import NARROW_WIDTH
 from tests.solvers import spoiling
 from tests.solvers.layouts import LAYOUTS, MIXED, PLAIN, SPARSE, widen
+from tests.solvers.pca.reference import correlated, true_components
 from tests.solvers.spoiling import SPOILERS, spoil
 from tests.solvers.test_pca import fit
 
@@ -29,21 +29,6 @@ EXTREME = {
 }
 ORDINARY = {name: spoiler for name, spoiler in SPOILERS.items() if name != "sentinel_row"}
 ORDINARY["near_collinear"] = functools.partial(spoiling.near_collinear, exponents=(2, 5))
-
-
-def correlated(rows, num_features, seed):
-    rng = np.random.default_rng(seed)
-    factors = rng.normal(size=(rows, 4)) * [2, 1.4, 1, 0.7]
-    return (
-        factors @ rng.normal(size=(4, num_features)) / 2 + rng.normal(size=(rows, num_features)) / 2
-    )
-
-
-def true_components(x):
-    """By Jacobi's SVD of the rows, whose precision owes nothing to the columns' scales."""
-    x = x - np.median(x, axis=0)
-    singular, _, vectors, *_ = lapack.dgejsv(x - x.mean(axis=0), joba=2, jobu=3, jobr=0, jobp=0)
-    return vectors, (singular / np.linalg.norm(singular)) ** 2
 
 
 def is_true(model, x):

@@ -5,13 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.sparse import csr_array
 
-from flintml.compute.matrices import NARROW, stored_as
+from flintml.compute.matrices import stored_as
 from flintml.solvers import lanczos
 from flintml.solvers.base import Checkpoint
-from flintml.solvers.pca import NARROW_WIDTH
 from tests.solvers import test_kmeans, test_pca
+from tests.solvers.kmeans.documents import WIDTH, documents
 from tests.solvers.layouts import (
     LAYOUTS,
     MIXED,
@@ -27,17 +26,7 @@ from tests.support.allocations import traced
 SPARSE_RANKS = LAYOUTS["sparse-ranks"]
 # For tests of the host's memory, and of sparse centers, which a GPU makes dense.
 CPU_SPARSE, CPU_RANKS = (replace(layout, cuda=False) for layout in (SPARSE, SPARSE_RANKS))
-WIDTH = max(NARROW, NARROW_WIDTH) + 1
 both_measures = pytest.mark.parametrize("cosine", [False, True], ids=["euclidean", "cosine"])
-
-
-def documents(rows, num_features, topics=4, words=20, seed=0):
-    """Half of a row's words are its topic's, and the rest are any."""
-    rng = np.random.default_rng(seed)
-    own = rng.integers(num_features, size=(topics, words))[np.arange(rows) % topics]
-    columns = np.where(rng.random(own.shape) < 0.5, own, rng.integers(num_features, size=own.shape))
-    places = np.arange(rows, dtype=np.int32).repeat(words), columns.ravel().astype(np.int32)
-    return csr_array((rng.uniform(1, 2, own.size), places), (rows, num_features))
 
 
 def centers(*args, **options):
