@@ -1,1 +1,4 @@
-"""What collectives put on the sockets, from 2 to 64 processes. docs/benchmarks/scaling.md has the method."""
+"""What collectives put on the sockets, from 2 to 64 processes.
+
+docs/benchmarks/scaling.md has the method.
+"""

@@ -11,7 +11,7 @@ from flintml.solvers.optimize.problem import Box
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bounds:
-    """As the user gave them. None leaves that side open."""
+    """The bounds as the user gave them. None leaves that side open."""
 
     lower_coefficients: np.ndarray | None = None
     upper_coefficients: np.ndarray | None = None
@@ -31,7 +31,7 @@ class Bounds:
         return f"Bounds{tuple(digests)}"
 
     def boxes(self, outputs: int, num_features: int) -> tuple[Box | None, Box | None]:
-        """Those of the coefficients and of the intercepts. None where no bound is finite."""
+        """The boxes of the coefficients and of the intercepts. None where no bound is finite."""
         return (
             _box(
                 "Coefficients",

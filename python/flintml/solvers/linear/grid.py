@@ -57,7 +57,7 @@ class LinearGrid(GridSolver):
     """Fits a linear model's settings in turn, by passes over one shard, from shared moments.
 
     ``solve`` is the job's, and also takes ``moments``. If there is a ``path_key``, it takes a
-    ``trail`` too: fits with equal keys start from each other, and one whose key is None does not.
+    ``warm_start`` too: fits with equal keys start from each other, unless the key is None.
     """
 
     solve: Callable[..., FitResult | None]
@@ -82,7 +82,9 @@ class LinearGrid(GridSolver):
         fits = {}
         for place in sorted(range(len(grid)), key=lambda place: _place_on_path(grid[place])):
             settings = grid[place]
-            start = {"trail": starts[self.path_key(settings) or place]} if self.path_key else {}
+            start = (
+                {"warm_start": starts[self.path_key(settings) or place]} if self.path_key else {}
+            )
             fit = self.solve(shard, comm, settings, progress, moments=moments, **start)
             if fit and comm.rank == 0:
                 fits[place] = fit

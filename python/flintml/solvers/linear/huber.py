@@ -14,8 +14,7 @@ from flintml.solvers.base import Checkpoint, FitResult, Progress, no_progress
 from flintml.solvers.linear.grid import LinearGrid
 from flintml.solvers.linear.iterative import minimize_over_rows
 from flintml.solvers.linear.objective import EVALUATE, HESSIAN, DistributedObjective
-from flintml.solvers.linear.sample import find_outliers
-from flintml.solvers.linear.standardization import LinearSettings, Standardization
+from flintml.solvers.linear.standardization import LinearSettings, Standardization, standardize
 from flintml.solvers.moments import Moments, merge_moments
 from flintml.solvers.optimize.problem import Box, Point, Problem
 
@@ -27,6 +26,8 @@ _DIGIT_BITS = 16
 
 @dataclass(frozen=True)
 class HuberSettings(LinearSettings):
+    """The params of Huber regression."""
+
     epsilon: float = 1.35
 
 
@@ -38,6 +39,7 @@ def fit_huber(
     start: Checkpoint | None = None,
     moments: Moments | None = None,
 ) -> FitResult[LinearRegressionPredictor] | None:
+    """Minimize the mean Huber loss plus the L2 penalty. Rank 0 gets the model."""
     # The label's mean and std would follow its outliers, and leave the rest no precision.
     center = _median(shard, comm, lambda y: y) if settings.fit_intercept else 0.0
     unit = _median(shard, comm, lambda y: np.abs(y[y != center] - center), bits=_DIGIT_BITS)
@@ -46,16 +48,14 @@ def fit_huber(
     unit = max(unit, 1e-150)
 
     moments = moments or merge_moments(shard.sum_columns(), comm)
-    std = np.sqrt(moments.variance[:-1] * moments.sample_correction)
     # With the label in those units the loss is divided by one, and the penalty by their square.
     settings = dataclasses.replace(settings, reg_param=settings.reg_param * unit)
-    outliers = find_outliers(shard, comm, moments)
-    scaling = Standardization(moments.mean[:-1], std, 1, settings, outliers=outliers)
+    scaling = standardize(shard, comm, moments, settings)
     loss = HuberLoss(center, unit, settings.epsilon)
     solution = minimize_over_rows(
         shard,
         comm,
-        _SharedHuberLoss(shard, comm, loss, scaling, moments.weight),
+        _HuberObjective(shard, comm, loss, scaling, moments.weight),
         start or Checkpoint(0, np.inf, np.append(scaling.start(), loss.scale)),
         settings,
         lambda iteration, objective, state: progress(iteration, objective * unit, state),
@@ -94,8 +94,8 @@ class _HuberProblem(Problem):
         return Box(np.append(self.box.lower[:-1], least), self.box.upper)
 
 
-class _SharedHuberLoss(DistributedObjective):
-    """Its unknowns end with the scale."""
+class _HuberObjective(DistributedObjective):
+    """The mean Huber loss, whose unknowns end with the scale."""
 
     def __init__(
         self,
@@ -112,27 +112,37 @@ class _SharedHuberLoss(DistributedObjective):
     def problem(self, settings: LinearSettings, iterations_done: int) -> Problem:
         l2 = np.append(self.scaling.penalties()[1], 0.0)
         lower = np.append(np.full(self.scaling.size, -np.inf), _LEAST_SCALE)
-        box, sizes = Box(lower, np.full(len(l2), np.inf)), np.hypot(1, self.scaling.means()[0])
-        limits = settings.max_iter, settings.tol, iterations_done
+        box = Box(lower, np.full(len(l2), np.inf))
+        sizes = np.hypot(1, self.scaling.means()[0])
         stretch = np.append(np.broadcast_to(self.scaling.stretch(), self.scaling.size), 1.0)
-        return _HuberProblem(self, np.zeros(len(l2)), l2, *limits, box, stretch, sizes=sizes)
+        return _HuberProblem(
+            loss=self,
+            l1=np.zeros(len(l2)),
+            l2=l2,
+            max_iter=settings.max_iter,
+            tol=settings.tol,
+            iterations_done=iterations_done,
+            box=box,
+            stretch=stretch,
+            sizes=sizes,
+        )
 
     def means(self) -> np.ndarray:
         return np.c_[super().means(), 0.0]
 
     def evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
-        sums = self._ask(EVALUATE, x)
+        sums = self._sum_over_ranks(EVALUATE, x)
         return float(sums[0]), np.append(self._pull_back(sums[1:-1]), sums[-1])
 
     def hessian(self, x: np.ndarray) -> np.ndarray:
-        hessian, sums = np.pad(super().hessian(x), (0, 1)), self._ask(_COUPLING, x)
+        hessian, sums = np.pad(super().hessian(x), (0, 1)), self._sum_over_ranks(_COUPLING, x)
         hessian[-1] = hessian[:, -1] = np.append(self._pull_back(sums[1:]), sums[0])
         return hessian
 
-    def _add_up(self, request: int, x: np.ndarray, stride: int) -> Sums:
+    def _sum_over_rows(self, request: int, x: np.ndarray, stride: int) -> Sums:
         kind, loss = HuberCoupling if request == _COUPLING else HuberLoss, self._loss
         self._passes.loss = kind(loss.center, loss.unit, loss.epsilon, float(x[-1]))
-        return super()._add_up(request, x[:-1], stride)
+        return super()._sum_over_rows(request, x[:-1], stride)
 
 
 def _median(

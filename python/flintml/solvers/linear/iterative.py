@@ -39,7 +39,7 @@ class WarmStart:
     hessian: np.ndarray | None = None
 
 
-def will_settle(settings: LinearSettings, iterations: int = 20) -> bool:
+def runs_to_optimum(settings: LinearSettings, iterations: int = 20) -> bool:
     """Whether Newton's method may run to the optimum, so that its way there cannot show."""
     return settings.max_iter >= iterations and settings.tol <= 1e-5
 
@@ -47,53 +47,63 @@ def will_settle(settings: LinearSettings, iterations: int = 20) -> bool:
 def minimize_over_rows(
     shard: Shard,
     comm: Communicator,
-    shared: DistributedObjective,
+    objective: DistributedObjective,
     start: Checkpoint,
     settings: LinearSettings,
     progress: Progress,
-    telling_rows: float = 0.0,
-    trail: WarmStart | None = None,
+    effective_rows: float = 0.0,
+    warm_start: WarmStart | None = None,
 ) -> Solution | None:
-    """Hessians may come from samples, if about ``telling_rows`` rows shape them."""
+    """Minimize the objective plus the penalty. All ranks call it, and rank 0 gets the solution.
+
+    It takes proximal Newton steps where a Hessian pays, and L-BFGS otherwise. Hessians may come
+    from samples, if the curvature is spread over about ``effective_rows`` rows.
+    """
     # The method depends on the data's shape alone, so that every layout takes the same steps.
     # Only samples differ, and those are for fits that run to the optimum.
     rows = int(comm.allreduce(np.array(shard.rows)))
-    scaling, variance = shared.scaling, 0.0
+    scaling, variance = objective.scaling, 0.0
     has_outliers = bool(np.any(scaling.stretch() > 1))
     is_collinear = scaling.collinearity() > _MAX_LBFGS_COLLINEARITY
-    lifetime = _hessian_lifetime(rows, shard.num_features, shared.outputs, is_collinear)
+    lifetime = _hessian_lifetime(rows, shard.num_features, objective.outputs, is_collinear)
     # Outliers' curvature changes by orders of magnitude in one step, so Hessians must be exact.
     exact = (
         has_outliers
-        and _hessian_lifetime(rows, shard.num_features, shared.outputs, True) is not None
+        and _hessian_lifetime(rows, shard.num_features, objective.outputs, True) is not None
     )
     if lifetime is None and not exact:
-        shared.narrow()
+        objective.narrow()
         if settings.reg_param < _WEAK_PENALTY or not settings.standardization:
             variance = least_variance(shard, comm, scaling.columns, scaling.std)
     if comm.rank != 0:
-        shared.follow()
+        objective.serve()
         return None
-    trail = trail or WarmStart()
+    warm_start = warm_start or WarmStart()
 
     def newton(problem: Problem, x: np.ndarray, lifetime: int, stride: int) -> Solution:
-        curvature = HessianCache(shared.hessian, lifetime, shared.sampled_hessian, stride)
-        if trail.hessian is not None:
-            curvature.inherit(trail.hessian)
-        solution = minimize_newton(problem, x if trail.x is None else trail.x, progress, curvature)
-        trail.x, trail.hessian = solution[0].copy(), curvature.matrix
+        hessians = HessianCache(objective.hessian, lifetime, objective.sampled_hessian, stride)
+        if warm_start.hessian is not None:
+            hessians.inherit(warm_start.hessian)
+        solution = minimize_newton(
+            problem, x if warm_start.x is None else warm_start.x, progress, hessians
+        )
+        warm_start.x, warm_start.hessian = solution[0].copy(), hessians.matrix
         return solution
 
     def cheaply(problem: Problem) -> Solution:
         if lifetime is None:
-            cheap_steps = int(_CHEAP_ITERATION / (rows * shared.num_features * shared.outputs))
+            cheap_steps = int(
+                _CHEAP_ITERATION / (rows * objective.num_features * objective.outputs)
+            )
             steps = min(max(cheap_steps, 1), _MAX_STEPS_PER_ITERATION)
-            return minimize_lbfgs(problem, start.state, progress, shared.means(), steps, variance)
-        telling = telling_rows if will_settle(settings) else 0.0
-        stride = _first_stride(rows, telling, shard.num_features, shared.outputs)
+            return minimize_lbfgs(
+                problem, start.state, progress, objective.means(), steps, variance
+            )
+        effective = effective_rows if runs_to_optimum(settings) else 0.0
+        stride = _first_stride(rows, effective, shard.num_features, objective.outputs)
         return newton(problem, start.state, lifetime, stride)
 
-    problem = shared.problem(settings, start.iteration)
+    problem = objective.problem(settings, start.iteration)
     if not exact:
         solution = cheaply(problem)
     elif lifetime == 1:
@@ -101,10 +111,10 @@ def minimize_over_rows(
     else:  # Most outliers, such as a sentinel in rows of every class, are no obstacle.
         half = (start.iteration + settings.max_iter) // 2
         x, first = cheaply(replace(problem, stretch=1.0, max_iter=half))
-        trail.x = trail.hessian = None
+        warm_start.x = warm_start.hessian = None
         x, last = newton(replace(problem, iterations_done=first.iterations), x, 1, 1)
         solution = x, replace(last, history=[*first.history, *last.history[1:]])
-    shared.dismiss()
+    objective.stop_workers()
     if scaling.collinearity() > (
         MAX_NEWTON_COLLINEARITY if lifetime or exact else _MAX_LBFGS_COLLINEARITY
     ):
@@ -112,19 +122,19 @@ def minimize_over_rows(
     return solution
 
 
-def _first_stride(rows: int, telling_rows: float, num_features: int, outputs: int) -> int:
-    """Of a sample that has enough rows for each unknown, and costs at least half a pass."""
+def _first_stride(rows: int, effective_rows: float, num_features: int, outputs: int) -> int:
+    """The stride of a sample that has enough rows for each unknown, and costs half a pass."""
     if rows * num_features < _MIN_SAMPLED_VALUES:
         return 1
     unknowns = outputs * (num_features + 1)
     passes = 6 + unknowns**2 // (14 * (num_features + 8 * outputs))
-    return min(int(telling_rows / (_SAMPLE_PER_UNKNOWN * unknowns)), 2 * passes)
+    return min(int(effective_rows / (_SAMPLE_PER_UNKNOWN * unknowns)), 2 * passes)
 
 
 def _hessian_lifetime(
     rows: int, num_features: int, outputs: int, is_hard: bool = False
 ) -> int | None:
-    """Keep a Hessian for as many passes as it costs. None if Newton's method would not pay."""
+    """How many steps a Hessian serves: as many as it costs in passes. None if it would not pay."""
     unknowns = outputs * (num_features + 1)
     if unknowns > _MAX_NEWTON_UNKNOWNS:
         return None

@@ -37,10 +37,14 @@ _MAX_COEFFICIENT = 1e6  # standardized. The covariance's rounding counts by its 
 
 @dataclass(frozen=True)
 class LeastSquaresSettings(LinearSettings):
+    """The params of least squares."""
+
     solver: str = "auto"
 
 
 class Passes(NamedTuple):
+    """What a fit needs to read the rows, where there is no covariance."""
+
     shard: Shard
     comm: Communicator
     start: Checkpoint | None = None
@@ -49,6 +53,7 @@ class Passes(NamedTuple):
 def load_least_squares(
     blocks: Iterator[Block], device: Device, settings: LeastSquaresSettings
 ) -> ColumnSums | Shard:
+    """Sum the covariance as the rows stream past, or hold them if they are too wide for one."""
     first = next(blocks)
     blocks = itertools.chain([first], blocks)
     if takes_covariance(first.num_features, settings):
@@ -78,6 +83,7 @@ def fit_least_squares(
     progress: Progress = no_progress,
     start: Checkpoint | None = None,
 ) -> FitResult[LinearRegressionPredictor] | None:
+    """Minimize half the mean squared error plus the elastic-net penalty. Rank 0 gets the model."""
     if isinstance(rows, Shard):
         moments = merge_moments(rows.sum_columns(), comm)
         return fit_moments(moments, settings, progress, Passes(rows, comm, start))
@@ -91,7 +97,7 @@ def fit_moments(
     progress: Progress = no_progress,
     passes: Passes | None = None,
 ) -> FitResult[LinearRegressionPredictor] | None:
-    """From the covariance, on this rank alone. Without one, by all ranks' ``passes``."""
+    """Fit from the covariance on this rank alone, or without one by all ranks' ``passes``."""
     # MLlib's normal solver scales by the population std, and its other one by the sample std.
     normal = passes is None and settings.solver != "l-bfgs"
     std = np.sqrt(moments.variance * (1.0 if normal else moments.sample_correction))
@@ -118,8 +124,8 @@ def fit_moments(
     if passes:
         shard, comm, start = passes
         start = start or Checkpoint(0, np.inf, zero)
-        shared = DistributedObjective(shard, comm, loss, scaling, moments.weight)
-        solution = minimize_over_rows(shard, comm, shared, start, settings, report)
+        mean_loss = DistributedObjective(shard, comm, loss, scaling, moments.weight)
+        solution = minimize_over_rows(shard, comm, mean_loss, start, settings, report)
     else:
         quadratic = _Quadratic(moments, scaling, loss, settings.fit_intercept)
         problem = Problem(quadratic, *scaling.penalties(), settings.max_iter, settings.tol)

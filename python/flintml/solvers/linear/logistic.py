@@ -15,10 +15,9 @@ from flintml.predictors.linear import LogisticPredictor
 from flintml.solvers.base import Checkpoint, FitResult, Progress, no_progress
 from flintml.solvers.linear.bounds import Bounds
 from flintml.solvers.linear.grid import LinearGrid
-from flintml.solvers.linear.iterative import WarmStart, minimize_over_rows, will_settle
+from flintml.solvers.linear.iterative import WarmStart, minimize_over_rows, runs_to_optimum
 from flintml.solvers.linear.objective import DistributedObjective
-from flintml.solvers.linear.sample import find_outliers
-from flintml.solvers.linear.standardization import LinearSettings, Standardization
+from flintml.solvers.linear.standardization import LinearSettings, standardize
 from flintml.solvers.moments import Moments, merge_moments
 
 _MAX_DENSE_ZEROS = 1 << 20
@@ -27,6 +26,8 @@ _CERTAIN = -np.log(1e-15)
 
 @dataclass(frozen=True)
 class LogisticSettings(LinearSettings):
+    """The params of logistic regression."""
+
     family: str = "auto"
     num_classes: int | None = None  # from the label's metadata; otherwise the labels tell
     bounds: Bounds | None = None
@@ -39,8 +40,9 @@ def fit_logistic(
     progress: Progress = no_progress,
     start: Checkpoint | None = None,
     moments: Moments | None = None,
-    trail: WarmStart | None = None,
+    warm_start: WarmStart | None = None,
 ) -> FitResult[LogisticPredictor] | None:
+    """Minimize the mean log loss plus the elastic-net penalty. Rank 0 gets the model."""
     shares = _class_shares(shard, comm, settings.num_classes)
     classes = len(shares)
     if settings.family == "binomial" and classes > 2:
@@ -58,19 +60,17 @@ def fit_logistic(
         return FitResult(LogisticPredictor(zeros, certain, classes, multinomial))
 
     moments = moments or merge_moments(shard.sum_columns(), comm)
-    std = np.sqrt(moments.variance[:-1] * moments.sample_correction)
-    outliers = find_outliers(shard, comm, moments)
-    scaling = Standardization(moments.mean[:-1], std, loss.outputs, settings, boxes, outliers)
-    shared = DistributedObjective(shard, comm, loss, scaling, moments.weight)
+    scaling = standardize(shard, comm, moments, settings, loss.outputs, boxes)
+    objective = DistributedObjective(shard, comm, loss, scaling, moments.weight)
     # An absent class's optimum is at minus infinity, so it starts as good as there.
     guess = scaling.start(np.clip(_logs(shares, multinomial), -_CERTAIN, _CERTAIN))
     start = start or Checkpoint(0, np.inf, guess)
     if not shares.all() or (multinomial and settings.elastic_net == 1):
-        trail = None  # Many models may be equally good, and then the start would choose.
+        warm_start = None  # Many models may be equally good, and then the start would choose.
     # A rare class, or a few heavy weights, leave the curvature to fewer rows.
-    telling_rows = moments.weight**2 / moments.weight_squares * classes * shares.min()
+    effective_rows = moments.weight**2 / moments.weight_squares * classes * shares.min()
     solution = minimize_over_rows(
-        shard, comm, shared, start, settings, progress, telling_rows, trail
+        shard, comm, objective, start, settings, progress, effective_rows, warm_start
     )
     if solution is None:
         return None
@@ -88,7 +88,7 @@ def _path_key(settings: LogisticSettings) -> Hashable:
 
     It could where the fit stops early, or where many models are equally good.
     """
-    if settings.bounds or not (will_settle(settings, iterations=50) and settings.reg_param > 0):
+    if settings.bounds or not (runs_to_optimum(settings, iterations=50) and settings.reg_param > 0):
         return None
     may_pivot = not (settings.fit_intercept or settings.elastic_net)  # which changes the unknowns
     return settings.fit_intercept, may_pivot, settings.family, settings.num_classes

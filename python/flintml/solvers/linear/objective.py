@@ -3,7 +3,7 @@
 import numpy as np
 
 from flintml.comm.base import Communicator
-from flintml.compute.losses import HuberLoss, Loss
+from flintml.compute.losses import Loss
 from flintml.compute.shard import Shard, Sums
 from flintml.solvers.linear.standardization import LinearSettings, Standardization
 from flintml.solvers.moments import mirror_lower
@@ -17,9 +17,10 @@ _UNEVEN = 4
 
 
 class DistributedObjective:
-    """Rank 0 minimizes, and the others ``follow``: they only add up their rows when asked.
+    """The weighted mean of a loss over all ranks' rows, as a function of standardized unknowns.
 
-    So ranks on unlike CPUs, whose BLAS rounds differently, can never take different branches.
+    Rank 0 minimizes it, and the others ``serve``: they only add up their rows when asked. So ranks
+    on unlike CPUs, whose BLAS rounds differently, can never take different branches.
     """
 
     def __init__(
@@ -30,7 +31,7 @@ class DistributedObjective:
         scaling: Standardization,
         total_weight: float,
     ) -> None:
-        bounded = scaling.bounded or isinstance(loss, HuberLoss)  # whose scale is positive
+        bounded = scaling.bounded or loss.has_scale  # A scale is positive.
         size = for_coefficients(loss.outputs, len(scaling.occurring), shard.num_features, bounded)
         shard.memory.require_model(size)
         self.outputs = loss.outputs
@@ -47,44 +48,55 @@ class DistributedObjective:
         occurring = self.scaling.occurring
         if 0 < 2 * len(occurring) < self.num_features:
             self._passes.narrow(occurring)
-            self.num_features, self._places = (
-                len(occurring),
-                np.searchsorted(occurring, self._places),
-            )
+            self.num_features = len(occurring)
+            self._places = np.searchsorted(occurring, self._places)
 
     def problem(self, settings: LinearSettings, iterations_done: int) -> Problem:
-        (l1, l2), box = self.scaling.penalties(), self.scaling.box()
-        limits = settings.max_iter, settings.tol, iterations_done
-        return Problem(self, l1, l2, *limits, box, self.scaling.stretch(), self.outputs)
+        l1, l2 = self.scaling.penalties()
+        return Problem(
+            loss=self,
+            l1=l1,
+            l2=l2,
+            max_iter=settings.max_iter,
+            tol=settings.tol,
+            iterations_done=iterations_done,
+            box=self.scaling.box(),
+            stretch=self.scaling.stretch(),
+            outputs=self.outputs,
+        )
 
     def means(self) -> np.ndarray:
         return self.scaling.means()
 
     def evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
-        sums = self._ask(EVALUATE, x)
+        sums = self._sum_over_ranks(EVALUATE, x)
         gradient = self._pull_back(sums[1:].reshape(-1, self.outputs).T)
         return float(sums[0]) + self.scaling.fixed_penalty, gradient.ravel()
 
     def hessian(self, x: np.ndarray) -> np.ndarray:
-        return self._arrange(self._ask(HESSIAN, x))
+        return self._arrange(self._sum_over_ranks(HESSIAN, x))
 
     def sampled_hessian(self, x: np.ndarray, stride: int) -> np.ndarray | None:
-        """None if it looks as though a few rows, in the sample or not, decide some column."""
-        hessian = self._arrange(self._ask(HESSIAN, x, stride))
+        """The Hessian of one row in ``stride``, or None if a few rows seem to decide a column."""
+        hessian = self._arrange(self._sum_over_ranks(HESSIAN, x, stride))
         sizes = np.diagonal(hessian).reshape(self.scaling.shape) / (1 + self.scaling.means() ** 2)
         return hessian if (sizes.max(axis=1) < _UNEVEN * sizes.min(axis=1)).all() else None
 
-    def dismiss(self) -> None:
+    def stop_workers(self) -> None:
+        """On rank 0: end the other ranks' ``serve``."""
         self._comm.broadcast(np.append(np.zeros(self._unknowns + 1), STOP))
 
-    def follow(self) -> None:
+    def serve(self) -> None:
+        """On the other ranks: take part in each pass that rank 0 asks for."""
         blank = np.zeros(self._unknowns + 2)
-        while (order := self._comm.broadcast(blank))[-1] != STOP:
-            self._comm.allreduce(self._add_up(int(order[-1]), order[:-2], int(order[-2])))
+        while (message := self._comm.broadcast(blank))[-1] != STOP:
+            self._comm.allreduce(
+                self._sum_over_rows(int(message[-1]), message[:-2], int(message[-2]))
+            )
 
-    def _ask(self, request: int, x: np.ndarray, stride: int = 1) -> np.ndarray:
+    def _sum_over_ranks(self, request: int, x: np.ndarray, stride: int = 1) -> np.ndarray:
         self._comm.broadcast(np.append(x, [stride, request]))
-        sums = self._comm.allreduce(self._add_up(request, x, stride))
+        sums = self._comm.allreduce(self._sum_over_rows(request, x, stride))
         sums /= self._total_weight
         if self.scaling.pivot:
             self._add_pivot_penalty(request, x, sums, self.scaling.pivot.column)
@@ -101,7 +113,7 @@ class DistributedObjective:
             sums[0] += factor * coefficients @ coefficients / 2
             sums[1 + place * outputs :][:outputs] += factor * coefficients
 
-    def _add_up(self, request: int, x: np.ndarray, stride: int) -> Sums:
+    def _sum_over_rows(self, request: int, x: np.ndarray, stride: int) -> Sums:
         coefficients, intercepts = self.scaling.for_passes(x)
         if len(self._places) < self.num_features:
             varying, coefficients = coefficients, np.zeros((self.outputs, self.num_features))

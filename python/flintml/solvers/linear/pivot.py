@@ -9,6 +9,8 @@ import numpy as np
 
 
 class Pivot:
+    """The column whose unknown is the mean row's margin, in place of its coefficient."""
+
     def __init__(self, means: np.ndarray) -> None:
         self.column = int(np.abs(means).argmax())
         self._mean = means[self.column]

@@ -21,7 +21,7 @@ _TWINS = 1e-11  # Columns that differ by less are duplicates, up to rounding.
 
 
 class Outliers(NamedTuple):
-    """Those columns, and the center and spread of their usual values."""
+    """The columns that have outliers, and the center and spread of their usual values."""
 
     columns: np.ndarray
     centers: np.ndarray
@@ -95,7 +95,10 @@ def _entries(x: Matrix, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def least_variance(shard: Shard, comm: Communicator, columns: np.ndarray, std: np.ndarray) -> float:
-    """Of any mix of these standardized columns that is not constant. 0 if they are too many."""
+    """The least variance of any mix of these standardized columns. 0 if they are too many.
+
+    Mixes that are constant do not count.
+    """
     if not 0 < len(columns) <= _SAMPLE_ROWS // 3:
         return 0.0
     sample = _gather(*_draw(shard, comm), columns, comm)

@@ -19,6 +19,8 @@ _ROUNDING = 1e-13
 
 @dataclass(frozen=True)
 class Ridge:
+    """The params of the fit whose coefficients' variances are wanted."""
+
     reg_param: float = 0.0
     fit_intercept: bool = True
     standardization: bool = True

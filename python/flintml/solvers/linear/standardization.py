@@ -5,10 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
+from flintml.comm.base import Communicator
 from flintml.compute.block import Matrix
 from flintml.compute.matrices import is_wide_and_sparse
+from flintml.compute.shard import Shard
 from flintml.solvers.linear.pivot import Pivot
-from flintml.solvers.linear.sample import MIN_RATIO, NO_OUTLIERS, Outliers
+from flintml.solvers.linear.sample import MIN_RATIO, NO_OUTLIERS, Outliers, find_outliers
+from flintml.solvers.moments import Moments
 from flintml.solvers.optimize.problem import Box
 
 _FAR = 500  # standard deviations from zero
@@ -16,6 +19,8 @@ _FAR = 500  # standard deviations from zero
 
 @dataclass(frozen=True)
 class LinearSettings:
+    """The params that all linear models share, with MLlib's meanings."""
+
     reg_param: float = 0.0
     elastic_net: float = 0.0
     fit_intercept: bool = True
@@ -25,8 +30,9 @@ class LinearSettings:
 
 
 class Standardization:
-    """Unknowns are, per output, a coefficient for each column that varies, then the intercept.
+    """Maps between a linear model and the unknowns in which it is solved.
 
+    The unknowns are, per output, a coefficient for each column that varies, then the intercept.
     They apply to columns divided by their std, and centered if there is an unbounded intercept or a
     ``Pivot``. A constant column has no unknown, and gets the coefficient nearest to 0 that its
     bounds allow.
@@ -101,7 +107,7 @@ class Standardization:
         return float(self._penalties()[1][self.pivot.column]) if self.pivot else 0.0
 
     def stretch(self) -> np.ndarray | float:
-        """The ``Problem``'s. It is 1 where the penalty outweighs all but the outliers anyway."""
+        """``Problem.stretch``, which is 1 where the penalty outweighs all but the outliers."""
         l1, l2 = self._penalties()
         ratios = 1 / np.maximum(self._spread / self.std, np.maximum(l1, np.sqrt(l2)))
         if not (ratios > MIN_RATIO).any():
@@ -141,7 +147,7 @@ class Standardization:
         return self.pivot.pull_back(result, by_intercept) if self.pivot else result
 
     def to_model(self, x: np.ndarray, sum_to_zero: bool = False) -> tuple[Matrix, np.ndarray]:
-        """Coefficients (outputs × width) and intercepts. Several wide, sparse rows are CSR."""
+        """Coefficients (outputs × features) and intercepts. Wide, sparse ones are CSR."""
         scaled, intercepts, _ = self._split(x)
         if sum_to_zero:
             scaled = scaled - scaled.mean(axis=0)
@@ -163,7 +169,7 @@ class Standardization:
         return coefficients, box.clip(intercepts) if box else intercepts
 
     def _penalties(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of each column."""
+        """The L1 and L2 factor of each column."""
         settings = self._settings
         unit = np.ones(len(self.std)) if settings.standardization else 1 / self.std
         l1 = settings.reg_param * settings.elastic_net
@@ -192,3 +198,17 @@ class Standardization:
             return self.pivot.split(unknowns)
         intercepts = unknowns[:, len(self.std) :].sum(axis=1)
         return unknowns[:, : len(self.std)], intercepts, intercepts
+
+
+def standardize(
+    shard: Shard,
+    comm: Communicator,
+    moments: Moments,
+    settings: LinearSettings,
+    outputs: int = 1,
+    bounds: tuple[Box | None, Box | None] = (None, None),
+) -> Standardization:
+    """The unknowns for a fit by passes over the rows. As in MLlib, they use the sample's std."""
+    std = np.sqrt(moments.variance[:-1] * moments.sample_correction)
+    outliers = find_outliers(shard, comm, moments)
+    return Standardization(moments.mean[:-1], std, outputs, settings, bounds, outliers)

@@ -12,11 +12,12 @@ Sampler = Callable[[np.ndarray, int], np.ndarray | None]
 
 
 class HessianCache:
-    """An exact Hessian serves ``lifetime`` steps, corrected by BFGS in between.
+    """Gives Newton's method its Hessians, and forms a new one only when that pays.
 
-    Before that, one from a sample serves for as long as steps shrink quickly, and each sample is
-    twice the last. So all together cost less than one exact Hessian. The gradient is always exact,
-    so a sample changes only the way to the optimum.
+    An exact Hessian serves ``lifetime`` steps, corrected by BFGS in between. Before that, one from
+    a sample serves for as long as steps shrink quickly, and each sample is twice the last. So all
+    together cost less than one exact Hessian. The gradient is always exact, so a sample changes
+    only the way to the optimum.
     """
 
     def __init__(
@@ -49,7 +50,7 @@ class HessianCache:
         return self.matrix
 
     def gives_up_on(self, step: np.ndarray) -> bool:
-        """Judge a planned step. If so, it must be planned again."""
+        """Whether a planned step shows a sampled Hessian to be poor. If so, plan it again."""
         assert self.matrix is not None
         size, last = float(step @ self.matrix @ step), self._last_size
         slow = self.is_rough and size > _SLOW**2 * last
@@ -59,7 +60,7 @@ class HessianCache:
         return slow
 
     def distrust(self) -> None:
-        """After a step that failed: the next Hessian is exact."""
+        """Make the next Hessian exact, after a step that failed."""
         self._steps_left, self._stride = 0, 1
 
     def learn(self, step: np.ndarray, gradient_change: np.ndarray) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from flintml.comm.liveness import long_running
 from flintml.solvers.base import Convergence, Progress
-from flintml.solvers.optimize.outliers import stride_out
+from flintml.solvers.optimize.outliers import extrapolate
 from flintml.solvers.optimize.problem import Point, Problem, largest
 
 # A long memory saves passes over the rows, so keep as many steps as fit in this many values.
@@ -29,9 +29,10 @@ def minimize_lbfgs(
     steps_per_iteration: int = 1,
     least_variance: float = 0.0,
 ) -> tuple[np.ndarray, Convergence]:
-    """Stop at a small gradient, or once a few steps move no entry by ``tol`` times the largest.
+    """Minimize by L-BFGS: as OWL-QN under an L1 term, and projected within a box.
 
-    Or, as MLlib does, once many iterations gain less than ``tol`` times the first objective. Any of
+    It stops at a small gradient, once a few steps move no entry by ``tol`` times the largest, or,
+    as MLlib does, once many iterations gain less than ``tol`` times the first objective. Any of
     those can also be a crawl along nearly collinear columns, so the gradient must rule that out.
 
     ``means`` has a row m for each equal run of unknowns, over which the loss's Hessian is roughly
@@ -89,7 +90,7 @@ def _pass_outliers(
 ) -> tuple[Point | None, "_Memory"]:
     """A column whose outliers the model is then sure of takes the other rows' spread as unit."""
     start = reached or point
-    further = stride_out(problem, start, -1e-3 * np.sign(start.steepest))
+    further = extrapolate(problem, start, -1e-3 * np.sign(start.steepest))
     sure = (np.abs(further.x) > _SURE).reshape(problem.outputs, -1).any(axis=0)
     units = np.where(np.tile(sure, problem.outputs), problem.stretch, 1.0)
     if np.any(units != memory.units):

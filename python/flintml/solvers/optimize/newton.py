@@ -6,7 +6,7 @@ import numpy as np
 
 from flintml.solvers.base import Convergence, Progress
 from flintml.solvers.optimize.hessian_cache import HessianCache
-from flintml.solvers.optimize.outliers import hides_other_rows, stride_out
+from flintml.solvers.optimize.outliers import extrapolate, hides_other_rows
 from flintml.solvers.optimize.problem import Point, Problem, largest
 from flintml.solvers.optimize.quadratic import minimize_model
 
@@ -25,40 +25,43 @@ class _End(NamedTuple):
 
 
 def minimize_newton(
-    problem: Problem, start: np.ndarray, progress: Progress, curvature: HessianCache | None = None
+    problem: Problem, start: np.ndarray, progress: Progress, hessians: HessianCache | None = None
 ) -> tuple[np.ndarray, Convergence]:
-    """Stop once a step is ``negligible``. It has converged unless rounding hid a longer one."""
-    curvature = curvature or HessianCache(problem.loss.hessian)
+    """Minimize by proximal Newton steps with a backtracking line search.
+
+    It stops once a step is ``negligible``, and has converged unless rounding hid a longer one.
+    """
+    hessians = hessians or HessianCache(problem.loss.hessian)
     point = problem.at(start)
     history = [point.objective]
     for iteration in range(problem.iterations_done, problem.max_iter):
         flat = largest(point.steepest * problem.stretch) <= _FLAT_GRADIENT
-        reached = _End(point.x, True) if flat else _advance(problem, point, curvature)
+        reached = _End(point.x, True) if flat else _advance(problem, point, hessians)
         if isinstance(reached, _End):
             return reached.x, Convergence(iteration, reached.converged, point.objective, history)
         step = reached.x - point.x
-        curvature.learn(step, reached.gradient - point.gradient - problem.l2 * step)
-        point = stride_out(problem, reached, step) if problem.has_outliers else reached
+        hessians.learn(step, reached.gradient - point.gradient - problem.l2 * step)
+        point = extrapolate(problem, reached, step) if problem.has_outliers else reached
         history.append(point.objective)
         progress(iteration + 1, point.objective, point.x)
     return point.x, Convergence(problem.max_iter, False, point.objective, history)
 
 
-def _advance(problem: Problem, point: Point, curvature: HessianCache) -> Point | _End:
-    target, is_complete = _plan(problem, point, curvature.at(point.x))
+def _advance(problem: Problem, point: Point, hessians: HessianCache) -> Point | _End:
+    target, is_complete = _plan(problem, point, hessians.at(point.x))
     step, unsettled = target - point.x, problem.unsettled(point)
     if problem.negligible(problem.length(step, unsettled), target):
         return _End(target, is_complete)
-    if curvature.gives_up_on(step):
-        return _advance(problem, point, curvature)
+    if hessians.gives_up_on(step):
+        return _advance(problem, point, hessians)
     # A sample can be far out, and then a new Hessian costs less than a long search.
-    tries = 2 if curvature.is_rough else None
+    tries = 2 if hessians.is_rough else None
     if problem.is_noise(point, target) and not unsettled.any():
         return _End(point.x, is_complete)
     reached = problem.backtrack(point, lambda length: target - (1 - length) * step, tries)
-    if reached is None and not curvature.is_exact:
-        curvature.distrust()
-        return _advance(problem, point, curvature)
+    if reached is None and not hessians.is_exact:
+        hessians.distrust()
+        return _advance(problem, point, hessians)
     return reached or _End(point.x, is_complete and abs(step @ point.steepest) <= _LEAST_GAIN)
 
 

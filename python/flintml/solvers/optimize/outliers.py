@@ -13,7 +13,7 @@ _GROWTH = 8
 _MAX_PASSES = 200
 
 
-def stride_out(problem: Problem, point: Point, step: np.ndarray) -> Point:
+def extrapolate(problem: Problem, point: Point, step: np.ndarray) -> Point:
     """Repeat ``step`` in the unsettled entries, ever longer, each until its gradient turns.
 
     The loss is convex, so that descends, however little of the gain shows through rounding.

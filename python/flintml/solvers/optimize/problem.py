@@ -1,4 +1,4 @@
-"""What the minimizers take, and the line search that they share."""
+"""The problem that the minimizers solve, and the line search that they share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ _LARGE_ENTRY = 10.0
 
 
 class Smooth(Protocol):
+    """A differentiable convex function of the unknowns."""
+
     def evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         """The loss and its gradient."""
 
@@ -37,6 +39,7 @@ class Box(NamedTuple):
 
 
 def largest(vector: np.ndarray) -> float:
+    """The largest absolute value, or 0 if there is none."""
     return float(max(vector.max(initial=0), -vector.min(initial=0)))
 
 
@@ -48,6 +51,8 @@ def orthant(signs: np.ndarray, l1: np.ndarray) -> Box:
 
 @dataclass(frozen=True)
 class Point:
+    """The unknowns ``x``, with the objective and its derivatives there."""
+
     x: np.ndarray
     objective: float
     gradient: np.ndarray  # of everything but the L1 term
@@ -79,9 +84,9 @@ class Problem:
 
     def at(self, x: np.ndarray) -> Point:
         loss, gradient = self.loss.evaluate(x)
-        pull = self.l2 * x
-        objective = loss + pull @ x / 2
-        gradient = np.add(gradient, pull, out=pull)
+        ridge = self.l2 * x
+        objective = loss + ridge @ x / 2
+        gradient = np.add(gradient, ridge, out=ridge)
         if self.has_l1:
             objective += self.l1 @ np.abs(x)
         return Point(x, float(objective), gradient, self._steepest(x, gradient))
@@ -97,8 +102,8 @@ class Problem:
         """Which entries have outliers, and a gradient that is not small for the other rows."""
         if not self.has_outliers:
             return np.zeros(len(point.x), bool)
-        pull = np.abs(point.steepest) * self.stretch
-        return (self.stretch > 1) & (pull > np.clip(100 * self.tol, 1e-8, 1e-2))
+        gradient_size = np.abs(point.steepest) * self.stretch
+        return (self.stretch > 1) & (gradient_size > np.clip(100 * self.tol, 1e-8, 1e-2))
 
     def length(self, step: np.ndarray, unsettled: np.ndarray) -> float:
         """The largest move: as the usual rows feel it, or the outliers of ``unsettled`` entries."""

@@ -68,15 +68,15 @@ def minimize_model(
     while spent <= _MAX_SWEEPS * (1 + overhead // 10):
         _descend(hessian, l1, *limits, x, slope, sweeps)
         if box:
-            pull, piece, free = gradient, box, ~box.blocks(x, -slope)
+            linear_term, piece, free = gradient, box, ~box.blocks(x, -slope)
         else:
             # An entry on the verge of leaving zero is let in, so that duplicate columns share.
             signs = np.where(x != 0, np.sign(x), -np.sign(slope))
-            pull, piece = gradient + l1 * signs, orthant(signs, l1)
+            linear_term, piece = gradient + l1 * signs, orthant(signs, l1)
             free = (x != 0) | (np.abs(slope) >= l1 * (1 - 1e-9))
         inside = (piece.lower < x) & (x < piece.upper)
         solves = 1 + int(sweeps / (overhead + (1 + np.count_nonzero(inside)) / _SOLVED_PER_SWEEP))
-        x, arrived = _walk(hessian, pull, start, x, piece, free, solves)
+        x, arrived = _walk(hessian, linear_term, start, x, piece, free, solves)
         slope = gradient + hessian @ (x - start)
         if box:
             settled = box.blocks(x, -slope) | (np.abs(slope) <= 1e-12 * np.abs(gradient).max())
@@ -105,8 +105,8 @@ def _walk(
     for _ in range(solves):
         target = np.where(free, start, x)
         if free.any():
-            pull = gradient + hessian @ (target - start)
-            target[free] -= solve_semidefinite(hessian[np.ix_(free, free)], pull[free])
+            linear_term = gradient + hessian @ (target - start)
+            target[free] -= solve_semidefinite(hessian[np.ix_(free, free)], linear_term[free])
         edges = piece.clip(target)
         crossing = np.flatnonzero(edges != target)
         if not len(crossing):
@@ -130,8 +130,8 @@ def _descend(
     for _ in range(sweeps):
         moved = False
         for j in range(len(x)):
-            pull = hessian[j, j] * x[j] - slope[j]
-            value = np.sign(pull) * max(abs(pull) - l1[j], 0.0) / hessian[j, j]
+            linear_term = hessian[j, j] * x[j] - slope[j]
+            value = np.sign(linear_term) * max(abs(linear_term) - l1[j], 0.0) / hessian[j, j]
             value = min(max(value, lower[j]), upper[j])
             change = value - x[j]
             if change != 0:
