@@ -1,1 +1,1 @@
-"""Linear and logistic regression, with MLlib's objectives."""
+"""Linear models with MLlib's objectives. Start at ``logistic``, or at ``iterative``."""

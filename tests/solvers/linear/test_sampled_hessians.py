@@ -19,7 +19,7 @@ from flintml.solvers.linear import iterative
 from flintml.solvers.linear.logistic import LogisticSettings
 from tests.solvers.grids import fit_linear_grid
 from tests.solvers.layouts import LAYOUTS, MIXED, PLAIN, random_rows, random_weights
-from tests.solvers.test_logistic import fit, labelled
+from tests.solvers.linear.logistic import fit, labelled
 
 ROWS = 12_000
 

@@ -4,39 +4,21 @@ from numpy.testing import assert_allclose
 from sklearn.datasets import load_diabetes
 from sklearn.linear_model import HuberRegressor, QuantileRegressor
 
-from flintml.solvers.base import Checkpoint, no_progress
+from flintml.solvers.base import Checkpoint
 from flintml.solvers.linear import huber, iterative
-from flintml.solvers.linear.huber import HuberSettings, fit_huber
+from flintml.solvers.linear.huber import HuberSettings
 from tests.solvers.layouts import (
     MIXED,
     PLAIN,
     SPARSE,
     dense_and_sparse,
     every_layout,
-    random_rows,
-    random_weights,
     widen,
 )
+from tests.solvers.linear.huber import NOISE, TRUTH, W, X, Y, fit, numbers
 from tests.solvers.reference import huber_objective, huber_optimum, relative_error
-from tests.solvers.test_logistic import method  # noqa: F401
 
 each_method = pytest.mark.usefixtures("method")
-
-X, W = random_rows(200, 6), random_weights(200)
-TRUTH = np.array([2, -1, 0.5, 0.1, 0, 0])
-NOISE = np.random.default_rng(2).standard_t(2, 200)
-Y = X @ TRUTH + 3 + NOISE
-
-
-def fit(x=X, y=Y, w=None, layout=PLAIN, progress=no_progress, start=None, **options):
-    def work(blocks, comm, device):
-        return fit_huber(device.hold(blocks), comm, HuberSettings(**options), progress, start)
-
-    return layout.run(work, x, y, w)[0]
-
-
-def numbers(model):
-    return np.r_[model.predictor.coefficients, model.predictor.intercept, model.predictor.scale]
 
 
 def assert_optimal(x=X, y=Y, w=None, layout=PLAIN, **options):

@@ -10,10 +10,10 @@ from flintml.solvers.linear import iterative, sample
 from flintml.solvers.linear import standardization as scaling
 from flintml.solvers.linear.bounds import Bounds
 from flintml.solvers.linear.logistic import LogisticSettings
-from tests.solvers import test_huber, test_least_squares
 from tests.solvers.grids import fit_linear_grid
 from tests.solvers.layouts import LAYOUTS, MIXED, Layout, widen
-from tests.solvers.test_logistic import both_families, fit, labelled, method  # noqa: F401
+from tests.solvers.linear import huber, least_squares
+from tests.solvers.linear.logistic import both_families, fit, labelled
 
 each_method = pytest.mark.usefixtures("method")
 ROWS = 3000
@@ -122,9 +122,9 @@ def test_ridge_beside_large_means_without_a_free_intercept(classes, standardizat
     )
 
 
-@pytest.mark.parametrize("module", [test_huber, test_least_squares], ids=["huber", "squared"])
+@pytest.mark.parametrize("module", [huber, least_squares], ids=["huber", "squared"])
 def test_regression_with_ridge_beside_large_means_without_an_intercept(module):
-    x, y, options = test_huber.X, test_huber.Y, {"reg_param": 0.3, "fit_intercept": False}
+    x, y, options = huber.X, huber.Y, {"reg_param": 0.3, "fit_intercept": False}
     assert_as_without_a_pivot(lambda means: module.fit(x + means, y, **options))
 
 

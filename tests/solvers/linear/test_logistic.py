@@ -1,17 +1,11 @@
-import functools
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
-from scipy.special import softmax
-from sklearn import datasets
 from sklearn.linear_model import LogisticRegression
 
 from flintml.errors import InvalidDataError
-from flintml.solvers.base import no_progress
-from flintml.solvers.linear import iterative
-from flintml.solvers.linear.logistic import LogisticSettings, fit_logistic
+from flintml.solvers.linear.logistic import LogisticSettings
 from tests.solvers.layouts import (
     MIXED,
     PLAIN,
@@ -23,24 +17,8 @@ from tests.solvers.layouts import (
     random_weights,
     weighted_or_not,
 )
+from tests.solvers.linear.logistic import both_families, fit, labelled, probabilities, real
 from tests.solvers.reference import every_penalty, logistic_optimum, relative_error
-
-both_families = pytest.mark.parametrize("classes", [2, 3], ids=["binomial", "multinomial"])
-
-
-@pytest.fixture(params=["newton", "reused-hessian", "l-bfgs"])
-def method(request, monkeypatch):
-    """Solve small data by each of the methods, which the data's shape would otherwise choose."""
-    lifetime = {"newton": 1, "reused-hessian": 8, "l-bfgs": None}[request.param]
-    monkeypatch.setattr(iterative, "_hessian_lifetime", lambda *shape: lifetime)
-
-
-def fit(x, y, w=None, layout=PLAIN, progress=no_progress, **options):
-    def work(blocks, comm, device):
-        shard = device.hold(blocks)
-        return fit_logistic(shard, comm, LogisticSettings(**options), progress)
-
-    return layout.run(work, x, y.astype(float), w)[0]
 
 
 def assert_optimal(x, y, w=None, layout=PLAIN, **options):
@@ -52,22 +30,6 @@ def assert_optimal(x, y, w=None, layout=PLAIN, **options):
         intercepts
     )
     assert np.array_equal(model.predictor.coefficients == 0, coefficients == 0)
-
-
-def labelled(classes, rows=200):
-    rng, x = np.random.default_rng(2), random_rows(rows, 6)
-    margins = (x - x.mean(axis=0)) @ rng.normal(0, 0.4, (6, classes)) + np.arange(classes) / 2
-    return x, (margins + rng.gumbel(size=margins.shape)).argmax(axis=1)
-
-
-@functools.cache
-def real(name):
-    return getattr(datasets, f"load_{name}")(return_X_y=True)
-
-
-def probabilities(model, x):
-    margins = x @ model.predictor.coefficients.T + model.predictor.intercepts
-    return softmax(margins if model.predictor.multinomial else np.c_[0 * margins, margins], axis=1)
 
 
 @every_penalty

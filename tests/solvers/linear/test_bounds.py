@@ -12,15 +12,14 @@ from flintml.solvers.linear.logistic import LogisticSettings, fit_logistic
 from flintml.solvers.optimize.problem import Box
 from flintml.solvers.optimize.quadratic import minimize_model
 from tests.solvers.layouts import MIXED, PLAIN, every_layout, random_weights, widen
-from tests.solvers.reference import logistic_objective, std
-from tests.solvers.test_logistic import (  # noqa: F401
+from tests.solvers.linear.logistic import (
     both_families,
     fit,
     labelled,
-    method,
     probabilities,
     real,
 )
+from tests.solvers.reference import logistic_objective, std
 
 each_method = pytest.mark.usefixtures("method")
 

@@ -12,11 +12,12 @@ from scipy.special import log_softmax
 
 from flintml.solvers.linear.bounds import Bounds
 from flintml.solvers.linear.huber import HuberSettings
-from tests.solvers import spoiling, test_huber, test_least_squares, test_logistic
+from tests.solvers import spoiling
 from tests.solvers.layouts import MIXED, PLAIN, SPARSE, widen
+from tests.solvers.linear import huber, least_squares, logistic
+from tests.solvers.linear.logistic import both_families
 from tests.solvers.reference import huber_objective, huber_optimum
 from tests.solvers.spoiling import OVERWRITING, SPOILERS, spoil
-from tests.solvers.test_logistic import both_families, method  # noqa: F401
 
 ROWS, WIDTH = 400, 5
 GAP = 1e-5  # in the mean loss, which is about 1
@@ -30,7 +31,7 @@ every_case = pytest.mark.parametrize("name", CASES)
 
 
 @pytest.fixture
-def route(request, method):  # noqa: F811
+def route(request, method):
     return request.node.callspec.params["method"]
 
 
@@ -121,7 +122,7 @@ def test_logistic_regression(route, classes, name, seeds):
         spoiled = spoil(x, CASES[name], seed)
         if seed % 2 and len(spoiled.rows):  # Then the model can become sure of those rows.
             y[spoiled.rows] = y[spoiled.rows[0]]
-        model = test_logistic.fit(spoiled.x, y, layout=layout_of(seed))
+        model = logistic.fit(spoiled.x, y, layout=layout_of(seed))
         loss = logistic_loss(margins_of(model, spoiled.x), y)
         # An outlier can tie two classes' coefficients to within one part in its size.
         tied = OVERWRITING if route == "l-bfgs" else ["sentinels"]
@@ -135,9 +136,9 @@ def test_an_outlier_in_a_column_that_few_rows_have(layout):
     x = rng.normal(size=(60_000, 2))
     x[np.arange(len(x)) % 2000 != 7, 1] = 0
     y = (x @ [1, 2] + rng.logistic(size=len(x)) > 0).astype(float)
-    expected = test_logistic.fit(x[:-1], y[:-1]).predictor.coefficients
+    expected = logistic.fit(x[:-1], y[:-1]).predictor.coefficients
     x[-1, 1], y[-1] = 1e12, 1
-    model = test_logistic.fit(x, y, layout=layout)
+    model = logistic.fit(x, y, layout=layout)
     assert model.convergence.converged
     np.testing.assert_allclose(model.predictor.coefficients, expected, rtol=1e-3)
 
@@ -151,7 +152,7 @@ def test_varied_outliers_that_outnumber_a_columns_usual_values(column):
     usual = rng.random(len(x)) < (0.3 if column == "mostly-huge" else 0.98)
     x[~usual, 0] = rng.uniform(1e12, 2e12, (~usual).sum())
     y = x @ [1, -1] + rng.logistic(size=len(x)) > 0
-    model, expected = test_logistic.fit(x, y), test_logistic.fit(x[usual], y[usual])
+    model, expected = logistic.fit(x, y), logistic.fit(x[usual], y[usual])
     assert model.convergence.converged
     np.testing.assert_allclose(
         model.predictor.coefficients, expected.predictor.coefficients, rtol=1e-3
@@ -170,7 +171,7 @@ def test_logistic_without_a_free_intercept(route, classes, name, intercept, seed
     for seed in seeds(2):
         x, y = clean(seed, classes)
         x = spoil(x, CASES[name], seed).x
-        model = test_logistic.fit(x, y, layout=layout_of(seed), **options)
+        model = logistic.fit(x, y, layout=layout_of(seed), **options)
         assert np.abs(model.predictor.intercepts).max() <= 1
         gap = logistic_loss(margins_of(model, x), y) - least_logistic_loss(
             orthogonal(x), y, classes
@@ -187,8 +188,8 @@ def test_squared_error(solver, name, fit_intercept, seeds):
     for seed in seeds(1 if solver == "wide" else 3):
         x, y = clean(seed)
         spoiled = spoil(x, CASES[name], seed)
-        rows = widen(spoiled.x, test_least_squares.WIDE) if solver == "wide" else spoiled.x
-        model = test_least_squares.fit(
+        rows = widen(spoiled.x, least_squares.WIDE) if solver == "wide" else spoiled.x
+        model = least_squares.fit(
             rows, y, None, SPARSE if solver == "wide" else layout_of(seed), **options
         )
         x = with_ones(tame(x, spoiled)) if fit_intercept else tame(spoiled.x, spoiled)
@@ -204,7 +205,7 @@ def test_hubers_loss(route, name, seeds):
     for seed in seeds(2):
         x, y = clean(seed)
         spoiled, settings = spoil(x, CASES[name], seed), HuberSettings()
-        model = test_huber.fit(spoiled.x, y, layout=layout_of(seed))
+        model = huber.fit(spoiled.x, y, layout=layout_of(seed))
         x = tame(x, spoiled)
         least = huber_objective(x, y, None, settings, *huber_optimum(x, y, None, settings))
         margins = margins_of(model, spoiled.x)[:, None]
@@ -215,9 +216,9 @@ def test_hubers_loss(route, name, seeds):
 @pytest.mark.parametrize("sentinel", [1e12, -(2.0**63), 3.4e38])
 def test_huber_with_sentinel_labels(route, sentinel):
     (x, y), missing = clean(0), np.arange(ROWS) % 20 == 0
-    model = test_huber.fit(x, np.where(missing, sentinel, y))
+    model = huber.fit(x, np.where(missing, sentinel, y))
     expected = huber_optimum(
         x, np.where(missing, np.sign(sentinel) * 100, y), None, HuberSettings()
     )
     assert model.convergence.converged
-    assert np.allclose(test_huber.numbers(model), np.hstack(expected), rtol=0, atol=1e-4)
+    assert np.allclose(huber.numbers(model), np.hstack(expected), rtol=0, atol=1e-4)

@@ -8,8 +8,6 @@ from sklearn.linear_model import ElasticNet
 from flintml.errors import InvalidDataError
 from flintml.solvers.linear.least_squares import (
     LeastSquaresSettings,
-    fit_least_squares,
-    load_least_squares,
 )
 from tests.solvers.layouts import (
     MIXED,
@@ -23,21 +21,11 @@ from tests.solvers.layouts import (
     weighted_or_not,
     widen,
 )
+from tests.solvers.linear.least_squares import WIDE, fit
 from tests.solvers.reference import every_penalty, least_squares_optimum, relative_error, std
 
-WIDE = 4097
 both_solvers = pytest.mark.parametrize("solver", ["normal", "l-bfgs"])
 narrow_and_wide = pytest.mark.parametrize("num_features", [8, WIDE], ids=["narrow", "wide"])
-
-
-def fit(x, y, w=None, layout=PLAIN, **options):
-    settings = LeastSquaresSettings(**options)
-
-    def work(blocks, comm, device):
-        rows = load_least_squares(blocks, device, settings)
-        return fit_least_squares(rows, comm, settings)
-
-    return layout.run(work, x, y, w)[0]
 
 
 def assert_optimal(x, y, w=None, layout=PLAIN, error=1e-6, **options):
