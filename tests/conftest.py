@@ -1,3 +1,4 @@
+import functools
 import os
 import sys
 from fnmatch import fnmatchcase
@@ -28,6 +29,7 @@ FIRST = [
     "compute/test",
     "solvers",
     "compute",
+    "integration/gpu",
     "integration/clusters",
     "integration/faults",
     "estimator",
@@ -125,6 +127,25 @@ def spark(request, tmp_path_factory, store_settings):
     session.sparkContext.setLogLevel("OFF")
     yield session
     session.stop()
+
+
+@pytest.fixture(scope="module")
+def real_data(spark):
+    """A public data set that scikit-learn ships, by name, in 4 partitions and with weights."""
+    from sklearn import datasets
+
+    from tests.support.frames import frame
+
+    @functools.cache
+    def load(name):
+        options = {"scaled": False} if name == "diabetes" else {}
+        x, y = getattr(datasets, f"load_{name}")(return_X_y=True, **options)
+        weights = [0.5 + row % 4 for row in range(len(x))]
+        sizes = [len(x) // 4] * 3 + [len(x)]
+        return frame(spark, x, y, weights, sizes).cache()
+
+    yield load
+    spark.catalog.clearCache()
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from flintml.redirect.names import REPLACED
-from tests.cli.commands import FLINTML, fit_lines, run
+from tests.support.commands import FLINTML, fit_lines, run
 from tests.support.processes import SPARK_HOME
 
 EXAMPLES = SPARK_HOME / "examples/src/main/python/ml"

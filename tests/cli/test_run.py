@@ -6,7 +6,7 @@ import zipapp
 
 import pytest
 
-from tests.cli.commands import FLINTML, run
+from tests.support.commands import FLINTML, run
 
 SURROUNDINGS = """\
 "The docstring."

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.commands import FLINTML, fit_lines, run
 from tests.cli.kubernetes import api, serving
+from tests.support.commands import FLINTML, fit_lines, run
 from tests.support.processes import SPARK_HOME
 
 SUBMIT = [*FLINTML, "submit"]

@@ -9,8 +9,8 @@ from sklearn import linear_model
 
 from flintml.classification import LogisticRegression
 from flintml.feature import PCA
+from tests.solvers.pca.reference import correlated, true_components
 from tests.solvers.spoiling import EPOCH_MILLISECONDS, WEEK
-from tests.solvers.test_spoiled_pca import correlated, true_components
 from tests.support.frames import frame
 
 

@@ -22,7 +22,7 @@ from pyspark.sql import DataFrame
 import flintml
 from flintml.errors import ModelFileError
 from tests.serving.comparing import V1, assert_same_columns, model_class
-from tests.serving.test_stages import in_spark, table
+from tests.serving.tables import in_spark, table
 from tests.support.catalog import ENTRIES
 from tests.support.frames import frame, sample
 

@@ -17,23 +17,9 @@ import flintml
 from flintml.classification import DecisionTreeClassifier
 from flintml.errors import InvalidDataError, ModelFileError
 from tests.serving.comparing import assert_same_columns, plain
+from tests.serving.tables import SCHEMA, in_spark, table
 
 INF = float("inf")
-SCHEMA = "city string, code long, x double, n int, flag boolean, level double, answer string"
-
-
-def table(count=80):
-    """``code`` has so many values that its one-hot vectors are sparse."""
-    rng, row = np.random.default_rng(0), np.arange(count)
-    rows = {
-        "city": np.array(["Oslo", "Zürich", "a b", "東京"])[row % 7 % 4],
-        "code": row % 70 + 2**60,
-        "x": rng.normal(size=count),
-        "n": rng.integers(-3, 9, count).astype("int32"),
-        "flag": row % 3 == 0,
-        "level": row % 4 * 2.0,
-    }
-    return pd.DataFrame(rows).assign(answer=np.where(rows["x"] + row % 7 > 3, "yes", "no"))
 
 
 def with_faults():
@@ -42,11 +28,6 @@ def with_faults():
     rows.loc[4, "x"], rows.loc[5, "n"], rows.loc[6, "level"] = np.nan, pd.NA, 1.0
     rows.loc[7, "x"], rows.loc[8, "code"] = -0.0, pd.NA
     return rows.set_axis(list("abcdefghijkl"))
-
-
-def in_spark(spark, rows, schema=SCHEMA):
-    lists = [[None if v is pd.NA else v for v in row] for row in rows.astype(object).to_numpy()]
-    return spark.createDataFrame(spark.sparkContext.parallelize(lists, 1), schema)
 
 
 def compare(spark, model, path, rows, schema=SCHEMA):

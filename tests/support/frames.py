@@ -6,6 +6,7 @@ import numpy as np
 from pyspark.ml.linalg import Vectors, VectorUDT
 from pyspark.sql.types import DoubleType, LongType, StructField, StructType
 
+from flintml.compute.matrices import sparse_rows
 from flintml.spark.backend import is_connect
 from flintml.spark.connect.tables import deal
 
@@ -50,3 +51,9 @@ def frame(spark, x, y=None, w=None, sizes=None, vectors=(Vectors.dense,)):
     """``sizes`` are the partitions' row counts."""
     rows = iter(as_rows(x, y, w, vectors))
     return from_partitions(spark, [list(itertools.islice(rows, n)) for n in sizes or [len(x)]])
+
+
+def from_csr(spark, x):
+    """The rows of a CSR matrix as sparse vectors, in two partitions."""
+    rows = [(Vectors.sparse(x.shape[1], *row),) for row in sparse_rows(x)]
+    return spark.createDataFrame(spark.sparkContext.parallelize(rows, 2), ["features"])

@@ -17,7 +17,7 @@ from flintml.predictors.umap import UMAPPredictor
 from flintml.predictors.umap.metric import Metric
 from flintml.solvers.umap import layout
 from flintml.umap import UMAP, UMAPModel, estimator
-from tests.knn.test_columns import widest
+from tests.knn.frames import widest
 from tests.solvers.spoiling import KEEPING_DISTANCES, OVERWRITING, SPOILERS, spoil
 from tests.support.frames import frame, sparse
 from tests.umap.fitting import agreement, blobs, graph_batches, layout_settings, place_with

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.integration.clusters.test_gpu_fits import run
+from tests.support.gpus import run
 from tests.umap.fitting import agreement, blobs
 
 

@@ -9,7 +9,7 @@ from flintml.errors import InvalidDataError, InvalidParamError
 from flintml.regression import DecisionTreeRegressor, GBTRegressor, RandomForestRegressor
 from flintml.spark.classic import jar, tree_scorer
 from tests.estimator.trees.tables import CLASSIFIERS, as_frame, table
-from tests.integration.clusters.shared_gpus import count, give_gpus
+from tests.support.gpus import count, give_gpus
 
 gpu_log = pytest.fixture(give_gpus, name="gpu_log")
 

@@ -14,7 +14,7 @@ import pytest
 from flintml.cli import main
 from flintml.cli.doctor import diagnose, executors, probe
 from tests.integration.clusters.diagnoses import assert_healthy_on_two_executors, flat
-from tests.integration.clusters.shared_gpus import count, give_gpus
+from tests.support.gpus import count, give_gpus
 from tests.support.processes import SPARK_HOME
 
 gpu_log = pytest.fixture(give_gpus, name="gpu_log")

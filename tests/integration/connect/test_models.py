@@ -23,7 +23,7 @@ from flintml.predictors.pca import PCAPredictor
 from flintml.regression import LinearRegressionModel
 from flintml.spark.connect import artifacts, folder, stored
 from flintml.tuning import CrossValidator
-from tests.knn.test_ids import assert_one_label_a_blob, write_blobs
+from tests.knn.frames import assert_one_label_a_blob, write_blobs
 from tests.support.catalog import ENTRIES
 from tests.support.frames import frame, sample
 

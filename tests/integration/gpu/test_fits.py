@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pytest
 
-from tests.integration.clusters.shared_gpus import run
 from tests.support.catalog import DISTINCT, NEIGHBORS
+from tests.support.gpus import run
 
 pytestmark = pytest.mark.timeout(600)
 

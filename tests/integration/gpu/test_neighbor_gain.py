@@ -14,7 +14,7 @@ from flintml.knn import ApproximateNearestNeighbors, NearestNeighbors
 from flintml.solvers import dbscan
 from flintml.solvers.neighbors import jobs
 from flintml.spark.resources import devices
-from tests.integration.clusters.shared_gpus import count, give_gpus
+from tests.support.gpus import count, give_gpus
 
 gpu_log = pytest.fixture(give_gpus, name="gpu_log")
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.cli.commands import run
+from tests.support.commands import run
 from tests.support.processes import ROOT
 
 STAGES = ["self-tests", "fits", "nccl", "benchmark", "kernels", "memory", "solvers"]

@@ -10,7 +10,7 @@ from pyspark.sql.types import IntegerType, StructType
 
 from flintml.clustering.dbscan import DBSCAN
 from flintml.errors import InvalidDataError, InvalidParamError
-from tests.solvers.test_dbscan import blobs, fit
+from tests.solvers.dbscan.fitting import blobs, fit
 from tests.support.frames import from_partitions
 
 X = blobs(300)

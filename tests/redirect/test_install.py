@@ -15,7 +15,7 @@ import flintml.classification
 from flintml.errors import InvalidDataError, InvalidParamError
 from flintml.predictors.linear import LinearRegressionPredictor
 from flintml.redirect.names import REPLACED
-from tests.cli.commands import fit_lines
+from tests.support.commands import fit_lines
 
 STOCK = dict(vars(classification)) | vars(regression) | vars(tuning)
 

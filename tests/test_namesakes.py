@@ -9,7 +9,7 @@ import pytest
 
 import flintml
 from flintml.redirect.names import REPLACED
-from tests.cli.commands import run
+from tests.support.commands import run
 from tests.support.processes import SPARK_HOME
 
 OURS = set().union(*REPLACED.values())

@@ -22,8 +22,8 @@ from flintml.spark.data.block_format import RowSpec
 from flintml.spark.resources import devices
 from flintml.spark.resources.gpu_placement import GpuPlacement
 from flintml.spark.transform import task, udf
-from tests.integration.clusters.shared_gpus import count, give_gpus
 from tests.support.frames import frame, sample, sparse
+from tests.support.gpus import count, give_gpus
 from tests.support.standins import cupy as standin
 
 gpu_log = pytest.fixture(give_gpus, autouse=True, name="gpu_log")

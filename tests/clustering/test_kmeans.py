@@ -1,4 +1,4 @@
-"""Cosine KMeans, and models on hashed features, on Spark and beside MLlib."""
+"""KMeans on Spark and beside MLlib: cosine distance, hashed features and small ranks."""
 
 import numpy as np
 import pyarrow as pa
@@ -9,15 +9,14 @@ from pyspark.ml.linalg import Vectors
 from scipy.spatial.distance import cdist
 
 from flintml.clustering import KMeans, KMeansModel
-from flintml.compute.matrices import sparse_rows, unit_rows
+from flintml.compute.matrices import unit_rows
 from flintml.errors import InvalidDataError
-from flintml.feature import PCA, PCAModel
 from flintml.predictors.kmeans import KMeansPredictor
 from flintml.spark.data.block_format import RowSpec
 from flintml.spark.transform import task
 from tests.compute.cuda.devices import open_gpu
-from tests.solvers.test_wide import WIDTH, documents
-from tests.support.frames import frame, sparse
+from tests.solvers.kmeans.documents import WIDTH, documents
+from tests.support.frames import frame, from_csr, sparse
 
 _rng = np.random.default_rng(0)
 # Three directions, at lengths so unlike that Euclidean distance would part them otherwise.
@@ -28,11 +27,6 @@ COSINE = {"k": 3, "distanceMeasure": "cosine", "weightCol": "w", "seed": 1}
 
 def labels(model, df):
     return [row.prediction for row in model.transform(df).select("prediction").collect()]
-
-
-def of_documents(spark, x):
-    rows = [(Vectors.sparse(x.shape[1], *row),) for row in sparse_rows(x)]
-    return spark.createDataFrame(spark.sparkContext.parallelize(rows, 2), ["features"])
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +95,7 @@ def test_a_gpu_scores_by_angle(monkeypatch, wide):
 @pytest.mark.parametrize("measure", ["euclidean", "cosine"])
 def test_a_model_of_hashed_features_stays_sparse(spark, tmp_path, measure):
     x, path = documents(60, 1 << 20, topics=12), tmp_path / "model"
-    df = of_documents(spark, x)
+    df = from_csr(spark, x)
     model = KMeans(k=5, distanceMeasure=measure, num_workers=2).fit(df)
     model.save(str(path))
     assert sum(file.stat().st_size for file in path.rglob("*")) < 100e3
@@ -128,13 +122,8 @@ def test_sparse_centers_refuse_rows_that_have_no_nearest(spark, vector, message)
         labels(model, spark.createDataFrame([(vector,)], ["features"]))
 
 
-def test_pca_on_70000_columns(spark, tmp_path):
-    x = documents(200, 70_000)
-    df = of_documents(spark, x)
-    PCA(k=3, inputCol="features", outputCol="out", num_workers=2).fit(df).save(str(tmp_path / "m"))
-    model = PCAModel.load(str(tmp_path / "m"))
-    used = x[:, np.unique(x.indices)].toarray()
-    squares = np.linalg.svd(used - used.mean(axis=0), compute_uv=False) ** 2
-    assert_allclose(model.explainedVariance, squares[:3] / squares.sum(), rtol=1e-9)
-    projected = [row.out for row in model.transform(df).collect()]
-    assert_allclose(projected, x @ model.pc.toArray(), atol=1e-12)
+@pytest.mark.parametrize("mode", ["k-means||", "random"])
+def test_kmeans_with_fewer_rows_on_a_rank_than_centers(spark, mode):
+    df = frame(spark, np.random.default_rng(0).normal(size=(22, 2)), sizes=[20, 2])
+    centers = KMeans(k=5, initMode=mode, num_workers=2).fit(df).clusterCenters()
+    assert len(np.unique(centers, axis=0)) == 5

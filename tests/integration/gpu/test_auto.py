@@ -24,9 +24,9 @@ from flintml.spark.runtime import request as runtime_request
 from flintml.spark.runtime.job import Job
 from flintml.spark.runtime.retry import run_job
 from flintml.spark.worker.gpu import GpuClaim
-from tests.integration.clusters.shared_gpus import count, give_gpus
 from tests.integration.clusters.watching import as_if_large
 from tests.integration.faults import fits
+from tests.support.gpus import count, give_gpus
 
 pytestmark = pytest.mark.classic
 gpu_log = pytest.fixture(give_gpus, autouse=True, name="gpu_log")
