@@ -27,11 +27,25 @@ def __getattr__(name: str) -> Any:
 
 
 def read_metadata(path: str | os.PathLike) -> dict[str, Any]:
-    """What a saved model or estimator is, from its small files alone.
+    """Describe a saved model or estimator, without reading its data.
 
-    The keys are ``class``, ``uid``, ``params`` (with the defaults), ``timestamp``,
-    ``sparkVersion``, ``flintmlVersion`` and ``formatVersion``. The last two are None if MLlib saved
-    it. A local path needs no Spark session.
+    Args:
+        path: The saved folder. A local path needs no Spark session.
+
+    Returns:
+        A dict with the keys ``class``, ``uid``, ``params`` (with the defaults), ``timestamp``,
+            ``sparkVersion``, ``flintmlVersion`` and ``formatVersion``. The last two are None if
+            MLlib saved the folder.
+
+    Raises:
+        ModelFileError: The folder is missing or damaged.
+
+    Examples:
+        >>> import flintml
+        >>> from flintml.clustering import KMeans
+        >>> KMeans(k=3).save("estimator")
+        >>> flintml.read_metadata("estimator")["params"]["k"]
+        3
     """
     # Every layer imports this module, so it imports none of them until it is asked to.
     return importlib.import_module("flintml.estimator.metadata").read_metadata(path)
@@ -40,10 +54,26 @@ def read_metadata(path: str | os.PathLike) -> dict[str, Any]:
 def load_local(
     path: str | os.PathLike, types: Mapping[str, str] | Iterable[tuple[str, str]] | None = None
 ) -> Any:
-    """A saved model or PipelineModel that scores NumPy, SciPy or pandas rows, without Spark.
+    """Load a saved model or pipeline that scores NumPy, SciPy or pandas rows, without Spark.
 
-    ``types`` gives the Spark types of the fitted columns, as ``df.dtypes`` does. Only files that
-    lack them may need it: a model fitted by ``flintml.Pipeline`` has its own.
+    Args:
+        path: A folder on the local disk, which flintml or MLlib saved.
+        types: The Spark types of the fitted columns, as ``df.dtypes`` gives them. Only files that
+            lack them may need it: a model fitted by ``flintml.Pipeline`` has its own.
+
+    Returns:
+        A ``LocalModel``, with ``predict``, ``predict_proba`` and ``transform``.
+
+    Raises:
+        ModelFileError: The folder is missing or damaged, or holds a stage that needs Spark.
+
+    Examples:
+        >>> import flintml
+        >>> from flintml.regression import LinearRegression
+        >>> df = spark.range(10).selectExpr("array(double(id)) AS features", "2d * id AS label")
+        >>> LinearRegression().fit(df).save("model")
+        >>> flintml.load_local("model").predict([{"features": [21.0]}]).round(3).tolist()
+        [42.0]
     """
     return importlib.import_module("flintml.serving.loading").load_local(path, types)
 
@@ -51,11 +81,23 @@ def load_local(
 def install() -> None:
     """Make later imports from ``pyspark.ml`` give flintml's classes, where it has them.
 
-    From then on, each fit logs who ran it, and one that flintml refuses is handed to MLlib.
+    From then on, each fit logs to standard error whether flintml or MLlib ran it, and a fit that
+    flintml refuses is handed to MLlib. ``flintml run`` does this for an unedited script.
+
+    Examples:
+        >>> import flintml
+        >>> flintml.install()
+        >>> from pyspark.ml.clustering import KMeans
+        >>> KMeans is flintml.clustering.KMeans
+        True
+        >>> flintml.uninstall()
     """
     importlib.import_module("flintml.redirect").install()
 
 
 def uninstall() -> None:
-    """Undo ``install``. Classes that have been imported stay what they are."""
+    """Undo ``install``, so that later imports from ``pyspark.ml`` give pyspark's classes.
+
+    Classes that have already been imported stay what they are.
+    """
     importlib.import_module("flintml.redirect").uninstall()

@@ -5,7 +5,7 @@ import warnings
 
 
 class FlintError(Exception):
-    """The base of every flintml error."""
+    """Base class of flintml's errors."""
 
 
 class InvalidDataError(FlintError, ValueError):
@@ -33,7 +33,7 @@ class CollectiveTimeoutError(FlintError):
 
 
 def warn(message: str) -> None:
-    """Blame the user's line, since Python shows a warning only once for each line."""
+    """Warn from the user's line, since Python shows a warning only once for each line."""
     frame, level = inspect.currentframe(), 1
     inner = "flintml.", "pyspark.", "contextlib"
     while frame and frame.f_globals.get("__name__", "").startswith(inner):

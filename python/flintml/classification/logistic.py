@@ -1,4 +1,4 @@
-"""Logistic regression."""
+"""The LogisticRegression estimator and its model."""
 
 from typing import Any, ClassVar
 
@@ -46,7 +46,13 @@ class LogisticRegressionModel(
     stock._LogisticRegressionParams,
     stock.ProbabilisticClassificationModel,
 ):
-    """The coefficients that :class:`LogisticRegression` found."""
+    """A linear classifier that gives each class's probability.
+
+    ``LogisticRegression.fit`` returns this model. ``transform`` adds ``rawPredictionCol``,
+    ``probabilityCol`` and ``predictionCol``. A binomial model has ``coefficients`` and
+    ``intercept``, and any model has ``coefficientMatrix`` and ``interceptVector``. ``fit_report``
+    describes the fit, and ``cpu()`` gives the same model as pyspark's class.
+    """
 
     _stock_class = stock.LogisticRegressionModel
     _predictor_class = LogisticPredictor
@@ -54,7 +60,7 @@ class LogisticRegressionModel(
 
     @property
     def coefficientMatrix(self) -> Matrix:
-        """One row for a binomial model, and one per class for a multinomial one.
+        """The coefficients: one row for a binomial model, and one per class for a multinomial one.
 
         As in MLlib, it is sparse if that takes fewer bytes.
         """
@@ -66,10 +72,12 @@ class LogisticRegressionModel(
 
     @property
     def interceptVector(self) -> Vector:
+        """One intercept for each row of ``coefficientMatrix``."""
         return DenseVector(self._predictor.intercepts.copy())
 
     @property
     def coefficients(self) -> Vector:
+        """A binomial model's coefficient for each feature. A multinomial model raises an error."""
         self._require_binomial("coefficientMatrix")
         if isinstance(matrix := self.coefficientMatrix, SparseMatrix):
             return SparseVector(self.numFeatures, matrix.rowIndices, matrix.values)
@@ -77,6 +85,7 @@ class LogisticRegressionModel(
 
     @property
     def intercept(self) -> float:
+        """A binomial model's intercept. A multinomial model raises an error."""
         self._require_binomial("interceptVector")
         return float(self._predictor.intercepts[0])
 
@@ -124,7 +133,45 @@ class LogisticRegression(
     stock._LogisticRegressionParams,
     stock.ProbabilisticClassifier,
 ):
-    """Logistic regression with the params of ``pyspark.ml.classification.LogisticRegression``."""
+    """Binomial or multinomial logistic regression, with an elastic net penalty or bounds.
+
+    The coefficients w and the intercepts b minimize
+
+        mean(-log p(label | x)) + regParam * (a * |w|_1 + (1 - a) * |w|^2 / 2)
+
+    where the mean is weighted, a is ``elasticNetParam``, and p is the logistic function or the
+    softmax of x·w + b. Labels count from 0. The objective is MLlib's, but the solver takes proximal
+    Newton steps, which need far fewer passes. Wide problems use L-BFGS.
+
+    It takes all the params of ``pyspark.ml.classification.LogisticRegression``, and adds
+    ``featuresCols``, ``num_workers``, ``device``, ``float32_inputs`` and ``verbose``. Features can
+    be a vector or an array.
+
+    Args:
+        family: "binomial", "multinomial", or "auto" (the default) to go by the number of classes.
+        threshold: The probability above which a binomial model predicts 1. Default 0.5.
+        regParam: The strength of the penalty. Default 0.
+        elasticNetParam: The L1 share of the penalty, from 0 (the default) to 1.
+        fitIntercept: Whether to fit an intercept. Default True.
+        standardization: Whether to penalize the coefficients of features scaled to unit variance.
+            Default True. The model's coefficients are in the original units either way.
+        maxIter: The most iterations. Default 100. Unlike in MLlib, too few give a warning.
+        tol: The tolerance of the gradient, or of the last step's relative size. Default 1e-6.
+        featuresCols: Numeric columns to read instead of ``featuresCol``.
+        num_workers: How many ranks run. By default, this follows the cluster and the data.
+        device: "cpu", "cuda" or "auto" (the default).
+
+    Examples:
+        >>> from flintml.classification import LogisticRegression
+        >>> df = spark.range(10).selectExpr("array(double(id)) AS features", "int(id > 4) AS label")
+        >>> model = LogisticRegression(regParam=0.1).fit(df)
+        >>> model.predict([1.0]), model.predict([8.0])
+        (0.0, 1.0)
+
+    References:
+        Friedman, Hastie and Tibshirani, "Regularization paths for generalized linear models via
+        coordinate descent", 2010.
+    """
 
     _stock_class = stock.LogisticRegression
     _model_class = LogisticRegressionModel
@@ -142,6 +189,7 @@ class LogisticRegression(
     }
 
     def setParams(self, **params: Any) -> "LogisticRegression":
+        """Set any params by name, and check that ``threshold`` and ``thresholds`` agree."""
         super().setParams(**params)
         self._checkThresholdConsistency()
         return self

@@ -36,6 +36,8 @@ _RULES = {
 
 
 class _DBSCANParams(HasFeaturesCols, HasFeaturesCol, HasPredictionCol):
+    """The params that DBSCAN and its model share."""
+
     eps = new_param(
         "eps", "the greatest distance at which two rows are neighbors", TypeConverters.toFloat
     )
@@ -87,10 +89,10 @@ class _DBSCANParams(HasFeaturesCols, HasFeaturesCol, HasPredictionCol):
 
 
 class DBSCANModel(BaseModel, _DBSCANParams):
-    """A fitted :class:`DBSCAN`, whose ``transform`` clusters the frame that it is given.
+    """DBSCAN's params, with a ``transform`` that clusters the DataFrame that it is given.
 
-    The model holds only params. ``transform`` does its work at once, and adds ``predictionCol``, in
-    which noise is -1. ``fit_report`` describes the latest such call.
+    ``DBSCAN.fit`` returns this model, which holds no rows. ``transform`` does its work at once, and
+    adds ``predictionCol``, in which noise is -1. ``fit_report`` describes the latest such call.
     """
 
     _settable = "device", "eps", "min_samples", "metric", "algorithm", "max_mbytes_per_batch"
@@ -139,13 +141,26 @@ def _with_labels(
 
 
 class DBSCAN(BaseEstimator[DBSCANModel], _DBSCANParams):
-    """Density-based clustering, with the params of spark-rapids-ml's DBSCAN.
+    """Density-based clustering, which finds the number of clusters and marks outliers as noise.
 
-    A row is a core row if at least ``min_samples`` rows, itself among them, lie within ``eps`` of
-    it. Core rows within ``eps`` of each other share a cluster. Any other row joins the cluster of
-    its nearest core row within ``eps``, or else is noise and is labelled -1.
+    A row is a core row if
 
-    ``fit`` only checks the params and the columns. The model's ``transform`` does the work.
+        count(rows within eps of it, itself included) >= min_samples
+
+    Core rows within ``eps`` of each other share a cluster. Any other row joins the cluster of its
+    nearest core row within ``eps``, or else is noise and is labelled -1.
+
+    ``fit`` only checks the params and the columns. The model's ``transform`` does the work. MLlib
+    has no DBSCAN, so the params are spark-rapids-ml's.
+
+    Args:
+        eps: The greatest distance at which two rows are neighbors. Default 0.5.
+        min_samples: How many neighbors make a core row. Default 5.
+        metric: "euclidean" (the default) or "cosine".
+        idCol: A column of unique integers or strings, which can save storing a copy of the rows.
+        featuresCols: Numeric columns to read instead of ``featuresCol``.
+        num_workers: How many ranks run. By default, this follows the cluster and the data.
+        device: "cpu", "cuda" or "auto" (the default).
 
     Examples:
         >>> from flintml.clustering import DBSCAN
@@ -154,8 +169,9 @@ class DBSCAN(BaseEstimator[DBSCANModel], _DBSCANParams):
         >>> [row.prediction for row in labelled.sort("features").collect()]
         [0, 0, -1]
 
-    Reference: Ester, Kriegel, Sander and Xu, "A density-based algorithm for discovering clusters in
-    large spatial databases with noise", KDD 1996.
+    References:
+        Ester, Kriegel, Sander and Xu, "A density-based algorithm for discovering clusters in large
+        spatial databases with noise", KDD 1996.
     """
 
     _rules: ClassVar = _RULES

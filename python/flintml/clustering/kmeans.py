@@ -1,4 +1,4 @@
-"""KMeans."""
+"""The KMeans estimator and its model."""
 
 import functools
 from pathlib import Path
@@ -27,13 +27,28 @@ from flintml.spark.transform.dispatch import rows_can_reach_python
 
 
 class _KMeansParams(HasFeaturesCols, stock._KMeansParams):
+    """MLlib's params of KMeans, with flintml's added."""
+
     def __init__(self) -> None:
         super().__init__()
         self._setDefault(seed=0)  # The stock default changes from one process to the next.
 
 
 class KMeansModel(PredictingModel[KMeansPredictor], _KMeansParams):
-    """The centers that :class:`KMeans` found."""
+    """Cluster centers, which assign each row to the nearest one.
+
+    ``KMeans.fit`` returns this model. ``transform`` adds the center's index in ``clusterCenters()``
+    as ``predictionCol``, and ``summary`` has the training cost and the clusters' sizes.
+    ``fit_report`` describes the fit, and ``cpu()`` gives the same model as pyspark's class.
+
+    Examples:
+        >>> from flintml.clustering import KMeans, KMeansModel
+        >>> df = spark.createDataFrame([([0.0],), ([10.0],)], "features array<double>")
+        >>> KMeans(k=2).fit(df).save("kmeans")
+        >>> model = KMeansModel.load("kmeans")
+        >>> model.clusterCenters()[model.predict([9.0])].round(3).tolist()
+        [10.0]
+    """
 
     _stock_class = stock.KMeansModel
     _stock_reads_arrays = True
@@ -41,6 +56,7 @@ class KMeansModel(PredictingModel[KMeansPredictor], _KMeansParams):
     _summarize = kmeans_summary
 
     def clusterCenters(self) -> list[np.ndarray]:
+        """The centers, as one dense array for each cluster."""
         centers = self._predictor.centers
         return list(centers.copy() if is_dense(centers) else centers.toarray())
 
@@ -70,9 +86,40 @@ class KMeansModel(PredictingModel[KMeansPredictor], _KMeansParams):
 
 
 class KMeans(MLlibEstimator[KMeansModel], _KMeansParams):
-    """KMeans with the params of ``pyspark.ml.clustering.KMeans``.
+    """K-means clustering, by Euclidean or cosine distance.
 
-    A seed gives the same centers however the rows are split or ordered.
+    Lloyd's iterations find ``k`` centers that locally minimize
+
+        sum over rows of weight * distance(row, nearest center)
+
+    where the distance is squared Euclidean, or 1 - cosine. A seed gives the same centers however
+    the rows are split or ordered, but not the centers that it gives in MLlib.
+
+    It takes all the params of ``pyspark.ml.clustering.KMeans``, and adds ``featuresCols``,
+    ``num_workers``, ``device``, ``float32_inputs`` and ``verbose``. Features can be a vector or an
+    array.
+
+    Args:
+        k: The number of clusters. Default 2.
+        distanceMeasure: "euclidean" (the default) or "cosine".
+        initMode: How the first centers are chosen: "k-means||" (the default) or "random".
+        maxIter: The most iterations. Default 20.
+        tol: The fit ends when no center moves farther than this. Default 1e-4.
+        seed: Default 0, whereas pyspark's default differs between processes.
+        featuresCols: Numeric columns to read instead of ``featuresCol``.
+        num_workers: How many ranks run. By default, this follows the cluster and the data.
+        device: "cpu", "cuda" or "auto" (the default).
+
+    Examples:
+        >>> from flintml.clustering import KMeans
+        >>> rows = [([0.0],), ([2.0],), ([10.0],), ([12.0],)]
+        >>> df = spark.createDataFrame(rows, "features array<double>")
+        >>> model = KMeans(k=2).fit(df)
+        >>> sorted(center.round(3).tolist() for center in model.clusterCenters())
+        [[1.0], [11.0]]
+
+    References:
+        Bahmani, Moseley, Vattani, Kumar and Vassilvitskii, "Scalable K-Means++", VLDB 2012.
     """
 
     _stock_class = stock.KMeans

@@ -40,7 +40,8 @@ class BaseModel(PersistenceMixin, Model):
 
     _settable: ClassVar[tuple[str, ...]] = ("device",)  # besides the columns that it reads or makes
 
-    fit_report: FitReport | None = None  # None for a model that MLlib fitted
+    fit_report: FitReport | None = None
+    """The fit's ranks, device, timings and convergence. None if MLlib fitted the model."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -53,6 +54,12 @@ class BaseModel(PersistenceMixin, Model):
 
     @as_illegal_arguments()
     def transform(self, dataset: DataFrame, params: Any = None) -> DataFrame:
+        """Return the DataFrame with the model's output columns added.
+
+        Args:
+            dataset: Rows with the features in the columns that the model's params name.
+            params: A param map that overrides the model's params for this call.
+        """
         allow_autologging()  # This model may be older than the call of autolog().
         return super().transform(dataset, params)
 
@@ -84,6 +91,7 @@ class MLlibModel(BaseModel, JavaStageMixin, Generic[P]):
 
     @property
     def numFeatures(self) -> int:
+        """The number of features that a row must have."""
         return self._predictor.num_features
 
     @property
@@ -98,11 +106,16 @@ class MLlibModel(BaseModel, JavaStageMixin, Generic[P]):
 
     @property
     def hasSummary(self) -> bool:
+        """Whether the model has a training ``summary``. Saving or pickling drops it."""
         return self._training_summary is not None
 
     @property
     def summary(self) -> Any:
-        """How the model does on its training data, which is read again when a member needs it."""
+        """The model's metrics on its training data, which is read again when a metric needs it.
+
+        Linear, logistic, forest classification and KMeans models have one, until they are saved or
+        pickled. Any other raises ``NoSummaryError``.
+        """
         if self._training_summary is None:
             raise NoSummaryError(
                 f"No training summary available for this {type(self).__name__}. Linear, logistic, "

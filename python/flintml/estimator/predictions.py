@@ -23,6 +23,7 @@ class ClassifierModel(PredictingModel[P]):
 
     @property
     def numClasses(self) -> int:
+        """The number of classes, whose labels count from 0."""
         predictor: Any = self._predictor
         return predictor.num_classes
 

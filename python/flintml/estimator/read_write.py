@@ -47,10 +47,12 @@ class ReadWriteMixin:
     _holds_parts: ClassVar[bool] = False  # whether its folder holds other models' folders
 
     def write(self) -> MLWriter:
+        """A writer, as in ``write().overwrite().save(path)``. A failed save keeps the old files."""
         return Writer(self)
 
     @classmethod
     def read(cls) -> Any:
+        """A reader, whose ``load(path)`` takes what flintml or MLlib saved."""
         return Reader(cls)
 
     @abstractmethod

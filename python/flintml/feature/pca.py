@@ -21,14 +21,19 @@ from flintml.spark.runtime.job import Job
 
 
 class PCAModel(MLlibModel[PCAPredictor], HasInputCols, stock._PCAParams):
-    """Projects rows on the components that :class:`PCA` found. As in MLlib, it does not center."""
+    """Principal components, on which rows are projected.
+
+    ``PCA.fit`` returns this model. ``transform`` adds ``row · pc`` as ``outputCol``. As in MLlib,
+    it does not center the rows. ``fit_report`` describes the fit, and ``cpu()`` gives the same
+    model as pyspark's class.
+    """
 
     _stock_class = stock.PCAModel
     _predictor_class = PCAPredictor
 
     @property
     def pc(self) -> DenseMatrix:
-        """The components, one to a column."""
+        """The principal components, as the columns of a features × k matrix."""
         num_features, k = self._predictor.components.shape
         return DenseMatrix(num_features, k, self._predictor.components.flatten(order="F"))
 
@@ -75,7 +80,36 @@ class PCAModel(MLlibModel[PCAPredictor], HasInputCols, stock._PCAParams):
 
 
 class PCA(MLlibEstimator[PCAModel], HasInputCols, stock._PCAParams):
-    """PCA with the params of ``pyspark.ml.feature.PCA``."""
+    """Principal component analysis of dense or sparse rows, with any number of features.
+
+    The components are the top ``k`` eigenvectors of the features' covariance matrix C. They
+
+        maximize trace(V' C V) over features x k matrices V with orthonormal columns
+
+    They come from one pass that sums C, or for wide rows from block Lanczos. Unlike in MLlib, a
+    component's sign is fixed: its first large entry is positive.
+
+    It takes all the params of ``pyspark.ml.feature.PCA``, and adds ``inputCols``, ``num_workers``,
+    ``device``, ``float32_inputs`` and ``verbose``. Features can be a vector or an array.
+
+    Args:
+        k: The number of components. It must be set.
+        inputCol: The column of features.
+        outputCol: The column of projected rows that the model adds.
+        inputCols: Numeric columns to read instead of ``inputCol``.
+        num_workers: How many ranks run. By default, this follows the cluster and the data.
+        device: "cpu", "cuda" or "auto" (the default).
+
+    Examples:
+        >>> from flintml.feature import PCA
+        >>> df = spark.range(10).selectExpr("array(3d * id, 4d * id) AS features")
+        >>> model = PCA(k=1, inputCol="features", outputCol="projected").fit(df)
+        >>> model.pc.toArray().round(3).tolist()
+        [[0.6], [0.8]]
+
+    References:
+        Jolliffe, "Principal Component Analysis", second edition, Springer 2002.
+    """
 
     _stock_class = stock.PCA
     _model_class = PCAModel

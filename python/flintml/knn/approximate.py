@@ -28,6 +28,8 @@ _RULES = {
 
 
 class _ApproximateParams(SearchParams):
+    """The params that choose and tune the index."""
+
     algorithm = new_param("algorithm", '"ivfflat", "ivfpq" or "cagra"', TypeConverters.toString)
     metric = new_param("metric", "one of " + ", ".join(METRICS), TypeConverters.toString)
     algoParams = new_param(
@@ -47,6 +49,8 @@ class _ApproximateParams(SearchParams):
 
 @dataclasses.dataclass(frozen=True)
 class _Indexes:
+    """The ranks' stored indexes, and what they were built from."""
+
     stored: StoredRows
     items: DataFrame
     params: IndexParams
@@ -56,7 +60,12 @@ class _Indexes:
 
 
 class ApproximateNearestNeighborsModel(SearchModel, _ApproximateParams):
-    """The items of :class:`ApproximateNearestNeighbors`, and an index of each rank's share."""
+    """The items of an approximate neighbor search, with an index of each rank's share.
+
+    ``ApproximateNearestNeighbors.fit`` returns this model. Search it with ``kneighbors`` or
+    ``approxSimilarityJoin``: it has no ``transform``. ``fit_report`` describes the latest build of
+    the indexes.
+    """
 
     _rules: ClassVar = _RULES
     _settable: ClassVar = (*SearchModel._settable, "algorithm", "algoParams", "metric")
@@ -64,7 +73,12 @@ class ApproximateNearestNeighborsModel(SearchModel, _ApproximateParams):
     _indexes: _Indexes | None = None
 
     def approxSimilarityJoin(self, query_df: DataFrame, distCol: str = "distCol") -> DataFrame:
-        """A row for each neighbor of each query: structs item_df and query_df, and distCol."""
+        """Join each query with its ``k`` nearest items.
+
+        Returns:
+            A row for each pair, with the structs ``item_df`` and ``query_df``, and their distance
+                in the column that ``distCol`` names.
+        """
         return self._join(query_df, distCol)
 
     def _adopt(self, items: DataFrame) -> None:
@@ -114,13 +128,36 @@ class ApproximateNearestNeighborsModel(SearchModel, _ApproximateParams):
 class ApproximateNearestNeighbors(
     SearchEstimator[ApproximateNearestNeighborsModel], _ApproximateParams
 ):
-    """Finds most of each query's k nearest items, with FAISS on CPUs and cuVS on GPUs.
+    """Approximate k-nearest-neighbor search, with FAISS on CPUs and cuVS on GPUs.
 
-    ``fit`` builds an index of each rank's items, which stays on the executors. ``algorithm``
-    chooses its kind and ``algoParams`` its params; those left out are tuned on the queries. The
-    model's ``kneighbors`` returns the same frames as that of :class:`NearestNeighbors`.
+    ``fit`` builds an index of each rank's items, which stays on the executors. A search visits only
+    part of it, and so trades speed against
 
-    Reference: Jégou, Douze and Schmid, "Product quantization for nearest neighbor search", 2011.
+        recall = true neighbors found / k
+
+    Search params that ``algoParams`` leaves out are tuned on the queries, for a recall of 0.95.
+    MLlib has no such estimator, so the params are spark-rapids-ml's.
+
+    Args:
+        k: How many neighbors to find for each query. Default 5.
+        inputCol: The column of vectors or arrays, or a list of numeric columns. Default "features".
+        idCol: A column of unique integers or strings. If it is unset, "unique_id" is added.
+        algorithm: The kind of index: "ivfflat" (the default), "ivfpq" or "cagra".
+        algoParams: A dict of the index's params, such as ``nlist`` and ``nprobe``.
+        metric: "euclidean" (the default), "sqeuclidean", "inner_product" or "cosine".
+        num_workers: How many ranks run. By default, this follows the cluster and the data.
+        device: "cpu", "cuda" or "auto" (the default).
+
+    Examples:
+        >>> from flintml.knn import ApproximateNearestNeighbors
+        >>> df = spark.range(100).selectExpr("id", "array(double(id), 0d) AS features")
+        >>> model = ApproximateNearestNeighbors(k=1, idCol="id", num_workers=1).fit(df)
+        >>> items, queries, neighbors = model.kneighbors(df.where("id = 7"))
+        >>> neighbors.first().indices
+        [7]
+
+    References:
+        Jégou, Douze and Schmid, "Product quantization for nearest neighbor search", 2011.
     """
 
     _rules: ClassVar = _RULES

@@ -81,9 +81,15 @@ class SearchModel(BaseModel, SearchParams):
     def kneighbors(
         self, query_df: DataFrame, sort_knn_df_by_query_id: bool = True
     ) -> tuple[DataFrame, DataFrame, DataFrame]:
-        """The items with ids, the queries with ids, and each query's neighbors, nearest first.
+        """Find each query's ``k`` nearest items. The search runs during this call.
 
-        The last has the columns query_<idCol>, indices and distances.
+        Args:
+            query_df: The queries, with the same feature and id columns as the items.
+            sort_knn_df_by_query_id: Whether to sort the neighbors by the query's id.
+
+        Returns:
+            The items with ids, the queries with ids, and the neighbors. Those have the columns
+                ``query_<idCol>``, ``indices`` (the items' ids, nearest first) and ``distances``.
         """
         require_batch(query_df)
         if not isinstance(sort_knn_df_by_query_id, bool):

@@ -15,10 +15,20 @@ from flintml.spark.runtime.retry import run_row_job
 
 
 class NearestNeighborsModel(SearchModel):
-    """The items of :class:`NearestNeighbors`. ``fit_report`` is that of the latest search."""
+    """The items of an exact neighbor search.
+
+    ``NearestNeighbors.fit`` returns this model. Search it with ``kneighbors`` or
+    ``exactNearestNeighborsJoin``: it has no ``transform``. ``fit_report`` describes the latest
+    search.
+    """
 
     def exactNearestNeighborsJoin(self, query_df: DataFrame, distCol: str = "distCol") -> DataFrame:
-        """A row for each neighbor of each query: structs item_df and query_df, and distCol."""
+        """Join each query with its ``k`` nearest items.
+
+        Returns:
+            A row for each pair, with the structs ``item_df`` and ``query_df``, and their distance
+                in the column that ``distCol`` names.
+        """
         return self._join(query_df, distCol)
 
     def _search(self, item_df: DataFrame, queries: Inputs, conf: Conf) -> StoredRows:
@@ -32,10 +42,21 @@ class NearestNeighborsModel(SearchModel):
 
 
 class NearestNeighbors(SearchEstimator[NearestNeighborsModel]):
-    """Finds each query's k nearest items by Euclidean distance, as brute force in float64 would.
+    """Exact k-nearest-neighbor search by Euclidean distance.
 
-    ``fit`` keeps the items, and the model's ``kneighbors`` searches them. ``idCol`` names a column
-    of unique ids; unset, one is added. The params are those of spark-rapids-ml's class.
+    For each query q, it finds the ``k`` items x with the smallest
+
+        distance = sqrt(sum((q - x)^2))
+
+    as brute force in float64 would. ``fit`` keeps the items, and the model's ``kneighbors``
+    searches them. MLlib has no such estimator, so the params are spark-rapids-ml's.
+
+    Args:
+        k: How many neighbors to find for each query. Default 5.
+        inputCol: The column of vectors or arrays, or a list of numeric columns. Default "features".
+        idCol: A column of unique integers or strings. If it is unset, "unique_id" is added.
+        num_workers: How many ranks run. By default, this follows the cluster and the data.
+        device: "cpu", "cuda" or "auto" (the default).
 
     Examples:
         >>> from flintml.knn import NearestNeighbors

@@ -16,6 +16,8 @@ from flintml.spark.storage.folder import Folder
 
 
 class _PipelineFiles(ReadWriteMixin):
+    """Saving and loading, for both pipeline classes."""
+
     _holds_parts = True
 
     def _plan_save(self, spark: SparkSession, options: dict[str, Any]) -> Callable[[Folder], None]:
@@ -39,7 +41,25 @@ class _PipelineFiles(ReadWriteMixin):
 
 
 class Pipeline(_PipelineFiles, stock.Pipeline):
-    """A ``pyspark.ml.Pipeline`` that overwrites safely, and fits flintml's ``PipelineModel``."""
+    """A sequence of transformers and estimators that is fitted as one.
+
+    ``fit`` runs the stages in order, and fits each estimator on the output of the stages before it.
+    This subclass of ``pyspark.ml.Pipeline`` returns flintml's ``PipelineModel``, and a failed
+    overwrite leaves the old files in place.
+
+    Args:
+        stages: The transformers and estimators: flintml's, pyspark's or your own.
+
+    Examples:
+        >>> from flintml import Pipeline
+        >>> from flintml.feature import VectorAssembler
+        >>> from flintml.regression import LinearRegression
+        >>> df = spark.range(10).selectExpr("id AS x", "2d * id AS label")
+        >>> assembler = VectorAssembler(inputCols=["x"], outputCol="features")
+        >>> model = Pipeline(stages=[assembler, LinearRegression()]).fit(df)
+        >>> model.transform(df).columns
+        ['x', 'label', 'features', 'prediction']
+    """
 
     def _fit(self, dataset: DataFrame) -> "PipelineModel":
         allow_autologging()
@@ -47,13 +67,19 @@ class Pipeline(_PipelineFiles, stock.Pipeline):
 
 
 class PipelineModel(_PipelineFiles, stock.PipelineModel):
-    """A ``pyspark.ml.PipelineModel`` that overwrites safely, and loads its stages as flintml's.
+    """A fitted pipeline, whose ``transform`` applies its ``stages`` in order.
 
-    The files are MLlib's. An overwrite that fails leaves the old model in place.
+    This subclass of ``pyspark.ml.PipelineModel`` writes MLlib's files, and adds the types of the
+    fitted columns for ``load_local``. A failed overwrite leaves the old model in place. ``load``
+    gives flintml's class for each stage that has one, also if stock Spark saved it.
 
-    >>> model = Pipeline(stages=[assembler, LogisticRegression()]).fit(df)  # doctest: +SKIP
-    >>> model.write().overwrite().save(path)  # doctest: +SKIP
-    >>> PipelineModel.load(path).stages[-1].fit_report  # doctest: +SKIP
+    Examples:
+        >>> from flintml import Pipeline, PipelineModel
+        >>> from flintml.regression import LinearRegression
+        >>> df = spark.range(10).selectExpr("array(double(id)) AS features", "2d * id AS label")
+        >>> Pipeline(stages=[LinearRegression()]).fit(df).write().overwrite().save("pipeline")
+        >>> PipelineModel.load("pipeline").stages
+        [LinearRegressionModel: uid=..., numFeatures=1]
     """
 
     _column_types: dict[str, str] | None = None  # of the rows that it was fitted on

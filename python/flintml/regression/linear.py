@@ -1,4 +1,4 @@
-"""Linear regression."""
+"""The LinearRegression estimator and its model."""
 
 from typing import Any, ClassVar
 
@@ -42,7 +42,12 @@ class LinearRegressionModel(
     stock._LinearRegressionParams,
     stock.RegressionModel,
 ):
-    """The coefficients that :class:`LinearRegression` found."""
+    """A linear function of the features: ``x · coefficients + intercept``.
+
+    ``LinearRegression.fit`` returns this model. ``transform`` adds ``predictionCol``. ``summary``
+    and ``evaluate`` give metrics such as ``r2``. ``fit_report`` describes the fit, and ``cpu()``
+    gives the same model as pyspark's class.
+    """
 
     _stock_class = stock.LinearRegressionModel
     _predictor_class = LinearRegressionPredictor
@@ -59,6 +64,7 @@ class LinearRegressionModel(
 
     @property
     def intercept(self) -> float:
+        """The constant term, which is 0 with ``fitIntercept=False``."""
         return self._predictor.intercept
 
     @property
@@ -89,7 +95,46 @@ class LinearRegression(
     stock._LinearRegressionParams,
     stock.Regressor,
 ):
-    """Least squares or Huber's loss, as ``pyspark.ml.regression.LinearRegression``."""
+    """Linear regression by least squares with an elastic net penalty, or by Huber's loss.
+
+    With squared error, the coefficients w and the intercept b minimize
+
+        mean((label - x·w - b)^2) / 2
+        + regParam * (a * |w|_1 + (1 - a) * |w|^2 / (2 * s))
+
+    where the mean is weighted, a is ``elasticNetParam``, and s is the label's standard deviation,
+    as in MLlib. Huber's loss is linear for large errors, so outliers pull the fit less.
+
+    It takes all the params of ``pyspark.ml.regression.LinearRegression``, and adds
+    ``featuresCols``, ``num_workers``, ``device``, ``float32_inputs`` and ``verbose``. Features can
+    be a vector or an array.
+
+    Args:
+        loss: "squaredError" (the default) or "huber", which takes only an L2 penalty.
+        epsilon: Where Huber's loss turns linear, in units of the fitted ``scale``. Default 1.35.
+        regParam: The strength of the penalty. Default 0.
+        elasticNetParam: The L1 share of the penalty, from 0 (the default) to 1.
+        fitIntercept: Whether to fit an intercept. Default True.
+        standardization: Whether to penalize the coefficients of features scaled to unit variance.
+            Default True. The model's coefficients are in the original units either way.
+        maxIter: The most iterations. Default 100. Unlike in MLlib, too few give a warning.
+        tol: The tolerance of the gradient, or of the last step's relative size. Default 1e-6.
+        featuresCols: Numeric columns to read instead of ``featuresCol``.
+        num_workers: How many ranks run. By default, this follows the cluster and the data.
+        device: "cpu", "cuda" or "auto" (the default).
+
+    Examples:
+        >>> from flintml.regression import LinearRegression
+        >>> df = spark.range(10).selectExpr("array(double(id)) AS features", "2d * id + 1 AS label")
+        >>> model = LinearRegression().fit(df)
+        >>> model.coefficients.toArray().round(3).tolist(), round(model.intercept, 3)
+        ([2.0], 1.0)
+
+    References:
+        Zou and Hastie, "Regularization and variable selection via the elastic net", 2005.
+
+        Owen, "A robust hybrid of lasso and ridge regression", 2007.
+    """
 
     _stock_class = stock.LinearRegression
     _model_class = LinearRegressionModel

@@ -1,4 +1,4 @@
-"""What the validators return."""
+"""The models that the validators return."""
 
 import dataclasses
 from typing import Any, ClassVar
@@ -16,15 +16,19 @@ __all__ = ["CrossValidatorModel", "TrainValidationSplitModel"]
 
 
 class _TunedModel(ValidatorFiles):
+    """Base class of the validators' models."""
+
     _metric_names: ClassVar[tuple[str, ...]]
 
     bestModel: Model
     subModels: Any
-    tuning_report: TuningReport | None = None  # None for a model that pyspark tuned and saved
-    fit_report: FitReport | None = None  # of the last shared job, until the model is saved
+    tuning_report: TuningReport | None = None
+    """How the search ran, and why. None for a model that pyspark tuned and saved."""
+    fit_report: FitReport | None = None
+    """The report of the last shared job. It is not saved."""
 
     def copy(self: Any, extra: dict[Param, Any] | None = None) -> Any:
-        """With copies of the models. Unlike pyspark's, it does not need sub-models."""
+        """A copy with copies of the models. Unlike pyspark's, it does not need sub-models."""
         metrics = {name: list(getattr(self, name)) for name in self._metric_names}
         that = type(self)(
             self.bestModel.copy(extra or {}), subModels=_copies(self.subModels), **metrics
@@ -34,7 +38,7 @@ class _TunedModel(ValidatorFiles):
 
     @property
     def _mean_metrics(self) -> np.ndarray:
-        """Each point's, over the folds."""
+        """Each point's mean metric over the folds."""
         return np.array(getattr(self, self._metric_names[0]), float)
 
     def _results(self) -> dict[str, Any]:
@@ -51,7 +55,16 @@ class _TunedModel(ValidatorFiles):
 
 
 class CrossValidatorModel(_TunedModel, stock.CrossValidatorModel):
-    """The best model that :class:`CrossValidator` found, and each point's metric."""
+    """The best model of a cross-validation, and the metric of each param map.
+
+    ``CrossValidator.fit`` returns this model, and ``transform`` calls the best model's.
+
+    Attributes:
+        bestModel: The model of the best param map, fitted on all rows.
+        avgMetrics: Each param map's mean metric over the folds.
+        stdMetrics: The standard deviation of each param map's metric over the folds.
+        subModels: With ``collectSubModels=True``, the models by fold and then by param map.
+    """
 
     _stock_class = stock.CrossValidatorModel
     _metric_names = "avgMetrics", "stdMetrics"
@@ -66,7 +79,15 @@ class CrossValidatorModel(_TunedModel, stock.CrossValidatorModel):
 
 
 class TrainValidationSplitModel(_TunedModel, stock.TrainValidationSplitModel):
-    """The best model that :class:`TrainValidationSplit` found, and each point's metric."""
+    """The best model on a validation split, and the metric of each param map.
+
+    ``TrainValidationSplit.fit`` returns this model, and ``transform`` calls the best model's.
+
+    Attributes:
+        bestModel: The model of the best param map, fitted on all rows.
+        validationMetrics: Each param map's metric on the validation rows.
+        subModels: With ``collectSubModels=True``, each param map's model.
+    """
 
     _stock_class = stock.TrainValidationSplitModel
     _metric_names = ("validationMetrics",)

@@ -50,6 +50,8 @@ _log = logging.getLogger("flintml")
 
 
 class _Validator(ValidatorFiles):
+    """Base class of the validators, which share a job where they can."""
+
     _model_class: ClassVar[Any]
 
     def _split(self, dataset: DataFrame) -> Split:
@@ -107,9 +109,43 @@ def _warn_of_nan(metrics: np.ndarray) -> None:
 
 
 class CrossValidator(_Validator, stock.CrossValidator):
-    """``pyspark.ml.tuning.CrossValidator``, which reads the rows once for all of its fits.
+    """Grid search by k-fold cross-validation.
 
-    The model's ``tuning_report`` says whether it could, and why.
+    It chooses the param map with the best
+
+        mean over folds of metric(model fitted on the other folds, this fold)
+
+    and then fits that on all rows. The params and the random split are those of
+    ``pyspark.ml.tuning.CrossValidator``, but a NaN metric never wins.
+
+    With a flintml linear, logistic, tree or KMeans estimator and a stock evaluator, one job reads
+    the rows once for all fits. The model's ``tuning_report`` says whether it could, and why.
+
+    Args:
+        estimator: The estimator or pipeline to tune.
+        estimatorParamMaps: The grid, as ``ParamGridBuilder`` builds it.
+        evaluator: The evaluator whose metric ranks the models.
+        numFolds: The number of folds. Default 3.
+        foldCol: A column of fold numbers from 0, to use instead of random folds.
+        seed: The seed of the split.
+        parallelism: How many fits or jobs run at once. Default 1. One shared job has no use for it.
+        collectSubModels: Whether to keep every fitted model, as ``subModels``. Default False.
+
+    Examples:
+        >>> from flintml.evaluation import RegressionEvaluator
+        >>> from flintml.regression import LinearRegression
+        >>> from flintml.tuning import CrossValidator, ParamGridBuilder
+        >>> df = spark.range(60).selectExpr("array(double(id)) AS features", "2d * id AS label")
+        >>> lr = LinearRegression()
+        >>> grid = ParamGridBuilder().addGrid(lr.regParam, [10.0, 0.1]).build()
+        >>> validator = CrossValidator(
+        ...     estimator=lr, estimatorParamMaps=grid, evaluator=RegressionEvaluator(), seed=1
+        ... )
+        >>> validator.fit(df).bestModel.getRegParam()
+        0.1
+
+    References:
+        Stone, "Cross-validatory choice and assessment of statistical predictions", 1974.
     """
 
     _stock_class = stock.CrossValidator
@@ -126,9 +162,39 @@ class CrossValidator(_Validator, stock.CrossValidator):
 
 
 class TrainValidationSplit(_Validator, stock.TrainValidationSplit):
-    """``pyspark.ml.tuning.TrainValidationSplit``, which reads the rows once for all of its fits.
+    """Grid search on one random split into training and validation rows.
 
-    The model's ``tuning_report`` says whether it could, and why.
+    It chooses the param map with the best
+
+        metric(model fitted on the training rows, validation rows)
+
+    and then fits that on all rows. The params and the random split are those of
+    ``pyspark.ml.tuning.TrainValidationSplit``, but a NaN metric never wins.
+
+    With a flintml linear, logistic, tree or KMeans estimator and a stock evaluator, one job reads
+    the rows once for all fits. The model's ``tuning_report`` says whether it could, and why.
+
+    Args:
+        estimator: The estimator or pipeline to tune.
+        estimatorParamMaps: The grid, as ``ParamGridBuilder`` builds it.
+        evaluator: The evaluator whose metric ranks the models.
+        trainRatio: The share of the rows to train on. Default 0.75.
+        seed: The seed of the split.
+        parallelism: How many fits or jobs run at once. Default 1. One shared job has no use for it.
+        collectSubModels: Whether to keep every fitted model, as ``subModels``. Default False.
+
+    Examples:
+        >>> from flintml.evaluation import RegressionEvaluator
+        >>> from flintml.regression import LinearRegression
+        >>> from flintml.tuning import ParamGridBuilder, TrainValidationSplit
+        >>> df = spark.range(60).selectExpr("array(double(id)) AS features", "2d * id AS label")
+        >>> lr = LinearRegression()
+        >>> grid = ParamGridBuilder().addGrid(lr.regParam, [10.0, 0.1]).build()
+        >>> validator = TrainValidationSplit(
+        ...     estimator=lr, estimatorParamMaps=grid, evaluator=RegressionEvaluator(), seed=1
+        ... )
+        >>> validator.fit(df).bestModel.getRegParam()
+        0.1
     """
 
     _stock_class = stock.TrainValidationSplit

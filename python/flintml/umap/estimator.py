@@ -28,14 +28,39 @@ from flintml.umap.params import RULES, UMAPParams
 
 
 class UMAP(BaseEstimator[UMAPModel], UMAPParams):
-    """Embeds rows in a few dimensions, so that near rows stay near.
+    """UMAP, which embeds rows in a few dimensions so that near rows stay near.
 
-    The ranks find each row's ``n_neighbors`` nearest rows, and one process then lays that graph
-    out. The params are those of ``spark_rapids_ml.umap.UMAP``. It needs umap-learn on the driver,
-    or on GPUs cuML and cuVS on the executors.
+    The ranks build a graph of each row's nearest rows, with edge weights p. One process then moves
+    the embedded rows by stochastic gradient descent, to lower the cross-entropy
 
-    Reference: McInnes, Healy and Melville, "UMAP: Uniform Manifold Approximation and Projection for
-    Dimension Reduction", 2018.
+        -sum over pairs of p * log(q) + (1 - p) * log(1 - q), where q = 1 / (1 + a * d^(2 * b))
+
+    and d is the pair's distance in the embedding. It needs umap-learn on the driver, or on GPUs
+    cuML and cuVS on the executors. MLlib has no UMAP, so the params are spark-rapids-ml's.
+
+    Args:
+        n_neighbors: How many rows make a row's neighborhood. Default 15.
+        n_components: The embedding's dimensions. Default 2.
+        metric: The distance between rows. Default "euclidean".
+        min_dist: How closely embedded rows may pack. With ``spread``, it sets a and b. Default 0.1.
+        sample_fraction: The share of the rows to fit on, all of which the model keeps. Default 1.
+        random_state: The seed. If it is unset, fits differ and are faster.
+        labelCol: A numeric column that makes the fit supervised. A column called "label" does so by
+            default, and "" turns that off.
+        featuresCols: Numeric columns to read instead of ``featuresCol``.
+        num_workers: How many ranks run. By default, this follows the cluster and the data.
+        device: "cpu", "cuda" or "auto" (the default).
+
+    Examples:
+        >>> from flintml.umap import UMAP
+        >>> df = spark.range(50).selectExpr("array(randn(1), randn(20), randn(300)) AS features")
+        >>> model = UMAP(n_neighbors=5, random_state=0, num_workers=1).fit(df)
+        >>> model.embedding.shape
+        (50, 2)
+
+    References:
+        McInnes, Healy and Melville, "UMAP: Uniform Manifold Approximation and Projection for
+        Dimension Reduction", 2018.
     """
 
     _rules: ClassVar = RULES

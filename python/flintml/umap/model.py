@@ -1,4 +1,4 @@
-"""The fitted rows and their embedding."""
+"""The UMAP model."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -24,7 +24,12 @@ _SHAPING = "metric", "metric_kwds", "n_components", "min_dist", "spread", "a", "
 
 
 class UMAPModel(BaseModel, UMAPParams):
-    """Places rows in the embedding that :class:`UMAP` found. It needs no UMAP library."""
+    """The fitted rows and their embedding, in which new rows can be placed.
+
+    ``UMAP.fit`` returns this model. ``transform`` adds each row's coordinates as ``outputCol``, an
+    array of floats, and needs no UMAP library. The model contains every fitted row, also when it is
+    saved.
+    """
 
     _curve: tuple[float, float]  # the a and b of the fit
     _shape: dict[str, Any]  # the params of the fit that transform cannot depart from
@@ -35,7 +40,7 @@ class UMAPModel(BaseModel, UMAPParams):
 
     @property
     def embedding(self) -> np.ndarray:
-        """The place of each row of ``rawData``."""
+        """The coordinates of each row of ``rawData``, as a read-only array."""
         return _read_only(self._predictor.embedding)
 
     @property
@@ -48,6 +53,7 @@ class UMAPModel(BaseModel, UMAPParams):
 
     @property
     def numFeatures(self) -> int:
+        """The number of features that a row must have."""
         return self._predictor.rows.shape[1]
 
     @property
@@ -72,7 +78,7 @@ class UMAPModel(BaseModel, UMAPParams):
         return dataset.withColumn(self.getOutputCol(), places)
 
     def _settle(self, a: float, b: float) -> None:
-        """Call this once the params are those of the fit."""
+        """Record the fit's curve, and the current params as those that cannot change."""
         self._curve = a, b
         self._shape = {name: self._get(name) for name in _SHAPING}
 
@@ -105,7 +111,7 @@ class UMAPModel(BaseModel, UMAPParams):
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
-    """Executors keep copies, which would not follow a change."""
+    """A view that cannot be written to, since executors' copies would not follow a change."""
     view = array.view()
     view.flags.writeable = False
     return view

@@ -57,6 +57,8 @@ RULES = {
 
 
 class UMAPParams(HasFeaturesCols, HasFeaturesCol, HasLabelCol, HasOutputCol):
+    """The params that UMAP and its model share."""
+
     n_neighbors = new_param("n_neighbors", "how many rows make a row's neighborhood", _int)
     n_components = new_param("n_components", "the embedding's dimensions", _int)
     metric = new_param("metric", "the distance between rows: " + ", ".join(NAMES), _string)

@@ -47,18 +47,21 @@ class EnsembleModel(TreeModel):
 
     @property
     def treeWeights(self) -> list[float]:
+        """The weight of each tree in ``trees``."""
         return self._predictor.weights.tolist()
 
     @property
-    def getNumTrees(self) -> int:  # A property, as in pyspark.
+    def getNumTrees(self) -> int:
+        """The number of trees. As in pyspark, this is a property."""
         return len(self._predictor.weights)
 
     @property
     def totalNumNodes(self) -> int:
+        """The number of nodes in all trees, leaves included."""
         return sum(map(len, self._predictor.trees))
 
     def predictLeaf(self, value: Vector) -> Vector:
-        """In each tree, the row's leaf, counted from the left."""
+        """The index of each tree's leaf for one row of features, counted from the left."""
         return DenseVector(self._predictor.ensemble.leaves(self._row(value)))
 
     def _losses_by_tree(self, dataset: DataFrame, *loss: str) -> list[float]:

@@ -72,7 +72,7 @@ def _job_for(name: str, settings: TreeSettings, solve: Callable[..., FitResult |
 
 
 class TreeEstimator(MLlibEstimator[M], TreeParams):
-    """Fits one tree, on every row and every feature."""
+    """Base class of the tree estimators. By itself, it fits one tree on all rows and features."""
 
     _rules: ClassVar = _RULES
     _reads_categories = True

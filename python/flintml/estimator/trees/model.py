@@ -19,6 +19,8 @@ from flintml.spark.transform.task import Packing
 
 
 class TreeParams(HasFeaturesCols):
+    """The params that flintml adds to MLlib's trees, and a fixed default seed."""
+
     def __init__(self) -> None:
         super().__init__()
         self._setDefault(seed=0)  # The stock default changes from one process to the next.
@@ -58,6 +60,7 @@ class TreeModel(PredictingModel[TreePredictor], TreeParams):
         return describe_tree(self._predictor.trees[0], indent=2)
 
     def cpu(self) -> JavaModel:
+        """The same model as a stock pyspark.ml one, which reads a Vector column."""
         stock = super().cpu()
         stock._transfer_params_to_java()  # A forest's predict reads its param numTrees.
         return stock

@@ -17,6 +17,7 @@ class SingleTreeModel(TreeModel):
 
     @property
     def numNodes(self) -> int:
+        """The number of nodes, leaves included."""
         return len(self._tree)
 
     @property
@@ -28,7 +29,7 @@ class SingleTreeModel(TreeModel):
         return depth
 
     def predictLeaf(self, value: Vector) -> float:
-        """The row's leaf, counted from the left."""
+        """The index of the leaf for one row of features, counted from the left."""
         return self._predictor.ensemble.leaves(self._row(value))[0]
 
     @property
@@ -47,7 +48,12 @@ class SingleTreeModel(TreeModel):
 class DecisionTreeRegressionModel(
     SingleTreeModel, stock._DecisionTreeRegressorParams, stock.RegressionModel
 ):
-    """The tree that :class:`DecisionTreeRegressor` grew."""
+    """A decision tree that predicts the mean label of a row's leaf.
+
+    ``DecisionTreeRegressor.fit`` returns this model. ``transform`` adds ``predictionCol``, and
+    ``varianceCol`` if that is set. ``toDebugString`` lists the splits. ``fit_report`` describes the
+    fit, and ``cpu()`` gives the same model as pyspark's class.
+    """
 
     _stock_class = stock.DecisionTreeRegressionModel
     _predictor_class = DecisionTreeRegressionPredictor
