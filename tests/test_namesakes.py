@@ -29,7 +29,7 @@ def same_or_ours(name, found, stock):
 
 
 @pytest.mark.parametrize("suffix", ["", *modules(pyspark.ml.__path__, ".")])
-def test_every_module_has_a_namesake_with_every_name(suffix):
+def test_every_module_is_forwarded_with_every_name(suffix):
     try:
         stock = importlib.import_module(f"pyspark.ml{suffix}")
     except ImportError as error:  # It needs a library that is not installed.

@@ -34,7 +34,8 @@ class CollectiveTimeoutError(FlintError):
 
 def warn(message: str) -> None:
     """Warn from the user's line, since Python shows a warning only once for each line."""
-    frame, level = inspect.currentframe(), 1
+    frame = inspect.currentframe()
+    level = 1
     inner = "flintml.", "pyspark.", "contextlib"
     while frame and frame.f_globals.get("__name__", "").startswith(inner):
         frame, level = frame.f_back, level + 1

@@ -1,7 +1,6 @@
-"""Gives every module and name of ``pyspark.ml`` a namesake in ``flintml``.
+"""Forwards the modules and names that only ``pyspark.ml`` has, so that ``flintml`` has them all.
 
-Where flintml has nothing of its own, the namesake is pyspark's very object. Nothing of pyspark's is
-imported until it is asked for.
+A forwarded name is pyspark's own object. Nothing of pyspark's is imported until it is asked for.
 """
 
 import importlib
@@ -14,6 +13,7 @@ from typing import Any
 
 
 def stock_name(name: str) -> str:
+    """The name in ``pyspark.ml`` that corresponds to a module's name in ``flintml``."""
     return "pyspark.ml" + name.removeprefix("flintml")
 
 
@@ -23,7 +23,7 @@ def is_own(child: str) -> bool:
 
 
 def fallback(module: str) -> Callable[[str], Any]:
-    """A ``__getattr__`` for a module of ours, which looks in its namesake in ``pyspark.ml``."""
+    """A module's ``__getattr__``, which looks in the ``pyspark.ml`` module of the same name."""
 
     def __getattr__(name: str) -> Any:
         # Tools probe every module for private names, which must not import pyspark.

@@ -32,51 +32,53 @@ PROSTATE = "Stamey's prostate study", "ridge-data/lpsa.data"
 DIGITS = "MNIST's 0s and 1s", "sample_libsvm_data.txt"
 
 
-class Data(NamedTuple):
+class DemoData(NamedTuple):
+    """A sample data set that the demo fits."""
+
     df: DataFrame
     x: np.ndarray
     y: np.ndarray
 
 
-def _cost(model: Any, data: Data) -> float:
+def _cost(model: Any, data: DemoData) -> float:
     return cdist(data.x, np.array(model.clusterCenters()), "sqeuclidean").min(axis=1).sum()
 
 
-def _explained(model: Any, data: Data) -> float:
+def _explained(model: Any, data: DemoData) -> float:
     return (data.x @ model.pc.toArray()).var(axis=0).sum() / data.x.var(axis=0).sum()
 
 
-def _predictions(model: Any, data: Data) -> np.ndarray:
+def _predictions(model: Any, data: DemoData) -> np.ndarray:
     return np.array([model.predict(Vectors.dense(row)) for row in data.x])
 
 
-def _rmse(model: Any, data: Data) -> float:
+def _rmse(model: Any, data: DemoData) -> float:
     return np.sqrt(np.mean((_predictions(model, data) - data.y) ** 2))
 
 
-def _accuracy(model: Any, data: Data) -> float:
+def _accuracy(model: Any, data: DemoData) -> float:
     return np.mean(_predictions(model, data) == data.y)
 
 
-def _log_loss(model: Any, data: Data) -> float:
+def _log_loss(model: Any, data: DemoData) -> float:
     margins = data.x @ model.coefficientMatrix.toArray().T + model.interceptVector.toArray()
     own = margins[range(len(data.y)), data.y.astype(int)]
     return np.mean(np.logaddexp.reduce(margins, axis=1) - own)
 
 
-def _distances(model: Any, data: Data) -> tuple[float, float]:
+def _distances(model: Any, data: DemoData) -> tuple[float, float]:
     found = [row.distances for row in model.kneighbors(data.df)[2].collect()]
     return float(np.mean(found)), np.sort(cdist(data.x, data.x))[:, : model.getK()].mean()
 
 
-def _clusters(model: Any, data: Data) -> tuple[float, float]:
+def _clusters(model: Any, data: DemoData) -> tuple[float, float]:
     labels = {row.prediction for row in model.transform(data.df).collect()}
     near = cdist(data.x, data.x) <= model.getOrDefault("eps")
     core = near.sum(axis=1) >= model.getOrDefault("min_samples")
     return len(labels - {-1}), connected_components(near[core][:, core])[0]
 
 
-def _agreement(model: Any, data: Data) -> tuple[float, float]:
+def _agreement(model: Any, data: DemoData) -> tuple[float, float]:
     """How often a row's nearest other row has its label: in the embedding, and before it."""
     labels, embedded = zip(
         *model.transform(data.df).select("label", "embedding").collect(), strict=True
@@ -88,7 +90,7 @@ def _agreement(model: Any, data: Data) -> tuple[float, float]:
     return share(np.array(embedded), np.array(labels)), share(data.x, data.y)
 
 
-Case = tuple[Any, dict[str, Any], tuple[str, str], str, Callable[[Any, Data], Any]]
+Case = tuple[Any, dict[str, Any], tuple[str, str], str, Callable[[Any, DemoData], Any]]
 
 BESIDE_MLLIB: list[Case] = [
     (KMeans, {"k": 3}, IRIS, "cost, best of 3", _cost),
@@ -119,7 +121,7 @@ def run_demo() -> None:
             print("{:<29}{:<25}{:<20}{:>11}{:>11}".format(*line), flush=True)
 
 
-def _table(data: dict[tuple[str, str], Data]) -> Iterator[tuple[str, ...]]:
+def _table(data: dict[tuple[str, str], DemoData]) -> Iterator[tuple[str, ...]]:
     yield "Estimator", "Data", "Measure", "flintml", "MLlib"
     for estimator, params, source, measure, score in BESIDE_MLLIB:
         runs = [{"seed": seed} for seed in range(3)] if estimator is KMeans else [{}]
@@ -145,7 +147,7 @@ def _data_folder() -> Path:
     raise FlintError("This Spark came without its data/mllib folder. Use pyspark from pip.")
 
 
-def _read(spark: SparkSession, name: str) -> Data:
+def _read(spark: SparkSession, name: str) -> DemoData:
     file = _data_folder() / name
     if file.suffix == ".txt":
         df = spark.read.format("libsvm").load(str(file))
@@ -154,4 +156,4 @@ def _read(spark: SparkSession, name: str) -> Data:
         rows = [(float(row[0]), Vectors.dense(row[1:])) for row in table]
         df = spark.createDataFrame(rows, ["label", "features"])
     labels, features = zip(*df.cache().collect(), strict=True)
-    return Data(df, np.array([vector.toArray() for vector in features]), np.array(labels))
+    return DemoData(df, np.array([vector.toArray() for vector in features]), np.array(labels))

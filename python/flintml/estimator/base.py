@@ -72,7 +72,7 @@ class BaseEstimator(PersistenceMixin, Estimator[B]):
 
     @abstractmethod
     def _fit_model(self, dataset: DataFrame) -> B:
-        """The fit itself."""
+        """Fit a model, without the hook of ``flintml.install()``."""
 
     def _check_params(self) -> None:
         validation.enforce(self, _COMMON_RULES | self._rules)

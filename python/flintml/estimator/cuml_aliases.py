@@ -1,4 +1,4 @@
-"""spark-rapids-ml's constructors also take cuML's keywords. Each is mapped here, or refused."""
+"""Maps or refuses cuML's keywords, which spark-rapids-ml's constructors also take."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -28,7 +28,8 @@ NOT_NEEDED = "It only tunes how cuML executes: leave it out."
 
 def translate(estimator: Any, given: dict[str, Any]) -> dict[str, Any]:
     """The same settings under MLlib's names."""
-    owner, params = type(estimator).__name__, {}
+    owner = type(estimator).__name__
+    params = {}
     keywords = estimator._aliases
     for name, value in given.items():
         # A subclass may have made a param of that name.

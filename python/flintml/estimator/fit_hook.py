@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 Fit: TypeAlias = Callable[[Any], Any]  # from a DataFrame to a model
 
-# It gets the estimator, its fit and the DataFrame, and returns the model.
+# The hook gets the estimator, its fit and the DataFrame, and returns the model.
 hook: Callable[[Any, Fit, Any], Any] | None = None
 
 

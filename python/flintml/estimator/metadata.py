@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 
 def read_metadata(path: str | os.PathLike) -> dict[str, Any]:
+    """Read a saved folder's header, for ``flintml.read_metadata``."""
     path = os.fspath(path)
     with loading(path, "") as staging:
         if (folder := _without_spark(path)) is not None:
@@ -51,7 +52,10 @@ def read_metadata(path: str | os.PathLike) -> dict[str, Any]:
 
 
 def _without_spark(path: str) -> Path | None:
-    """Where a session runs, a bare path is on its default file system, as it is for ``load``."""
+    """The local folder of a path, or None if Spark must read it.
+
+    Where a session runs, a bare path is on its default file system, as it is for ``load``.
+    """
     return None if _session_runs() and not path.startswith("file:") else local_folder(path)
 
 
@@ -76,6 +80,7 @@ class Staging:
 
 @contextlib.contextmanager
 def loading(path: str, as_what: str) -> Iterator[Staging]:
+    """A staging folder for one load, inside which faults become a ``ModelFileError``."""
     with tempfile.TemporaryDirectory(prefix="flintml-") as folder:
         staging = Staging(Path(folder), path)
         try:

@@ -37,12 +37,15 @@ def to_plain_dict(value: Any) -> dict[str, Any]:
 
 
 def _to_verbose(value: Any) -> bool:
-    """spark-rapids-ml also takes cuML's log levels, in which True is 5."""
+    """Convert a boolean, or one of cuML's log levels, in which True is 5."""
     return value >= 5 if type(value) is int and 0 <= value <= 6 else TypeConverters.toBoolean(value)
 
 
 class FlintParams(Params):
-    """Features come from one column, or from several under the plural of its param's name."""
+    """Base class of everything that has flintml's params, such as ``num_workers`` and ``device``.
+
+    Features come from one column, or from several under the plural of its param's name.
+    """
 
     _features_param: ClassVar[str] = "featuresCol"
 
@@ -99,7 +102,7 @@ class FlintParams(Params):
         return self.getOrDefault(name) if self.hasParam(name) and self.isDefined(name) else None
 
     def _defined(self, names: Iterable[str]) -> dict[str, Any]:
-        """The values of those of these params that have one."""
+        """The values of the named params, without those that have none."""
         return {name: value for name in names if (value := self._get(name)) is not None}
 
     def _conf(self, spark: SparkSession) -> Conf:
@@ -129,12 +132,16 @@ class FlintParams(Params):
 
 
 class HasFeaturesCols(FlintParams):
+    """Adds ``featuresCols``, for features in several numeric columns."""
+
     featuresCols = new_param(
         "featuresCols", "numeric columns to use instead of featuresCol", TypeConverters.toListString
     )
 
 
 class HasInputCols(FlintParams):
+    """Adds ``inputCols``, for classes whose features are in ``inputCol``."""
+
     _features_param = "inputCol"
 
     inputCols = new_param(

@@ -14,6 +14,8 @@ from flintml.spark.conf import DEVICES
 
 @dataclass(frozen=True)
 class Rule:
+    """A test of a param's value, and the words for a value that fails it."""
+
     allows: Callable[[Any], bool]
     demand: str  # completes "<param> ..."
     no_effect: bool = False  # whether the param is accepted but changes nothing
@@ -33,7 +35,7 @@ def any_case(*choices: str) -> Rule:
 
 
 def no_effect(rule: Rule) -> Rule:
-    """For a param that only tunes how MLlib executes, and cannot change a model."""
+    """Mark the rule of a param that only tunes how MLlib executes, and cannot change a model."""
     return Rule(rule.allows, rule.demand, no_effect=True)
 
 
@@ -46,6 +48,7 @@ RUN = {"num_workers": at_least(1), "device": one_of(*DEVICES)}
 
 
 def enforce(owner: Params, rules: Mapping[str, Rule]) -> None:
+    """Raise for a set param that breaks its rule, and warn of one that has no effect."""
     for name, rule in rules.items():
         if not (owner.hasParam(name) and owner.isSet(name)):
             continue

@@ -33,7 +33,7 @@ def read_array(batches: list[pa.RecordBatch], name: str) -> np.ndarray:
 
 
 def with_type(x: Matrix, dtype: DTypeLike) -> Matrix:
-    """Unlike SciPy's astype, this leaves a row's indices as they are, even if they are wrong."""
+    """Cast a matrix's values. Unlike SciPy's astype, this keeps even wrong indices as they are."""
     if is_dense(x):
         return x.astype(dtype, copy=False)
     return sparse.csr_array((x.data.astype(dtype), x.indices, x.indptr), shape=x.shape)

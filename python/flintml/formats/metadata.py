@@ -40,11 +40,13 @@ FAULTS = ValueError, TypeError, LookupError, AttributeError, AssertionError, Ari
 
 
 class BadFileError(ValueError):
-    """Its message names the file."""
+    """A fault in a saved file, whose name is in the message."""
 
 
 @dataclass(frozen=True)
 class Header:
+    """A saved folder's metadata, and flintml's side file."""
+
     file: Path
     metadata: dict[str, Any]
     side_file: Path
@@ -52,7 +54,7 @@ class Header:
 
     @property
     def params(self) -> dict[str, Any]:
-        """As JSON has them, with the defaults."""
+        """The saved params as JSON values, with the defaults."""
         metadata = self.metadata
         return metadata["defaultParamMap"] | metadata["paramMap"] | self.side.get("paramMap", {})
 
@@ -95,7 +97,7 @@ def warn_of_backup(target: object, backup: object) -> None:
 
 @contextlib.contextmanager
 def file_errors(path: Path, *also: type[Exception]) -> Iterator[None]:
-    """Whatever goes wrong inside is the fault of this file, or of those in this folder."""
+    """Blame any fault inside the block on this file, or on the files in this folder."""
     faults: tuple[type[Exception], ...] = (*FAULTS, OSError, *also)
     try:
         yield

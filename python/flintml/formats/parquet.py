@@ -30,7 +30,7 @@ def large_array_file(column: str, member: str, row: int) -> str:
 
 
 def large_array_piece(number: int, count: int) -> str:
-    """Spark Connect cannot name a file, so it writes a folder of these folders in its place."""
+    """The folder of one piece of a large array, for Spark Connect, which cannot name a file."""
     return f"{number}-of-{count}"
 
 

@@ -26,6 +26,7 @@ NODE = pa.struct(
 
 
 def to_nodes(tree: Tree) -> pa.StructArray:
+    """Convert a tree to MLlib's nodes."""
     ids, splits = np.arange(len(tree)), tree.feature >= 0
     continuous = splits & (tree.arity == 0)
     starts = tree.category_starts + np.append(0, continuous.cumsum())
@@ -39,7 +40,7 @@ def to_nodes(tree: Tree) -> pa.StructArray:
 
 
 def from_nodes(nodes: pa.StructArray, num_features: int, stats: int) -> Tree:
-    """``nodes`` come in any order. Raises ValueError unless scorers can trust the tree."""
+    """Build a tree from nodes in any order. Raise ValueError unless scorers can trust it."""
     nodes = nodes.take(np.argsort(_numbers(nodes, "id")))
     ids, left = np.arange(len(nodes)), _numbers(nodes, "leftChild")
     splits = left != -1
@@ -91,7 +92,7 @@ def _read_splits(split: pa.StructArray, splits: np.ndarray) -> dict[str, np.ndar
 
 
 def _right_children(splits: np.ndarray) -> np.ndarray:
-    """What pre-order makes them: the next node before which as many subtrees are unfinished."""
+    """Each split's right child in pre-order: the next node with as many unfinished subtrees."""
     unfinished = np.append(1, 1 + np.where(splits, 1, -1).cumsum())
     _require((unfinished[:-1] > 0) & (unfinished[-1] == 0), "is not one whole tree")
     order = np.argsort(unfinished[:-1], kind="stable")

@@ -154,7 +154,7 @@ class SearchModel(BaseModel, SearchParams):
         raise FlintError(f"{type(self).__name__} has no transform. Call kneighbors, or its join.")
 
     def _adopt(self, items: DataFrame) -> None:
-        """Take the items. Their ids are made now, once and for all."""
+        """Keep the items, and make their ids once and for all."""
         if not self.isSet("idCol"):
             self._made_ids = self.getOrDefault("idCol")
             while self._made_ids in map(str.lower, items.columns):

@@ -37,7 +37,7 @@ class Needs(enum.IntEnum):
 
 
 def is_plain(part: object, kind: type) -> bool:
-    """Whether it is of this stock pipeline class or of ours, and not of a user's subclass."""
+    """Whether a part is of this stock pipeline class or of ours, and not of a user's subclass."""
     return type(part) in (kind, getattr(flintml, kind.__name__))
 
 
@@ -45,7 +45,8 @@ class SavePlan:
     """The folders of one save, by their paths within it. Nothing is written until all are known."""
 
     def __init__(self, spark: SparkSession, as_stock: bool) -> None:
-        self._spark, self._as_stock = spark, as_stock
+        self._spark = spark
+        self._as_stock = as_stock
         self._parts: dict[str, Any] = {}
         self._headers: dict[str, tuple[dict, dict]] = {}
         self.contents: dict[str, Any] = {}  # what is in each that is a pipeline, or flintml's
@@ -85,13 +86,13 @@ class SavePlan:
         return needs
 
     def add_header(self, name: str, metadata: dict[str, Any], side: dict[str, Any]) -> None:
-        """For a folder that holds others, after those. The outermost is named by an empty text."""
+        """Add the header of a folder that holds others, after those. The outermost is named ""."""
         stamp = {"timestamp": int(time.time() * 1000), "sparkVersion": self._spark.version}
         side = SIDE | side | ({} if name else {"contents": self.contents})
         self._headers[name] = {"defaultParamMap": {}} | stamp | metadata, side
 
     def write(self, root: Folder) -> None:
-        """The outermost header comes last, since it marks the save as whole."""
+        """Write all folders. The outermost header comes last, since it marks the save as whole."""
         for name, part in self._parts.items():
             if isinstance(part, PersistenceMixin) and type(part).write is PersistenceMixin.write:
                 part._write_into(root.child(name), self._spark.version)  # with no swap of its own
@@ -106,7 +107,7 @@ class SavePlan:
 
 
 def _wait_until_gone(folder: Folder) -> None:
-    """On SeaweedFS a deleted folder lingers a while, and Spark's writers take it for a model."""
+    """Wait out a deleted folder that lingers on SeaweedFS, which Spark would take for a model."""
     deadline = time.monotonic() + _LINGER_SECONDS
     while folder.exists() and time.monotonic() < deadline:
         time.sleep(1)
@@ -154,6 +155,6 @@ def _as_stock(estimator: MLlibEstimator) -> MLlibEstimator:
     """A copy that saves under MLlib's name, unless MLlib could not read its columns."""
     if isinstance(estimator._features(), list):
         return estimator
-    twin = copy.copy(estimator)
-    twin._saves_as_stock = lambda: True  # type: ignore[method-assign]
-    return twin
+    renamed = copy.copy(estimator)
+    renamed._saves_as_stock = lambda: True  # type: ignore[method-assign]
+    return renamed

@@ -24,7 +24,7 @@ P = TypeVar("P", bound="MLlibPredictor")
 Outputs: TypeAlias = dict[str, np.ndarray]
 # Gives the outputs of rows that have been checked.
 Kernel: TypeAlias = Callable[[Matrix], Outputs]
-# Gives the subject of an error's sentence: the feature at an index, or for -1 all of them.
+# Names the features in an error message: the one at an index, or for -1 all of them.
 Describe: TypeAlias = Callable[[int], str]
 
 MAX_MAGNITUDE = 1e140  # Beyond it, sums of squares may not be finite.
@@ -49,9 +49,9 @@ class OutputSpec:
         return self.attributes
 
 
-def describe_vector(index: int, subject: str = "The feature vector") -> str:
+def describe_vector(index: int, where: str = "The feature vector") -> str:
     """The ``Describe`` of features that come as one vector."""
-    return subject if index < 0 else f"{subject}, at index {index},"
+    return where if index < 0 else f"{where}, at index {index},"
 
 
 class Predictor(ABC):

@@ -10,6 +10,7 @@ from flintml.redirect.imports import AfterImport
 
 
 def install() -> None:
+    """Redirect ``pyspark.ml`` now if it is imported, and otherwise as soon as it is."""
     if _hook not in sys.meta_path:
         sys.meta_path.insert(0, _hook)
     if "pyspark.ml" in sys.modules:
@@ -17,6 +18,7 @@ def install() -> None:
 
 
 def uninstall() -> None:
+    """Remove the import hook, and restore pyspark's names and fits."""
     if _hook not in sys.meta_path:
         return
     sys.meta_path.remove(_hook)

@@ -73,7 +73,7 @@ def _logged(estimator: Any, fit: fit_hook.Fit, dataset: Any, ours: bool) -> Any:
         model = fit(dataset)
     except BaseException as error:
         if ours and _may_suit_mllib(estimator, dataset, error):
-            return _hand_over(estimator, dataset, error)
+            return _fit_with_mllib(estimator, dataset, error)
         _log(estimator, f"failed in {who} ({time.perf_counter() - started:.2f} s)")
         raise
     finally:
@@ -92,13 +92,16 @@ def _remark(estimator: Any, model: Any, ours: bool) -> str:
 
 
 def _may_suit_mllib(estimator: Any, dataset: Any, error: BaseException) -> bool:
-    """Not if MLlib lacks the estimator, or if the fault may lie in something meant for flintml."""
-    if not isinstance(error, InvalidDataError | InvalidParamError) or hasattr(error, "_judged"):
+    """Whether MLlib should try a fit that flintml refused.
+
+    Not if MLlib lacks the estimator, or if the fault may lie in something meant for flintml.
+    """
+    if not isinstance(error, InvalidDataError | InvalidParamError) or hasattr(error, "_offered"):
         return False
-    error._judged = True  # type: ignore[union-attr]  # A validator around it need not try again.
+    error._offered = True  # type: ignore[union-attr]  # A validator around it need not try again.
     if not hasattr(estimator, "_stock_class"):
         return False
-    if isinstance(estimator, estimator._stock_class):  # A validator: each of its fits is judged.
+    if isinstance(estimator, estimator._stock_class):  # A validator: each fit decides itself.
         return True
     if any(estimator._is_ours(param.name) for param in estimator._paramMap):
         return False
@@ -109,8 +112,8 @@ def _may_suit_mllib(estimator: Any, dataset: Any, error: BaseException) -> bool:
     return True
 
 
-def _hand_over(estimator: Any, dataset: Any, refusal: BaseException) -> Any:
-    """MLlib is the judge of what it supports. If it fails too, our error is the clearer."""
+def _fit_with_mllib(estimator: Any, dataset: Any, refusal: BaseException) -> Any:
+    """Fit with the stock estimator. If that fails too, raise our error, which is the clearer."""
     reason, stock_class = " ".join(str(refusal).split()), estimator._stock_class
     _log(estimator, f"goes to stock MLlib, as flintml refused it: {reason}")
     try:

@@ -25,25 +25,27 @@ _SOURCES = {f"pyspark.ml.{name}": name for name in REPLACED} | {"pyspark.ml": "p
 # importlib only asks whether a package has a name, and does so for flintml's own imports too.
 _WANT_STOCK = {"pyspark", "flintml", "mlflow", "cloudpickle", "pickle", "importlib"}
 
-_twins: dict[type, type] = {}  # our classes that have been handed out, and the stock ones
+_stock_classes: dict[type, type] = {}  # our classes that have been handed out, and the stock ones
 
 
 def redirect() -> None:
     for name in _SOURCES:
-        importlib.import_module(name).__class__ = _Redirecting
+        importlib.import_module(name).__class__ = _RedirectingModule
 
 
 def restore() -> None:
     for name in _SOURCES:
         importlib.import_module(name).__class__ = ModuleType
-    _twins.clear()
+    _stock_classes.clear()
 
 
 def _is_user(caller: FrameType) -> bool:
     return str(caller.f_globals.get("__name__")).partition(".")[0] not in _WANT_STOCK
 
 
-class _Redirecting(ModuleType):
+class _RedirectingModule(ModuleType):
+    """The class of a ``pyspark.ml`` module that gives users flintml's classes."""
+
     def __getattribute__(self, name: str) -> Any:
         found = super().__getattribute__(name)
         short = _SOURCES[super().__getattribute__("__name__")]
@@ -52,13 +54,13 @@ class _Redirecting(ModuleType):
         if getattr(found, "__module__", None) != f"pyspark.ml.{short}":
             return found  # The user has put something else there.
         ours = getattr(importlib.import_module(f"flintml.{short}"), name)
-        if ours is not found and ours not in _twins:
-            ours.__class__, _twins[ours] = _Twin, found
+        if ours is not found and ours not in _stock_classes:
+            ours.__class__, _stock_classes[ours] = _AcceptsStockInstances, found
         return ours
 
 
-class _Twin(ABCMeta):
-    """Stock objects, as MLflow loads them, must still pass a script's ``isinstance``.
+class _AcceptsStockInstances(ABCMeta):
+    """A metaclass under which stock objects, as MLflow loads them, pass a script's ``isinstance``.
 
     ``ABCMeta.register`` would make them instances of our base classes, for our own code too.
     """
@@ -66,4 +68,8 @@ class _Twin(ABCMeta):
     def __instancecheck__(cls, instance: Any) -> bool:
         if super().__instancecheck__(instance):
             return True
-        return cls in _twins and _is_user(sys._getframe(1)) and isinstance(instance, _twins[cls])
+        return (
+            cls in _stock_classes
+            and _is_user(sys._getframe(1))
+            and isinstance(instance, _stock_classes[cls])
+        )

@@ -37,7 +37,7 @@ def key_of(name: object) -> str:
 
 
 def checked(types: Types) -> dict[str, str]:
-    """By ``key_of`` each name, and in the spelling that this module compares."""
+    """Validate types, and return them by ``key_of`` each name, in this module's spelling."""
     found = {}
     for name, given in dict(types).items():
         kind = str(given).lower().replace(", ", ",")

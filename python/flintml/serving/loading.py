@@ -11,9 +11,9 @@ from flintml.formats import metadata as files
 from flintml.serving import column_types
 from flintml.serving.model import LocalModel
 from flintml.serving.stages import categories, models, numbers, vectors
-from flintml.serving.stages.base import Saved, Stage
+from flintml.serving.stages.base import Stage, StageFiles
 
-_READERS: dict[str, Callable[[Saved], Stage]] = {
+_READERS: dict[str, Callable[[StageFiles], Stage]] = {
     **{
         entry.model: partial(models.ModelStage, entry)
         for entry in registry.ESTIMATORS
@@ -66,7 +66,7 @@ def load_local(path: str | os.PathLike, types: column_types.Types | None) -> Loc
 def _stages(folder: Path, types: dict[str, str]) -> Iterator[Stage]:
     """Adds the saved types of columns to ``types``. The outermost pipeline's come first."""
     folder = files.last_saved_locally(folder)
-    saved = Saved(folder, header := files.read_header(folder))
+    saved = StageFiles(folder, header := files.read_header(folder))
     name = saved.name if saved.metadata["class"].startswith(registry.SAVED_PREFIXES) else ""
     with files.file_errors(header.side_file):
         for column, kind in header.side.get(column_types.SIDE_KEY, {}).items():

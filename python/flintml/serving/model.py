@@ -1,4 +1,4 @@
-"""What ``load_local`` gives."""
+"""The model that ``load_local`` returns."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from flintml.serving.column_types import key_of
 from flintml.serving.stages.base import Stage
 from flintml.serving.stages.categories import StringIndexer
 from flintml.serving.stages.models import ModelStage
-from flintml.serving.table import Added, Rows
+from flintml.serving.table import AddedColumn, Rows
 
 
 class LocalModel:
@@ -26,13 +26,13 @@ class LocalModel:
 
     def __init__(self, stages: list[Stage], types: Mapping[str, str]) -> None:
         self._stages = stages
-        self._inputs = _needs(stages)
+        self._inputs = _input_columns(stages)
         read = {key_of(name) for stage in stages for name in stage.inputs}
         self._types = {key: kind for key, kind in types.items() if key in read}
 
     @property
     def input_columns(self) -> list[str]:
-        """What the rows must have. That leaves out a label, even if a stage would index it."""
+        """The columns that rows must have. A label is left out, even if a stage would index it."""
         return list(self._inputs)
 
     def transform(self, rows: Any) -> Any:
@@ -76,7 +76,7 @@ class LocalModel:
         found = self._read(rows)
         count, before = len(found), self._stages[: self._stages.index(able[-1])]
         # Not the other columns, so that a label that is unseen or missing costs no prediction.
-        needed = {name: found.column(name) for name in _needs([*before, able[-1]])}
+        needed = {name: found.column(name) for name in _input_columns([*before, able[-1]])}
         found = Rows(needed, count, self._types)
         with np.errstate(all="ignore"):
             for stage in before:
@@ -164,7 +164,7 @@ def _table(rows: list[Any]) -> np.ndarray:
     return np.array(rows, object)
 
 
-def _needs(stages: list[Stage]) -> list[str]:
+def _input_columns(stages: list[Stage]) -> list[str]:
     """The columns that stages read and none makes, in the order in which they are first read."""
     needed: dict[str, None] = {}
     made: set[str] = set()
@@ -180,7 +180,7 @@ def _needs(stages: list[Stage]) -> list[str]:
     return list(needed)
 
 
-def _cells(made: Added) -> np.ndarray:
+def _cells(made: AddedColumn) -> np.ndarray:
     x = made.values
     cells = objects(x if is_dense(x) else [x[row : row + 1] for row in range(x.shape[0])])
     if made.nulls is not None:

@@ -17,7 +17,7 @@ Storage = Callable[["Rows"], np.ndarray]
 
 
 @dataclass(frozen=True)
-class Added:
+class AddedColumn:
     """A column that a stage made. A null is NaN in ``values``, and marked in ``nulls``."""
 
     name: str
@@ -26,19 +26,22 @@ class Added:
     labels: list[str] | None = None  # what its indices stand for
     storage: Storage | None = None  # None if all are dense
 
-    def take(self, rows: np.ndarray) -> "Added":
+    def take(self, rows: np.ndarray) -> "AddedColumn":
         nulls = None if self.nulls is None else self.nulls[rows]
         return replace(self, values=self.values[rows], nulls=nulls)
 
 
 class Rows:
-    """A column is a 1-D array or a Series, or else a matrix, which holds a vector for each row."""
+    """The given columns, and those that stages have added.
+
+    A column is a 1-D array or a Series, or else a matrix, which holds a vector for each row.
+    """
 
     def __init__(
         self, given: Mapping[str, Any], count: int, types: Mapping[str, str] | None = None
     ) -> None:
         self.given = given
-        self.added: dict[str, Added] = {}  # by key_of the name, as are the types
+        self.added: dict[str, AddedColumn] = {}  # by key_of the name, as are the types
         self.types: dict[str, str | None] = dict(types or {})
         self.kept: np.ndarray = np.arange(count)  # the positions that no stage has skipped
         self._count = count
@@ -50,15 +53,15 @@ class Rows:
         return self._find(name) is not None
 
     def add(self, name: str, values: Any, kind: str | None = None, **facts: Any) -> None:
-        """As in Spark, it takes the place of a column whose name differs only in case."""
+        """Add a column. As in Spark, it replaces one whose name differs only in case."""
         if not name:
             return
         if name in self.given or any(name == column.name for column in self.added.values()):
             raise InvalidDataError(f"Column {name!r} already exists. Drop it first.")
         kind = kind or ("double" if values.ndim == 1 else "vector")
-        self.put(Added(name, values, **facts), kind)
+        self.put(AddedColumn(name, values, **facts), kind)
 
-    def put(self, column: Added, kind: str | None) -> None:
+    def put(self, column: AddedColumn, kind: str | None) -> None:
         self.added[key_of(column.name)] = column
         self.types[key_of(column.name)] = kind or self.type_of(column.name)
 
@@ -81,7 +84,7 @@ class Rows:
         return column
 
     def type_of(self, name: str) -> str | None:
-        """Its type in Spark, if that is known."""
+        """A column's type in Spark, if that is known."""
         return self.types.get(key_of(name))
 
     def labels(self, name: str) -> list[str] | None:
@@ -96,7 +99,7 @@ class Rows:
         return column.dtype.kind == "O" and any(map(cells.is_vector, self.values(name)))
 
     def values(self, name: str) -> np.ndarray:
-        """One for each row, of any type. A missing one is None, NaN or NaT."""
+        """A column's value for each row, of any type. A missing one is None, NaN or NaT."""
         column = self.column(name)
         if column.ndim == 2 and column.shape[1] == 1:
             column = stored_as(column, dense=True)[:, 0]
@@ -105,7 +108,7 @@ class Rows:
         return cells.plain_values(column)
 
     def numbers(self, name: str) -> np.ndarray:
-        """In float64, with NaN for a null."""
+        """A column in float64, with NaN for a null."""
         column = self.column(name)
         if hasattr(column.dtype, "numpy_dtype") and column.dtype.kind in "biuf":  # for speed
             values = column.to_numpy(float, na_value=np.nan)
@@ -114,13 +117,13 @@ class Rows:
         return values.astype(np.float32).astype(float) if self.type_of(name) == "float" else values
 
     def tells_null_from_nan(self, name: str) -> bool:
-        """False for the columns in which pandas and NumPy write NaN for both."""
+        """Whether a column tells a null from NaN. pandas and NumPy often write NaN for both."""
         column = self.column(name)
         nullable = np.ma.isMaskedArray(column) or hasattr(column.dtype, "numpy_dtype")
         return nullable or column.dtype.kind == "O" or key_of(name) in self.added
 
     def may_be_integers(self, name: str) -> bool:
-        """Whether its type is unknown, and no value rules out a type of integers."""
+        """Whether a column's type is unknown, and no value rules out a type of integers."""
         if self.type_of(name) or self.values(name).dtype == np.float32:
             return False
         return not (np.abs(np.modf(self.numbers(name))[0]) > 0).any()
@@ -159,7 +162,7 @@ class Rows:
         return x, missing
 
     def vector_sizes(self, name: str) -> np.ndarray:
-        """-1 for a row that has no vector."""
+        """The size of each row's vector, or -1 for a row that has none."""
         if (column := self.column(name)).ndim == 2:
             return np.where(self._null_vectors(name), -1, column.shape[1])
         return np.array([-1 if x is None else x.shape[1] for x in self._each_vector(name)], int)
@@ -206,7 +209,7 @@ class Rows:
         return cells.as_matrix(x, name), np.array([x is None for x in parts], bool)
 
     def _find(self, name: str) -> Any:
-        """As Spark reads a name: in any case, with backticks, or as a struct's field."""
+        """Look up a column as Spark does: in any case, with backticks, or as a struct's field."""
         if made := self.added.get(key_of(name)):
             return made.values
         if name in self.given:

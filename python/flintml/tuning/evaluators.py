@@ -14,7 +14,7 @@ _DISTANCES = {"squaredeuclidean": False, "cosine": True}
 
 
 class UnsharedError(Exception):
-    """Says why a point of the grid must take the ordinary route."""
+    """Raised with the reason why a point of the grid cannot be fitted in a shared job."""
 
 
 def metric_of(evaluator: Any) -> Metric:
@@ -50,7 +50,7 @@ def weight_column(evaluator: Any) -> str:
 def output_of(estimator: MLlibEstimator, evaluator: Any, metric: Metric) -> str:
     """The param of the estimator's output that the evaluator reads.
 
-    It raises ``UnsharedError`` if the evaluator reads anything that the ranks lack.
+    Raises ``UnsharedError`` if the evaluator reads anything that the ranks lack.
     """
     clusters, classifies = not estimator.hasParam("labelCol"), estimator._class_labels
     suited = {Silhouette: clusters, Multiclass: classifies}.get(type(metric), not clusters)

@@ -24,6 +24,8 @@ _INPUT_PARAMS = "labelCol", "weightCol", "validationIndicatorCol", *RUN_PARAMS
 
 @dataclass(frozen=True, eq=False)
 class Step:
+    """A pipeline stage, with the params that one point of the grid gives it."""
+
     stage: Any
     params: dict[Param, Any]
 
@@ -46,21 +48,23 @@ class SharedFit:
 
     @property
     def job_key(self) -> tuple:
-        """Points that agree on this read the same rows in the same way, with the same solver."""
+        """A key that is equal for points that read the same rows with the same solver."""
         estimator = self.estimator
         return type(estimator), estimator._features(), *map(estimator._get, _INPUT_PARAMS)
 
 
 @dataclass(frozen=True)
 class GridPoint:
+    """One param map of the grid, split by stage."""
+
     number: int
     steps: list[Step]
     shared: SharedFit | None
-    reason: str = ""  # why it is not
+    reason: str = ""  # why the point is not shared
 
 
 def read_grid(estimator: Estimator, grid: list[dict], evaluator: Any) -> list[GridPoint]:
-    """It checks the params of flintml's estimators at every point, and reads no row."""
+    """Split the grid into points, and check flintml's estimators' params. No row is read."""
     points = []
     for number, params in enumerate(grid):
         steps = _steps(estimator, params)
@@ -76,7 +80,7 @@ def read_grid(estimator: Estimator, grid: list[dict], evaluator: Any) -> list[Gr
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
-    """By equality, since a param's value need not be hashable."""
+    """Group items by equal keys, which need not be hashable."""
     keys: list[Any] = []
     groups: list[list[T]] = []
     for item in items:
@@ -117,7 +121,7 @@ def _steps(estimator: Any, params: dict[Param, Any]) -> list[Step]:
 
 
 def _may_hold_stages(stage: Any) -> bool:
-    """Then a param that has no other owner may be for one of those."""
+    """Whether a stage may contain others, which may own a param that no stage does."""
     return not isinstance(stage, JavaParams | FlintParams)
 
 

@@ -19,12 +19,14 @@ from flintml.spark.report import FitReport
 from flintml.spark.runtime.job import Job
 from flintml.spark.runtime.retry import run_job
 from flintml.tuning.evaluators import metric_of, weight_column
+from flintml.tuning.fold_frames import FoldFrames
 from flintml.tuning.grid import SharedFit
-from flintml.tuning.views import View
 
 
 @dataclass(frozen=True)
 class SearchOutcome:
+    """The result of one shared job, from which its points' models are made."""
+
     points: list[SharedFit]
     search: TuningSettings
     findings: SearchResult
@@ -41,14 +43,14 @@ class SearchOutcome:
 
 
 def search_on_ranks(
-    points: list[SharedFit], view: View, evaluator: Any, refit: bool, keep_fits: bool
+    points: list[SharedFit], frames: FoldFrames, evaluator: Any, refit: bool, keep_fits: bool
 ) -> SearchOutcome:
-    """The points agree on their ``job_key``."""
-    first, split = points[0].estimator, view.split
+    """Fit and measure points that have the same ``job_key``, in one job."""
+    first, split = points[0].estimator, frames.split
     conf, weight = first._conf(split.dataset.sparkSession), weight_column(evaluator)
     own_weight = weight not in ("", first._get("weightCol"))
     parts = []
-    for frame, numbers in view.numbered():
+    for frame, numbers in frames.numbered():
         for point in points:
             point.estimator._check_outputs(frame.columns)
         extras = [numbers, numeric(frame, weight, "weight")[0]] if own_weight else [numbers]
@@ -66,18 +68,18 @@ def search_on_ranks(
         settings=tuple(distinct.values()),
         points=tuple(_candidate(p, places[key]) for key, p in zip(keys, points, strict=True)),
         metric=metric,
-        folds=len(view.folds),
+        folds=len(frames.folds),
         larger_is_better=evaluator.isLargerBetter(),
         refit=refit,
         keep_fits=keep_fits,
         weighted=bool(weight),
         from_moments=weight == (spec.weight or "") and is_squared_error(metric),
-        first_fold=view.folds[0],
+        first_fold=frames.folds[0],
         fold_column=split.fold_column,
         weight_column=weight,
     )
     # The user's own frame may be cached, and so tell how large the rows are.
-    origin = inputs.frame if view.stages else split.dataset
+    origin = inputs.frame if frames.stages else split.dataset
     job = Job(
         name="Tuning",
         measure="metric",
@@ -90,7 +92,7 @@ def search_on_ranks(
     if findings.needs_rows:
         search = dataclasses.replace(search, from_moments=False)
         findings, report = run_job(origin, inputs, dataclasses.replace(job, settings=search), conf)
-    return SearchOutcome(points, search, findings, report, spec)
+    return SearchOutcome(points=points, search=search, findings=findings, report=report, spec=spec)
 
 
 def _candidate(point: SharedFit, place: int) -> Candidate:

@@ -162,7 +162,7 @@ def _plain(params: dict) -> dict[str, Any]:
 
 
 def _to_json(param: Any, value: Any) -> Any:
-    """After the param's conversion, since Scala refuses 1 for a double."""
+    """A grid's value as JSON, after the param's conversion, since Scala refuses 1 for a double."""
     plain = param_to_json(None if value is None else param.typeConverter(value))
     try:
         json.dumps(plain)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class TuningReport:
+    """How a search ran: in shared jobs or fit by fit, why, and for how long."""
+
     # "shared": ranks fitted and measured the grid on rows that they held. "ordinary": each point
     # had a fit and an evaluation of its own in each fold. "mixed": some points went each way.
     route: str

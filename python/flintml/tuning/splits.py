@@ -14,7 +14,7 @@ from flintml.spark.data.columns import quoted
 
 @dataclass(frozen=True)
 class Split:
-    """``frame`` has the columns that pyspark would give each fit."""
+    """A dataset's division into folds. ``frame`` has the columns that pyspark gives each fit."""
 
     dataset: DataFrame
     frame: DataFrame
@@ -61,7 +61,7 @@ class Split:
             self.frame.unpersist()
 
     def check(self) -> None:
-        """What the ranks check, for searches in which other stages see the folds first."""
+        """Check the folds as the ranks would, for searches whose other stages see them first."""
         numbers = self.numbers.cast("double")
         inside = (numbers >= 0) & (numbers < self.folds)
         whole = functions.when(numbers == functions.floor(numbers), numbers).otherwise(TRAIN_ONLY)

@@ -16,18 +16,20 @@ from flintml.pipeline.classes import fitted_on
 from flintml.solvers.tuning.plan import best_point
 from flintml.spark.backend import is_connect
 from flintml.spark.report import FitReport
+from flintml.tuning.fold_frames import FoldFrames, is_rowwise
 from flintml.tuning.grid import GridPoint, grouped, is_pipeline
 from flintml.tuning.job import search_on_ranks
 from flintml.tuning.report import TuningReport
 from flintml.tuning.splits import Split
-from flintml.tuning.views import View, is_rowwise
 
-# Some work, which gives the work that follows from it.
+# A task does its work, and returns the tasks that follow from it.
 Task: TypeAlias = Callable[[], list["Task"]]
 
 
 @dataclass(frozen=True)
-class Tuned:
+class TuningOutcome:
+    """The best model, the metrics and the reports of a whole search."""
+
     best: Model
     metrics: np.ndarray  # folds × points
     sub_models: list[list[Any]] | None
@@ -36,9 +38,14 @@ class Tuned:
 
 
 class Tuner:
+    """Runs one search, and fits each distinct prefix of the pipeline once for each fold."""
+
     def __init__(self, validator: Any, points: list[GridPoint], split: Split) -> None:
-        self._validator, self._points, self._split = validator, points, split
-        self._evaluator, self._collect = validator.getEvaluator(), validator.getCollectSubModels()
+        self._validator = validator
+        self._points = points
+        self._split = split
+        self._evaluator = validator.getEvaluator()
+        self._collect = validator.getCollectSubModels()
         self._in_pipeline = is_pipeline(validator.getEstimator())
         self._one_job = _takes_one_job(points)
         self._metrics = np.full((split.folds, len(points)), np.nan)
@@ -48,79 +55,94 @@ class Tuner:
         self._reports: list[FitReport] = []
         self._stage_fits: list[str] = []
 
-    def run(self) -> Tuned:
-        started, validator, split = time.perf_counter(), self._validator, self._split
+    def run(self) -> TuningOutcome:
+        started = time.perf_counter()
+        validator = self._validator
+        split = self._split
         with split.fixed(read_once=self._one_job):
             if not self._one_job:
                 split.check()
             threads = 1 if self._one_job else validator.getParallelism()
-            tasks = self._branches(self._points, View(split, split.frame))
+            tasks = self._branches(self._points, FoldFrames(split, split.frame))
             _run_all(tasks, threads, split.dataset.sparkSession)
         if self._best is None:
             params = validator.getEstimatorParamMaps()[self._best_point()]
             self._best = validator.getEstimator().fit(split.dataset, params)
-        seconds, counts = time.perf_counter() - started, (len(self._reports), len(self._stage_fits))
-        report = TuningReport(*self._route(), seconds, *counts, self._metrics.tolist())
+        route, reason = self._route()
+        report = TuningReport(
+            route=route,
+            reason=reason,
+            seconds=time.perf_counter() - started,
+            jobs=len(self._reports),
+            stage_fits=len(self._stage_fits),
+            fold_metrics=self._metrics.tolist(),
+        )
         sub_models = self._sub_models if self._collect else None
         last = self._reports[-1] if self._reports else None
-        return Tuned(self._best, self._metrics, sub_models, report, last)
+        return TuningOutcome(
+            best=self._best,
+            metrics=self._metrics,
+            sub_models=sub_models,
+            report=report,
+            fit_report=last,
+        )
 
-    def _branches(self, points: list[GridPoint], view: View) -> list[Task]:
-        """The points agree on the stages that made the view."""
-        depth = len(view.stages)
+    def _branches(self, points: list[GridPoint], frames: FoldFrames) -> list[Task]:
+        """The next tasks for points that agree on the stages behind ``frames``."""
+        depth = len(frames.stages)
         shared = [p for p in points if p.shared and p.shared.depth == depth]
         ended = [p for p in points if len(p.steps) == depth]
         others = [
             p for p in points if len(p.steps) > depth and not (p.shared and p.shared.depth == depth)
         ]
-        each_fold = [view.only(fold) for fold in view.folds]
+        each_fold = [frames.only(fold) for fold in frames.folds]
         tasks: list[Task] = []
         for alike in grouped(shared, lambda point: point.shared and point.shared.job_key):
-            tasks.append(functools.partial(self._search, alike, view))
+            tasks.append(functools.partial(self._search, alike, frames))
         if ended:
             tasks += [functools.partial(self._evaluate, ended, own) for own in each_fold]
         for alike in grouped(others, lambda point: point.steps[depth]):
-            views = [view] if is_rowwise(alike[0].steps[depth].stage) else each_fold
-            tasks += [functools.partial(self._advance, alike, own) for own in views]
+            by_fold = [frames] if is_rowwise(alike[0].steps[depth].stage) else each_fold
+            tasks += [functools.partial(self._advance, alike, own) for own in by_fold]
         return tasks
 
-    def _advance(self, points: list[GridPoint], view: View) -> list[Task]:
-        steps, depth = points[0].steps, len(view.stages)
+    def _advance(self, points: list[GridPoint], frames: FoldFrames) -> list[Task]:
+        steps, depth = points[0].steps, len(frames.stages)
         stage = steps[depth].prepared()
         if not isinstance(stage, Transformer):
             if any(isinstance(step.stage, Estimator) for step in steps[depth + 1 :]):
                 self._stage_fits.append(stage.uid)
-            stage = stage.fit(view.training())
-        return self._branches(points, view.through(stage))
+            stage = stage.fit(frames.training())
+        return self._branches(points, frames.through(stage))
 
-    def _evaluate(self, points: list[GridPoint], view: View) -> list[Task]:
-        assert view.fold is not None
+    def _evaluate(self, points: list[GridPoint], frames: FoldFrames) -> list[Task]:
+        assert frames.fold is not None
         # A copy, since evaluating writes the params to a Java object that threads would share.
-        metric = self._evaluator.copy().evaluate(view.validation())
+        metric = self._evaluator.copy().evaluate(frames.validation())
         for point in points:
-            self._metrics[view.fold, point.number] = metric
+            self._metrics[frames.fold, point.number] = metric
             if self._collect:
-                self._sub_models[view.fold][point.number] = self._assemble(point, view.stages)
+                self._sub_models[frames.fold][point.number] = self._assemble(point, frames.stages)
         return []
 
-    def _search(self, points: list[GridPoint], view: View) -> list[Task]:
+    def _search(self, points: list[GridPoint], frames: FoldFrames) -> list[Task]:
         shared = [point.shared for point in points if point.shared]
         searched = search_on_ranks(
-            shared, view, self._evaluator.copy(), self._one_job, self._collect
+            shared, frames, self._evaluator.copy(), self._one_job, self._collect
         )
         self._reports.append(searched.report)
         numbers = [point.number for point in points]
-        self._metrics[np.ix_(view.folds, numbers)] = searched.findings.metrics
-        for place, fold in enumerate(view.folds if self._collect else ()):
-            training = view.only(fold).training()
+        self._metrics[np.ix_(frames.folds, numbers)] = searched.findings.metrics
+        for place, fold in enumerate(frames.folds if self._collect else ()):
+            training = frames.only(fold).training()
             for own, point in enumerate(points):
-                stages = *view.stages, searched.sub_model(place, own, training)
+                stages = *frames.stages, searched.sub_model(place, own, training)
                 self._sub_models[fold][point.number] = self._assemble(point, stages)
         if self._one_job:
             best, dataset = self._best_point(), self._split.dataset
-            for stage in view.stages:
+            for stage in frames.stages:
                 dataset = stage.transform(dataset)
-            stages = *view.stages, searched.best_model(best, dataset)
+            stages = *frames.stages, searched.best_model(best, dataset)
             self._best = self._assemble(points[best], stages)
         return []
 
@@ -169,7 +191,7 @@ def _run_all(tasks: list[Task], threads: int, spark: SparkSession) -> None:
 
 
 def _inheriting(task: Task, spark: SparkSession) -> Task:
-    """So that the caller's job group and tags cover it."""
+    """Wrap a task so that the caller's job group and tags cover its thread."""
     inherit: Any = pyspark.inheritable_thread_target
     takes_session = is_connect(spark) or not pyspark.__version__.startswith("3.")
     return inherit(spark)(task) if takes_session else inherit(task)

@@ -107,7 +107,7 @@ class UMAP(BaseEstimator[UMAPModel], UMAPParams):
         predictor = UMAPPredictor(layout.fitted_rows(batches), embedding)
         model = UMAPModel(predictor)._resetUid(self.uid)
         self._copyValues(model)
-        model._settle(a, b)
+        model._record_fit(a, b)
         seconds["total"] = time.perf_counter() - started
         model.fit_report = dataclasses.replace(report, seconds=report.seconds | seconds)
         return model

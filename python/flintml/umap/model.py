@@ -20,7 +20,7 @@ from flintml.spark.backend import backend_for
 from flintml.umap.params import RULES, UMAPParams
 from flintml.umap.scoring import embed
 
-_SHAPING = "metric", "metric_kwds", "n_components", "min_dist", "spread", "a", "b"
+_FIXED_PARAMS = "metric", "metric_kwds", "n_components", "min_dist", "spread", "a", "b"
 
 
 class UMAPModel(BaseModel, UMAPParams):
@@ -32,7 +32,7 @@ class UMAPModel(BaseModel, UMAPParams):
     """
 
     _curve: tuple[float, float]  # the a and b of the fit
-    _shape: dict[str, Any]  # the params of the fit that transform cannot depart from
+    _fixed_params: dict[str, Any]  # the params of the fit that transform cannot depart from
 
     def __init__(self, predictor: UMAPPredictor) -> None:
         super().__init__()
@@ -77,13 +77,13 @@ class UMAPModel(BaseModel, UMAPParams):
         places = embed(dataset, self._features(), self._predictor, self._metric(), settings, device)
         return dataset.withColumn(self.getOutputCol(), places)
 
-    def _settle(self, a: float, b: float) -> None:
+    def _record_fit(self, a: float, b: float) -> None:
         """Record the fit's curve, and the current params as those that cannot change."""
         self._curve = a, b
-        self._shape = {name: self._get(name) for name in _SHAPING}
+        self._fixed_params = {name: self._get(name) for name in _FIXED_PARAMS}
 
     def _refuse_changes(self) -> None:
-        for name, fitted in self._shape.items():
+        for name, fitted in self._fixed_params.items():
             if self._get(name) != fitted:
                 raise InvalidParamError(
                     f"This embedding was fitted with {name}={fitted!r}. To change that, fit again."
@@ -95,7 +95,7 @@ class UMAPModel(BaseModel, UMAPParams):
 
     def _restore_extras(self, extras: dict[str, Any]) -> None:
         super()._restore_extras(extras)
-        self._settle(*extras["curve"])
+        self._record_fit(*extras["curve"])
         if (found := len(self._predictor.embedding)) != extras["rows"]:
             raise ValueError(f"its data folder holds {found:,} rows, and not {extras['rows']:,}.")
 

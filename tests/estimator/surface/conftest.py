@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 from tests.support.catalog import ENTRIES
 from tests.support.frames import frame, sample
 
-TWINS = {str(entry): entry for entry in ENTRIES if hasattr(entry.kind, "_stock_class")}
+IN_MLLIB = {str(entry): entry for entry in ENTRIES if hasattr(entry.kind, "_stock_class")}
 COLUMNS = ["a", "b", "c", "d"]
 
 
@@ -32,7 +32,7 @@ def both(df):
 
     @functools.cache
     def fit(name, **params):
-        entry = TWINS[name]
+        entry = IN_MLLIB[name]
         ours = entry.make(num_workers=1, **params)
         return ours.fit(df), entry.make_stock().setParams(**params).fit(df)
 

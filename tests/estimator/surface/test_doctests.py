@@ -8,7 +8,7 @@ import numpy as np
 import pyspark
 import pytest
 
-from tests.estimator.surface.conftest import TWINS
+from tests.estimator.surface.conftest import IN_MLLIB
 
 OTHER_DRAWS = "A seed gives other random draws than in MLlib."
 
@@ -55,9 +55,9 @@ class Runner(doctest.DocTestRunner):
 
 
 @pytest.mark.in_ci("KMeans", "PCA", "L*Regression", "RandomForestClassifier")
-@pytest.mark.parametrize("name", TWINS)
+@pytest.mark.parametrize("name", IN_MLLIB)
 def test_pysparks_examples(spark, tmp_path, name):
-    stock = TWINS[name].kind._stock_class
+    stock = IN_MLLIB[name].kind._stock_class
     ours = importlib.import_module(stock.__module__.replace("pyspark.ml", "flintml"))
     names = {
         **vars(importlib.import_module(stock.__module__)),
@@ -66,7 +66,7 @@ def test_pysparks_examples(spark, tmp_path, name):
         "sc": spark.sparkContext,
         "temp_path": str(tmp_path),
     }
-    assert names[name] is TWINS[name].kind
+    assert names[name] is IN_MLLIB[name].kind
     # The examples expect to start in Spark's home.
     text = stock.__doc__.replace('"data/', f'"{Path(pyspark.__file__).parent}/data/')
     runner = Runner()

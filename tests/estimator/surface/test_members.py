@@ -6,9 +6,9 @@ import pytest
 from pyspark.ml.param import Param
 
 from flintml.errors import InvalidParamError
-from tests.estimator.surface.conftest import COLUMNS, TWINS
+from tests.estimator.surface.conftest import COLUMNS, IN_MLLIB
 
-each_twin = pytest.mark.parametrize("name", TWINS)
+each_in_mllib = pytest.mark.parametrize("name", IN_MLLIB)
 
 
 def lacking(ours, stock):
@@ -42,13 +42,13 @@ def test_the_walk_finds_a_member_that_is_missing_or_unlike():
     assert lacking(Ours(), Stock()) == ["fit", "save", "size"]
 
 
-@each_twin
+@each_in_mllib
 def test_an_estimator_has_every_member(spark, name):
-    kind = TWINS[name].kind
+    kind = IN_MLLIB[name].kind
     assert lacking(kind(), kind._stock_class()) == []
 
 
-@each_twin
+@each_in_mllib
 def test_a_model_has_every_member(both, name):
     ours, stock = both(name)
     assert lacking(ours, stock) == []
@@ -60,7 +60,7 @@ def test_a_model_has_every_member(both, name):
         assert lacking(ours.summary, stock.summary) == []
 
 
-@each_twin
+@each_in_mllib
 def test_output_columns_have_mllibs_metadata(both, df, name):
     ours, stock = (model.copy() for model in both(name))
     extra = {param: param for param in ("leafCol", "varianceCol") if ours.hasParam(param)}

@@ -13,7 +13,7 @@ from flintml.classification import LogisticRegression
 from flintml.clustering import KMeans
 from flintml.errors import InvalidDataError, NoSummaryError
 from flintml.regression import LinearRegression
-from tests.estimator.surface.conftest import COLUMNS, TWINS
+from tests.estimator.surface.conftest import COLUMNS, IN_MLLIB
 from tests.support.frames import frame
 
 slow = pytest.mark.slow
@@ -133,7 +133,7 @@ def test_kmeans_sizes_count_rows_and_the_cost_is_weighted(df):
 def test_other_forms_of_features_and_awkward_names(both, df, name, features, member):
     params = {"regParam": 0.0} if name == "LinearRegression" else {}
     odd = df.withColumnsRenamed({"label": "the.label", "w": "label", "three": "weight"})
-    model = TWINS[name].fit(odd, features, labelCol="the.label", predictionCol="", **params)
+    model = IN_MLLIB[name].fit(odd, features, labelCol="the.label", predictionCol="", **params)
     wanted = getattr(both(name, **params)[0].summary, member)
     assert getattr(model.summary, member) == pytest.approx(wanted)
     assert model.summary.featuresCol == features
@@ -200,7 +200,7 @@ def test_fit_pays_nothing(df, monkeypatch, name):
         raise AssertionError("the predictions were planned")
 
     monkeypatch.setattr("pyspark.ml.Transformer.transform", refuse)
-    summary = TWINS[name].fit(df).summary
+    summary = IN_MLLIB[name].fit(df).summary
     with pytest.raises(AssertionError, match="planned"):
         _ = summary.predictions
 

@@ -18,7 +18,7 @@ def kind(request):
 
 
 @pytest.fixture(scope="package")
-def twins(df, tmp_path_factory):
+def model_pair(df, tmp_path_factory):
     """For an estimator of ours: MLlib's model of ``df`` as we load it, that model, and its path."""
 
     @functools.cache

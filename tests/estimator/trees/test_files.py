@@ -27,9 +27,9 @@ def rewrite(folder, table):
 
 
 @pytest.fixture
-def saved(twins, tmp_path):
+def saved(model_pair, tmp_path):
     def save(kind):
-        model = twins(kind)[0]
+        model = model_pair(kind)[0]
         model.save(str(tmp_path / "model"))
         return model, tmp_path / "model"
 
@@ -37,15 +37,17 @@ def saved(twins, tmp_path):
 
 
 @pytest.mark.in_ci("RandomForestClassifier", "GBTRegressor")
-def test_we_write_the_nodes_that_mllib_wrote(twins, saved, kind):
-    ours, stock = (read(path / "data").to_pylist() for path in (saved(kind)[1], twins(kind)[2]))
+def test_we_write_the_nodes_that_mllib_wrote(model_pair, saved, kind):
+    ours, stock = (
+        read(path / "data").to_pylist() for path in (saved(kind)[1], model_pair(kind)[2])
+    )
     assert sorted(ours, key=str) == sorted(stock, key=str)
 
 
 @pytest.mark.parametrize("in_pipeline", [False, True])
-def test_nothing_is_written_that_spark_3_5_refuses(twins, tmp_path, in_pipeline, monkeypatch):
+def test_nothing_is_written_that_spark_3_5_refuses(model_pair, tmp_path, in_pipeline, monkeypatch):
     monkeypatch.setattr(jar, "_BYTES_PER_CALL", 1000)
-    model = twins(RandomForestClassifier)[0]
+    model = model_pair(RandomForestClassifier)[0]
     if model.hasParam("pruneTree"):
         model.pruneTree = False
     (PipelineModel([model]) if in_pipeline else model).write().overwrite().save(str(tmp_path))
@@ -57,16 +59,16 @@ def test_nothing_is_written_that_spark_3_5_refuses(twins, tmp_path, in_pipeline,
     assert type(model).load(str(path))._get("pruneTree") == model._get("pruneTree")
 
 
-def test_what_is_not_saving_gets_a_real_jvm_model(twins, tmp_path):
-    model = twins(GBTClassifier)[0]
+def test_what_is_not_saving_gets_a_real_jvm_model(model_pair, tmp_path):
+    model = model_pair(GBTClassifier)[0]
     assert PipelineModel([model])._to_java().stages()[0].totalNumNodes() == model.totalNumNodes
     one_vs_rest = OneVsRestModel([model, model])._set(classifier=GBTClassifier._stock_class())
     one_vs_rest.write().overwrite().save(str(tmp_path))
     assert_same_trees(OneVsRestModel.load(str(tmp_path)).models[1], model)
 
 
-def test_a_pipeline_saves_without_the_jar(twins, tmp_path, without_jar):
-    model = twins(RandomForestClassifier)[0]
+def test_a_pipeline_saves_without_the_jar(model_pair, tmp_path, without_jar):
+    model = model_pair(RandomForestClassifier)[0]
     PipelineModel([model]).write().overwrite().save(str(tmp_path))
     assert_same_trees(PipelineModel.load(str(tmp_path)).stages[0], model)
 

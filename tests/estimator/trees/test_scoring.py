@@ -43,28 +43,28 @@ def plan(df):
     return df._jdf.queryExecution().executedPlan().toString()
 
 
-def test_transform(twins, kind, awkward, route):
-    ours, stock, _ = twins(kind)
+def test_transform(model_pair, kind, awkward, route):
+    ours, stock, _ = model_pair(kind)
     assert_same_scores(ours, stock, awkward)
     scorings = plan(ours.setLeafCol("").transform(awkward)).count("score_trees(")
     assert scorings == (route == "jar")  # once, for all columns
 
 
-def test_transform_on_gpus(twins, kind, awkward, gpu_log):
-    ours, stock, _ = twins(kind)
+def test_transform_on_gpus(model_pair, kind, awkward, gpu_log):
+    ours, stock, _ = model_pair(kind)
     assert "flintml_score" not in plan(ours.transform(awkward))  # It is too small to pay.
     assert_same_scores(ours.setDevice("cuda"), stock, awkward)
     assert count(gpu_log, "launch") > 0
 
 
-def test_leaves_beside_gpu_scores_without_the_jar(twins, awkward, gpu_log, without_jar):
-    ours, stock, _ = twins(RandomForestClassifier)
+def test_leaves_beside_gpu_scores_without_the_jar(model_pair, awkward, gpu_log, without_jar):
+    ours, stock, _ = model_pair(RandomForestClassifier)
     assert_same_scores(ours.setDevice("cuda"), stock, awkward)
     assert count(gpu_log, "launch") > 0
 
 
-def test_one_row_at_a_time(twins, kind, awkward):
-    ours, stock, _ = twins(kind)
+def test_one_row_at_a_time(model_pair, kind, awkward):
+    ours, stock, _ = model_pair(kind)
     methods = {"prediction": "predict", "leaf": "predictLeaf"}
     if kind in CLASSIFIERS:
         methods |= {"rawPrediction": "predictRaw", "probability": "predictProbability"}
@@ -76,8 +76,8 @@ def test_one_row_at_a_time(twins, kind, awkward):
 
 
 @pytest.mark.parametrize("kind", CLASSIFIERS)
-def test_thresholds(twins, kind, awkward):
-    ours, stock, _ = twins(kind)
+def test_thresholds(model_pair, kind, awkward):
+    ours, stock, _ = model_pair(kind)
     rows = [row.features for row in awkward.collect()]
     before = list(map(ours.predict, rows))
     for thresholds in ([0.1, 0.7, 0.2], [0.5, 0.0, 0.5]):
@@ -91,8 +91,8 @@ def test_thresholds(twins, kind, awkward):
             ours.setThresholds(thresholds).transform(awkward)
 
 
-def test_every_member_is_mllibs(twins, kind):
-    ours, stock, _ = twins(kind)
+def test_every_member_is_mllibs(model_pair, kind):
+    ours, stock, _ = model_pair(kind)
     assert {name for name in dir(stock) if name[0] != "_"} <= set(dir(ours))
     sizes = ["numNodes", "depth", "numClasses", "numFeatures"]
     sizes += ["totalNumNodes", "getNumTrees", "treeWeights"]
@@ -109,30 +109,30 @@ def test_every_member_is_mllibs(twins, kind):
         np.testing.assert_allclose(*(vector.values for vector in importances), 1e-13)
 
 
-def test_the_stock_form_predicts_without_a_transform(twins, df):
-    ours, stock, _ = twins(RandomForestRegressor)
+def test_the_stock_form_predicts_without_a_transform(model_pair, df):
+    ours, stock, _ = model_pair(RandomForestRegressor)
     row = df.first().features
     assert ours.cpu().predict(row) == stock.predict(row)
 
 
-def test_a_member_scores_alone(twins, awkward):
-    ours, stock, _ = twins(GBTClassifier)
+def test_a_member_scores_alone(model_pair, awkward):
+    ours, stock, _ = model_pair(GBTClassifier)
     assert_same_scores(ours.trees[1], stock.trees[1].setLeafCol("leaf"), awkward)
 
 
-def test_evaluating(twins, df):
+def test_evaluating(model_pair, df):
     for kind, arguments in ((GBTClassifier, []), (GBTRegressor, ["absolute"])):
-        ours, stock, _ = twins(kind)
+        ours, stock, _ = model_pair(kind)
         wanted = list(stock.evaluateEachIteration(df, *arguments))
         assert ours.evaluateEachIteration(df, *arguments) == wanted
     with pytest.raises(InvalidParamError, match="loss must be"):
         ours.evaluateEachIteration(df, "huber")
-    ours, stock, _ = twins(RandomForestClassifier)
+    ours, stock, _ = model_pair(RandomForestClassifier)
     assert ours.evaluate(df).accuracy == stock.evaluate(df).accuracy
 
 
-def test_an_empty_name_drops_its_column(twins, df):
-    ours, stock, _ = twins(RandomForestClassifier)
+def test_an_empty_name_drops_its_column(model_pair, df):
+    ours, stock, _ = model_pair(RandomForestClassifier)
     for model in (ours, stock):
         model.setRawPredictionCol("").setPredictionCol("a b").setLeafCol("")
     assert ours.transform(df).schema == stock.transform(df).schema
@@ -144,14 +144,14 @@ def test_an_empty_name_drops_its_column(twins, df):
     ("vector", "complaint"),
     [(None, "'features' holds a null"), (Vectors.dense(1, 2), "takes 6 features, but a row has 2")],
 )
-def test_a_bad_row(spark, twins, df, vector, complaint):
+def test_a_bad_row(spark, model_pair, df, vector, complaint):
     rows = spark.createDataFrame([(vector,)], df.select("features").schema)
     with pytest.raises(Exception, match=complaint):
-        twins(DecisionTreeRegressor)[0].transform(rows).collect()
+        model_pair(DecisionTreeRegressor)[0].transform(rows).collect()
 
 
-def test_a_tape_is_sent_once_and_in_pieces(twins, df, monkeypatch):
-    _, stock, path = twins(RandomForestRegressor)
+def test_flattened_trees_are_sent_once_and_in_pieces(model_pair, df, monkeypatch):
+    _, stock, path = model_pair(RandomForestRegressor)
     ours = RandomForestRegressor._model_class.load(str(path))
     monkeypatch.setattr(tree_scorer, "_WORDS_PER_CALL", 7)
     assert jar.why_unavailable(df.sparkSession) is None

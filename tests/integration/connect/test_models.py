@@ -31,7 +31,7 @@ SAVED = Path(__file__).parents[2] / "saved/v1"
 
 
 @functools.cache
-def twins(kind):
+def model_pair(kind):
     """Our model and MLlib's, from one folder."""
     module = __import__(kind.__module__.rpartition(".")[0], fromlist=["_"])
     name = kind.__name__.replace("Classifier", "Classification").replace("Regressor", "Regression")
@@ -42,7 +42,7 @@ def twins(kind):
 @pytest.mark.in_ci("KMeans", "LogisticRegression", "GBTClassifier")
 @pytest.mark.parametrize("entry", ENTRIES, ids=str)
 def test_transform_gives_mllibs_columns_and_numbers(df, entry):
-    models = twins(entry.kind)
+    models = model_pair(entry.kind)
     if entry.takes("leafCol"):
         models = [model.copy({model.leafCol: "leaf"}) for model in models]
         assert len({model.toDebugString.partition("\n")[2] for model in models}) == 1
@@ -58,7 +58,7 @@ def test_transform_gives_mllibs_columns_and_numbers(df, entry):
 
 
 def test_a_classifiers_summary_is_mllibs(df, tmp_path):
-    model, path = twins(LogisticRegression)[0], str(tmp_path / "model")
+    model, path = model_pair(LogisticRegression)[0], str(tmp_path / "model")
     model = model.copy({model.weightCol: "w"})
     model.save(path)  # The server's evaluate takes no param from the client.
     ours, theirs = model.evaluate(df), model._stock_class.load(path).evaluate(df)
@@ -75,7 +75,7 @@ def test_a_classifiers_summary_is_mllibs(df, tmp_path):
 def test_a_long_curve_is_thinned(spark):
     x, y = sample(rows=5000)
     rows = frame(spark, x + np.sin(np.arange(x.size)).reshape(x.shape), y, sizes=[2000, 3000])
-    model = twins(LogisticRegression)[0]
+    model = model_pair(LogisticRegression)[0]
     summary, exact = model.evaluate(rows), BinaryClassificationEvaluator(numBins=0)
     assert 1000 <= summary.roc.count() < 1010
     assert summary.areaUnderROC == pytest.approx(exact.evaluate(summary.predictions), abs=1e-4)

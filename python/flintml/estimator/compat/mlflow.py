@@ -32,17 +32,17 @@ def allow_autologging() -> None:
             if {stock, _STANDS_FOR.get(stock)} & allowed or stock.startswith(prefixes):
                 allowed.add(_name(cls))
     autolog: Any = sys.modules[_AUTOLOG]
-    if (judge := getattr(autolog, "_should_log_model", None)) and not hasattr(judge, "__wrapped__"):
-        autolog._should_log_model = _judging_stages(judge)
+    if (check := getattr(autolog, "_should_log_model", None)) and not hasattr(check, "__wrapped__"):
+        autolog._should_log_model = _checking_stages(check)
 
 
-def _judging_stages(judge: Callable[[Any], bool]) -> Callable[[Any], bool]:
-    """MLflow looks at a pipeline's stages only if its class has the stock name."""
+def _checking_stages(check: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    """Wrap MLflow's check, which looks at a pipeline's stages only under the stock class name."""
 
-    @functools.wraps(judge)
+    @functools.wraps(check)
     def should_log(model: Any) -> bool:
         ours = isinstance(model, PipelineModel) and type(model).__module__.startswith("flintml.")
-        return judge(PipelineModel(model.stages) if ours else model)
+        return check(PipelineModel(model.stages) if ours else model)
 
     return should_log
 

@@ -47,6 +47,8 @@ class Summary:
 
 
 class LabelledSummary(Summary):
+    """Base class of the summaries that compare predictions with labels."""
+
     @property
     def labelCol(self) -> str:
         return self._model._get("labelCol")
@@ -69,10 +71,12 @@ class LabelledSummary(Summary):
         return frame.select(*selected)
 
 
-class Trained(Summary):
+class TrainingSummary(Summary):
+    """Adds the fit's iterations to a summary."""
+
     @property
     def objectiveHistory(self) -> list[float]:
-        """As in MLlib, it is [0.0] for a fit that does not iterate."""
+        """The objective at each iteration. As in MLlib, it is [0.0] for a fit that has none."""
         return [float(objective) for objective in self._convergence.history] or [0.0]
 
     @property

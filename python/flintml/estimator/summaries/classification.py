@@ -8,18 +8,20 @@ from pyspark.ml.wrapper import JavaWrapper
 from pyspark.sql import DataFrame, functions
 
 from flintml.errors import InvalidDataError
-from flintml.estimator.summaries.base import LabelledSummary, Summary, Trained
-from flintml.estimator.summaries.metrics import Metrics
+from flintml.estimator.summaries.base import LabelledSummary, Summary, TrainingSummary
+from flintml.estimator.summaries.metrics import ClassifierMetrics
 from flintml.solvers.base import Convergence
 from flintml.spark.backend import backend_of
 from flintml.spark.data.columns import resolve
 
-# It holds no model, and its curves are lazy, so it serves any classifier.
+# This class holds no model, and its curves are lazy, so it serves any classifier.
 _METRICS = "org.apache.spark.ml.classification.BinaryLogisticRegressionSummaryImpl"
 _CURVES = "roc", "pr", "fMeasureByThreshold", "precisionByThreshold", "recallByThreshold"
 
 
-class _Classified(LabelledSummary):
+class _ClassifierSummary(LabelledSummary):
+    """Base class of the classifiers' summaries."""
+
     @property
     def weightCol(self) -> str:
         return self._model._get("weightCol") or "weightCol"  # MLlib's name for none
@@ -33,7 +35,7 @@ class _Classified(LabelledSummary):
         return self._model._get(self._score_param)
 
     def _weight_name(self) -> str | None:
-        """As in MLlib, rows count equally in a DataFrame that lacks the weights."""
+        """The weight column, or None if the DataFrame lacks it, as in MLlib."""
         if name := super()._weight_name():
             try:
                 resolve(self._dataset, name, "weight")
@@ -42,13 +44,13 @@ class _Classified(LabelledSummary):
         return name
 
     def _call_java(self, name: str, *args: Any) -> Any:
-        """The stock classes ask for every metric through this."""
-        if isinstance(self._metrics, Metrics):
+        """Compute a metric. The stock classes ask for every one through this."""
+        if isinstance(self._metrics, ClassifierMetrics):
             return getattr(self._metrics, name)(*args)
         return self._metrics._call_java(name, *args)
 
     @cached_property
-    def _metrics(self) -> JavaWrapper | Metrics:
+    def _metrics(self) -> JavaWrapper | ClassifierMetrics:
         columns = "score", "prediction", "label", "features", "weight"
         rows = self._plan()
         complaint = functions.raise_error(
@@ -57,7 +59,7 @@ class _Classified(LabelledSummary):
         fine = rows["label"].isNotNull() & (rows["weight"] >= 0)
         rows = rows.where(functions.when(fine, True).otherwise(complaint))
         if not backend_of(rows.sparkSession).has_jvm:
-            return Metrics(rows)
+            return ClassifierMetrics(rows)
         return JavaWrapper._create_from_java_class(_METRICS, rows, *columns)
 
 
@@ -66,12 +68,14 @@ def _curve(kind: type, name: str) -> property:
 
 
 @cache
-def _ours(kind: type) -> type[Summary]:
+def _subclass_of(kind: type) -> type[Summary]:
     """flintml's subclass of a stock summary class."""
-    trained = [Trained] if issubclass(kind, stock._TrainingSummary) else []
+    trained = [TrainingSummary] if issubclass(kind, stock._TrainingSummary) else []
     # Under Connect, the stock classes would ask the server for these.
     curves = {name: _curve(kind, name) for name in _CURVES if hasattr(kind, name)}
-    return type(kind.__name__, (*trained, _Classified, kind), {"__module__": __name__, **curves})
+    return type(
+        kind.__name__, (*trained, _ClassifierSummary, kind), {"__module__": __name__, **curves}
+    )
 
 
 def classifier_summary(model: Any, dataset: DataFrame, end: Convergence | None) -> Summary:
@@ -80,4 +84,4 @@ def classifier_summary(model: Any, dataset: DataFrame, end: Convergence | None) 
     name = f"{family}Summary" if end is None else f"{family}TrainingSummary"
     if model.numClasses <= 2 and hasattr(stock, f"Binary{name}"):
         name = f"Binary{name}"
-    return _ours(getattr(stock, name))(model, dataset, end)
+    return _subclass_of(getattr(stock, name))(model, dataset, end)

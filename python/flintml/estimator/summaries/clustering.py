@@ -11,6 +11,8 @@ from flintml.solvers.base import Convergence
 
 
 class KMeansSummary(Summary, stock.KMeansSummary):  # type: ignore[misc]
+    """The cost and the clusters of a KMeans fit."""
+
     @property
     def k(self) -> int:
         return self._model._get("k")

@@ -10,8 +10,8 @@ _BINS = 1000  # As in MLlib, a curve of over twice as many points is thinned to 
 _PLACE = "(monotonically_increasing_id() & 8589934591)"  # of a row, within its partition
 
 
-class Metrics:
-    """Its members have MLlib's names. ``rows`` have a label, weight, prediction and score."""
+class ClassifierMetrics:
+    """MLlib's metrics, under its names, of rows with a label, weight, prediction and score."""
 
     def __init__(self, rows: DataFrame) -> None:
         self._rows = rows

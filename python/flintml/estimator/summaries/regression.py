@@ -10,7 +10,7 @@ from scipy.special import stdtr
 
 from flintml.compute.gain import if_small_or_narrow
 from flintml.errors import InvalidDataError, NoSummaryError
-from flintml.estimator.summaries.base import LabelledSummary, Summary, Trained
+from flintml.estimator.summaries.base import LabelledSummary, Summary, TrainingSummary
 from flintml.solvers.base import Convergence
 from flintml.solvers.linear.least_squares import MAX_NORMAL_WIDTH
 from flintml.solvers.linear.standard_errors import Ridge, load_moments, unit_variances
@@ -27,6 +27,8 @@ def _no_errors(case: str) -> NoSummaryError:
 
 
 class LinearRegressionSummary(LabelledSummary, stock.LinearRegressionSummary):  # type: ignore[misc]
+    """A linear regression model's errors on a DataFrame."""
+
     @property
     def residuals(self) -> DataFrame:
         return self._plan().selectExpr(f"{_RESIDUAL} as residuals")
@@ -71,7 +73,7 @@ class LinearRegressionSummary(LabelledSummary, stock.LinearRegressionSummary):  
 
     @property
     def coefficientStandardErrors(self) -> list[float]:
-        """The intercept's is last."""
+        """The standard error of each coefficient, and last of the intercept."""
         variances, squares = self._unit_variances, self._means.squared * self._means.weight
         with np.errstate(invalid="ignore"):
             return np.sqrt(variances * _ratio(squares, self.degreesOfFreedom)).tolist()
@@ -128,11 +130,16 @@ class LinearRegressionSummary(LabelledSummary, stock.LinearRegressionSummary):  
 
 
 class LinearRegressionTrainingSummary(  # type: ignore[misc]
-    Trained, LinearRegressionSummary, stock.LinearRegressionTrainingSummary
+    TrainingSummary, LinearRegressionSummary, stock.LinearRegressionTrainingSummary
 ):
+    """A linear regression model's errors on its training data, with tests of its coefficients."""
+
     @cached_property
     def _unit_variances(self) -> np.ndarray:
-        """They take a matrix's inverse, so a job of their own finds them, and not the fit."""
+        """The coefficients' variances for errors of variance 1.
+
+        They take a matrix's inverse, so a job of their own finds them, and not the fit.
+        """
         model, dataset = self._model, self._dataset
         penalty = model._get("regParam")
         if model._get("loss") != "squaredError" or penalty * model._get("elasticNetParam"):

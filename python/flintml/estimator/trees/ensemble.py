@@ -117,7 +117,8 @@ class EnsembleModel(TreeModel):
         class_name = self._member_class._jvm_name()
         members = stock_trees.member_models(class_name, self._member_uids(), roots, sizes)
         weights = [stock_trees.java_array("double", self.treeWeights)] if self._boosted else []
-        return [members, *weights, *sizes, *([2] if predictor.link == "margin" else [])]
+        classes = [2] if predictor.link == "margin" else []
+        return [members, *weights, *sizes, *classes]
 
     def _write_data(self, folder: Path, spark_version: str) -> None:
         super()._write_data(folder, spark_version)

@@ -33,6 +33,8 @@ _ROUNDING = 1e-13  # the share of a constant row's squares that centering may le
 
 @dataclass(frozen=True)
 class Metric:
+    """A distance between rows, and how to search by it."""
+
     name: str = "euclidean"
     p: float = 2.0  # Minkowski's
 
@@ -66,13 +68,13 @@ class Metric:
         return exact_index(prepared, keys, device)
 
     def distances(self, scores: np.ndarray) -> np.ndarray:
-        """From an index's scores."""
+        """Convert an index's scores to distances."""
         scores = np.maximum(scores, 0) / (2 if self.name in _ON_SPHERE else 1)
         return np.sqrt(scores) if self.name in ("euclidean", "l2", "hellinger") else scores
 
 
 def _centered_unit_rows(x: Matrix) -> tuple[Matrix, np.ndarray]:
-    """Sparse rows are only scaled, and their index centers them as it goes."""
+    """Center rows and scale them to length 1. Sparse ones are centered later, by their index."""
     if is_dense(x):
         x = np.subtract(x, x[:, :1], dtype=np.float64)  # So a constant row gives exact zeros.
         return unit_rows(x - x.mean(axis=1, keepdims=True))

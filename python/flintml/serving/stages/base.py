@@ -1,4 +1,4 @@
-"""What every stage is: read from a saved folder, it adds columns to rows."""
+"""The base classes of stages, which are read from a saved folder and add columns to rows."""
 
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -13,7 +13,9 @@ from flintml.predictors.base import check_num_features
 from flintml.serving.table import Rows, Storage
 
 
-class Saved:
+class StageFiles:
+    """A stage's saved folder: its params and its data."""
+
     def __init__(self, folder: Path, header: Header) -> None:
         self.fetch = folder.joinpath
         self.metadata = header.metadata
@@ -47,12 +49,12 @@ class Saved:
 
 
 class Stage(ABC):
-    """Threads may share one."""
+    """Base class of the steps of a local model. Threads may share a stage."""
 
     inputs: list[str]
     outputs: list[str]
 
-    def __init__(self, saved: Saved) -> None:
+    def __init__(self, saved: StageFiles) -> None:
         self.name = saved.name
 
     @abstractmethod
@@ -60,9 +62,9 @@ class Stage(ABC):
 
 
 class ColumnStage(Stage):
-    """Makes one column of each that it reads."""
+    """Base class of the stages that make one output column from each input column."""
 
-    def __init__(self, saved: Saved) -> None:
+    def __init__(self, saved: StageFiles) -> None:
         super().__init__(saved)
         self.inputs = saved.each("inputCol", "inputCols")
         self.outputs = saved.each("outputCol", "outputCols")
@@ -87,7 +89,7 @@ def same_storage(source: str) -> Storage:
 
 
 def smaller_storage(name: str) -> Storage:
-    """For a column whose vectors Spark makes with ``Vector.compressed``."""
+    """The ``Storage`` of a column whose vectors Spark makes with ``Vector.compressed``."""
 
     def sparse(rows: Rows) -> np.ndarray:
         x = rows.column(name)

@@ -8,7 +8,7 @@ from flintml.compute.block import Matrix, is_dense
 from flintml.errors import InvalidDataError
 from flintml.formats.metadata import saved_before
 from flintml.serving.cells import objects
-from flintml.serving.stages.base import ColumnStage, Saved, handle, same_storage, vectors_of
+from flintml.serving.stages.base import ColumnStage, StageFiles, handle, same_storage, vectors_of
 from flintml.serving.stages.labels import Labels
 from flintml.serving.table import Rows
 
@@ -16,7 +16,9 @@ _MAX_DENSE = 64  # One-hot vectors of more categories are sparse.
 
 
 class StringIndexer(ColumnStage):
-    def __init__(self, saved: Saved) -> None:
+    """Maps labels to their indices."""
+
+    def __init__(self, saved: StageFiles) -> None:
         super().__init__(saved)
         self._policy = saved.handle_invalid()
         if saved_before(saved.metadata, 3, 0):  # It had only one column.
@@ -45,7 +47,9 @@ class StringIndexer(ColumnStage):
 
 
 class IndexToString(ColumnStage):
-    def __init__(self, saved: Saved) -> None:
+    """Maps indices back to their labels."""
+
+    def __init__(self, saved: StageFiles) -> None:
         super().__init__(saved)
         self._labels = saved.get("labels", list) if "labels" in saved.params else []
 
@@ -63,7 +67,9 @@ class IndexToString(ColumnStage):
 
 
 class OneHotEncoder(ColumnStage):
-    def __init__(self, saved: Saved) -> None:
+    """Maps category indices to one-hot vectors."""
+
+    def __init__(self, saved: StageFiles) -> None:
         super().__init__(saved)
         self._keep = saved.handle_invalid() == "keep"
         self._drop_last = saved.get("dropLast", bool)
@@ -96,7 +102,9 @@ def _one_hot(indices: np.ndarray, width: int, nulls: np.ndarray) -> Matrix:
 
 
 class VectorIndexer(ColumnStage):
-    def __init__(self, saved: Saved) -> None:
+    """Maps the values of a vector's categorical features to indices."""
+
+    def __init__(self, saved: StageFiles) -> None:
         super().__init__(saved)
         self._policy = saved.handle_invalid()
         kind = pa.map_(pa.int32(), pa.map_(pa.float64(), pa.int32()))

@@ -27,10 +27,12 @@ _AS_TEXT = "Give the column as text, spelt as it was for the fit."
 
 
 class _AmbiguousError(Exception):
-    """Its message says why, and what to do."""
+    """Raised for a value that could mean several labels. The message says what to do."""
 
 
 class Labels:
+    """One column's labels, looked up by value."""
+
     def __init__(self, name: str, texts: list[str]) -> None:
         self.texts, self._name = texts, name
         # pyspark's from_arrays_of_labels pads the shorter lists with nulls.
@@ -50,7 +52,7 @@ class Labels:
         return text in self._by_text
 
     def indices(self, values: np.ndarray, kind: str | None) -> np.ndarray:
-        """-1 for a value that is None or unseen. ``kind`` is the column's type, if known."""
+        """Each value's index, or -1 if it is None or unseen. ``kind`` is the type, if known."""
         if values.dtype != object:
             # By their bits, since -0.0 and 0.0 are two labels.
             keys = values.view(f"u{values.itemsize}") if values.dtype.kind == "f" else values
@@ -149,7 +151,7 @@ def _value_of(text: str) -> Hashable:
 
 
 def _is_moment(value: Any) -> bool:
-    """Not one with a time zone, since the labels' own zone is not known."""
+    """Whether a value is a date or time without a zone, since the labels' own is not known."""
     return isinstance(value, datetime.date | np.datetime64) and not getattr(value, "tzinfo", None)
 
 

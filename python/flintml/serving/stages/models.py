@@ -5,14 +5,14 @@ import numpy as np
 from flintml.compute.block import Matrix
 from flintml.predictors.base import MLlibPredictor, Outputs, describe_vector
 from flintml.registry import Registration
-from flintml.serving.stages.base import Saved, Stage, vectors_of
+from flintml.serving.stages.base import Stage, StageFiles, vectors_of
 from flintml.serving.table import Rows
 
 
 class ModelStage(Stage):
     """Adds the output columns of a saved model's predictor."""
 
-    def __init__(self, entry: Registration, saved: Saved) -> None:
+    def __init__(self, entry: Registration, saved: StageFiles) -> None:
         super().__init__(saved)
         fitted = entry.load_predictor().read(saved.fetch, saved.metadata)
         self.predictor: MLlibPredictor = fitted.with_params(saved.params)

@@ -9,12 +9,14 @@ import pyarrow as pa
 from flintml.compute.block import is_dense
 from flintml.compute.matrices import stored_as
 from flintml.serving import column_types
-from flintml.serving.stages.base import ColumnStage, Saved, handle, smaller_storage
-from flintml.serving.table import Added, Rows
+from flintml.serving.stages.base import ColumnStage, StageFiles, handle, smaller_storage
+from flintml.serving.table import AddedColumn, Rows
 
 
 class Imputer(ColumnStage):
-    def __init__(self, saved: Saved) -> None:
+    """Replaces missing values with the fitted ones."""
+
+    def __init__(self, saved: StageFiles) -> None:
         super().__init__(saved)
         self._missing = saved.number("missingValue")
         self._is_mean = saved.params["strategy"] == "mean"  # Any other is one of the values.
@@ -27,7 +29,7 @@ class Imputer(ColumnStage):
         for column, kind in [self._filled(rows, *pair) for pair in pairs]:
             rows.put(column, kind)
 
-    def _filled(self, rows: Rows, name: str, output: str) -> tuple[Added, str | None]:
+    def _filled(self, rows: Rows, name: str, output: str) -> tuple[AddedColumn, str | None]:
         values, kind = rows.numbers(name), rows.type_of(name)
         missing = np.isnan(values)
         if not np.isnan(self._missing):  # Then Spark fills a null, but passes a NaN on.
@@ -46,7 +48,7 @@ class Imputer(ColumnStage):
         narrowed = filled.astype(dtype, copy=False)
         if narrowed is not filled and ((narrowed == filled) | (narrowed != narrowed)).all():
             filled = narrowed
-        return Added(output, filled), kind
+        return AddedColumn(output, filled), kind
 
 
 def _numpy_type(given: Any) -> Any:
@@ -78,7 +80,9 @@ def _cast_to_unknown(mean: float, rows: Rows, name: str, missing: np.ndarray) ->
 
 
 class Bucketizer(ColumnStage):
-    def __init__(self, saved: Saved) -> None:
+    """Maps numbers to the indices of their buckets."""
+
+    def __init__(self, saved: StageFiles) -> None:
         super().__init__(saved)
         self._policy = saved.handle_invalid()
         splits = self._match(saved.each("splits", "splitsArray", list), "list of splits")
@@ -107,7 +111,9 @@ class Bucketizer(ColumnStage):
 
 
 class Binarizer(ColumnStage):
-    def __init__(self, saved: Saved) -> None:
+    """Maps values above a threshold to 1, and others to 0."""
+
+    def __init__(self, saved: StageFiles) -> None:
         super().__init__(saved)
         thresholds = saved.params.get("thresholds") or [saved.params["threshold"]] * len(
             self.inputs

@@ -12,8 +12,8 @@ from flintml.errors import InvalidDataError
 from flintml.formats.parquet import as_row
 from flintml.serving.column_types import key_of
 from flintml.serving.stages.base import (
-    Saved,
     Stage,
+    StageFiles,
     handle,
     same_storage,
     smaller_storage,
@@ -23,7 +23,9 @@ from flintml.serving.table import Rows, Storage
 
 
 class VectorAssembler(Stage):
-    def __init__(self, saved: Saved) -> None:
+    """Joins numbers and vectors into one vector."""
+
+    def __init__(self, saved: StageFiles) -> None:
         super().__init__(saved)
         self.inputs, self.outputs = saved.get("inputCols", list), [saved.get("outputCol", str)]
         self._policy = saved.handle_invalid()
@@ -54,7 +56,9 @@ class VectorAssembler(Stage):
 
 
 class VectorSizeHint(Stage):
-    def __init__(self, saved: Saved) -> None:
+    """Checks the size of a column's vectors."""
+
+    def __init__(self, saved: StageFiles) -> None:
         super().__init__(saved)
         self.inputs, self.outputs = [saved.get("inputCol", str)], []
         self._size, self._policy = saved.get("size", int), saved.handle_invalid("optimistic")
@@ -68,11 +72,11 @@ class VectorSizeHint(Stage):
 
 
 class VectorMap(Stage):
-    """Makes a vector of each vector."""
+    """Base class of the stages that make a vector from each vector."""
 
     _num_features: int | None = None  # if it takes only one
 
-    def __init__(self, saved: Saved, param: str = "inputCol") -> None:
+    def __init__(self, saved: StageFiles, param: str = "inputCol") -> None:
         super().__init__(saved)
         self.inputs, self.outputs = [saved.get(param, str)], [saved.get("outputCol", str)]
 
@@ -93,9 +97,11 @@ class VectorMap(Stage):
 
 
 class Scaler(VectorMap):
-    """In MLlib's order of operations, so that a tree's thresholds meet the same bits."""
+    """Shifts and scales features in MLlib's order, so that trees' thresholds get the same bits."""
 
-    def __init__(self, saved: Saved, factors: np.ndarray, shift: np.ndarray | None = None) -> None:
+    def __init__(
+        self, saved: StageFiles, factors: np.ndarray, shift: np.ndarray | None = None
+    ) -> None:
         super().__init__(saved)
         self._factors, self._shift, self._num_features = factors, shift, len(factors)
         if shift is not None and len(shift) != len(factors):
@@ -112,31 +118,33 @@ class Scaler(VectorMap):
         return sparse.csr_array((x.data * self._factors[x.indices], x.indices, x.indptr), x.shape)
 
 
-def standard_scaler(saved: Saved) -> Scaler:
+def standard_scaler(saved: StageFiles) -> Scaler:
     spread, center = saved.data(std="vector", mean="vector")
     return _centering(saved, spread, "withStd", center, "withMean")
 
 
-def robust_scaler(saved: Saved) -> Scaler:
+def robust_scaler(saved: StageFiles) -> Scaler:
     spread, center = saved.data(range="vector", median="vector")
     return _centering(saved, spread, "withScaling", center, "withCentering")
 
 
-def max_abs_scaler(saved: Saved) -> Scaler:
+def max_abs_scaler(saved: StageFiles) -> Scaler:
     (peaks,) = saved.data(maxAbs="vector")
     return Scaler(saved, 1 / np.where(peaks == 0, 1, peaks))
 
 
-def idf(saved: Saved) -> Scaler:
+def idf(saved: StageFiles) -> Scaler:
     return Scaler(saved, *saved.data(idf="vector"))
 
 
-def elementwise_product(saved: Saved) -> Scaler:
+def elementwise_product(saved: StageFiles) -> Scaler:
     factors = as_row(saved.get("scalingVec", dict).__getitem__)
     return Scaler(saved, stored_as(factors, dense=True)[0])
 
 
-def _centering(saved: Saved, spread: np.ndarray, by: str, center: np.ndarray, to: str) -> Scaler:
+def _centering(
+    saved: StageFiles, spread: np.ndarray, by: str, center: np.ndarray, to: str
+) -> Scaler:
     factors = _over(1, spread) if saved.get(by, bool) else np.ones(len(spread))
     return Scaler(saved, factors, center if saved.get(to, bool) else None)
 
@@ -146,7 +154,9 @@ def _over(top: float, spread: np.ndarray) -> np.ndarray:
 
 
 class MinMaxScaler(Scaler):
-    def __init__(self, saved: Saved) -> None:
+    """Scales each feature to a range."""
+
+    def __init__(self, saved: StageFiles) -> None:
         lowest, highest = saved.data(originalMin="vector", originalMax="vector")
         self._low, self._high = saved.number("min"), saved.number("max")
         super().__init__(saved, _over(self._high - self._low, highest - lowest), lowest)
@@ -161,7 +171,9 @@ class MinMaxScaler(Scaler):
 
 
 class Normalizer(VectorMap):
-    def __init__(self, saved: Saved) -> None:
+    """Scales each vector to a norm of 1."""
+
+    def __init__(self, saved: StageFiles) -> None:
         super().__init__(saved)
         self._p = saved.number("p")
 
@@ -176,8 +188,10 @@ class Normalizer(VectorMap):
         return scale_rows(x, np.where(norms == 0, 1, norms), np.divide)
 
 
-class Picker(VectorMap):
-    def __init__(self, saved: Saved, param: str, indices: list[int]) -> None:
+class FeatureSelector(VectorMap):
+    """Keeps some features of each vector."""
+
+    def __init__(self, saved: StageFiles, param: str, indices: list[int]) -> None:
         super().__init__(saved, param)
         self._indices = np.array(indices, int)
 
@@ -192,12 +206,12 @@ class Picker(VectorMap):
         return x[:, self._indices]
 
 
-def vector_slicer(saved: Saved) -> Picker:
+def vector_slicer(saved: StageFiles) -> FeatureSelector:
     if saved.params.get("names"):
         raise NotImplementedError("a VectorSlicer that picks by names, which only Spark knows")
-    return Picker(saved, "inputCol", saved.get("indices", list))
+    return FeatureSelector(saved, "inputCol", saved.get("indices", list))
 
 
-def selector(saved: Saved) -> Picker:
+def selector(saved: StageFiles) -> FeatureSelector:
     (indices,) = saved.data(selectedFeatures=pa.list_(pa.int32()))
-    return Picker(saved, "featuresCol", sorted(indices))
+    return FeatureSelector(saved, "featuresCol", sorted(indices))

@@ -46,7 +46,10 @@ def wants_gpus(spark: SparkSession, requested: str | None, gains: bool) -> OnGpu
 
 
 def _require_own_gpu(spark: SparkSession, placement: GpuPlacement) -> None:
-    """A fit's stage can ask for GPUs of its own, but scoring is a step in the user's stage."""
+    """Raise unless each scoring task can tell which GPU is its own.
+
+    A fit's stage can ask for GPUs of its own, but scoring is a step in the user's stage.
+    """
     if not (placement.owns_visible or float(backend_of(spark).setting(_TASK_GPUS) or 0)):
         raise FlintError(
             "Spark assigns tasks no GPU, and executors see GPUs that are not theirs. To score on "

@@ -38,7 +38,7 @@ def score_in_python(
 
 
 def has_arrow_udfs() -> bool:
-    """Before Spark 4.1, an iterator UDF needs pandas."""
+    """Whether iterator UDFs work without pandas, as they do from Spark 4.1."""
     return hasattr(functions, "arrow_udf")
 
 

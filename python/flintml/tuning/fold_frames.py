@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pyspark.ml import PipelineModel, Transformer
 from pyspark.ml.feature import SQLTransformer
@@ -15,7 +15,7 @@ from flintml.tuning.splits import Split
 
 
 def is_rowwise(stage: object) -> bool:
-    """Whether it is known to keep all columns, and to treat a row alike whatever the others are."""
+    """Whether a stage is known to keep all columns, and to treat each row independently."""
     if isinstance(stage, PipelineModel) and is_plain(stage, PipelineModel):
         return all(map(is_rowwise, stage.stages))
     stock = type(stage).__module__ == "pyspark.ml.feature" and not isinstance(stage, SQLTransformer)
@@ -23,39 +23,44 @@ def is_rowwise(stage: object) -> bool:
 
 
 @dataclass(frozen=True)
-class View:
-    """Training and validation rows stay in one frame for as long as the stages are rowwise."""
+class FoldFrames:
+    """The training and validation rows of one fold or of all, after some pipeline stages.
+
+    The two stay in one frame for as long as the stages are rowwise.
+    """
 
     split: Split
     whole: DataFrame | None
     fold: int | None = None  # None while it stands for every fold
     stages: tuple[Transformer, ...] = ()
-    apart: tuple[Callable[[], DataFrame], ...] = ()  # training and validation, made on demand
+    separate: tuple[Callable[[], DataFrame], ...] = ()  # training and validation, made on demand
 
     @property
     def folds(self) -> range:
         return range(self.split.folds) if self.fold is None else range(self.fold, self.fold + 1)
 
-    def only(self, fold: int) -> "View":
-        return View(self.split, self.whole, fold, self.stages, self.apart)
+    def only(self, fold: int) -> "FoldFrames":
+        """The same rows, for a single fold."""
+        return replace(self, fold=fold)
 
     def training(self) -> DataFrame:
         if self.whole is None:
-            return self.apart[0]()
+            return self.separate[0]()
         return self.whole.filter(~self._held_out())
 
     def validation(self) -> DataFrame:
         if self.whole is None:
-            return self.apart[1]()
+            return self.separate[1]()
         return self.whole.filter(self._held_out())
 
-    def through(self, stage: Transformer) -> "View":
+    def through(self, stage: Transformer) -> "FoldFrames":
+        """The rows after one more fitted stage."""
         stages = *self.stages, stage
         if self.whole is not None and is_rowwise(stage):
-            return View(self.split, stage.transform(self.whole), self.fold, stages)
+            return replace(self, whole=stage.transform(self.whole), stages=stages)
         training = functools.cache(lambda: stage.transform(self.training()))
         validation = functools.cache(lambda: stage.transform(self.validation()))
-        return View(self.split, None, self.fold, stages, (training, validation))
+        return replace(self, whole=None, stages=stages, separate=(training, validation))
 
     def numbered(self) -> list[tuple[DataFrame, Column]]:
         """Frames that together hold all the rows, each with its rows' places in ``folds``."""
