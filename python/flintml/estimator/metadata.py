@@ -72,7 +72,7 @@ def _session_runs() -> bool:
 
 @dataclass
 class Staging:
-    """Where files of other file systems are copied to. Errors name them as the user knows them."""
+    """A local folder for copies of remote files. Errors name them as the user knows them."""
 
     folder: Path
     stands_for: str
