@@ -130,6 +130,6 @@ def test_sums_run_over_dense_and_sparse_blocks(offset):
         assert_allclose(distances, cdist(x[part::4], centers, "sqeuclidean").min(axis=1), 1e-12)
 
     members = cdist(x, centers).argmin(axis=1) == np.arange(4)[:, None]
-    pulls = [(w * own) @ (x - center) for own, center in zip(members, centers, strict=True)]
+    residual_sums = [(w * own) @ (x - center) for own, center in zip(members, centers, strict=True)]
     assert_allclose(assignment.weights, members @ w)
-    assert_allclose(assignment.pulls(), pulls, atol=1e-11)
+    assert_allclose(assignment.residual_sums(), residual_sums, atol=1e-11)

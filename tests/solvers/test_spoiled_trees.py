@@ -139,7 +139,7 @@ def assert_best_splits(tree, settings, x, targets, weights, labels):
 @pytest.fixture
 def draws(monkeypatch):
     """How often each tree drew each row, in a fit on one CPU."""
-    found, draw = [], CpuBinnedShard.draw
+    found, draw = [], CpuBinnedShard.bag_rows
 
     def recording(self, *arguments):
         spans, totals = draw(self, *arguments)
@@ -148,7 +148,7 @@ def draws(monkeypatch):
             found.append(np.bincount(rows, copies, ROWS))
         return spans, totals
 
-    monkeypatch.setattr(CpuBinnedShard, "draw", recording)
+    monkeypatch.setattr(CpuBinnedShard, "bag_rows", recording)
     return found
 
 
@@ -227,7 +227,9 @@ def test_ordinary_rows_need_one_band_of_units(monkeypatch, loss, labels):
     monkeypatch.setattr(
         builder.TreeBuilder,
         "set_targets",
-        lambda self, tally: bands.append(tally.bands) or set_targets(self, tally),
+        lambda self, histogram_layout: (
+            bands.append(histogram_layout.bands) or set_targets(self, histogram_layout)
+        ),
     )
     fit(BoostingSettings(loss=loss, trees=10), x, y, rng.lognormal(size=len(x)), ONE_CPU)
     assert set(map(len, bands)) == {1}

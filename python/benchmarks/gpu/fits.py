@@ -90,7 +90,10 @@ FITS = [
         iterative=False,
     ),
     Fit(
-        *("PCA", PCASettings(k=3), fit_pca, load_pca),
+        "PCA",
+        PCASettings(k=3),
+        fit_pca,
+        load_pca,
         objective=lambda fit: 1 - fit.predictor.explained_variance.sum(),
         iterative=False,
     ),

@@ -25,7 +25,7 @@ LOSSES = "squared", "absolute", "logistic"
 
 
 class Bins(NamedTuple):
-    """Each value's bin: for all values row by row, or as CSR, where a gap is in the bin of zero.
+    """The bin of each feature value: dense row by row, or as CSR whose gaps are in the bin of zero.
 
     The first three arrays may lie on a GPU.
     """
@@ -41,6 +41,8 @@ class Bins(NamedTuple):
 
 
 class BinnedData(NamedTuple):
+    """A rank's binned rows, with a label, a weight, an id and a validation flag for each row."""
+
     bins: Bins
     labels: np.ndarray
     weights: np.ndarray | None
@@ -49,7 +51,7 @@ class BinnedData(NamedTuple):
 
 
 class Band(NamedTuple):
-    """Rows whose weights are of like size, as are their weighted targets, and the units of both.
+    """A range of row weights and weighted targets, with the fixed-point units that suit it.
 
     A row is in the first band whose least values it reaches. Units are powers of two.
     """
@@ -62,11 +64,12 @@ class Band(NamedTuple):
 
 @dataclass(frozen=True)
 class HistogramLayout:
-    """What a row adds to its bin, in the ``parts`` channels of its group: its band and its class.
+    """The channels of a histogram bin, and the fixed-point units of each.
 
-    The first part counts it. Then come its weight, if rows have any, and without classes its
-    weighted target about ``center``. Those two are in multiples of its band's units.
-    Most data has one band. Outliers get their own, so that they cost the other rows no precision.
+    A row adds to the ``parts`` channels of its group, which is its band and its class. The first
+    part counts it. Then come its weight, if rows have any, and without classes its weighted target
+    about ``center``. Those two are in multiples of its band's units. Most data has one band.
+    Outliers get their own, so that they cost the other rows no precision.
     """
 
     classes: int
@@ -89,28 +92,32 @@ class HistogramLayout:
 
     @property
     def units(self) -> np.ndarray:
-        """Each channel's."""
+        """The unit of each channel."""
         used = [True, self.weighted, not self.classes]
         by_band = np.array([(1.0, band.weight_unit, band.target_unit) for band in self.bands])
         return np.tile(by_band[:, used], max(1, self.classes)).ravel()
 
     def by_class(self, totals: np.ndarray) -> np.ndarray:
-        """From nodes × channels to nodes × classes × parts, summed over the bands."""
+        """Reshape nodes × channels to nodes × classes × parts, summing over the bands."""
         shape = len(totals), len(self.bands), max(1, self.classes), self.parts
         return totals.reshape(shape).sum(axis=1)
 
 
 class BaggingSpec(NamedTuple):
-    """A tree draws a row once for each of ``odds`` that the row's random number reaches."""
+    """How trees sample their rows.
+
+    A tree draws a row once for each value of ``cdf`` that the row's random number reaches.
+    """
 
     salts: np.ndarray  # uint64, one for each tree
-    odds: np.ndarray
+    cdf: np.ndarray
 
 
 class BinnedShard(ABC):
-    """A node is a span of the entries: a row of ``spans``, with its begin and end.
+    """A rank's binned rows, and the passes over them that grow trees.
 
-    A grove that keeps its rows in parts has these for each part, along a last axis.
+    A node is a span of the entries: ``spans`` is nodes × 2, with each one's begin and end. A shard
+    that keeps its rows in parts has these for each part, along a last axis.
     """
 
     @abstractmethod
@@ -118,22 +125,23 @@ class BinnedShard(ABC):
         """Undo all boosting."""
 
     @abstractmethod
-    def set_targets(self, tally: HistogramLayout) -> None:
+    def set_targets(self, layout: HistogramLayout) -> None:
         """Work out what each row adds, from its target. That starts as its label."""
 
     @abstractmethod
-    def draw(self, draw: BaggingSpec) -> tuple[np.ndarray, Sums]:
-        """Replace the entries. Return each tree's span, and its totals by channel."""
+    def bag_rows(self, bagging: BaggingSpec) -> tuple[np.ndarray, Sums]:
+        """Sample the entries anew. Return spans (trees × 2) and totals (trees × channels)."""
 
     @abstractmethod
     def snapshots(self) -> list[Callable[[], tuple[BinnedData, np.ndarray]]]:
-        """For each part of the rows, a way to its ``InMemoryBinnedShard.snapshot``."""
+        """Return a function for each part of the rows that gives its ``snapshot``."""
 
     @abstractmethod
     def histograms(self, spans: np.ndarray, features: np.ndarray, slots: np.ndarray) -> Sums:
-        """Bins × channels. Those of ``features[node, i]`` start at ``slots[node * m + i]``.
+        """Sum the nodes' histograms, as bins × channels.
 
-        The last slot is the end. What sparse rows leave out is not added.
+        ``features`` is nodes × m. The bins of ``features[node, i]`` start at ``slots[node * m +
+        i]``. The last slot is the end. What sparse rows leave out is not added.
         """
 
     @abstractmethod
@@ -141,7 +149,7 @@ class BinnedShard(ABC):
         """Move the entries that go left to the front of each span. Return where they end."""
 
     @abstractmethod
-    def find_leaves(self, rules: np.ndarray, right: np.ndarray, draw: BaggingSpec) -> Sums:
+    def find_leaves(self, rules: np.ndarray, right: np.ndarray, bagging: BaggingSpec) -> Sums:
         """Send every row down one tree, and remember its leaf and how often the tree drew it.
 
         A drawn row's moments are w, w·t and w·t², with t the target about the center, and with its
@@ -150,7 +158,7 @@ class BinnedShard(ABC):
 
     @abstractmethod
     def sum_leaves(self, scales: np.ndarray, fraction: float) -> Sums:
-        """Nodes × 2 × 3: the sums of the moments times their ``scales``, in fixed point.
+        """Sum each leaf's moments times their ``scales`` in fixed point, as nodes × 2 × 3.
 
         Each is rounded for the first word. What that leaves, times ``fraction``, is for the second.
         Both must stay below 2⁵¹.
@@ -161,12 +169,12 @@ class BinnedShard(ABC):
         """Add its leaf's step to each row's prediction, and take the loss's descent as target.
 
         Return Σw·loss over the training rows, and that over those held out. Then, for each of the
-        tally's ``weight_floors``, how many training rows have each exponent field in w·target.
+        layout's ``weight_floors``, how many training rows have each exponent field in w·target.
         """
 
 
 class InMemoryBinnedShard(BinnedShard):
-    """All its rows are at hand at once."""
+    """A binned shard that has all its rows in memory at once."""
 
     @abstractmethod
     def place(self, entries: np.ndarray) -> None:
@@ -174,7 +182,7 @@ class InMemoryBinnedShard(BinnedShard):
 
     @abstractmethod
     def snapshot(self) -> tuple[BinnedData, np.ndarray]:
-        """On the host: the table with targets for labels, and the entries."""
+        """Return the data, with targets for labels, and the entries, both on the host."""
 
     def snapshots(self) -> list[Callable[[], tuple[BinnedData, np.ndarray]]]:
         whole = self.snapshot()

@@ -52,6 +52,7 @@ class Block:
         return np.ones(len(self)) if self.w is None else self.w
 
     def pieces(self, values_per_row: int) -> Iterator["Block"]:
+        """Split the block so that a temporary with this many values per row stays small."""
         slices = small_slices(len(self), values_per_row)
         return iter([self]) if len(slices) == 1 else (self[rows] for rows in slices)
 

@@ -10,7 +10,10 @@ from flintml.compute.shift import median_origin, usual_gaps
 
 
 class ColumnSums:
-    """One rank's, about an origin near its ``first`` rows. Rows without labels count as label 0."""
+    """One rank's weighted sums of each column, about an origin near its ``first`` rows.
+
+    Rows without labels count as label 0.
+    """
 
     def __init__(self, first: Block, covariance: bool) -> None:
         self.num_features = first.num_features
@@ -24,18 +27,18 @@ class ColumnSums:
         self.products = np.zeros((self.num_features, self.num_features if covariance else 1))
 
     @classmethod
-    def of_nothing(cls, num_features: int, covariance: bool) -> "ColumnSums":
-        """For a rank that has none of the rows."""
+    def empty(cls, num_features: int, covariance: bool) -> "ColumnSums":
+        """Make the sums of a rank that has none of the rows."""
         return cls(Block(np.zeros((1, num_features))), covariance)
 
     def blank(self) -> "ColumnSums":
-        """About the same origin, with nothing added yet."""
+        """Make sums about the same origin, with nothing added yet."""
         other = copy.copy(self)
         other.scalars, other.sums = np.zeros(4), np.zeros(self.sums.shape)
         other.products = np.zeros(self.products.shape)
         return other
 
-    def absorb(self, others: Iterable["ColumnSums"]) -> "ColumnSums":
+    def merge(self, others: Iterable["ColumnSums"]) -> "ColumnSums":
         """Add sums about the same origin."""
         for other in others:
             self.scalars += other.scalars

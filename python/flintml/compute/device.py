@@ -15,7 +15,10 @@ from flintml.compute.shard import KeptBlocks, Shard, Sums
 
 
 class Device(AbstractContextManager, ABC):
-    """Enter it on the thread that does the work. Its methods take at least one block."""
+    """A CPU or a GPU, which holds a rank's rows and runs the passes over them.
+
+    Enter it on the thread that does the work. Its methods take at least one block.
+    """
 
     name: str
     memory: Memory  # the host's
@@ -26,20 +29,20 @@ class Device(AbstractContextManager, ABC):
         """Keep the rows, for many passes."""
 
     def borrow(self, blocks: KeptBlocks) -> Shard:
-        """As ``hold``, but it need make no copy."""
+        """Keep the rows as ``hold`` does, but without a copy if the device needs none."""
         return self.hold(blocks)
 
     @abstractmethod
     def sum_columns(self, blocks: Iterable[Block], covariance: bool) -> ColumnSums:
-        """Read the rows once, and keep none."""
+        """Sum the rows' columns in one pass, and keep no row."""
 
     @abstractmethod
-    def load_binned(self, table: BinnedData) -> InMemoryBinnedShard:
+    def load_binned(self, data: BinnedData) -> InMemoryBinnedShard:
         """Keep binned rows, to grow trees on."""
 
     @abstractmethod
     def to_host(self, sums: Sums) -> np.ndarray:
-        """For sums that no other rank adds to."""
+        """Bring sums that no other rank adds to onto the host."""
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None

@@ -20,6 +20,7 @@ _INSTALLS = {
 
 
 def import_extra(module: str) -> Any:
+    """Import an optional library, or raise an error that says how to install it."""
     library = module.partition(".")[0]
     if library in ("cuml", "cuvs"):  # They import CuPy, which needs a cache folder chosen first.
         with contextlib.suppress(GpuError):  # The library's own import says what is missing.

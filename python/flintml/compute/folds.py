@@ -16,12 +16,16 @@ from flintml.compute.shard import Shard
 
 
 class Folds:
-    """Takes at least one block, each with its rows' folds. A fold may have no rows on this rank."""
+    """A rank's rows, held once and sorted into ``count`` folds.
+
+    Takes at least one block, each with its rows' folds. A fold may have no rows on this rank.
+    """
 
     def __init__(
         self, blocks: Iterable[tuple[Block, np.ndarray]], count: int, device: Device
     ) -> None:
-        self.count, self.device = count, device
+        self.count = count
+        self.device = device
         self.rows = np.zeros(count, np.int64)  # of each fold, on this rank
         self._store = BlockStore(device.memory)
         self._numbers: list[list[int]] = [[] for _ in range(count)]
@@ -41,25 +45,28 @@ class Folds:
                 self._keep(fold, pieces)
 
     def blocks(self, folds: Iterable[int]) -> Iterator[Block]:
-        """On the host, in the same order every time."""
+        """Yield these folds' blocks on the host, in the same order every time."""
         return liveness.current.get().stepping(self.select(folds))
 
     def shard(self, folds: Iterable[int]) -> Shard:
-        """It copies nothing on the CPU. A GPU gets the rows anew, so drop one before the next."""
+        """Make a shard of these folds.
+
+        It copies nothing on the CPU. A GPU gets the rows anew, so drop one before the next.
+        """
         blocks = self.select(folds)
         return self.device.borrow(blocks) if len(blocks) else ShardView(blocks, self.num_features)
 
     def sum_columns(self, folds: Sequence[int], covariance: bool) -> ColumnSums:
         if not self.rows[list(folds)].any():
-            return ColumnSums.of_nothing(self.num_features, covariance)
+            return ColumnSums.empty(self.num_features, covariance)
         return self.device.sum_columns(self.blocks(folds), covariance)
 
     def select(self, folds: Iterable[int]) -> "_Selection":
-        """Those folds' blocks, with each fold's rows in the order in which they came."""
+        """Return these folds' blocks, with each fold's rows in the order in which they came."""
         return _Selection(self._store, sorted(n for fold in folds for n in self._numbers[fold]))
 
     def _keep(self, fold: int, pieces: list[Block]) -> None:
-        """It empties ``pieces``."""
+        """Store ``pieces`` as one block, and empty that list."""
         block = stack_blocks(pieces)
         pieces.clear()
         self._numbers[fold].append(len(self._store))
@@ -69,7 +76,8 @@ class Folds:
 
 class _Selection(Sequence[Block]):
     def __init__(self, store: BlockStore, numbers: list[int]) -> None:
-        self._store, self._numbers = store, numbers
+        self._store = store
+        self._numbers = numbers
         self.lengths = [store.lengths[number] for number in numbers]
 
     def __len__(self) -> int:

@@ -1,4 +1,4 @@
-"""What is done alike to dense and to sparse rows."""
+"""Operations that work alike on dense and on CSR rows."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -14,6 +14,7 @@ _SPARSE_SHARE = 0.2
 
 
 def stored_as(x: Matrix, dense: bool) -> Matrix:
+    """Convert rows to dense or to CSR, unless they already are."""
     if is_dense(x) == dense:
         return x
     return x.toarray() if dense else sparse.csr_array(x)
@@ -28,24 +29,25 @@ def count_nonzero(x: Matrix) -> int:
 
 
 def compact(x: Matrix) -> Matrix:
-    """In the storage that suits its values, whichever it came in."""
+    """Convert rows to the storage that suits their values, whichever they came in."""
     x = stored_as(x, dense=not is_wide_and_sparse(count_nonzero(x), *x.shape))
     return x if is_dense(x) else x.sorted_indices()
 
 
 def stack(parts: Sequence[Matrix]) -> Matrix:
+    """Join matrices' rows. The result is dense only if all of them are."""
     if all(map(is_dense, parts)):
         return np.concatenate(parts)
     return sparse.csr_array(sparse.vstack([stored_as(x, dense=False) for x in parts], "csr"))
 
 
 def form_of(block: Block) -> tuple:
-    """Blocks of one form can be joined."""
+    """Return a block's storage, type and columns. Blocks of one form can be joined."""
     return is_dense(block.x), block.x.dtype, [column is None for column in block.scalars]
 
 
 def stack_blocks(pieces: Sequence[Block]) -> Block:
-    """A copy, of the features and scalars."""
+    """Copy the blocks' features and scalars into one block."""
     columns = zip(*(piece.scalars for piece in pieces), strict=True)
     y, w, held_out = (None if parts[0] is None else np.concatenate(parts) for parts in columns)
     return Block(stack([piece.x for piece in pieces]), y, w, held_out)
@@ -74,7 +76,7 @@ def sum_by_label(x: Matrix, labels: np.ndarray, weights: np.ndarray, count: int)
 
 
 def shared_origin(centers: Matrix) -> np.ndarray:
-    """For CSR centers: the first, in the columns where all lie far beyond their spread."""
+    """Choose an origin for CSR centers: the first, in columns that lie far beyond their spread."""
     count, num_features = centers.shape
     origin = np.zeros(num_features)
     full = np.flatnonzero(np.bincount(centers.indices, minlength=num_features) == count)

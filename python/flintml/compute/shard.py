@@ -22,7 +22,10 @@ Sums: TypeAlias = Any
 
 
 class LinearPasses(Protocol):
-    """Derivatives of the rows' weighted loss. The intercept is a last column, of ones."""
+    """The passes that give a linear model's weighted loss and its derivatives.
+
+    ``coefficients`` is outputs × features. The intercept is a last column, of ones.
+    """
 
     loss: Loss  # It may be replaced between passes, by one with as many outputs.
 
@@ -30,20 +33,20 @@ class LinearPasses(Protocol):
         """Make ``gradient`` take and give only these columns. All others hold only zeros."""
 
     def gradient(self, coefficients: np.ndarray, intercepts: np.ndarray) -> Sums:
-        """The loss, then its gradient as (width + 1) × outputs, in one flat array.
+        """Return the loss, then its gradient as (features + 1) × outputs, in one flat array.
 
         A loss that ``has_scale`` adds its derivative by the scale.
         """
 
     def hessian(self, coefficients: np.ndarray, intercepts: np.ndarray, stride: int = 1) -> Sums:
-        """A (width + 1)² lower triangle for each pair in ``np.tril_indices(outputs)``.
+        """Return a (features + 1)² lower triangle for each pair in ``tril_indices(outputs)``.
 
         It is estimated from one row in ``stride``.
         """
 
 
-# Takes centers. Gives the rows' cost, each center's weight, and each center's pull (the weighted
-# sum of row - center), in one flat array. A tie goes to the first center.
+# Takes k × features centers. Gives the rows' cost, k weights, and k × features residual sums (the
+# weighted sums of row - center), in one flat array. A tie goes to the first center.
 LloydPass = Callable[[np.ndarray], Sums]
 
 
@@ -60,6 +63,8 @@ class KeptBlocks(Protocol):
 
 
 class ClusterSums(NamedTuple):
+    """The result of a sparse Lloyd pass: the cost, and each center's weight and sum of rows."""
+
     cost: float
     weights: np.ndarray
     rows: Matrix  # each center's weighted sum of rows, as CSR
@@ -83,6 +88,8 @@ class SparseLloyd(Protocol):
 
 
 class Shard(ABC):
+    """The rows that one rank holds on one device, and the passes over them."""
+
     rows: int
     num_features: int
     memory: Memory  # the host's
@@ -97,28 +104,32 @@ class Shard(ABC):
         """About one row in ``stride``, evenly spread, on the host."""
 
     @abstractmethod
-    def sum_columns(self, covariance: bool = False) -> ColumnSums: ...
+    def sum_columns(self, covariance: bool = False) -> ColumnSums:
+        """Sum the columns, and with ``covariance`` their Gram matrix."""
 
     @abstractmethod
     def linear_passes(self, loss: Loss, origin: np.ndarray) -> LinearPasses:
-        """For models of the rows about ``origin``."""
+        """Make the passes for linear models of the rows about ``origin``."""
 
     @abstractmethod
     def lloyd_pass(self, repeated: bool) -> LloydPass:
-        """A ``repeated`` one may remember rows from call to call. That changes no result."""
+        """Make the pass of Lloyd's iterations, for dense centers (k × features).
+
+        A ``repeated`` one may remember rows from call to call. That changes no result.
+        """
 
     def sparse_lloyd(self) -> SparseLloyd | None:
-        """None on a device that keeps centers dense."""
+        """Make the Lloyd pass for CSR centers, or None on a device that keeps centers dense."""
         return None
 
     @abstractmethod
     def scatter_times(self, origin: np.ndarray, vectors: np.ndarray) -> Sums:
-        """xᵀ·x·vectors, for the unweighted rows x about ``origin``. Both are width × any."""
+        """Return xᵀ·x·vectors (features × any), for the unweighted rows x about ``origin``."""
 
     @abstractmethod
     def count_copies(self) -> Sums:
-        """The counts of a ``CopySketch``."""
+        """Return the counts of a ``CountMinSketch`` of the rows."""
 
     @abstractmethod
-    def race(self, heat: SampleRequest) -> Sample:
-        """The fastest of these rows."""
+    def sample_weighted(self, request: SampleRequest) -> Sample:
+        """Return the rows that have the smallest sampling keys."""

@@ -20,7 +20,7 @@ def median_origin(x: Matrix) -> np.ndarray:
 
 
 def far_origin(x: Matrix) -> np.ndarray:
-    """The median in only those columns that lie far from zero: usually none."""
+    """Return the first rows' median in only the columns that lie far from zero: usually none."""
     return _origin(x, spreads_from_zero=100)
 
 
@@ -50,7 +50,10 @@ class Shifter:
         self._columns = np.flatnonzero(origin).astype(np.int32)
 
     def __call__(self, x: Matrix, widen: bool = True) -> Matrix:
-        """Unless it must ``widen`` them, float32 rows stay so if the origin is zero."""
+        """Shift the rows.
+
+        Unless it must ``widen`` them, float32 rows stay so if the origin is zero.
+        """
         if not len(self._columns):
             return x.astype(np.float64, copy=False) if widen else x
         if is_dense(x):

@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Tree:
-    """One entry for each node, in pre-order, with the meanings that MLlib gives them.
+    """A fitted tree: arrays with an entry for each node in pre-order, with MLlib's meanings.
 
     A row goes left if its value is at most the threshold, or is one of the node's categories. A
     value that is no category goes right, unless more than half of the categories go left.
@@ -51,7 +51,12 @@ class Forest(NamedTuple):
         roots = (np.cumsum(sizes) - sizes).astype(np.int32)
         lengths = np.concatenate([[0], *(np.diff(tree.category_starts) for tree in trees)])
         return cls(
-            *(roots, joined("feature"), joined("right") + np.repeat(roots, sizes)),
-            *(joined("threshold", float), joined("arity"), np.cumsum(lengths, dtype=np.int32)),
-            *(joined("categories"), np.concatenate(values).astype(float)),
+            roots=roots,
+            feature=joined("feature"),
+            right=joined("right") + np.repeat(roots, sizes),
+            threshold=joined("threshold", float),
+            arity=joined("arity"),
+            category_starts=np.cumsum(lengths, dtype=np.int32),
+            categories=joined("categories"),
+            values=np.concatenate(values).astype(float),
         )

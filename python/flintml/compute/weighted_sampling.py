@@ -1,4 +1,8 @@
-"""Rows race with exponential times that follow from a salt and the row's own values."""
+"""Weighted sampling without replacement, by the method of Efraimidis and Spirakis.
+
+Each row gets the key -log(u) / weight, and the smallest keys are the sample. The uniform number u
+follows from a salt and the row's own values, so the sample is the same however rows are split.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -13,7 +17,9 @@ Piece = TypeVar("Piece")
 
 
 class Sample(NamedTuple):
-    times: np.ndarray
+    """Sampled rows, with the key and the hash of each."""
+
+    keys: np.ndarray
     hashes: np.ndarray
     rows: Matrix
 
@@ -21,7 +27,7 @@ class Sample(NamedTuple):
 class CountMinSketch:
     """A count-min sketch of how often each row occurs.
 
-    Copies of a row share one random number, so they race once, at the rate of them all.
+    Copies of a row share one random number, so they get one key, with the weight of them all.
     """
 
     TABLES, BUCKETS = 3, 1 << 16
@@ -44,38 +50,45 @@ class CountMinSketch:
 
 @dataclass(frozen=True)
 class SampleRequest:
-    """With ``away_from``, a row's speed follows its squared distance to the nearest of those."""
+    """What to sample: up to ``size`` distinct rows whose hashes are not ``excluded``.
 
-    places: int
+    With ``away_from``, a row's weight follows its squared distance to the nearest of those.
+    """
+
+    size: int
     salt: np.uint64
     copies: CountMinSketch
-    barred: np.ndarray  # hashes
+    excluded: np.ndarray  # hashes
     away_from: Matrix | None
-    dense: bool = True  # how the winners come, and ``away_from``. See ``Shard.sparse_lloyd``.
+    dense: bool = True  # how the sample and ``away_from`` are stored: see ``Shard.sparse_lloyd``
 
     def run(
         self,
         pieces: Iterable[Piece],
         num_features: int,
-        beating: Callable[[Piece, float], Sample],
+        below: Callable[[Piece, float], Sample],
         take: Callable[[Piece, np.ndarray], Matrix],
     ) -> Sample:
-        """``beating`` numbers a piece's rows that beat a time, and ``take`` gives their values."""
+        """Keep the rows with the smallest keys, piece by piece.
+
+        ``below`` numbers a piece's rows whose keys are below a threshold, and ``take`` gives their
+        values.
+        """
         none = stored_as(np.empty((0, num_features)), self.dense)
         best = Sample(np.empty(0), np.empty(0, np.uint64), none)
         for piece in pieces:
-            fast = beating(piece, best.times[-1] if len(best.times) == self.places else np.inf)
-            allowed = ~np.isin(fast.hashes, self.barred)
+            found = below(piece, best.keys[-1] if len(best.keys) == self.size else np.inf)
+            allowed = ~np.isin(found.hashes, self.excluded)
             if allowed.any():
-                new = smallest_keys([Sample(*(field[allowed] for field in fast))], self.places)
+                new = smallest_keys([Sample(*(field[allowed] for field in found))], self.size)
                 rows = stored_as(take(piece, new.rows), self.dense)
-                best = smallest_keys([best, new._replace(rows=rows)], self.places)
+                best = smallest_keys([best, new._replace(rows=rows)], self.size)
         return best
 
 
 def smallest_keys(groups: list[Sample], count: int) -> Sample:
-    """The fastest distinct entrants, in order."""
-    times, hashes, rows = map(stack, zip(*groups, strict=True))
+    """Merge samples into the ``count`` distinct rows with the smallest keys, in order."""
+    keys, hashes, rows = map(stack, zip(*groups, strict=True))
     distinct = np.unique(hashes, return_index=True)[1]
-    order = distinct[np.argsort(times[distinct], kind="stable")[:count]]
-    return Sample(times[order], hashes[order], rows[order])
+    order = distinct[np.argsort(keys[distinct], kind="stable")[:count]]
+    return Sample(keys[order], hashes[order], rows[order])

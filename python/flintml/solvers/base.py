@@ -16,12 +16,16 @@ Progress = Callable[[int, float, np.ndarray | None], None]
 
 
 def no_progress(iteration: int, objective: float, state: np.ndarray | None) -> None:
+    """Ignore a solver's progress."""
     pass
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """What ``progress`` was given. It holds nothing per row or rank, so any layout resumes it."""
+    """The state from which a solver resumes, as ``progress`` was given it.
+
+    It holds nothing per row or rank, so any layout resumes it.
+    """
 
     iteration: int
     objective: float

@@ -19,6 +19,8 @@ _RESOLUTION = 1e-12
 
 @dataclass(frozen=True)
 class Eigenpairs:
+    """The top k eigenvalues of a matrix, and their vectors (size × k)."""
+
     values: np.ndarray  # falling
     vectors: np.ndarray  # one to a column
     converged: bool = True
@@ -37,7 +39,7 @@ class Complement:
 
     @long_running
     def remove(self, vectors: np.ndarray) -> None:
-        """They are orthonormal columns, in this basis."""
+        """Take orthonormal columns, given in this basis, out of it."""
         from scipy.linalg import qr
 
         order = qr(vectors.T, mode="r", pivoting=True)[1]
@@ -48,7 +50,7 @@ class Complement:
 
     @long_running
     def expand(self, vectors: np.ndarray) -> np.ndarray:
-        """From this basis to the columns."""
+        """Map vectors from this basis to the original columns."""
         for pivots, others, left, cosines, tail in reversed(self._reflectors):
             overlaps = tail.T @ vectors
             whole = np.empty((len(pivots) + len(others), vectors.shape[1]))
@@ -73,11 +75,14 @@ def solve_in_stages(
     k: int,
     rank: int,
 ) -> Eigenpairs:
-    """``times`` multiplies by the covariance, and ``solve`` gives its top pairs within a basis.
+    """Find the top ``k`` eigenpairs of a covariance by deflation, the largest scale first.
 
-    It has not converged if rounding hides one of the first ``rank`` pairs.
+    ``times`` multiplies by the covariance, and ``solve`` gives its top pairs within a basis. It has
+    not converged if rounding hides one of the first ``rank`` pairs.
     """
-    basis, values, vectors = Complement(variances), np.empty(0), []
+    basis = Complement(variances)
+    values = np.empty(0)
+    vectors = []
     while True:
         found = solve(basis, k - len(values))
         sharp = np.count_nonzero(found.values >= _LEAST_SHARE * found.values[0])
@@ -96,5 +101,8 @@ def solve_in_stages(
 
 @long_running
 def _orthonormal(vectors: np.ndarray) -> np.ndarray:
-    """They nearly are. This mixes only columns, so small entries keep their precision."""
+    """Make nearly orthonormal columns exactly so, and keep small entries' precision.
+
+    That holds because it mixes only columns.
+    """
     return vectors @ np.linalg.inv(np.linalg.cholesky(vectors.T @ vectors)).T

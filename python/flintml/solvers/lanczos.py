@@ -21,21 +21,22 @@ def top_eigenpairs(
     report: Callable[[float], None],
     max_passes: int | None = None,
 ) -> Eigenpairs:
-    """``times`` multiplies columns by a positive semi-definite matrix whose trace is about 1, or 0.
+    """Find the top ``k`` eigenpairs of a size × size matrix, by restarted block Lanczos.
 
+    ``times`` multiplies columns by a positive semi-definite matrix whose trace is about 1, or 0.
     After each pass, ``report`` is given the sum of the top ``k`` eigenvalues so far.
     """
     block = k + 1  # At least k, to find every copy of a repeated eigenvalue.
     capacity = max(_MIN_BASIS, 4 * block)
     if size <= 2 * capacity:
         return _from_whole_matrix(times, size, k)
-    search = _Search(size, k, block, capacity)
+    krylov = _KrylovBasis(size, k, block, capacity)
     for _ in range(max_passes or MAX_PASSES):
-        converged, explained = search.extend(times(search.next))
+        converged, explained = krylov.extend(times(krylov.next))
         report(explained)
         if converged:
             break
-    return Eigenpairs(*search.best(), converged)
+    return Eigenpairs(*krylov.best(), converged)
 
 
 def _from_whole_matrix(times: Callable[[np.ndarray], np.ndarray], size: int, k: int) -> Eigenpairs:
@@ -46,13 +47,15 @@ def _from_whole_matrix(times: Callable[[np.ndarray], np.ndarray], size: int, k: 
     return Eigenpairs(values[top], vectors[:, top])
 
 
-class _Search:
+class _KrylovBasis:
     """An orthonormal basis, one vector to a row, and the matrix as that basis sees it."""
 
     def __init__(self, size: int, k: int, block: int, capacity: int) -> None:
-        self._k, self._used = k, 0
+        self._k = k
+        self._used = 0
         self._rng = np.random.default_rng(0)
-        self._basis, self._projected = np.empty((capacity, size)), np.zeros((capacity, capacity))
+        self._basis = np.empty((capacity, size))
+        self._projected = np.zeros((capacity, capacity))
         self.next = np.ascontiguousarray(_orthonormal(self._rng.normal(size=(block, size)))[0].T)
 
     @long_running

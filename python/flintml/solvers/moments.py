@@ -56,7 +56,10 @@ def merge_moments(own: ColumnSums, comm: Communicator, root: int = 0) -> Moments
 
 @long_running
 def pool_moments(parts: Sequence[Moments]) -> Moments:
-    """Those of several sets of rows together. It only adds, so no part costs another precision."""
+    """Combine the moments of several sets of rows.
+
+    It only adds, so no part costs another precision.
+    """
     weight, origin = sum(part.weight for part in parts), parts[0].mean
     mean = sum(part.weight / weight * (part.mean - origin) for part in parts)
     variance = np.zeros(len(origin))

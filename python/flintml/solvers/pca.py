@@ -33,10 +33,13 @@ _MIN_TRIAL_PASSES = 24
 
 @dataclass(frozen=True)
 class PCASettings:
+    """PCA's params, as the ranks get them."""
+
     k: int
 
 
 def load_pca(blocks: Iterator[Block], device: Device, settings: PCASettings) -> ColumnSums | Shard:
+    """Read a rank's rows: into covariance sums, or into a shard if passes will cost less."""
     first = next(blocks)
     num_features, blocks = first.num_features, itertools.chain([first], blocks)
     if settings.k > num_features:
@@ -51,6 +54,7 @@ def load_pca(blocks: Iterator[Block], device: Device, settings: PCASettings) -> 
 
 
 def pca_size(settings: PCASettings, num_features: int) -> ModelSize:
+    """Estimate the memory that a fit takes beside its rows."""
     if _forms_covariance(num_features, settings.k):
         return sizes.for_covariance(num_features)
     return sizes.for_components(min(settings.k, num_features), 0, num_features)
@@ -61,11 +65,10 @@ def _forms_covariance(num_features: int, k: int) -> bool:
 
 
 def _trial_passes(num_features: int, k: int) -> int:
-    """As many as cost what the covariance would. 0 if so few would rarely do."""
+    """Count the Lanczos passes that cost what the covariance would. 0 if so few rarely do."""
     passes = num_features // (8 * (k + 1))
-    return (
-        passes if _TRIAL_WIDTH < num_features <= NARROW_WIDTH and passes >= _MIN_TRIAL_PASSES else 0
-    )
+    in_range = _TRIAL_WIDTH < num_features <= NARROW_WIDTH
+    return passes if in_range and passes >= _MIN_TRIAL_PASSES else 0
 
 
 def _hold_if_they_fit(blocks: Iterator[Block], device: Device) -> ColumnSums | Shard:
@@ -87,6 +90,11 @@ def fit_pca(
     progress: Progress = no_progress,
     start: None = None,
 ) -> FitResult[PCAPredictor] | None:
+    """Find the top k components (features × k). Only rank 0 returns them.
+
+    Narrow rows have their covariance formed and decomposed. For wide ones, block Lanczos multiplies
+    by it in passes over the rows.
+    """
     trial = _trial_passes(rows.num_features, settings.k)
     held = isinstance(rows, Shard)
     if trial:
@@ -128,7 +136,7 @@ def _fit_by_passes(
     covariance = _SharedCovariance(shard, comm, moments, k)
     shard.memory.require_model(sizes.for_components(k, len(covariance.columns), shard.num_features))
     if comm.rank != 0:
-        covariance.follow()
+        covariance.serve()
         return None
 
     def solve(basis: Complement, count: int) -> Eigenpairs:
@@ -145,26 +153,28 @@ def _fit_by_passes(
 
     variances = moments.variance[covariance.columns]
     found = solve_in_stages(covariance.times, solve, variances, k, _rank(moments))
-    covariance.dismiss()
+    covariance.stop_workers()
     vectors = np.zeros((shard.num_features, k))
     vectors[covariance.columns] = found.vectors
     return _finish(found.values, vectors, moments, Convergence(covariance.passes, found.converged))
 
 
 class _SharedCovariance:
-    """That of ``columns``, never formed. Rank 0 multiplies by it, and the others ``follow``."""
+    """The covariance of ``columns``, never formed. Rank 0 multiplies, and the others ``serve``."""
 
     def __init__(self, shard: Shard, comm: Communicator, moments: Moments, k: int) -> None:
-        mean, variance = moments.mean[:-1], moments.variance[:-1]
+        mean = moments.mean[:-1]
+        variance = moments.variance[:-1]
         self.passes = 0
         # Constant columns have no part in a component, unless too few others are left.
-        self.columns = np.argsort(variance == 0, kind="stable")[
-            : max(k, np.count_nonzero(variance))
-        ]
+        count = max(k, np.count_nonzero(variance))
+        self.columns = np.argsort(variance == 0, kind="stable")[:count]
         # Only a column that most rows store can lie this far out, so sparse rows stay sparse.
         self._origin = np.where(mean**2 > variance, mean, 0.0)
         self._offset = (mean - self._origin)[self.columns]
-        self._shard, self._comm, self._weight = shard, comm, moments.weight
+        self._shard = shard
+        self._comm = comm
+        self._weight = moments.weight
 
     def times(self, vectors: np.ndarray) -> np.ndarray:
         self.passes += 1
@@ -172,10 +182,10 @@ class _SharedCovariance:
         products = self._add_up(self._comm.broadcast(np.ascontiguousarray(vectors)))
         return products / self._weight - np.outer(self._offset, self._offset @ vectors)
 
-    def dismiss(self) -> None:
+    def stop_workers(self) -> None:
         self._comm.broadcast(np.array(0))
 
-    def follow(self) -> None:
+    def serve(self) -> None:
         while count := int(self._comm.broadcast(np.array(0))):
             self._add_up(self._comm.broadcast(np.empty((len(self.columns), count))))
 

@@ -16,13 +16,14 @@ _DENSE_CENTERS, _SPARSE_CENTERS = 6, 24  # for each value of a center
 
 
 def for_moments(settings: Any, num_features: int) -> ModelSize:
-    """What any solver that passes over rows of this width takes at least."""
+    """Estimate the least that any solver takes which passes over rows of this width."""
     return ModelSize(
         8 * _MOMENTS * num_features, f"A model of {num_features:,} features", FEWER_FEATURES
     )
 
 
 def for_covariance(num_features: int, remedy: str = FEWER_FEATURES) -> ModelSize:
+    """Estimate what forming and factoring a covariance matrix takes."""
     what = f"The covariance matrix of {num_features:,} features"
     return ModelSize(
         8 * _COVARIANCE * num_features**2, what, remedy, 8 * _FACTORING * num_features**2
@@ -30,7 +31,7 @@ def for_covariance(num_features: int, remedy: str = FEWER_FEATURES) -> ModelSize
 
 
 def for_coefficients(outputs: int, used: int, num_features: int, bounded: bool) -> ModelSize:
-    """A linear model with a row for each output, over the ``used`` columns that are not all 0."""
+    """Estimate what a linear model takes, over the ``used`` columns that are not all 0."""
     what, remedy = f"A model of {used:,} features in use", FEWER_FEATURES
     if outputs > 1:
         what = f"A model of {outputs:,} classes and {used:,} features in use"
@@ -44,7 +45,7 @@ def for_coefficients(outputs: int, used: int, num_features: int, bounded: bool) 
 
 
 def for_components(k: int, used: int, num_features: int) -> ModelSize:
-    """PCA by passes, which keeps a basis over the ``used`` columns that vary."""
+    """Estimate what PCA by passes takes, with a basis over the ``used`` columns that vary."""
     return ModelSize(
         8 * (_MOMENTS + _PRODUCTS * (k + 1)) * num_features,
         f"PCA with k={k:,} on {num_features:,} features",
@@ -54,7 +55,7 @@ def for_components(k: int, used: int, num_features: int) -> ModelSize:
 
 
 def for_centers(k: int, values: int, num_features: int, dense: bool) -> ModelSize:
-    """KMeans, whose centers or candidates for them store at most this many ``values``."""
+    """Estimate what KMeans takes, if its centers or candidates store this many ``values``."""
     what = f"KMeans with k={k:,} on {num_features:,} features"
     size = 8 * (_MOMENTS * num_features + (_DENSE_CENTERS if dense else _SPARSE_CENTERS) * values)
     return ModelSize(size, what, "Lower k, or use fewer features")

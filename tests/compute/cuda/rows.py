@@ -9,7 +9,7 @@ from flintml.compute.cpu import Cpu
 from flintml.compute.losses import BinomialLoss, MultinomialLoss
 from flintml.compute.weighted_sampling import CountMinSketch, SampleRequest
 
-HOST = Cpu()
+CPU = Cpu()
 
 
 def make_blocks(rows, num_features, store="dense", dtype="f8", weighted=True, classes=2, parts=3):
@@ -37,43 +37,43 @@ def assert_same_sums(ours, expected):
         assert_close(getattr(ours, name), getattr(expected, name))
 
 
-def assert_same_derivatives(ours, host, loss, which="gradient"):
-    origin = 1e4 * (np.arange(host.num_features) == 0)
+def assert_same_derivatives(ours, cpu, loss, which="gradient"):
+    origin = 1e4 * (np.arange(cpu.num_features) == 0)
     model = (
-        np.random.default_rng(0).normal(size=(loss.outputs, host.num_features + 1))
-        / host.num_features**0.5
+        np.random.default_rng(0).normal(size=(loss.outputs, cpu.num_features + 1))
+        / cpu.num_features**0.5
     )
-    passes = (getattr(shard.linear_passes(loss, origin), which) for shard in (ours, host))
+    passes = (getattr(shard.linear_passes(loss, origin), which) for shard in (ours, cpu))
     assert_close(*(run(model[:, :-1], model[:, -1]) for run in passes))
 
 
-def assert_same_pulls(ours, host, k):
-    passes = [shard.lloyd_pass(repeated=True) for shard in (ours, host)]
+def assert_same_residual_sums(ours, cpu, k):
+    passes = [shard.lloyd_pass(repeated=True) for shard in (ours, cpu)]
     for seed in range(2):
-        centers = 0.5 * np.random.default_rng(seed).normal(size=(k, host.num_features))
+        centers = 0.5 * np.random.default_rng(seed).normal(size=(k, cpu.num_features))
         centers[:, 0] += 1e4
         sums, expected = passes[0](centers).get(), passes[1](centers)
         for part in (slice(1), slice(1, k + 1), slice(k + 1, None)):
             assert_close(sums[part], expected[part])
 
 
-def assert_same_winners(ours, host):
-    counts = host.count_copies()
+def assert_same_samples(ours, cpu):
+    counts = cpu.count_copies()
     assert np.array_equal(ours.count_copies().get(), counts)
-    barred, away_from = np.empty(0, np.uint64), None
+    excluded, away_from = np.empty(0, np.uint64), None
     for salt in np.arange(2, dtype=np.uint64):
-        heat = SampleRequest(7, salt, CountMinSketch(counts), barred, away_from)
-        winners, expected = ours.race(heat), host.race(heat)
-        assert np.array_equal(winners.hashes, expected.hashes)
-        assert np.array_equal(winners.rows, expected.rows)
-        assert_allclose(winners.times, expected.times, rtol=1e-9)
-        barred, away_from = winners.hashes[:-1], winners.rows[:1] + 1
+        request = SampleRequest(7, salt, CountMinSketch(counts), excluded, away_from)
+        chosen, expected = ours.sample_weighted(request), cpu.sample_weighted(request)
+        assert np.array_equal(chosen.hashes, expected.hashes)
+        assert np.array_equal(chosen.rows, expected.rows)
+        assert_allclose(chosen.keys, expected.keys, rtol=1e-9)
+        excluded, away_from = chosen.hashes[:-1], chosen.rows[:1] + 1
 
 
-def assert_same_passes(ours, host):
-    assert (ours.rows, ours.num_features) == (host.rows, host.num_features)
-    assert ours.fingerprint == host.fingerprint % 2**64
-    assert_same_derivatives(ours, host, BinomialLoss())
-    assert_same_derivatives(ours, host, MultinomialLoss(2))
-    assert_same_pulls(ours, host, k=5)
-    assert_same_winners(ours, host)
+def assert_same_passes(ours, cpu):
+    assert (ours.rows, ours.num_features) == (cpu.rows, cpu.num_features)
+    assert ours.fingerprint == cpu.fingerprint % 2**64
+    assert_same_derivatives(ours, cpu, BinomialLoss())
+    assert_same_derivatives(ours, cpu, MultinomialLoss(2))
+    assert_same_residual_sums(ours, cpu, k=5)
+    assert_same_samples(ours, cpu)

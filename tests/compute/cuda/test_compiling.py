@@ -21,24 +21,24 @@ from tests.support.losses import LOSSES
 
 pytestmark = pytest.mark.skipif(REAL_GPU, reason="it needs no GPU")
 
-UNITS = [
-    *checks.every_unit(),
+MODULES = [
+    *checks.every_module(),
     *(KernelModule("fused", "float64", False, *team_for(n), BinomialLoss) for n in (1, 4096)),
 ]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_every_unit_compiles(architecture):
-    for unit in UNITS:
-        assert compile_for(unit.source(), architecture), unit
+def test_every_module_compiles(architecture):
+    for module in MODULES:
+        assert compile_for(module.source(), architecture), module
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_every_kernel_compiles(architecture):
     """In one form of rows for each file, which changes with the architecture."""
-    for file in {unit.file for unit in UNITS}:
-        forms = [unit for unit in UNITS if unit.file == file]
+    for file in {module.file for module in MODULES}:
+        forms = [module for module in MODULES if module.file == file]
         source = forms[ARCHITECTURES.index(architecture) % len(forms)].source()
         cubin = compile_for(source, architecture)
         for name in re.findall(r"^KERNEL void (\w+)", source, re.MULTILINE):
@@ -82,9 +82,9 @@ def test_the_disassembly_shows_loops_and_what_they_hold():
 def test_kmeans_screens_its_centers_without_float64(dtype, architecture):
     """Only the recheck's sums of squares, which compare nothing, are left in float64."""
     pick = disassemble(KernelModule("nearest_dense", dtype, False).source(), architecture)["pick"]
-    screens = [
+    filters = [
         loop
         for loop in pick.innermost_loops()
         if any(re.match("[FD](SETP|MNMX)", line.opcode) for line in loop)
     ]
-    assert screens and not any(is_float64(line) for loop in screens for line in loop)
+    assert filters and not any(is_float64(line) for loop in filters for line in loop)

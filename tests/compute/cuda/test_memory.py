@@ -14,10 +14,10 @@ from flintml.solvers.linear import iterative
 from flintml.solvers.linear.logistic import LogisticSettings, fit_logistic
 from tests.compute.cuda.devices import REAL_GPU, open_gpu
 from tests.compute.cuda.rows import (
-    HOST,
+    CPU,
     assert_same_derivatives,
     assert_same_passes,
-    assert_same_pulls,
+    assert_same_residual_sums,
     assert_same_sums,
     make_blocks,
 )
@@ -51,7 +51,7 @@ def test_rows_beyond_the_free_memory_are_streamed(monkeypatch):
     blocks = make_blocks(TOO_MANY, 256, parts=200)
     assert sum(block.x.nbytes for block in blocks) > ROOM
     with nearly_full(monkeypatch), open_gpu() as cuda:
-        ours, host = cuda.hold(iter(blocks)), HOST.hold(blocks)
+        ours, host = cuda.hold(iter(blocks)), CPU.hold(blocks)
         assert 0.2 < sum(block.rows for block in ours.blocks.resident) / TOO_MANY < 0.8
         assert_same_passes(ours, host)
         assert_same_sums(ours.sum_columns(), host.sum_columns())
@@ -63,10 +63,10 @@ def test_small_blocks_and_temporaries_change_nothing(cuda, monkeypatch, store, r
     monkeypatch.setattr(cuda.kernels.budget, "allows", lambda size: resident)
     cuda.kernels.budget.block_bytes = 20_000
     blocks = make_blocks(401, 33, store, classes=2, parts=40)
-    ours, host = cuda.hold(blocks), HOST.hold(blocks)
+    ours, host = cuda.hold(blocks), CPU.hold(blocks)
     assert (sum(block.rows for block in ours.blocks.resident) == 401) == resident
     assert_same_passes(ours, host)
-    assert_same_pulls(ours, host, k=70)
+    assert_same_residual_sums(ours, host, k=70)
     assert_same_derivatives(ours, host, MultinomialLoss(3), "hessian")
 
 
@@ -77,7 +77,7 @@ def test_managed_memory_holds_every_row_whatever_is_free(monkeypatch):
         monkeypatch.setattr(cuda.gpu, "memory", lambda: (0, 1))
         ours = cuda.hold(blocks)
         assert sum(block.rows for block in ours.blocks.resident) == 2000
-        assert_same_passes(ours, HOST.hold(blocks))
+        assert_same_passes(ours, CPU.hold(blocks))
 
 
 def test_the_source_may_reuse_its_buffer(cuda):
@@ -165,6 +165,6 @@ def test_kmeans_keeps_no_matrix_of_rows_by_centers(cuda):
 def test_an_unweighted_shard_holds_little_but_its_rows(cuda):
     blocks = make_blocks(20_000 if REAL_GPU else 200, 256, weighted=False, parts=50)
     shard = cuda.hold(blocks)
-    assert_same_derivatives(shard, HOST.hold(blocks), BinomialLoss())
+    assert_same_derivatives(shard, CPU.hold(blocks), BinomialLoss())
     held = sum(a.nbytes for block in shard.blocks.resident for a in block.arrays().values())
     assert held == sum(block.x.nbytes + block.y.nbytes for block in blocks)

@@ -60,7 +60,7 @@ def test_a_limit_on_addresses_is_named_as_a_cause(tmp_path):
 
 
 def test_any_error_in_a_self_test_is_the_gpus(cuda, monkeypatch):
-    monkeypatch.setattr(kernels, "_trusted", {})
+    monkeypatch.setattr(kernels, "_verified", {})
     monkeypatch.setattr(checks, "_agree", lambda *_: np.zeros(1)[1])
     with pytest.raises(GpuError, match=r"self-test of hashing\.cu raised IndexError"):
         cuda.hold(make_blocks(5, 2))

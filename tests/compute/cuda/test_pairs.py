@@ -1,4 +1,4 @@
-"""DBSCAN's screen on a GPU works in float32, and is never wrong where it is sure."""
+"""DBSCAN's pair filter on a GPU works in float32, and is never wrong where it is sure."""
 
 import numpy as np
 import pytest
@@ -16,7 +16,7 @@ from tests.solvers.spoiling import SPOILERS, spoil
 forms = pytest.mark.parametrize("form", [np.asarray, csr_array], ids=["dense", "sparse"])
 
 
-def verdicts(cuda, x, eps, form):
+def near_and_sure(cuda, x, eps, form):
     """Masks of the pairs that may be near, and of those that surely are."""
     i, j, is_sure = CudaPairFilter(cuda.kernels).against(form(x), eps**2)(form(x))
     near, sure = np.zeros((2, len(x), len(x)), bool)
@@ -30,7 +30,7 @@ def verdicts(cuda, x, eps, form):
 @pytest.mark.parametrize("spoiler", SPOILERS)
 def test_no_verdict_on_spoiled_rows_is_wrong(cuda, form, spoiler):
     x = spoil(dbscan.blobs(70, 12), SPOILERS[spoiler], 0).x
-    verdicts(cuda, x, np.median(np.sort(cdist(x, x))[:, 4]), form)
+    near_and_sure(cuda, x, np.median(np.sort(cdist(x, x))[:, 4]), form)
 
 
 @forms
@@ -41,12 +41,12 @@ def test_distances_that_float32_cannot_tell_from_eps(cuda, form, num_features, o
     rng = np.random.default_rng(0)
     starts, steps = rng.normal(size=(2, 50, num_features))
     steps *= (1 + 1e-9 * rng.normal(size=(50, 1))) / np.linalg.norm(steps, axis=1, keepdims=True)
-    verdicts(cuda, np.vstack([starts * offset, starts * offset + 0.3 * steps]), 0.3, form)
+    near_and_sure(cuda, np.vstack([starts * offset, starts * offset + 0.3 * steps]), 0.3, form)
 
 
 @pytest.mark.parametrize(("form", "mean"), [(np.asarray, 1e9), (csr_array, 0)])
 def test_few_pairs_are_left_to_the_host(cuda, form, mean):
-    near, sure = verdicts(cuda, dbscan.blobs(150, 16) + mean, 4, form)
+    near, sure = near_and_sure(cuda, dbscan.blobs(150, 16) + mean, 4, form)
     assert sure.sum() > 500 and (near & ~sure).sum() < 5
 
 
@@ -69,11 +69,11 @@ def test_a_rounded_query_meets_many_items_within_the_default_budget(num_features
 
 def test_a_long_tile_is_first_counted_in_parts(cuda, monkeypatch):
     monkeypatch.setattr(tiles, "_HOME_ROWS", 16)
-    x, screen, met = dbscan.blobs(70, 12), CudaPairFilter(cuda.kernels), []
-    against = screen.against
-    screen.against = lambda items, limit: met.append(len(items)) or against(items, limit)
+    x, pair_filter, met = dbscan.blobs(70, 12), CudaPairFilter(cuda.kernels), []
+    against = pair_filter.against
+    pair_filter.against = lambda items, limit: met.append(len(items)) or against(items, limit)
     limit = np.median(cdist(x, x, "sqeuclidean")) * 0.99
-    index = tiles.TiledIndex(x, limit, screen, 10**9)
+    index = tiles.TiledIndex(x, limit, pair_filter, 10**9)
     counts = (cdist(index.x, index.x, "sqeuclidean") <= limit).sum(axis=1)
     assert np.array_equal(np.minimum(index.count_own(8), 8), np.minimum(counts, 8))
     assert met[:5] == [16, 16, 16, 16, 6]
@@ -96,7 +96,7 @@ def test_the_kernel_has_no_float64(cuda, monkeypatch, architecture, sparse):
     x = csr_array(np.eye(3)) if sparse else np.eye(3)
     monkeypatch.setattr(cuda.gpu, "empty", cuda.gpu.zeros)
     CudaPairFilter(cuda.kernels).against(x, 1.0)(x)
-    ((unit, name),) = launched
-    kernel = disassemble(unit.source(), architecture)[name]
+    ((module, name),) = launched
+    kernel = disassemble(module.source(), architecture)[name]
     assert any(line.opcode.startswith("FFMA") for loop in kernel.innermost_loops() for line in loop)
     assert not any(map(is_float64, kernel.instructions))

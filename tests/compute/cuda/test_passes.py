@@ -12,13 +12,13 @@ from flintml.compute.losses import BinomialLoss, MultinomialLoss, SquaredLoss
 from flintml.compute.matrices import stored_as
 from tests.compute.cuda.devices import REAL_GPU, open_gpu
 from tests.compute.cuda.rows import (
-    HOST,
+    CPU,
     assert_close,
     assert_same_derivatives,
     assert_same_passes,
-    assert_same_pulls,
+    assert_same_residual_sums,
     assert_same_sums,
-    assert_same_winners,
+    assert_same_samples,
     make_blocks,
 )
 from tests.compute.test_nearest import both_storages, counts, quick, rngs, widths
@@ -39,7 +39,7 @@ def rows_for(num_features):
 
 def both(cuda, num_features, rows=None, **form):
     blocks = make_blocks(rows or rows_for(num_features), num_features, **form)
-    return cuda.hold(blocks), HOST.hold(blocks)
+    return cuda.hold(blocks), CPU.hold(blocks)
 
 
 @every_form
@@ -47,7 +47,7 @@ def both(cuda, num_features, rows=None, **form):
 @pytest.mark.parametrize("num_features", [1, 32, 64, 65, 200])
 def test_column_sums(cuda, form, covariance, num_features):
     blocks = make_blocks(rows_for(num_features), num_features, **form)
-    assert_same_sums(cuda.sum_columns(blocks, covariance), HOST.sum_columns(blocks, covariance))
+    assert_same_sums(cuda.sum_columns(blocks, covariance), CPU.sum_columns(blocks, covariance))
 
 
 @pytest.mark.parametrize("loss", [BinomialLoss(), SquaredLoss(0.3, 2)], ids=["binomial", "squared"])
@@ -78,7 +78,7 @@ def test_a_sampled_hessian_stands_for_all_rows_even_if_they_are_periodic(cuda, f
 def test_a_sure_rows_tiny_derivatives_keep_their_precision(cuda):
     block, loss = Block(np.array([[1e12]]), np.zeros(1)), MultinomialLoss(2)
     model, p = (np.array([[50e-12], [0.0]]), np.zeros(2)), np.exp(-50)
-    for device, read in ((cuda, lambda sums: sums.get()), (HOST, np.asarray)):
+    for device, read in ((cuda, lambda sums: sums.get()), (CPU, np.asarray)):
         passes = device.hold([block]).linear_passes(loss, np.zeros(1))
         assert np.allclose(read(passes.gradient(*model))[1:3] / (1e12 * p), [-1, 1])
         assert np.allclose(read(passes.hessian(*model))[:, 0, 0] / (1e24 * p), [1, -1, 1])
@@ -95,12 +95,12 @@ def test_huge_margins_give_finite_losses(cuda, form):
 @every_form
 @pytest.mark.parametrize(("num_features", "k"), [(1, 3), (2, 100), (9, 1), (40, 33), (300, 7)])
 def test_lloyds_pass(cuda, form, num_features, k):
-    assert_same_pulls(*both(cuda, num_features, rows_for(num_features // 4), **form), k)
+    assert_same_residual_sums(*both(cuda, num_features, rows_for(num_features // 4), **form), k)
 
 
 @every_form
 def test_races_of_several_laps(cuda, form):
-    assert_same_winners(*both(cuda, 3, 3 * rows_for(1) + 1000, **form))
+    assert_same_samples(*both(cuda, 3, 3 * rows_for(1) + 1000, **form))
 
 
 @pytest.mark.parametrize("store", ["dense", "sparse", "mixed"])
@@ -112,7 +112,7 @@ def test_few_rows_and_mixed_blocks(cuda, store, rows):
 @both_storages
 def test_rows_of_zeros(cuda, store):
     blocks = [Block(store(np.zeros((5, 33))), np.ones(5))]
-    ours, host = cuda.hold(blocks), HOST.hold(blocks)
+    ours, host = cuda.hold(blocks), CPU.hold(blocks)
     assert_same_passes(ours, host)
     assert_same_sums(ours.sum_columns(), host.sum_columns())
 
@@ -170,8 +170,12 @@ def beyond_float32(rng, num_features, k):
 @pytest.mark.parametrize(
     "make",
     [
-        *(awkward_scale, near_ties, tight_groups_far_apart, unlike_columns),
-        *(near_ties_among_far_centers, beyond_float32),
+        awkward_scale,
+        near_ties,
+        tight_groups_far_apart,
+        unlike_columns,
+        near_ties_among_far_centers,
+        beyond_float32,
     ],
 )
 @quick

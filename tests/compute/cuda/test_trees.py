@@ -21,7 +21,7 @@ def test_no_kernel_has_a_compare_and_swap_loop(architecture, sparse):
     kernels = disassemble(KernelModule("trees", "uint8", sparse).source(), architecture)
     for name, kernel in kernels.items():
         assert not any(map(is_compare_and_swap, kernel.instructions)), name
-    for name in ("dense_histograms", "draw", "sum_leaves", "boost"):
+    for name in ("dense_histograms", "bag_rows", "sum_leaves", "boost"):
         shared = {i.opcode for i in kernels[name].instructions if i.opcode.startswith("ATOMS")}
         assert shared and not any("64" in opcode for opcode in shared), name
 

@@ -16,6 +16,8 @@ from flintml.compute.shard import KeptBlocks
 
 
 class Cpu(Device):
+    """The device that keeps rows in host memory, and works on them with ``threads`` threads."""
+
     name = "cpu"
 
     def __init__(self, threads: int = 1, memory: Memory | None = None) -> None:
@@ -31,8 +33,8 @@ class Cpu(Device):
     def sum_columns(self, blocks: Iterable[Block], covariance: bool) -> ColumnSums:
         return sum_columns(blocks, covariance, self.threads)
 
-    def load_binned(self, table: BinnedData) -> CpuBinnedShard:
-        return CpuBinnedShard(table, self.threads)
+    def load_binned(self, data: BinnedData) -> CpuBinnedShard:
+        return CpuBinnedShard(data, self.threads)
 
     def to_host(self, sums: np.ndarray) -> np.ndarray:
         return sums

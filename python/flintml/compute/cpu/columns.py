@@ -20,7 +20,10 @@ _MAX_THREADS = 8  # More would only wait for the one that reads.
 
 
 def sum_columns(blocks: Iterable[Block], covariance: bool, threads: int = 1) -> ColumnSums:
-    """Threads read a few blocks behind, so their source must not use its buffers again."""
+    """Sum the blocks' columns, and with ``covariance`` their Gram matrix, in one pass.
+
+    Threads read a few blocks behind, so their source must not use its buffers again.
+    """
     blocks = iter(blocks)
     first = next(blocks)
     total, blocks = ColumnSums(first, covariance), itertools.chain([first], blocks)
@@ -35,6 +38,7 @@ def sum_columns(blocks: Iterable[Block], covariance: bool, threads: int = 1) -> 
 
 
 def add_blocks(total: ColumnSums, blocks: Iterable[Block]) -> ColumnSums:
+    """Add the blocks to ``total`` on this thread, and return it."""
     adder = _Adder(total, in_place=total.num_features >= _MIN_SHARED_WIDTH)
     for block in blocks:
         adder.add(block)
@@ -53,12 +57,13 @@ def _add_on_threads(total: ColumnSums, blocks: Iterator[Block], threads: int) ->
             pending.append(pool.submit(adder.add, block))
         for future in pending:
             future.result()
-    total.absorb(adder.total for adder in adders)
+    total.merge(adder.total for adder in adders)
 
 
 class _Adder:
     def __init__(self, total: ColumnSums, in_place: bool) -> None:
-        self.total, self._in_place = total, in_place
+        self.total = total
+        self._in_place = in_place
         self._shift = Shifter(total.origin)
         self._ones = np.ones(0)
 
@@ -93,7 +98,7 @@ class _Adder:
 
 @kernel
 def _sum_dense(x: np.ndarray, origin: np.ndarray, w: np.ndarray, wy: np.ndarray) -> np.ndarray:
-    """Of w·x, w·y·x and w·x². It reads from four places at once, as ``dense_logistic`` explains."""
+    """Sum w·x, w·y·x and w·x², reading four places at once as ``dense_logistic`` explains."""
     rows, num_features = x.shape
     quarter, result = rows // 4, np.zeros((3, num_features))
     sums, with_label, squares = result[0], result[1], result[2]

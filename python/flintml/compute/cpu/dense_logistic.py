@@ -13,6 +13,8 @@ _UNWEIGHTED = np.empty(0)
 
 
 class DenseLogisticSums:
+    """The running gradient of the binomial loss over dense blocks, for one model."""
+
     def __init__(self, coefficients: np.ndarray, intercept: float) -> None:
         self._model = np.append(coefficients, intercept)
         self.gradient = np.zeros(len(self._model))  # The intercept's is last.

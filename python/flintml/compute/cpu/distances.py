@@ -17,7 +17,7 @@ CsrParts = tuple[np.ndarray, np.ndarray, np.ndarray]  # values, columns and star
 
 @inline
 def square_between(a: np.ndarray, i: int, b: np.ndarray, j: int) -> float:
-    """Only for a strict kernel."""
+    """Return the squared distance from ``a[i]`` to ``b[j]``. Only for a strict kernel."""
     square = 0.0
     for column in range(a.shape[1]):
         gap = np.float64(a[i, column]) - np.float64(b[j, column])
@@ -43,6 +43,7 @@ def fold_columns(a: CsrParts, i: int, b: CsrParts, j: int, add: Callable, total:
 
 @inline
 def sparse_square_between(a: CsrParts, i: int, b: CsrParts, j: int) -> float:
+    """Return the squared distance from the CSR row ``a[i]`` to ``b[j]``."""
     return fold_columns(a, i, b, j, _add_square, 0.0)
 
 
@@ -52,14 +53,17 @@ def _add_square(square: float, a: float, b: float) -> float:
 
 
 def squares_between(a: Matrix, i: np.ndarray, b: Matrix, j: np.ndarray) -> np.ndarray:
-    """For each pair of the rows ``a[i]`` and ``b[j]``."""
+    """Return the squared distance of each pair of rows ``a[i]`` and ``b[j]``."""
     if is_dense(a):
         return _dense_squares(a, i, b, j)
     return _sparse_squares(csr_parts(a), i, csr_parts(b), j)
 
 
 def csr_parts(x: Matrix) -> CsrParts:
-    """In fixed types, so that a kernel is compiled once. They must be sorted within a row."""
+    """Return a CSR matrix's arrays in fixed types, so that a kernel is compiled once.
+
+    Each row's columns must be sorted.
+    """
     indices, indptr = (part.astype(np.int64, copy=False) for part in (x.indices, x.indptr))
     return x.data.astype(float, copy=False), indices, indptr
 

@@ -18,12 +18,13 @@ def mix(values: Any) -> Any:
 
 
 class RowHasher:
-    """Equal rows get equal hashes, dense or sparse, float32 or float64."""
+    """Hashes each row of a matrix to a uint64.
+
+    Equal rows get equal hashes, dense or sparse, float32 or float64.
+    """
 
     def __init__(self) -> None:
-        self._dense_factors = functools.cache(
-            lambda num_features: _factors(np.arange(num_features))
-        )
+        self._dense_factors = functools.cache(lambda count: _factors(np.arange(count)))
 
     def __call__(self, x: Matrix) -> np.ndarray:
         if is_dense(x):
@@ -34,7 +35,7 @@ class RowHasher:
         return mix(np.diff(running[x.indptr]))
 
     def with_scalars(self, block: Block) -> np.ndarray:
-        """Hashes that labels and weights are part of."""
+        """Hash each row together with its label, weight and validation flag."""
         hashes = self(block.x)
         for column in (block.y, block.w):
             hashes = mix(

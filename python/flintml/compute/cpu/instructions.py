@@ -1,4 +1,4 @@
-"""What a kernel cannot say in Python. These are the meanings, and ``lowering`` has the code.
+"""Vector instructions for kernels, each defined in plain Python. ``lowering`` has their code.
 
 An index counts through all of a C-ordered array, and none is checked.
 """
@@ -15,7 +15,7 @@ def prefetch(array: np.ndarray, index: Any) -> None:
 
 
 def add_pair(array: np.ndarray, index: Any, first: int, second: int) -> None:
-    """For an array of int64."""
+    """Add two numbers to adjacent entries of an int64 array."""
     array[index : index + 2] += first, second
 
 
@@ -46,7 +46,7 @@ def add_fixed_point(
 
 
 def lowest(array: np.ndarray, index: Any) -> Any:
-    """None may be NaN."""
+    """Return the least of ``LANES`` entries, none of which may be NaN."""
     return array.ravel()[index : index + LANES].min()
 
 

@@ -20,7 +20,10 @@ _registering = threading.Lock()
 
 
 def kernel(function: F, **options: Any) -> F:
-    """Numba is imported only by a process that runs a kernel, never by the driver."""
+    """Compile a function with Numba at its first call.
+
+    Numba is imported only by a process that runs a kernel, never by the driver.
+    """
     compiled = functools.cache(lambda: _compile(function, _OPTIONS | options))
 
     @functools.wraps(function)
@@ -31,12 +34,12 @@ def kernel(function: F, **options: Any) -> F:
 
 
 def strict_kernel(function: F) -> F:
-    """One whose arithmetic is done as written, so that a sum has the same bits in every kernel."""
+    """Make a kernel that does its arithmetic as written, so its sums' bits are reproducible."""
     return kernel(function, fastmath=False)
 
 
 def inline(function: F) -> F:
-    """A plain function that kernels may call too. Numba's cache does not notice its edits."""
+    """Let kernels call a plain function. Numba's cache does not notice that function's edits."""
     _unregistered.append(function)
     return function
 

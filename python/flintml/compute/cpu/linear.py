@@ -117,7 +117,9 @@ class _Narrower:
             return x.take(self._columns, axis=1)
         narrow = sparse.csr_array((x.shape[0], len(self._columns)))
         # Set afterwards: the constructor would copy views of a much larger array.
-        narrow.data, narrow.indices, narrow.indptr = x.data, self._places.take(x.indices), x.indptr
+        narrow.data = x.data
+        narrow.indices = self._places.take(x.indices)
+        narrow.indptr = x.indptr
         return narrow
 
 
@@ -140,7 +142,7 @@ def _with_ones(x: Matrix) -> Matrix:
 
 
 def _scaled_with_ones(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Its Gram matrix is the weighted one."""
+    """Append ones and scale by the weights' roots, so that its Gram matrix is the weighted one."""
     scaled, roots = np.empty((len(x), x.shape[1] + 1)), np.sqrt(weights)
     np.multiply(x, roots[:, None], out=scaled[:, :-1])
     scaled[:, -1] = roots

@@ -13,8 +13,11 @@ _FEW_COLUMNS = 48
 
 
 class CpuLloydPass:
-    """If it is ``repeated``, it keeps each row's bounds from one call to the next, as far as
-    the budget has room for them."""
+    """The ``LloydPass`` of rows on the host.
+
+    If it is ``repeated``, it keeps each row's Elkan bounds from one call to the next, as far as the
+    budget has room for them.
+    """
 
     def __init__(self, rows: CpuRows, repeated: bool) -> None:
         self._rows = rows
@@ -32,14 +35,15 @@ class CpuLloydPass:
         return sum(rest, first)
 
     def _assign(self, blocks: Iterator[tuple[int, Block]], centers: np.ndarray) -> np.ndarray:
-        assignment, cost = Assignment(centers), 0.0
+        assignment = Assignment(centers)
+        cost = 0.0
         # With few columns, writing the scores costs as much as working them out, unless cached.
         size = len(centers) * (4 if centers.shape[1] < _FEW_COLUMNS else 1)
         for place, whole in blocks:
             for number, block in enumerate(whole.pieces(size)):
                 weights, bounds = block.weights, self._bounds((place, number), block)
                 cost += weights @ assignment.add(block.x, weights, bounds)[1]
-        return np.concatenate([[cost], assignment.weights, assignment.pulls().ravel()])
+        return np.concatenate([[cost], assignment.weights, assignment.residual_sums().ravel()])
 
     def _bounds(self, key: tuple[int, int], piece: Block) -> RowBounds | None:
         if self._drift is not None and key not in self._kept:

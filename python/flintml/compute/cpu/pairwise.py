@@ -14,6 +14,8 @@ from flintml.compute.neighbors.index import Found, in_order, nothing_found
 
 
 class Measure(enum.IntEnum):
+    """The distances that ``PairwiseIndex`` can compute."""
+
     MANHATTAN = 0
     CHEBYSHEV = 1
     MINKOWSKI = 2
@@ -24,7 +26,10 @@ class Measure(enum.IntEnum):
 
 
 class PairwiseIndex:
-    """Queries are dense or CSR, like the items. ``p`` is Minkowski's power or CENTERED's width."""
+    """An exact index that measures every pair of a query and an item.
+
+    Queries are dense or CSR, like the items. ``p`` is Minkowski's power or CENTERED's width.
+    """
 
     def __init__(
         self, x: Matrix, keys: np.ndarray, measure: Measure, p: float, threads: int
@@ -32,7 +37,9 @@ class PairwiseIndex:
         self.keys = keys
         self._scan: Callable[..., None] = _scan_dense if is_dense(x) else _scan_sparse
         self._items = _arrays(x)
-        self._measure, self._p, self._threads = int(measure), float(p), threads
+        self._measure = int(measure)
+        self._p = float(p)
+        self._threads = threads
 
     def search(self, queries: Matrix, k: int) -> Found:
         count = queries.shape[0]
@@ -44,7 +51,7 @@ class PairwiseIndex:
 
 
 def _arrays(x: Matrix) -> np.ndarray | tuple[np.ndarray, ...]:
-    """In few sets of types, since each is compiled anew."""
+    """Return the rows' arrays in one of few sets of types, since each is compiled anew."""
     if is_dense(x):
         return np.require(x, requirements=["C", "W"])
     parts = (x.data, np.float64), (x.indices, np.int32), (x.indptr, np.int64)

@@ -12,14 +12,14 @@ SMALL_GRAM = 512
 
 
 def multiply(x: Matrix, matrix: np.ndarray) -> np.ndarray:
-    """x·matrix, where ``matrix`` is width × k and C-ordered."""
+    """Return x·matrix, where ``matrix`` is features × k and C-ordered."""
     if is_dense(x) or matrix.shape[1] > 1:
         return x @ matrix
     return _sparse_dots(x.indptr, x.indices, x.data, matrix[:, 0])[:, None]
 
 
 def add_transposed_product(total: np.ndarray, x: Matrix, factors: np.ndarray) -> None:
-    """total += xᵀ·factors, where ``factors`` is rows × k and ``total`` is width × k."""
+    """Add xᵀ·factors to ``total`` (features × k), where ``factors`` is rows × k."""
     if is_dense(x):
         if factors.shape[1] == 2:  # BLAS would spend longer repacking x than multiplying.
             total += np.transpose([column @ x for column in np.ascontiguousarray(factors.T)])

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class CpuRows:
-    """Holds at least one block for as long as a solver needs it.
+    """A rank's blocks on the host, at least one, held for as long as a solver needs them.
 
     A block that was spilled is a new object in every pass, so keep none: know it by its number.
     """
@@ -24,7 +24,8 @@ class CpuRows:
         self, blocks: Iterable[Block], threads: int = 1, memory: Memory | None = None
     ) -> None:
         self.memory = memory or Memory()
-        self._blocks, blocks = BlockStore(self.memory), iter(blocks)
+        self._blocks = BlockStore(self.memory)
+        blocks = iter(blocks)
         for block in blocks:
             self._blocks.append(block, to_come=blocks)
         self._threads = max(1, min(threads, len(self._blocks)))

@@ -9,7 +9,7 @@ _GOLDEN = (5**0.5 - 1) / 2
 
 
 def thin_out(blocks: Iterable[tuple[int, Block]], stride: int) -> Iterator[Block]:
-    """One row in ``stride`` of numbered blocks, joined into blocks of the same size again."""
+    """Take one row in ``stride`` of numbered blocks, and join those into full blocks again."""
     pieces: list[Block] = []
     waiting = 0
     for number, block in blocks:

@@ -13,7 +13,10 @@ _FEW = 12  # For so many vectors, BLAS spends longer repacking the rows than mul
 
 
 def scatter_times(blocks: Iterator[Block], origin: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    shift, total, count = Shifter(origin), np.zeros(vectors.shape), vectors.shape[1]
+    """Return xᵀ·x·vectors for the rows x about ``origin``. ``vectors`` is features × any."""
+    shift = Shifter(origin)
+    total = np.zeros(vectors.shape)
+    count = vectors.shape[1]
     paired = sums = None
     for whole in blocks:
         if is_dense(whole.x) and count <= _FEW:

@@ -25,6 +25,8 @@ _SAMPLED_BLOCKS = 16
 
 
 class CpuShard(CpuRows, Shard):
+    """A ``Shard`` that keeps a copy of its blocks on the host, and spills them if it must."""
+
     def __init__(
         self, blocks: Iterable[Block], threads: int = 1, memory: Memory | None = None
     ) -> None:
@@ -42,11 +44,11 @@ class CpuShard(CpuRows, Shard):
 
     def sum_columns(self, covariance: bool = False) -> ColumnSums:
         if not self.rows:
-            return ColumnSums.of_nothing(self.num_features, covariance)
+            return ColumnSums.empty(self.num_features, covariance)
         if covariance:
             return sum_columns(self.blocks(), covariance, self._threads)
         total = ColumnSums(next(self.blocks()), covariance=False)
-        return total.absorb(self.map(lambda blocks: add_blocks(total.blank(), blocks)))
+        return total.merge(self.map(lambda blocks: add_blocks(total.blank(), blocks)))
 
     def linear_passes(self, loss: Loss, origin: np.ndarray) -> CpuLinearPasses:
         return CpuLinearPasses(self, loss, origin)
@@ -63,11 +65,13 @@ class CpuShard(CpuRows, Shard):
     def count_copies(self) -> np.ndarray:
         return self.sum(lambda blocks: weighted_sampling.count_copies(blocks, self._hasher))
 
-    def race(self, heat: SampleRequest) -> Sample:
+    def sample_weighted(self, request: SampleRequest) -> Sample:
         shares = self.map(
-            lambda blocks: weighted_sampling.race(blocks, self.num_features, self._hasher, heat)
+            lambda blocks: weighted_sampling.sample_weighted(
+                blocks, self.num_features, self._hasher, request
+            )
         )
-        return smallest_keys(shares, heat.places)
+        return smallest_keys(shares, request.size)
 
     def _note(self, block: Block) -> Block:
         self.fingerprint += int(self._hasher.with_scalars(block).sum())
@@ -75,12 +79,18 @@ class CpuShard(CpuRows, Shard):
 
 
 class ShardView(CpuShard):
-    """Reads blocks where they lie. There may be none, and it has no fingerprint."""
+    """A ``CpuShard`` over blocks that another object owns.
+
+    There may be no block, and it has no fingerprint.
+    """
 
     def __init__(
         self, blocks: KeptBlocks, num_features: int, threads: int = 1, memory: Memory | None = None
     ) -> None:
-        self.memory, self._hasher = memory or Memory(), RowHasher()
-        self.rows, self.num_features, self.fingerprint = sum(blocks.lengths), num_features, 0
+        self.memory = memory or Memory()
+        self._hasher = RowHasher()
+        self.rows = sum(blocks.lengths)
+        self.num_features = num_features
+        self.fingerprint = 0
         self._blocks = cast(BlockStore, blocks)
         self._threads = max(1, min(threads, len(blocks)))

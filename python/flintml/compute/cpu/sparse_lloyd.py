@@ -12,10 +12,12 @@ from flintml.compute.matrices import stack, stored_as, sum_by_label
 from flintml.compute.shard import ClusterSums
 
 # Adding rows up has a cost that follows the width, so this many values are added at once.
-_PILE_VALUES = 1 << 20
+_BUFFERED_VALUES = 1 << 20
 
 
 class CpuSparseLloyd:
+    """The ``SparseLloyd`` pass of rows on the host."""
+
     def __init__(self, rows: CpuRows) -> None:
         self._rows = rows
 
@@ -30,18 +32,20 @@ class CpuSparseLloyd:
 
 def _assign(blocks: Iterator[Block], ranking: SparseRanking) -> ClusterSums:
     k = ranking.centers.shape[0]
-    cost, weights, pile = 0.0, np.zeros(k), _Pile(csr_array(ranking.centers.shape))
+    cost = 0.0
+    weights = np.zeros(k)
+    sums = _BufferedSums(csr_array(ranking.centers.shape))
     for whole in blocks:
         for block in whole.pieces(k):
             x = stored_as(block.x, dense=False).astype(float)  # A copy, which outlives the block.
             labels, distances = ranking.nearest(x)
             cost += block.weights @ distances
             weights += np.bincount(labels, block.weights, k)
-            pile.add(x, labels, block.weights.copy())
-    return ClusterSums(cost, weights, pile.total())
+            sums.add(x, labels, block.weights.copy())
+    return ClusterSums(cost, weights, sums.total())
 
 
-class _Pile:
+class _BufferedSums:
     """The sums so far, and rows that wait to join them."""
 
     def __init__(self, sums: Matrix) -> None:
@@ -62,4 +66,4 @@ class _Pile:
     def _restart(self, sums: Matrix) -> None:
         k = sums.shape[0]
         self._parts = [(sums, np.arange(k), np.ones(k))]
-        self._room = max(_PILE_VALUES, sums.nnz)
+        self._room = max(_BUFFERED_VALUES, sums.nnz)

@@ -17,6 +17,8 @@ _LINE = 8  # values
 
 
 class SparseLogisticSums:
+    """The running gradient of the binomial loss over CSR blocks, for one model."""
+
     def __init__(self, coefficients: np.ndarray, intercept: float) -> None:
         self._table = np.zeros((len(coefficients) + 1, 2))
         self._table[:-1, 0], self._table[-1, 0] = coefficients, intercept

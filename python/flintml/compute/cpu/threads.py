@@ -25,7 +25,7 @@ def on_threads(work: Callable[[int], T], threads: int) -> list[T]:
 
 
 def blas_threads(count: int) -> AbstractContextManager:
-    """Holds BLAS and OpenMP to that many."""
+    """Limit BLAS and OpenMP to ``count`` threads, within a ``with`` block."""
     return _pools(len(sys.modules)).limit(limits=count)
 
 

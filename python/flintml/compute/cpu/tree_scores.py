@@ -24,7 +24,7 @@ def tree_scores(trees: list[Tree], values: list[np.ndarray]) -> Callable[[Matrix
 
 @inline
 def _find(array: np.ndarray, begin: int, end: int, wanted: float) -> int:
-    """Its place in a rising run, or -1."""
+    """Return the place of ``wanted`` in a rising run, or -1."""
     place = begin + int(np.searchsorted(array[begin:end], wanted))
     return place if place < end and array[place] == wanted else -1
 

@@ -1,4 +1,4 @@
-"""The rows' times in a race."""
+"""Weighted sampling of rows on the CPU."""
 
 from collections.abc import Callable, Iterator
 
@@ -13,33 +13,35 @@ from flintml.compute.weighted_sampling import CountMinSketch, Sample, SampleRequ
 
 
 def count_copies(blocks: Iterator[Block], hasher: RowHasher) -> np.ndarray:
+    """Return the counts of a ``CountMinSketch`` of these rows."""
     counts = np.zeros(CountMinSketch.TABLES * CountMinSketch.BUCKETS, np.int64)
     for block in blocks:
         np.add.at(counts, CountMinSketch.slots(hasher(block.x)).ravel(), 1)
     return counts
 
 
-def race(
-    blocks: Iterator[Block], num_features: int, hasher: RowHasher, heat: SampleRequest
+def sample_weighted(
+    blocks: Iterator[Block], num_features: int, hasher: RowHasher, request: SampleRequest
 ) -> Sample:
-    distances = None if heat.away_from is None else _distances_to(heat.away_from)
+    """Give each row its exponential key, and return the rows with the smallest."""
+    distances = None if request.away_from is None else _distances_to(request.away_from)
 
-    def beating(block: Block, time: float) -> Sample:
+    def below(block: Block, threshold: float) -> Sample:
         hashes = hasher(block.x)
-        rates = heat.copies.estimate(hashes)
+        rates = request.copies.estimate(hashes)
         if distances is not None:
             rates *= np.maximum(distances(block), 1e-300)
-        uniform = ((mix(hashes ^ heat.salt) >> np.uint64(12)) + 0.5) / 2**52
-        times = -np.log(uniform) / rates
-        fast = np.flatnonzero(times < time)
-        return Sample(times[fast], hashes[fast], fast)
+        uniform = ((mix(hashes ^ request.salt) >> np.uint64(12)) + 0.5) / 2**52
+        keys = -np.log(uniform) / rates
+        found = np.flatnonzero(keys < threshold)
+        return Sample(keys[found], hashes[found], found)
 
     def take(block: Block, rows: np.ndarray) -> Matrix:
         return block.x[rows]
 
-    centers = 1 if heat.away_from is None else heat.away_from.shape[0]
-    return heat.run(
-        (p for block in blocks for p in block.pieces(centers)), num_features, beating, take
+    centers = 1 if request.away_from is None else request.away_from.shape[0]
+    return request.run(
+        (p for block in blocks for p in block.pieces(centers)), num_features, below, take
     )
 
 

@@ -18,7 +18,7 @@ from flintml.compute.cuda.blocks import stream, upload
 from flintml.compute.cuda.columns import sum_columns
 from flintml.compute.cuda.gpu import DeviceArray, Gpu, GpuError, count_gpus
 from flintml.compute.cuda.kernels import Kernels
-from flintml.compute.cuda.nearest import DirectionStore, Search
+from flintml.compute.cuda.nearest import CudaCenterSearch, DirectionStore
 from flintml.compute.cuda.products import Operand
 from flintml.compute.cuda.shard import CudaShard
 from flintml.compute.cuda.trees import CudaBinnedShard, tree_scores
@@ -69,18 +69,18 @@ class Cuda(Device):
         return sum_columns(self.kernels, stream(self.gpu, blocks, limit), covariance)
 
     def bin(self, edges: BinEdges, matrices: Iterable[Matrix], sparse: bool, size: int) -> Bins:
-        """For ``load_binned``: the rows' bins, at most ``size`` of them, which stay on the GPU."""
+        """Bin rows for ``load_binned``. There are at most ``size`` bins, which stay on the GPU."""
         return bin_rows(self.kernels, edges, matrices, sparse, size)
 
-    def load_binned(self, table: BinnedData) -> CudaBinnedShard:
-        return CudaBinnedShard(self.kernels, table)
+    def load_binned(self, data: BinnedData) -> CudaBinnedShard:
+        return CudaBinnedShard(self.kernels, data)
 
     def to_host(self, sums: DeviceArray) -> np.ndarray:
         return self.gpu.download(sums)
 
     def nearest_centers(self, centers: np.ndarray) -> Callable[[Matrix], np.ndarray]:
         """A function from finite rows on the host to their nearest centers."""
-        search = Search(self.kernels, centers, DirectionStore(self.kernels))
+        search = CudaCenterSearch(self.kernels, centers, DirectionStore(self.kernels))
         return lambda x: self.gpu.download(search.labels(upload(self.gpu, Block(x))))
 
     def products(self, matrix: np.ndarray) -> Callable[[Matrix], np.ndarray]:
@@ -95,6 +95,6 @@ class Cuda(Device):
         return tree_scores(self.kernels, Forest.of(trees, values))
 
     def check_kernels(self) -> None:
-        """Hold all kernels' trials now, and not at their first use."""
-        for unit in checks.every_unit():
-            self.kernels.trust(unit)
+        """Run all kernels' self-tests now, and not at their first use."""
+        for module in checks.every_module():
+            self.kernels.verify(module)

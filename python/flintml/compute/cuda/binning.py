@@ -18,7 +18,7 @@ _STREAMED_BYTES = 64 << 20
 def bin_rows(
     kernels: Kernels, edges: BinEdges, matrices: Iterable[Matrix], sparse: bool, size: int
 ) -> Bins:
-    """The rows' bins, in device arrays with room for ``size`` of them.
+    """Bin the rows into device arrays that have room for ``size`` bins.
 
     Sparse bins have the rows' own structure, so a stored value may lie in the bin of zero.
     """
@@ -38,12 +38,12 @@ def bin_rows(
     # Only neighbors of one form are joined, so that the rows keep their order.
     for _, alike in itertools.groupby(blocks(), lambda block: (is_dense(block.x), block.x.dtype)):
         for block in stream(gpu, alike, limit):
-            unit, shared = block.unit("binning"), (block.about(), search, values[end:])
+            module, shared = block.module("binning"), (block.as_struct(), search, values[end:])
             count = block.values.size if sparse else block.rows * block.num_features
             if not sparse:
-                kernels.launch(unit, "bin_all", count, *shared)
+                kernels.launch(module, "bin_all", count, *shared)
             elif count:
-                kernels.launch(unit, "bin_stored", count, *shared, columns[end:])
+                kernels.launch(module, "bin_stored", count, *shared, columns[end:])
             end += count
     starts = gpu.upload(np.cumsum(np.concatenate(lengths)))
     return Bins(values[:end], columns[:end], starts, edges.zeros)

@@ -27,7 +27,10 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class CudaBlock:
-    """Flat arrays, for dense or CSR rows. ``sample`` has some of them on the host."""
+    """A block of dense or CSR rows on the GPU, as flat arrays.
+
+    ``sample`` has some of the rows on the host.
+    """
 
     sample: Block
     rows: int
@@ -48,11 +51,12 @@ class CudaBlock:
     def arrays(self) -> dict[str, DeviceArray]:
         return {name: array for name in _ARRAYS if (array := getattr(self, name)) is not None}
 
-    def unit(self, file: str, **options: Any) -> KernelModule:
+    def module(self, file: str, **options: Any) -> KernelModule:
+        """Name the source ``file`` as it is compiled for this block's form of rows."""
         return KernelModule(file, self.values.dtype.name, self.sparse, **options)
 
-    def about(self, origin: Origin | None = None) -> Struct:
-        """The ``Rows`` of rows.cuh."""
+    def as_struct(self, origin: Origin | None = None) -> Struct:
+        """Return the ``Rows`` struct of rows.cuh, which reads this block about ``origin``."""
         shift = (origin.point, origin.shifted, origin.count) if origin else (None, None, 0)
         return Struct(
             *(getattr(self, name) for name in _ARRAYS), *shift, self.rows, self.num_features
@@ -70,9 +74,8 @@ class CudaBlock:
         if self.starts is not None:
             views["starts"] = self.starts[rows.start : rows.stop + 1]
         else:
-            views["values"] = self.values[
-                rows.start * self.num_features : rows.stop * self.num_features
-            ]
+            start, stop = rows.start * self.num_features, rows.stop * self.num_features
+            views["values"] = self.values[start:stop]
         return dataclasses.replace(self, rows=rows.stop - rows.start, **views)
 
     def copy(self, gpu: Gpu) -> "CudaBlock":
@@ -81,25 +84,31 @@ class CudaBlock:
 
 
 def upload(gpu: Gpu, block: Block) -> CudaBlock:
-    pile = BlockBuffer(gpu, limit_bytes=0)
-    pile.add(block)
-    return pile.take()
+    """Copy one block to the GPU."""
+    buffer = BlockBuffer(gpu, limit_bytes=0)
+    buffer.add(block)
+    return buffer.take()
 
 
 def stream(gpu: Gpu, blocks: Iterable[Block], limit_bytes: int) -> Iterator[CudaBlock]:
     """Upload blocks as they come, and give them joined. Each lasts until the next is asked for."""
-    piles: dict[tuple[bool, np.dtype], BlockBuffer] = {}
+    buffers: dict[tuple[bool, np.dtype], BlockBuffer] = {}
     for block in blocks:
-        pile = piles.setdefault((is_dense(block.x), block.x.dtype), BlockBuffer(gpu, limit_bytes))
-        if not pile.has_room_for(block):
-            yield pile.take()
-        pile.add(block)
-    for pile in piles.values():
-        yield pile.take()
+        buffer = buffers.setdefault(
+            (is_dense(block.x), block.x.dtype), BlockBuffer(gpu, limit_bytes)
+        )
+        if not buffer.has_room_for(block):
+            yield buffer.take()
+        buffer.add(block)
+    for buffer in buffers.values():
+        yield buffer.take()
 
 
 def size_of(block: Block) -> int:
-    """Narrow rows count for more than their bytes, since passes keep some numbers for each."""
+    """Return the bytes that a block counts for on the GPU.
+
+    Narrow rows count for more than their bytes, since passes keep some numbers for each.
+    """
     return max(sum(array.nbytes for array in _arrays_of(block).values()), 64 * len(block))
 
 
@@ -137,7 +146,9 @@ class BlockBuffer:
     def take(self) -> CudaBlock:
         arrays = {name: self._buffers[name][:used] for name, used in self._used.items()}
         block = CudaBlock(self._sample, self._rows, **arrays)
-        self._used, self._rows, self._bytes = {}, 0, 0
+        self._used = {}
+        self._rows = 0
+        self._bytes = 0
         return block
 
     def _append(self, name: str, array: np.ndarray) -> None:

@@ -10,7 +10,10 @@ _SPARE_BLOCKS = 8
 
 
 class Budget:
-    """It asks what is free at each step, since the RAPIDS plugin or another task may share it."""
+    """Decides how much may stay on a GPU, and how large its blocks are.
+
+    It asks what is free at each step, since the RAPIDS plugin or another task may share it.
+    """
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu

@@ -14,24 +14,22 @@ _RUN = 512  # dense rows that one thread adds up
 
 
 def sum_columns(kernels: Kernels, blocks: Iterable[CudaBlock], covariance: bool) -> ColumnSums:
+    """Sum the blocks' columns, and with ``covariance`` their Gram matrix, in one pass."""
     gpu, blocks = kernels.gpu, iter(blocks)
     first = next(blocks)
     total = ColumnSums(first.sample, covariance)
-    num_features, origin, label_origin = (
-        total.num_features,
-        Origin(gpu, total.origin),
-        total.label_origin,
-    )
+    num_features = total.num_features
+    origin, label_origin = Origin(gpu, total.origin), total.label_origin
     scalars, sums = gpu.zeros(4), gpu.zeros((num_features, 1 if covariance else 3))
     gram = gpu.zeros((1, num_features + 1, num_features + 1)) if covariance else None
     for block in itertools.chain([first], blocks):
-        unit, rows = block.unit("columns"), block.about(origin)
-        kernels.launch(unit, "sum_scalars", block.rows // 8 + 1, rows, label_origin, scalars)
+        module, rows = block.module("columns"), block.as_struct(origin)
+        kernels.launch(module, "sum_scalars", block.rows // 8 + 1, rows, label_origin, scalars)
         if covariance:
             add_grams(kernels, block, origin, gram, sums, label_origin)
         else:
             threads = WARP * block.rows if block.sparse else -(-block.rows // _RUN) * num_features
-            kernels.launch(unit, "sum_columns", threads, rows, label_origin, _RUN, sums)
+            kernels.launch(module, "sum_columns", threads, rows, label_origin, _RUN, sums)
 
     total.scalars = gpu.download(scalars)
     if covariance:

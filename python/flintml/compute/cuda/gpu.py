@@ -30,6 +30,7 @@ class GpuError(FlintError):
 
 
 def load_cupy() -> Any:
+    """Import CuPy, or raise a ``GpuError`` that says how to install it."""
     try:
         if "cupy" not in sys.modules and importlib.util.find_spec("cupy"):
             _choose_cache_folder()
@@ -66,7 +67,7 @@ def _brief(error: BaseException) -> str:
 
 
 def count_gpus() -> int:
-    """How many this process can use. Having none is an error that says why."""
+    """Count the GPUs that this process can use. Having none is an error that says why."""
     cuda = load_cupy().cuda
     try:
         count = cuda.runtime.getDeviceCount()
@@ -82,14 +83,18 @@ def count_gpus() -> int:
 
 
 class Gpu:
-    """All work is queued on one stream, in order. Use it on the thread that made it."""
+    """One open GPU, with a stream and a memory pool of its own.
+
+    All work is queued on one stream, in order. Use it on the thread that made it.
+    """
 
     def __init__(self, index: int, managed: bool = False) -> None:
         if not 0 <= index < (count := count_gpus()):
             raise GpuError(
                 f"There is no GPU {index}: this process sees {count}. Check CUDA_VISIBLE_DEVICES."
             )
-        self.index, self.managed = index, managed
+        self.index = index
+        self.managed = managed
         self._cupy = load_cupy()
         cuda = self._cuda = self._cupy.cuda
         try:
@@ -124,7 +129,7 @@ class Gpu:
         del self._pool
 
     def explain(self, error: BaseException | None) -> GpuError | None:
-        """Our own error for one that CuPy raised."""
+        """Translate an error that CuPy raised into ours. Return None for any other."""
         if "cupy" not in type(error).__module__:
             return None
         if isinstance(error, MemoryError):
@@ -196,10 +201,11 @@ class Gpu:
         one, keep = factors.ctypes.data, factors[1:].ctypes.data
         a, b, c = ((m.data.ptr, _BLAS_TYPES[m.dtype], m.shape[1], m.shape[0]) for m in (a, b, out))
         # cuBLAS reads by columns, so ask it for the transpose: bᵀ·aᵀ.
+        handle = self._cuda.Device(self.index).cublas_handle
+        sizes = b[3] if flip_b else b[2], rows, inner
+        operands = one, *b[:3], *a[:3], keep, *c[:3]
         self._cuda.cublas.gemmEx(
-            *(self._cuda.Device(self.index).cublas_handle, int(flip_b), int(flip_a)),
-            *(b[3] if flip_b else b[2], rows, inner, one, *b[:3], *a[:3], keep, *c[:3]),
-            *(_BLAS_ARITHMETIC[out.dtype], -1),
+            handle, int(flip_b), int(flip_a), *sizes, *operands, _BLAS_ARITHMETIC[out.dtype], -1
         )
 
 
@@ -209,12 +215,14 @@ class _Staging:
     _BYTES = 4 << 20
 
     def __init__(self, cuda: Any, stream: Any) -> None:
-        self._runtime, self._stream = cuda.runtime, stream
+        self._runtime = cuda.runtime
+        self._stream = stream
         self._address = cuda.runtime.hostAlloc(2 * self._BYTES, 0)
         pinned = (ctypes.c_uint8 * (2 * self._BYTES)).from_address(self._address)
         self._buffers = np.ctypeslib.as_array(pinned).reshape(2, -1)
         self._emptied = [cuda.Event(disable_timing=True) for _ in range(2)]
-        self._turn, self._free = 0, self._buffers[0]
+        self._turn = 0
+        self._free = self._buffers[0]
 
     def send(self, address: int, data: np.ndarray) -> None:
         while len(data):
@@ -227,11 +235,8 @@ class _Staging:
             self._free[:size] = data[:size]
             ends = address, self._free.ctypes.data
             self._runtime.memcpyAsync(*ends, size, _HOST_TO_DEVICE, self._stream.ptr)
-            address, data, self._free = (
-                address + size,
-                data[size:],
-                self._free[size + -size % 256 :],
-            )
+            address, data = address + size, data[size:]
+            self._free = self._free[size + -size % 256 :]
 
     def close(self) -> None:
         self._stream.synchronize()

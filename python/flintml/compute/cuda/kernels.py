@@ -38,7 +38,7 @@ class KernelModule(NamedTuple):
 
     @property
     def threads(self) -> int:
-        """In a block."""
+        """The number of threads in a thread block."""
         return max(self.team, 128 if self.file in ("gram", "fused") else 256)
 
     def source(self) -> str:
@@ -77,42 +77,48 @@ def _read(name: str) -> str:
 
 
 # Per GPU, for the life of the process: each kernel that has given the CPU's result.
-_trusted: dict[tuple[int, KernelModule], dict[str, Kernel]] = {}
-_trusting = threading.RLock()
+_verified: dict[tuple[int, KernelModule], dict[str, Kernel]] = {}
+_verify_lock = threading.RLock()
 
 
 class Kernels:
     """What every pass works with: a GPU, its budget, and its kernels.
 
-    ``check`` must run a unit's kernels on a tiny input, and raise if the CPU's disagree.
+    ``check`` must run a module's kernels on a tiny input, and raise if the CPU's disagree.
     """
 
     def __init__(self, gpu: Gpu, check: Callable[["Kernels", KernelModule], None]) -> None:
         self.gpu = gpu
         self.budget = Budget(gpu)
         self._check = check
-        self._on_trial: dict[KernelModule, Callable[[str], Kernel]] = {}
+        self._under_test: dict[KernelModule, Callable[[str], Kernel]] = {}
 
-    def launch(self, unit: KernelModule, name: str, threads: int, *arguments: Any) -> None:
-        """For a kernel that shares its work among any number of threads, up to ``threads``."""
+    def launch(self, module: KernelModule, name: str, threads: int, *arguments: Any) -> None:
+        """Launch a kernel that shares its work among any number of threads, up to ``threads``."""
         threads = min(threads, self.gpu.processors * _THREADS_PER_PROCESSOR)
-        self.launch_blocks(unit, name, -(-threads // unit.threads), *arguments)
+        self.launch_blocks(module, name, -(-threads // module.threads), *arguments)
 
-    def launch_blocks(self, unit: KernelModule, name: str, blocks: int, *arguments: Any) -> None:
-        kernel = self._on_trial[unit](name) if unit in self._on_trial else self.trust(unit)[name]
-        kernel((blocks,), (unit.threads,), tuple(map(_by_value, arguments)))
+    def launch_blocks(self, module: KernelModule, name: str, blocks: int, *arguments: Any) -> None:
+        """Launch a kernel on exactly this many thread blocks."""
+        kernel = (
+            self._under_test[module](name)
+            if module in self._under_test
+            else self.verify(module)[name]
+        )
+        kernel((blocks,), (module.threads,), tuple(map(_by_value, arguments)))
 
-    def trust(self, unit: KernelModule) -> dict[str, Kernel]:
-        key = self.gpu.index, unit
-        with _trusting:
-            if key not in _trusted:
-                _trusted[key] = self._try_out(unit)
-            return _trusted[key]
+    def verify(self, module: KernelModule) -> dict[str, Kernel]:
+        """Return a module's kernels by name, after compiling and self-testing it once."""
+        key = self.gpu.index, module
+        with _verify_lock:
+            if key not in _verified:
+                _verified[key] = self._compile_and_test(module)
+            return _verified[key]
 
     @liveness.long_running
-    def _try_out(self, unit: KernelModule) -> dict[str, Kernel]:
-        """The kernels that the check ran."""
-        find = self.gpu.compile(unit.source())
+    def _compile_and_test(self, module: KernelModule) -> dict[str, Kernel]:
+        """Return the kernels that the self-test ran."""
+        find = self.gpu.compile(module.source())
         tried: dict[str, Kernel] = {}
 
         @functools.cache
@@ -125,18 +131,18 @@ class Kernels:
                     'Install flintml\'s extra cuda12 or cuda13, or set device="cpu".'
                 ) from error
 
-        self._on_trial[unit] = compiled
+        self._under_test[module] = compiled
         try:
-            self._check(self, unit)
+            self._check(self, module)
         except (GpuError, MemoryError):
             raise
         except Exception as error:
             raise GpuError(
-                f"On the {self.gpu.name}, the self-test of {unit.file}.cu raised {error!r}. Try "
+                f"On the {self.gpu.name}, the self-test of {module.file}.cu raised {error!r}. Try "
                 'another GPU or CUDA version, or set device="cpu".'
             ) from error
         finally:
-            del self._on_trial[unit]
+            del self._under_test[module]
         return tried
 
 

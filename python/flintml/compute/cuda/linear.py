@@ -31,18 +31,24 @@ class CudaLinearPasses:
     def __init__(
         self, kernels: Kernels, blocks: Iterable[CudaBlock], loss: Loss, origin: np.ndarray
     ) -> None:
-        self._kernels, self._gpu, self._blocks = kernels, kernels.gpu, blocks
-        self.loss, self._outputs = loss, loss.outputs
-        self._origin, self._num_features = Origin(self._gpu, origin), len(origin)
+        self._kernels = kernels
+        self._gpu = kernels.gpu
+        self._blocks = blocks
+        self.loss = loss
+        self._outputs = loss.outputs
+        self._origin = Origin(self._gpu, origin)
+        self._num_features = len(origin)
         self.fuses = not isinstance(loss, MultinomialLoss)
         self._size = (self._num_features + 1) * self._outputs  # of a model
         self._places: DeviceArray | None = None
 
     def narrow(self, columns: np.ndarray) -> None:
-        """Kernels still index all columns, but only these cross to the host and to other ranks."""
-        kept = np.append(columns, self._num_features)[:, None] * self._outputs + np.arange(
-            self._outputs
-        )
+        """Make ``gradient`` take and give only these columns.
+
+        Kernels still index all columns, but only these cross to the host and to other ranks.
+        """
+        with_intercept = np.append(columns, self._num_features)
+        kept = with_intercept[:, None] * self._outputs + np.arange(self._outputs)
         places = np.r_[0, 1 + kept.ravel(), 1 + self._size]  # in the totals
         self._places = self._gpu.upload(places.astype(np.int64))
 
@@ -72,11 +78,12 @@ class CudaLinearPasses:
 
     def _gradient(self, model: DeviceArray) -> DeviceArray:
         size = self._others() + model.size
-        totals, copies = self._gpu.zeros(size), None
+        totals = self._gpu.zeros(size)
+        copies = None
         for block in self._blocks:
             if self.fuses and block.sparse:
                 if copies is None:
-                    unit = self._fused(block)
+                    module = self._fused(block)
                     count = min(max(1, _COPIED_VALUES // size), _MAX_COPIES)
                     copies = self._gpu.zeros((count, size))
                 self._add_sparse(block, model, copies)
@@ -85,7 +92,7 @@ class CudaLinearPasses:
             else:
                 self._add_in_steps(block, model, totals)
         if copies is not None:
-            self._kernels.launch(unit, "add_copies", size, copies, count, size, totals)
+            self._kernels.launch(module, "add_copies", size, copies, count, size, totals)
         return totals
 
     def _others(self) -> int:
@@ -94,21 +101,27 @@ class CudaLinearPasses:
 
     def _fused(self, block: CudaBlock) -> KernelModule:
         team, columns = (SPARSE_TEAM, 1) if block.sparse else team_for(self._num_features)
-        return block.unit("fused", team=team, columns=columns, loss=type(self.loss))
+        return block.module("fused", team=team, columns=columns, loss=type(self.loss))
 
     def _move(self, name: str, source: DeviceArray, places: DeviceArray, to: DeviceArray) -> None:
         self._kernels.launch(NARROW, name, places.size, source, places, places.size, to)
 
     def _add_dense(self, block: CudaBlock, model: DeviceArray, totals: DeviceArray) -> None:
-        unit = self._fused(block)
-        threads = min(block.rows * unit.team, self._gpu.processors * _FUSED_THREADS_PER_PROCESSOR)
-        arguments = block.about(self._origin), _as_struct(self.loss), model, totals
-        self._kernels.launch(unit, "dense_gradient", threads, *arguments)
+        module = self._fused(block)
+        threads = min(block.rows * module.team, self._gpu.processors * _FUSED_THREADS_PER_PROCESSOR)
+        arguments = block.as_struct(self._origin), _as_struct(self.loss), model, totals
+        self._kernels.launch(module, "dense_gradient", threads, *arguments)
 
     def _add_sparse(self, block: CudaBlock, model: DeviceArray, copies: DeviceArray) -> None:
-        unit = self._fused(block)
-        arguments = block.about(self._origin), _as_struct(self.loss), model, copies, copies.shape[0]
-        self._kernels.launch(unit, "sparse_gradient", block.rows * unit.team, *arguments)
+        module = self._fused(block)
+        arguments = (
+            block.as_struct(self._origin),
+            _as_struct(self.loss),
+            model,
+            copies,
+            copies.shape[0],
+        )
+        self._kernels.launch(module, "sparse_gradient", block.rows * module.team, *arguments)
 
     def _add_in_steps(self, whole: CudaBlock, model: DeviceArray, totals: DeviceArray) -> None:
         gradient = totals[1 : 1 + model.size].reshape(model.shape)
@@ -128,9 +141,9 @@ class CudaLinearPasses:
     def _launch_loss(
         self, name: str, block: CudaBlock, model: DeviceArray, *others: DeviceArray | float
     ) -> None:
-        arguments = block.about(), _as_struct(self.loss), model[-1:], self._outputs, *others
+        arguments = block.as_struct(), _as_struct(self.loss), model[-1:], self._outputs, *others
         self._kernels.launch(
-            block.unit("losses", loss=type(self.loss)), name, block.rows, *arguments
+            block.module("losses", loss=type(self.loss)), name, block.rows, *arguments
         )
 
 

@@ -1,4 +1,4 @@
-"""The KMeans passes: each row's nearest center, and the pull of the rows on each center."""
+"""The KMeans passes on a GPU: each row's nearest center, and each center's residual sum."""
 
 import functools
 from collections.abc import Container, Iterable
@@ -21,7 +21,8 @@ class Directions:
     """Dense rows as float32 lengths and float16 directions from a point among them."""
 
     def __init__(self, kernels: Kernels, block: CudaBlock) -> None:
-        self._kernels, self._unit = kernels, block.unit("nearest_dense")
+        self._kernels = kernels
+        self._module = block.module("nearest_dense")
         origin = np.median(block.sample.x, axis=0).astype(float)
         self._origin = Origin(kernels.gpu, origin)
         # Lengths within 1e18 times this fit float32. Others only make more rows doubtful.
@@ -32,8 +33,8 @@ class Directions:
     def split(self, kernel: str, block: CudaBlock) -> tuple[DeviceArray, DeviceArray]:
         gpu, padded = self._kernels.gpu, _padded(block.num_features)
         parts = gpu.empty((block.rows, padded), np.float16), gpu.empty(block.rows, np.float32)
-        arguments = block.about(self._origin), self._typical, padded, *parts
-        self._kernels.launch(self._unit, kernel, WARP * block.rows, *arguments)
+        arguments = block.as_struct(self._origin), self._typical, padded, *parts
+        self._kernels.launch(self._module, kernel, WARP * block.rows, *arguments)
         return parts
 
 
@@ -54,12 +55,14 @@ class DirectionStore:
         return directions
 
 
-class Search:
+class CudaCenterSearch:
     """Assigns blocks to fixed centers. A tie goes to the first."""
 
     def __init__(self, kernels: Kernels, centers: np.ndarray, store: DirectionStore) -> None:
-        self._kernels, self._gpu = kernels, kernels.gpu
-        self._centers, self._k = centers, len(centers)
+        self._kernels = kernels
+        self._gpu = kernels.gpu
+        self._centers = centers
+        self._k = len(centers)
         self._store = store
         self._sparse: _SparseSearch | None = None
 
@@ -67,19 +70,23 @@ class Search:
         return self._sparse_for(block).assign(block)[0] if block.sparse else self._pick(block)
 
     def distances(self, block: CudaBlock) -> DeviceArray:
-        """Squared, to the nearest center."""
+        """Return each row's squared distance to its nearest center."""
         if block.sparse:
             return self._sparse_for(block).assign(block)[1]
         distances = self._gpu.empty(block.rows)
-        arguments = block.about(), self._dense.values, self._pick(block), distances
-        self._kernels.launch(block.unit("nearest_dense"), "measure", WARP * block.rows, *arguments)
+        arguments = block.as_struct(), self._dense.values, self._pick(block), distances
+        self._kernels.launch(
+            block.module("nearest_dense"), "measure", WARP * block.rows, *arguments
+        )
         return distances
 
-    def sum_pulls(self, blocks: Iterable[CudaBlock]) -> DeviceArray:
+    def sum_residuals(self, blocks: Iterable[CudaBlock]) -> DeviceArray:
         """The result of a ``LloydPass``."""
         totals = self._gpu.zeros(1 + self._k + self._centers.size)
         for block in blocks:
-            (self._sparse_for(block).pull if block.sparse else self._pull)(block, totals)
+            (self._sparse_for(block).add_residuals if block.sparse else self._add_residuals)(
+                block, totals
+            )
         return totals
 
     @functools.cached_property
@@ -92,33 +99,36 @@ class Search:
         return self._sparse
 
     def _pick(self, block: CudaBlock) -> DeviceArray:
-        gpu, unit, own = self._gpu, block.unit("nearest_dense"), self._store.of(block)
+        gpu = self._gpu
+        module = block.module("nearest_dense")
+        own = self._store.of(block)
         directions, lengths = own.split("split_centers", self._dense)
         labels = gpu.empty(block.rows, np.int32)
         for rows in block.slices(self._k, self._kernels.budget.block_bytes):
             piece = block[rows]
             products = gpu.empty((self._k, _padded(piece.rows)), np.float32)
             gpu.multiply(directions, own.directions[rows], products, transposed="b")
-            self._kernels.launch(
-                *(unit, "pick", piece.rows, piece.about(), own.lengths[rows], self._dense.values),
-                *(lengths, self._k, products, products.shape[1], labels[rows]),
-            )
+            centers = self._dense.values, lengths, self._k
+            arguments = piece.as_struct(), own.lengths[rows], *centers, products, products.shape[1]
+            self._kernels.launch(module, "pick", piece.rows, *arguments, labels[rows])
         return labels
 
-    def _pull(self, block: CudaBlock, totals: DeviceArray) -> None:
-        unit, keys = block.unit("nearest_dense"), self._gpu.empty(block.rows, np.uint64)
+    def _add_residuals(self, block: CudaBlock, totals: DeviceArray) -> None:
+        module, keys = block.module("nearest_dense"), self._gpu.empty(block.rows, np.uint64)
         tile = min(_SORTED_ROWS, 1 << block.rows.bit_length())
         arguments = self._pick(block), block.rows, tile, keys
-        self._kernels.launch_blocks(unit, "sort_by_label", -(-block.rows // tile), *arguments)
-        self._kernels.launch(
-            *(unit, "pull", -(-block.rows // _RUN) * block.num_features),
-            *(block.about(), keys, _RUN, self._dense.values, self._k, totals),
-        )
+        self._kernels.launch_blocks(module, "sort_by_label", -(-block.rows // tile), *arguments)
+        threads = -(-block.rows // _RUN) * block.num_features
+        operands = block.as_struct(), keys, _RUN, self._dense.values, self._k
+        self._kernels.launch(module, "add_residuals", threads, *operands, totals)
 
 
 class _SparseSearch:
+    """Assigns CSR blocks to fixed centers."""
+
     def __init__(self, kernels: Kernels, centers: np.ndarray, first: CudaBlock) -> None:
-        self._kernels, self._gpu = kernels, kernels.gpu
+        self._kernels = kernels
+        self._gpu = kernels.gpu
         origin = far_origin(first.sample.x)
         shifted = centers - origin
         self._origin = Origin(self._gpu, origin)
@@ -128,27 +138,20 @@ class _SparseSearch:
 
     def assign(self, block: CudaBlock) -> tuple[DeviceArray, DeviceArray]:
         found = self._gpu.empty(block.rows, np.int32), self._gpu.empty(block.rows)
-        self._kernels.launch(
-            *(block.unit("nearest_sparse"), "assign", WARP * block.rows, block.about(self._origin)),
-            *(self._centers.about(), self._transposed, self._squares, *found),
-        )
+        module, rows = block.module("nearest_sparse"), block.as_struct(self._origin)
+        centers = self._centers.as_struct(), self._transposed, self._squares
+        self._kernels.launch(module, "assign", WARP * block.rows, rows, *centers, *found)
         return found
 
-    def pull(self, block: CudaBlock, totals: DeviceArray) -> None:
-        unit, k, num_features = block.unit("nearest_sparse"), self._centers.rows, block.num_features
+    def add_residuals(self, block: CudaBlock, totals: DeviceArray) -> None:
+        module = block.module("nearest_sparse")
+        k = self._centers.rows
+        num_features = block.num_features
         weights = self._gpu.zeros(k)
-        arguments = block.about(self._origin), *self.assign(block), k, totals, weights
-        self._kernels.launch(unit, "add_rows", WARP * block.rows, *arguments)
-        self._kernels.launch(
-            unit,
-            "subtract_centers",
-            k * num_features,
-            self._transposed,
-            weights,
-            k,
-            num_features,
-            totals,
-        )
+        arguments = block.as_struct(self._origin), *self.assign(block), k, totals, weights
+        self._kernels.launch(module, "add_rows", WARP * block.rows, *arguments)
+        centers = self._transposed, weights, k, num_features
+        self._kernels.launch(module, "subtract_centers", k * num_features, *centers, totals)
 
 
 def _padded(count: int) -> int:

@@ -1,4 +1,4 @@
-"""DBSCAN's screen on a GPU, in float32. Only two bits for each pair come back."""
+"""DBSCAN's pair filter on a GPU, in float32. Only two bits for each pair come back."""
 
 from collections.abc import Callable
 
@@ -16,7 +16,10 @@ _RUN = 8  # as in pairs.cu
 
 
 class CudaPairFilter:
-    """Dense rows are taken about a point among the items, so that large means cost no precision."""
+    """The ``PairFilter`` for dense or sparse rows on a GPU.
+
+    Dense rows are taken about a point among the items, so that large means cost no precision.
+    """
 
     shape = 512, 8192  # The host rounds each query anew for each tile, so tiles are long.
     threads = 1  # A GPU belongs to the thread that opened it.
@@ -31,16 +34,16 @@ class CudaPairFilter:
         tile = upload(gpu, Block(rows.T.reshape(rows.shape) if is_dense(rows) else rows))
         item_doubts, words = gpu.upload(doubts), -(-tile.rows // WARP)
 
-        def screen(queries: Matrix) -> Candidates:
+        def find_candidates(queries: Matrix) -> Candidates:
             rows, doubts = _rounded(queries, rounding)
             batch = upload(gpu, Block(rows))
             marks = gpu.empty((batch.rows, words, 2), np.uint32)
-            arguments = batch.about(), gpu.upload(doubts), tile.about(), item_doubts, marks
+            arguments = batch.as_struct(), gpu.upload(doubts), tile.as_struct(), item_doubts, marks
             threads = WARP * words * -(-batch.rows // _RUN)
-            kernels.launch(tile.unit("pairs"), "mark_pairs", threads, *arguments)
+            kernels.launch(tile.module("pairs"), "mark_pairs", threads, *arguments)
             return Candidates(*_unpack(gpu.download(marks)))
 
-        return screen
+        return find_candidates
 
 
 def _rounded(x: Matrix, rounding: Rounding) -> tuple[Matrix, np.ndarray]:

@@ -12,7 +12,10 @@ from flintml.compute.memory.blocks import BlockStore
 
 
 class CudaRows:
-    """``note`` sees each block once, on the GPU."""
+    """A rank's blocks, resident on the GPU or streamed to it in each pass.
+
+    ``note`` sees each block once, on the GPU.
+    """
 
     def __init__(
         self, gpu: Gpu, budget: Budget, blocks: Iterable[Block], note: Callable[[CudaBlock], None]

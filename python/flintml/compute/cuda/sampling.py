@@ -13,13 +13,14 @@ from flintml.compute.cuda.kernels import WARP, Kernels
 
 
 def thin_out(kernels: Kernels, blocks: Iterable[CudaBlock], stride: int) -> Iterator[CudaBlock]:
-    """One row in ``stride``, copied on the GPU."""
+    """Copy one row in ``stride`` of each block, on the GPU."""
     for block in blocks:
         if block.rows >= stride:
             yield block if stride == 1 else _copy_rows(kernels, block, stride)
 
 
 def download_rows(gpu: Gpu, block: CudaBlock) -> Matrix:
+    """Copy a block's features to the host."""
     values, shape = gpu.download(block.values), (block.rows, block.num_features)
     if not block.sparse:
         return values.reshape(shape)
@@ -27,11 +28,15 @@ def download_rows(gpu: Gpu, block: CudaBlock) -> Matrix:
 
 
 def _copy_rows(kernels: Kernels, block: CudaBlock, stride: int) -> CudaBlock:
-    gpu, unit, rows = kernels.gpu, block.unit("sampling"), block.rows // stride
-    size, columns, starts = rows * block.num_features, None, None
+    gpu = kernels.gpu
+    module = block.module("sampling")
+    rows = block.rows // stride
+    size = rows * block.num_features
+    columns = None
+    starts = None
     if block.sparse:
         lengths = gpu.zeros(rows + 1, np.int32)
-        kernels.launch(unit, "count_entries", rows, block.about(), stride, lengths[1:])
+        kernels.launch(module, "count_entries", rows, block.as_struct(), stride, lengths[1:])
         ends = gpu.download(lengths).cumsum(dtype=np.int32)
         size = int(ends[-1])
         columns, starts = gpu.empty(size, np.int32), gpu.upload(ends)
@@ -42,5 +47,5 @@ def _copy_rows(kernels: Kernels, block: CudaBlock, stride: int) -> CudaBlock:
         "labels": None if block.labels is None else gpu.empty(rows),
         "weights": None if block.weights is None else gpu.empty(rows),
     }
-    kernels.launch(unit, "copy_rows", WARP * rows, block.about(), stride, *arrays.values())
+    kernels.launch(module, "copy_rows", WARP * rows, block.as_struct(), stride, *arrays.values())
     return dataclasses.replace(block, rows=rows, **arrays)

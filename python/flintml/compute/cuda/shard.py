@@ -12,7 +12,7 @@ from flintml.compute.cuda.columns import sum_columns
 from flintml.compute.cuda.gpu import DeviceArray
 from flintml.compute.cuda.kernels import Kernels
 from flintml.compute.cuda.linear import CudaLinearPasses
-from flintml.compute.cuda.nearest import DirectionStore, Search
+from flintml.compute.cuda.nearest import CudaCenterSearch, DirectionStore
 from flintml.compute.cuda.products import Operand
 from flintml.compute.cuda.rows import CudaRows
 from flintml.compute.cuda.sampling import download_rows, thin_out
@@ -22,11 +22,15 @@ from flintml.compute.weighted_sampling import Sample, SampleRequest
 
 
 class CudaShard(Shard):
+    """A ``Shard`` whose passes run on a GPU."""
+
     def __init__(self, kernels: Kernels, blocks: Iterable[Block]) -> None:
-        self._kernels, gpu = kernels, kernels.gpu
+        self._kernels = kernels
+        gpu = kernels.gpu
         self.memory = kernels.budget.host
         self._labels: list[tuple[np.ndarray, np.ndarray | None]] = []
-        self.rows, total = 0, gpu.zeros(1, np.uint64)
+        self.rows = 0
+        total = gpu.zeros(1, np.uint64)
         self.blocks = CudaRows(
             gpu,
             kernels.budget,
@@ -51,27 +55,28 @@ class CudaShard(Shard):
         return CudaLinearPasses(self._kernels, self.blocks, loss, origin)
 
     def lloyd_pass(self, repeated: bool) -> LloydPass:
-        return lambda centers: self.search(centers).sum_pulls(self.blocks)
+        return lambda centers: self.search(centers).sum_residuals(self.blocks)
 
     def scatter_times(self, origin: np.ndarray, vectors: np.ndarray) -> DeviceArray:
         kernels, gpu = self._kernels, self._kernels.gpu
-        about, matrix, total = Origin(gpu, origin), gpu.upload(vectors), gpu.zeros(vectors.shape)
+        shift = Origin(gpu, origin)
+        matrix, total = gpu.upload(vectors), gpu.zeros(vectors.shape)
         for whole in self.blocks:
             per_row = max(vectors.shape[1], 0 if whole.sparse else self.num_features)
             for rows in whole.slices(per_row, kernels.budget.block_bytes):
-                operand = Operand(kernels, whole[rows], about)
+                operand = Operand(kernels, whole[rows], shift)
                 operand.add_transposed_times(operand.times(matrix), total)
         return total
 
-    def search(self, centers: np.ndarray) -> Search:
-        return Search(self._kernels, centers, self._directions)
+    def search(self, centers: np.ndarray) -> CudaCenterSearch:
+        return CudaCenterSearch(self._kernels, centers, self._directions)
 
     def count_copies(self) -> DeviceArray:
         return weighted_sampling.count_copies(self._kernels, self.blocks)
 
-    def race(self, heat: SampleRequest) -> Sample:
-        return weighted_sampling.race(
-            self._kernels, self.blocks, self.num_features, self._directions, heat
+    def sample_weighted(self, request: SampleRequest) -> Sample:
+        return weighted_sampling.sample_weighted(
+            self._kernels, self.blocks, self.num_features, self._directions, request
         )
 
     def _note(self, block: Block) -> Block:

@@ -1,4 +1,4 @@
-"""A grove on a GPU, and scoring with fitted trees."""
+"""A binned shard on a GPU, and scoring with fitted trees."""
 
 from collections.abc import Callable
 
@@ -24,11 +24,15 @@ _PIECE_ENTRIES = 4096
 
 
 class CudaBinnedShard(InMemoryBinnedShard):
-    def __init__(self, kernels: Kernels, table: BinnedData) -> None:
-        self._kernels, self._gpu, self._host = kernels, kernels.gpu, table
-        self._unit = KernelModule("trees", table.bins.values.dtype.name, table.bins.sparse)
-        self._rows = len(table.labels)
-        arrays = [*table.bins, table.labels, table.weights, table.ids, table.held_out]
+    """An ``InMemoryBinnedShard`` on a GPU. Its kernels are in trees.cu."""
+
+    def __init__(self, kernels: Kernels, data: BinnedData) -> None:
+        self._kernels = kernels
+        self._gpu = kernels.gpu
+        self._host = data
+        self._module = KernelModule("trees", data.bins.values.dtype.name, data.bins.sparse)
+        self._rows = len(data.labels)
+        arrays = [*data.bins, data.labels, data.weights, data.ids, data.held_out]
         self._arrays = [self._gpu.upload(a) if isinstance(a, np.ndarray) else a for a in arrays]
         self._leaves = self._gpu.empty(self._rows, np.int32)
         self._copies = self._gpu.empty(self._rows, np.uint8)
@@ -36,27 +40,29 @@ class CudaBinnedShard(InMemoryBinnedShard):
 
     def restart(self) -> None:
         self._targets = self._gpu.upload(self._host.labels)
-        self._table = Struct(*self._arrays, self._targets, self._rows, len(self._host.bins.zeros))
+        self._data = Struct(*self._arrays, self._targets, self._rows, len(self._host.bins.zeros))
         self._predictions = self._gpu.zeros(self._rows)
 
-    def set_targets(self, tally: HistogramLayout) -> None:
-        gpu, bands = self._gpu, np.array(tally.bands)
-        self._center, self._channels = tally.center, tally.channels
-        self._floors = gpu.upload(tally.weight_floors)
-        groups = gpu.empty(self._rows, np.uint16) if tally.channels > tally.parts else None
-        amounts = gpu.empty(self._rows * (tally.parts - 1), np.int64)
-        self._tally = Struct(groups, amounts, tally.classes, tally.parts, tally.channels)
+    def set_targets(self, layout: HistogramLayout) -> None:
+        gpu, bands = self._gpu, np.array(layout.bands)
+        self._center, self._channels = layout.center, layout.channels
+        self._floors = gpu.upload(layout.weight_floors)
+        groups = gpu.empty(self._rows, np.uint16) if layout.channels > layout.parts else None
+        amounts = gpu.empty(self._rows * (layout.parts - 1), np.int64)
+        self._layout = Struct(groups, amounts, layout.classes, layout.parts, layout.channels)
         bands[:, 1::2] = 1 / bands[:, 1::2]
-        self._on_rows("aim", self._tally, gpu.upload(bands), tally.center)
+        self._on_rows("set_targets", self._layout, gpu.upload(bands), layout.center)
 
-    def draw(self, draw: BaggingSpec) -> tuple[np.ndarray, DeviceArray]:
-        gpu, trees, rows = self._gpu, len(draw.salts), self._rows
+    def bag_rows(self, bagging: BaggingSpec) -> tuple[np.ndarray, DeviceArray]:
+        gpu = self._gpu
+        trees = len(bagging.salts)
+        rows = self._rows
         self._entries = gpu.empty(trees * rows, np.int64)
         counts, totals = gpu.zeros(trees, np.int64), gpu.zeros((trees, self._channels), np.int64)
-        odds = self._odds(draw)
-        for tree, salt in enumerate(draw.salts):
+        cdf = self._cdf(bagging)
+        for tree, salt in enumerate(bagging.salts):
             results = self._entries[tree * rows :], counts[tree:], totals[tree:]
-            self._on_rows("draw", self._tally, salt, *odds, *results)
+            self._on_rows("bag_rows", self._layout, salt, *cdf, *results)
         begins = rows * np.arange(trees)
         return np.column_stack([begins, begins + gpu.download(counts)]), totals
 
@@ -73,13 +79,13 @@ class CudaBinnedShard(InMemoryBinnedShard):
     def histograms(self, spans: np.ndarray, features: np.ndarray, slots: np.ndarray) -> DeviceArray:
         gpu, count = self._gpu, features.shape[1]
         sums, pieces = gpu.zeros((int(slots[-1]), self._channels), np.int64), _pieces(spans)
-        if self._unit.sparse:
+        if self._module.sparse:
             order = np.argsort(features, axis=1)
             slots = np.take_along_axis(slots[:-1].reshape(-1, count), order, axis=1)
             features = np.take_along_axis(features, order, axis=1)
         arrays = map(gpu.upload, (pieces, features, slots))
-        shared = self._table, self._tally, self._entries, *arrays, count
-        if self._unit.sparse:
+        shared = self._data, self._layout, self._entries, *arrays, count
+        if self._module.sparse:
             self._on_pieces("sparse_histograms", len(pieces), *shared, sums)
         else:
             sweep = min(_SHARED_SUMS // (int(np.diff(slots).max()) * self._channels) or WARP, WARP)
@@ -91,19 +97,19 @@ class CudaBinnedShard(InMemoryBinnedShard):
     def partition(self, spans: np.ndarray, rules: np.ndarray) -> np.ndarray:
         gpu, pieces = self._gpu, self._gpu.upload(_pieces(spans))
         spare, counts = gpu.empty(self._entries.size, np.int64), gpu.zeros(spans.shape, np.int64)
-        self._on_pieces(
-            *("partition", len(pieces), self._table, self._entries, pieces, gpu.upload(spans)),
-            *(gpu.upload(rules), rules.shape[1], spare, counts),
-        )
+        nodes = pieces, gpu.upload(spans), gpu.upload(rules), rules.shape[1]
+        self._on_pieces("partition", len(pieces), self._data, self._entries, *nodes, spare, counts)
         self._on_pieces("copy_pieces", len(pieces), pieces, spare, self._entries)
         return spans[:, 0] + gpu.download(counts)[:, 0]
 
-    def find_leaves(self, rules: np.ndarray, right: np.ndarray, draw: BaggingSpec) -> DeviceArray:
+    def find_leaves(
+        self, rules: np.ndarray, right: np.ndarray, bagging: BaggingSpec
+    ) -> DeviceArray:
         gpu, peaks = self._gpu, self._gpu.zeros((len(rules), 3), np.int32)
         tree = gpu.upload(rules), rules.shape[1], gpu.upload(right), len(right)
         results = self._leaves, self._copies, peaks
         self._on_rows(
-            "find_leaves", *tree, draw.salts[0], *self._odds(draw), self._center, *results
+            "find_leaves", *tree, bagging.salts[0], *self._cdf(bagging), self._center, *results
         )
         return peaks
 
@@ -119,27 +125,28 @@ class CudaBinnedShard(InMemoryBinnedShard):
         self._on_rows("boost", *change, self._floors, self._floors.size, sums)
         return sums
 
-    def _odds(self, draw: BaggingSpec) -> tuple[DeviceArray, int]:
-        """As whole numbers, since most GPUs compare float64 slowly."""
-        return self._gpu.upload(np.ceil(draw.odds * 2.0**53).astype(np.uint64)), len(draw.odds)
+    def _cdf(self, bagging: BaggingSpec) -> tuple[DeviceArray, int]:
+        """Upload the CDF as whole numbers, since most GPUs compare float64 slowly."""
+        return self._gpu.upload(np.ceil(bagging.cdf * 2.0**53).astype(np.uint64)), len(bagging.cdf)
 
     def _on_rows(self, name: str, *arguments: object) -> None:
         if self._rows:  # A fold may have all of this rank's.
-            self._kernels.launch(self._unit, name, self._rows, self._table, *arguments)
+            self._kernels.launch(self._module, name, self._rows, self._data, *arguments)
 
     def _on_pieces(self, name: str, blocks: int, *arguments: object) -> None:
         if blocks:  # This rank may have none of these nodes' rows.
-            self._kernels.launch_blocks(self._unit, name, blocks, *arguments)
+            self._kernels.launch_blocks(self._module, name, blocks, *arguments)
 
 
 def tree_scores(kernels: Kernels, forest: Forest) -> Callable[[Matrix], np.ndarray]:
+    """Return a function from rows on the host to their summed leaf values (rows × outputs)."""
     gpu, outputs = kernels.gpu, forest.values.shape[1]
     arrays = list(map(gpu.upload, forest))
 
     def score(x: Matrix) -> np.ndarray:
         block, scores = upload(gpu, Block(x)), gpu.zeros((x.shape[0], outputs))
-        arguments = block.about(), Struct(*arrays, len(forest.roots), outputs), scores
-        kernels.launch(block.unit("tree_scores"), "add_scores", block.rows, *arguments)
+        arguments = block.as_struct(), Struct(*arrays, len(forest.roots), outputs), scores
+        kernels.launch(block.module("tree_scores"), "add_scores", block.rows, *arguments)
         return gpu.download(scores)
 
     return score

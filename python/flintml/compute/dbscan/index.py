@@ -18,10 +18,11 @@ _RUN = 256  # queries in a row that go to one thread
 
 
 class RadiusIndex(ABC):
-    """Rows are neighbors if their squared distance is at most ``limit``.
+    """An index of a rank's rows that counts, links and finds neighbors within a radius.
 
-    ``x`` has the given rows in ``order``, which puts near ones together, and items are numbered as
-    in ``x``. Queries are answered faster if they are in such an order too.
+    Rows are neighbors if their squared distance is at most ``limit``. ``x`` has the given rows in
+    ``order``, which puts near ones together, and items are numbered as in ``x``. Queries are
+    answered faster if they are in such an order too.
     """
 
     x: Matrix

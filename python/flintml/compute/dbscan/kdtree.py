@@ -18,9 +18,12 @@ Nodes = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 class KDTreeIndex(RadiusIndex):
+    """A ``RadiusIndex`` over a kd-tree, for dense rows with few features."""
+
     def __init__(self, x: np.ndarray, limit: float, threads: int) -> None:
         super().__init__(limit, threads)
-        self.x, self.order = np.array(x, float, order="C"), np.arange(len(x))
+        self.x = np.array(x, float, order="C")
+        self.order = np.arange(len(x))
         size = 2 << (max(len(x) - 1, 0) // _LEAF_ROWS).bit_length()
         corners = np.full((size, x.shape[1]), np.inf), np.full((size, x.shape[1]), -np.inf)
         self._nodes = self.x, np.zeros((size, 2), np.int64), *corners

@@ -1,4 +1,4 @@
-"""Tests all pairs of two tiles by a matrix product, and says which of its verdicts are sure."""
+"""Pair filters: one matrix product rules most pairs of two tiles in or out as neighbors."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
@@ -21,6 +21,8 @@ class Candidates(NamedTuple):
 
 
 class PairFilter(Protocol):
+    """Finds the pairs of queries and items that may be within a squared distance."""
+
     shape: tuple[int, int]  # the queries and the items that it likes to take at once
     threads: int
 
@@ -28,7 +30,10 @@ class PairFilter(Protocol):
 
 
 class DensePairFilter:
-    """In float32, about a point among the items, so that large means cost no precision."""
+    """The ``PairFilter`` for dense rows on the CPU.
+
+    In float32, about a point among the items, so that large means cost no precision.
+    """
 
     shape = 512, 512
 
@@ -46,18 +51,18 @@ class DensePairFilter:
             right[:, :-2] *= -2
         right[:, -2:] = right[:, :-3:-1].copy()
 
-        def screen(queries: np.ndarray) -> Candidates:
+        def find_candidates(queries: np.ndarray) -> Candidates:
             left, doubts = _operand(queries, origin, scale, error)
             with np.errstate(over="ignore", invalid="ignore"):
                 floors = left @ right.T
             bounds = np.float32(1 - error), np.float32(1 + error)
             return Candidates(*_collect(floors, doubts, item_doubts, *bounds))
 
-        return screen
+        return find_candidates
 
 
 class SparsePairFilter:
-    """In float64, through a list of the items that have each column."""
+    """The ``PairFilter`` for CSR rows on the CPU, by an inverted index in float64."""
 
     shape = 256, 2048
 
@@ -73,14 +78,14 @@ class SparsePairFilter:
         item_floors, item_doubts = _lengths(values, starts)
         slack = limit * rounding_of(items)
 
-        def screen(queries: Matrix) -> Candidates:
+        def find_candidates(queries: Matrix) -> Candidates:
             parts = csr_parts(queries)
             own_floors, doubts = _lengths(parts[0], parts[2])
             floors = np.add.outer(own_floors, item_floors)
             _subtract_products(floors, *parts, used, *lists)
             return Candidates(*_collect(floors, doubts, item_doubts, limit - slack, limit + slack))
 
-        return screen
+        return find_candidates
 
 
 def rounding_of(x: Matrix) -> float:
@@ -118,11 +123,9 @@ def _operand(
         for j in range(num_features):
             square += np.float64(rows[i, j]) * np.float64(rows[i, j])
         square = square if square < 1e36 else np.nan
-        rows[i, num_features], rows[i, num_features + 1], doubts[i] = (
-            square * (1 - error),
-            1,
-            2 * error * square,
-        )
+        rows[i, num_features] = square * (1 - error)
+        rows[i, num_features + 1] = 1
+        doubts[i] = 2 * error * square
     return rows, doubts
 
 
@@ -154,7 +157,8 @@ def _collect(
     floors: np.ndarray, doubts: np.ndarray, item_doubts: np.ndarray, low: Any, high: Any
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A square is at least its floor, and at most that plus both doubts. NaN says nothing."""
-    flat, num_features, found = floors.reshape(-1), floors.shape[1], 0
+    flat, num_items = floors.reshape(-1), floors.shape[1]
+    found = 0
     places = np.empty(len(flat) + 1, np.int32)  # Only what is written takes memory.
     for first in range(0, len(flat), _STRIDE):
         if first + _STRIDE <= len(flat):
@@ -169,8 +173,8 @@ def _collect(
     queries, items = np.empty(found, np.int64), np.empty(found, np.int64)
     sure, i = np.empty(found, np.bool_), 0
     for pair in range(found):
-        while places[pair] >= (i + 1) * num_features:
+        while places[pair] >= (i + 1) * num_items:
             i += 1
-        queries[pair], items[pair] = i, places[pair] - i * num_features
+        queries[pair], items[pair] = i, places[pair] - i * num_items
         sure[pair] = flat[places[pair]] + doubts[i] + item_doubts[items[pair]] <= low
     return queries, items, sure

@@ -14,7 +14,10 @@ _MARGIN = 1 + 1e-9  # for the rounding of bounds
 
 
 def split_rows(x: np.ndarray, most: int) -> list[np.ndarray]:
-    """The rows of each tile. A cut runs between two means, and so seldom through a cluster."""
+    """Split rows into compact tiles of at most ``most``, and return each tile's row numbers.
+
+    A cut runs between two means, and so seldom through a cluster.
+    """
     tiles, waiting = [], [np.arange(len(x))]
     while waiting:
         rows = waiting.pop()

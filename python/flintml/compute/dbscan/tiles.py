@@ -1,4 +1,4 @@
-"""For many columns or sparse rows: tiles of items meet batches of queries in a screen."""
+"""A radius index for many features or sparse rows, which filters pairs tile by tile."""
 
 import itertools
 import math
@@ -24,13 +24,17 @@ Meet = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class TiledIndex(RadiusIndex):
-    """All threads' batches together take at most ``budget`` bytes."""
+    """A ``RadiusIndex`` that tests batches of queries against tiles of items.
 
-    def __init__(self, x: Matrix, limit: float, screen: PairFilter, budget: int) -> None:
-        super().__init__(limit, screen.threads)
-        self._screen = screen
+    All threads' batches together take at most ``budget`` bytes.
+    """
+
+    def __init__(self, x: Matrix, limit: float, pair_filter: PairFilter, budget: int) -> None:
+        super().__init__(limit, pair_filter.threads)
+        self._filter = pair_filter
         rows = x.shape[0]
-        self._batch, most = _fit_shape(screen.shape, x.size / max(rows, 1), budget / screen.threads)
+        per_thread = budget / pair_filter.threads
+        self._batch, most = _fit_shape(pair_filter.shape, x.size / max(rows, 1), per_thread)
         if is_dense(x):
             tiles = long_running(split_rows)(x, most)
             self.order = np.concatenate([np.arange(0), *tiles])
@@ -97,9 +101,9 @@ class TiledIndex(RadiusIndex):
         found: np.ndarray,
     ) -> None:
         for tile, near in self._visits(queries, mine):
-            screen = self._screen.against(items := self.x[tile], self.limit)
+            find_candidates = self._filter.against(items := self.x[tile], self.limit)
             for rows in self._batches(near):
-                i, j, _ = screen(batch := queries[rows])
+                i, j, _ = find_candidates(batch := queries[rows])
                 offers, theirs = squares_between(batch, i, items, j), labels[tile][j]
                 ranked = np.lexsort((theirs, offers, i))
                 best = ranked[np.diff(i[ranked], prepend=-1) > 0]
@@ -128,12 +132,12 @@ class TiledIndex(RadiusIndex):
         return (rows[start : start + self._batch] for start in range(0, len(rows), self._batch))
 
     def _meeting(self, queries: Matrix, items: Matrix) -> Meet:
-        screen = None
+        find_candidates = None
 
         def meet(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            nonlocal screen
-            screen = screen or self._screen.against(items, self.limit)
-            i, j, sure = screen(batch := queries[rows])
+            nonlocal find_candidates
+            find_candidates = find_candidates or self._filter.against(items, self.limit)
+            i, j, sure = find_candidates(batch := queries[rows])
             if len(close := np.flatnonzero(~sure)):
                 sure[close] = squares_between(batch, i[close], items, j[close]) <= self.limit
                 return i[sure], j[sure]
@@ -143,7 +147,7 @@ class TiledIndex(RadiusIndex):
 
 
 def _fit_shape(shape: tuple[int, int], values_per_row: float, budget: float) -> tuple[int, int]:
-    """Shrink a screen's shape until its pairs take half the budget, and its rows the other half."""
+    """Shrink a filter's shape until its pairs take half the budget, and its rows the rest."""
     for_pairs = math.sqrt(budget / 2 / (_PAIR_BYTES * shape[0] * shape[1]))
     for_rows = budget / 2 / (_VALUE_BYTES * (values_per_row + 2) * sum(shape))
     queries, items = (max(1, int(side * min(1, for_pairs, for_rows))) for side in shape)

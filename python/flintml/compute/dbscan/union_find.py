@@ -7,6 +7,7 @@ from flintml.compute.cpu.jit import inline, kernel
 
 @inline
 def find(parents: np.ndarray, node: int) -> int:
+    """Return a node's root, halving its path on the way."""
     while parents[node] != node:
         parents[node] = parents[parents[node]]
         node = parents[node]
@@ -15,7 +16,7 @@ def find(parents: np.ndarray, node: int) -> int:
 
 @inline
 def unite(parents: np.ndarray, a: int, b: int) -> int:
-    """Returns the root."""
+    """Join the sets of two nodes, and return the root."""
     a, b = find(parents, a), find(parents, b)
     parents[max(a, b)] = min(a, b)
     return min(a, b)

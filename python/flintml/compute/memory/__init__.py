@@ -20,6 +20,8 @@ class NoRoomError(FlintError):
 
 @dataclass(frozen=True)
 class Limit:
+    """The bytes that a rank may fill with rows, and what a user can do to raise that."""
+
     size: int = 1 << 62
     binding: bool = True  # False for an estimate, which is reason to spill but not to refuse
     remedy: str = f"Raise {SETTING}"
@@ -37,17 +39,24 @@ class ModelSize:
 
 @dataclass(frozen=True)
 class ModelLimit:
+    """The bytes that a model and its solver may take on each rank."""
+
     size: int = 1 << 62  # for each rank
     sharers: int = 1  # ranks that draw on the same memory, so that one can use what others leave
     remedy: str = ""
 
 
 class Holder(Protocol):
+    """Anything whose ``held`` bytes count against a ``Memory``."""
+
     held: int
 
 
 class Memory:
-    """One rank's account. What a holder has counts for as long as that holder lives."""
+    """One rank's account of host memory and spill disk.
+
+    What a holder has counts for as long as that holder lives.
+    """
 
     def __init__(
         self,
@@ -77,10 +86,11 @@ class Memory:
         return disks
 
     def allows(self, size: int) -> bool:
-        """For what cannot spill."""
+        """Whether this many bytes that cannot spill are within the limit."""
         return size <= self.limit.size or not self.limit.binding
 
     def require(self, size: int, what: str, other_remedy: str = "") -> None:
+        """Raise ``NoRoomError`` unless this many bytes that cannot spill are allowed."""
         if not self.allows(size):
             raise NoRoomError(
                 f"{what} cannot spill to disk. This rank needs {in_words(size)} of memory, but "
@@ -98,7 +108,7 @@ class Memory:
             )
 
     def require_disk(self, size: int) -> None:
-        """Before work that would spill this much more."""
+        """Raise ``NoRoomError`` unless this many more bytes can be spilled."""
         if size > 0 and size > (room := self.open_disks().room()):
             raise self.no_disk(size, FullDiskError(f"only {in_words(room)} are free"))
 

@@ -12,8 +12,11 @@ ALL = slice(None)
 
 
 class InMemory:
+    """A stored array that lies in memory."""
+
     def __init__(self, array: np.ndarray) -> None:
-        self._array, self.dtype = array, array.dtype
+        self._array = array
+        self.dtype = array.dtype
 
     def __len__(self) -> int:
         return len(self._array)
@@ -28,19 +31,25 @@ class InMemory:
 
 
 class OnDisk:
-    """A change to what ``view`` or ``read`` gave lasts only if it is written back."""
+    """A stored array that lies in a spill file.
+
+    A change to what ``view`` or ``read`` gave lasts only if it is written back.
+    """
 
     def __init__(
         self, memory: Memory, file: SpillFile, offset: int, dtype: np.dtype, count: int
     ) -> None:
-        self._memory, self._file, self._offset, self._count = memory, file, offset, count
+        self._memory = memory
+        self._file = file
+        self._offset = offset
+        self._count = count
         self.dtype = dtype
 
     def __len__(self) -> int:
         return self._count
 
     def view(self, part: slice = ALL) -> np.ndarray:
-        """It copies nothing, but has a file descriptor: keep only a few at a time."""
+        """Map a part without a copy. Each map has a file descriptor, so keep only a few."""
         return self._file.view(*self._locate(part))
 
     def read(self, part: slice = ALL) -> np.ndarray:
@@ -63,11 +72,15 @@ StoredArray = InMemory | OnDisk
 
 
 class ArrayStore:
-    """It leaves ``reserve`` bytes of the budget to others. Keep it for as long as its arrays."""
+    """Allocates flat arrays in memory while the budget lasts, and on disk after that.
+
+    It leaves ``reserve`` bytes of the budget to others. Keep it for as long as its arrays.
+    """
 
     def __init__(self, memory: Memory, reserve: int) -> None:
         self.held = 0
-        self._memory, self._reserve = memory, reserve
+        self._memory = memory
+        self._reserve = reserve
         self._disks = memory.open_disks()
         memory.holders.add(self)
 
@@ -124,7 +137,7 @@ class SpillableDict(MutableMapping[str, np.ndarray]):
 
 
 def aligned(count: int, dtype: np.dtype) -> np.ndarray:
-    """It starts on a cache line, so that a row spans no more of them than it must."""
+    """Allocate an array on a cache line, so that a row spans no more of them than it must."""
     spare = np.empty(count * dtype.itemsize + 64, np.uint8)
     return spare[-spare.ctypes.data % 64 :][: count * dtype.itemsize].view(dtype)
 

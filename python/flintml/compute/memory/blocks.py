@@ -24,15 +24,18 @@ class _Spilled(NamedTuple):
 
 
 class BlockStore:
-    """Blocks are copied, so their source may use its buffers again. Any thread may read.
+    """A list of blocks that spills to disk once the memory budget is used up.
 
-    It leaves ``reserve`` bytes of the budget to others.
+    Blocks are copied, so their source may use its buffers again. Any thread may read. It leaves
+    ``reserve`` bytes of the budget to others.
     """
 
     def __init__(self, memory: Memory, reserve: int = 0) -> None:
-        self.held, self._reserve = 0, reserve
+        self.held = 0
+        self._reserve = reserve
         self.lengths: list[int] = []
-        self._memory, self._disks = memory, memory.open_disks()
+        self._memory = memory
+        self._disks = memory.open_disks()
         self._items: list[Block | _Spilled | None] = []
         self._slab = np.empty(0, np.uint8)
         memory.holders.add(self)
@@ -51,13 +54,16 @@ class BlockStore:
         return _assemble(item.shape, [place and item.file.read(*place) for place in item.places])
 
     def append(self, block: Block, to_come: Iterable[Block] = ()) -> None:
-        """If the disk is full, it reads the blocks ``to_come`` to say how much is needed."""
+        """Store a copy of a block.
+
+        If the disk is full, it reads the blocks ``to_come`` to say how much is needed.
+        """
         fits = not self._disks.size and size_of(block) <= self._memory.free - self._reserve
         self._items.append(self._hold(block) if fits else self._spill(block, to_come))
         self.lengths.append(len(block))
 
     def pop(self, number: int) -> Block:
-        """The others keep their numbers."""
+        """Take a block out. The others keep their numbers."""
         block, self._items[number] = self[number], None
         return block
 
@@ -67,10 +73,13 @@ class BlockStore:
         for number, item in enumerate(self._items):
             if isinstance(item, Block):
                 self._items[number] = self._spill(item)
-        self.held, self._slab = 0, np.empty(0, np.uint8)
+        self.held = 0
+        self._slab = np.empty(0, np.uint8)
 
     def close(self) -> None:
-        self.held, self._slab, self._items = 0, np.empty(0, np.uint8), []
+        self.held = 0
+        self._slab = np.empty(0, np.uint8)
+        self._items = []
         self._disks.close()
 
     def _hold(self, block: Block) -> Block:

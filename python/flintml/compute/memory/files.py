@@ -16,10 +16,14 @@ _SPARE_BYTES = 64 << 20  # are left on each disk, or the executor would fail bef
 
 
 class FullDiskError(OSError):
+    """No spill folder has room for what must be written."""
+
     pass
 
 
 class SpillFile:
+    """A temporary file without a name, which holds arrays at given offsets."""
+
     def __init__(self, folder: str) -> None:
         self._file = tempfile.TemporaryFile(prefix="flintml-", dir=folder, buffering=0)  # noqa: SIM115
         self.close = weakref.finalize(self, self._file.close)
@@ -41,9 +45,10 @@ class SpillFile:
         return array
 
     def view(self, offset: int, dtype: np.dtype, count: int) -> np.ndarray:
-        """Only the pages that are touched become resident, and only while the array lives.
+        """Map an array of the file into memory.
 
-        The map is private, so the array can be written to, and a full disk is never a SIGBUS.
+        Only the pages that are touched become resident, and only while the array lives. The map is
+        private, so the array can be written to, and a full disk is never a SIGBUS.
         """
         if not count:
             return np.empty(0, dtype)
@@ -55,7 +60,7 @@ class SpillFile:
 
 
 class Disks:
-    """A file in each folder that gets used. They take turns, as far as they have room."""
+    """A spill file in each of some folders, used in turn as far as they have room."""
 
     def __init__(self, folders: Sequence[str]) -> None:
         self._folders = list(folders)

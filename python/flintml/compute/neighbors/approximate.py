@@ -35,37 +35,40 @@ _RESOLVED = 2.0**-10
 
 
 def build_index(
-    x: Matrix, keys: np.ndarray, recipe: IndexParams, device: Device
+    x: Matrix, keys: np.ndarray, index_params: IndexParams, device: Device
 ) -> "ApproximateIndex":
+    """Build an approximate index of the rows ``x``, if memory allows one."""
     rows, num_features = x.shape
-    rounded_twice, remedy = 8 * rows * num_features, "use exact search if it is sparse"
+    rounded_twice = 8 * rows * num_features
+    remedy = "use exact search if it is sparse"
     device.memory.require(rounded_twice, "An approximate index", remedy)
     if x.size < rows * num_features:
         what = f"A dense index of {rows:,} rows and {num_features:,} features"
         working = 8 * 8 * min(rows, 16) * num_features  # the float64 copies of a few rows
         device.memory.require_model(ModelSize(rounded_twice + working, what, "Use exact search"))
-    index = ApproximateIndex(keys, recipe, device)
+    index = ApproximateIndex(keys, index_params, device)
     index.build(x)
     return index
 
 
 class ApproximateIndex:
-    """Scores are squared distances (of unit vectors, for cosine), or negated products.
+    """An ``Index`` that measures the candidates which FAISS or cuVS shortlists.
 
-    After ``build`` or ``restore``, call ``tune`` and then ``search``.
+    Scores are squared distances (of unit vectors, for cosine), or negated products. After ``build``
+    or ``restore``, call ``tune`` and then ``search``.
     """
 
     _rows: np.ndarray  # the distinct ones, by which candidates are measured
     _unrounded: bool  # whether those are as given, since the library's would blur distances
 
-    def __init__(self, keys: np.ndarray, recipe: IndexParams, device: Device) -> None:
+    def __init__(self, keys: np.ndarray, index_params: IndexParams, device: Device) -> None:
         self.keys = keys
-        self._recipe = recipe
+        self._index_params = index_params
         self._device = device
         self._library: LibraryIndex = (
-            CuvsIndex(recipe, device.gpu)
+            CuvsIndex(index_params, device.gpu)
             if isinstance(device, Cuda)
-            else FaissIndex(recipe, device.threads)
+            else FaissIndex(index_params, device.threads)
         )
         self._exact: Index | None = None
         self.effort: dict[str, Any] | None = None  # the library's params, or None to be exact
@@ -81,9 +84,10 @@ class ApproximateIndex:
     @long_running
     def build(self, x: Matrix) -> None:
         sample = self._in_space(sample_of(x))
-        self._rounding = Rounding.typical(sample, centered=not self._recipe.by_product)
+        self._rounding = Rounding.typical(sample, centered=not self._index_params.by_product)
         rounded, hashes = np.empty(x.shape, np.float32), np.empty(x.shape[0], np.uint64)
-        hasher, farthest = RowHasher(), 0.0
+        hasher = RowHasher()
+        farthest = 0.0
         for some in small_slices(*x.shape):
             rounded[some], norms = self._rounding.apply(rows := self._in_space(x[some]))
             hashes[some], farthest = hasher(rows), max(farthest, norms.max())
@@ -101,13 +105,13 @@ class ApproximateIndex:
     @long_running
     def tune(self, queries: Matrix, k: int) -> None:
         """Choose the effort for searches of which ``queries`` are a fair sample."""
-        given, names = self._recipe.for_search, EFFORTS[self._recipe.algorithm]
+        given, names = self._index_params.for_search, EFFORTS[self._index_params.algorithm]
         self.effort = None
         if self._has_library and all(name in given for name in names):
             self.effort = given
         elif self._has_library:
             forms = self._forms(queries)
-            truth = self._ranked(forms[0], self._host_index().search(forms[0], k).rows, k)
+            truth = self._ranked(forms[0], self._cpu_index().search(forms[0], k).rows, k)
             most = {name: self._library.most_effort()[name] for name in names}
             if self._unrounded:  # More candidates make up for the library's blurred order.
                 most.setdefault("refine_ratio", 16)
@@ -119,10 +123,8 @@ class ApproximateIndex:
 
     @long_running
     def search(self, queries: Matrix, k: int) -> Found:
-        found, step = (
-            nothing_found(queries.shape[0], k),
-            max(16, _QUERY_VALUES // self.num_features),
-        )
+        found = nothing_found(queries.shape[0], k)
+        step = max(16, _QUERY_VALUES // self.num_features)
         for some in (slice(start, start + step) for start in range(0, queries.shape[0], step)):
             forms = self._forms(queries[some])
             found.scores[some], found.rows[some] = self._search(*forms, k, self.effort)
@@ -139,7 +141,7 @@ class ApproximateIndex:
 
     @long_running
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        """From what ``dump`` gave, flattened."""
+        """Restore the index from the arrays that ``dump`` gave, flattened."""
         self._rounding = Rounding(arrays["rounding"][:-1], float(arrays["rounding"][-1]))
         self._copies = Duplicates(arrays["members"], arrays["starts"])
         self._unrounded = "unrounded" in arrays
@@ -162,17 +164,17 @@ class ApproximateIndex:
         return found
 
     def _ranked(self, queries: np.ndarray, candidates: np.ndarray, k: int) -> Found:
-        options = self.keys, k, self._recipe.by_product, self._device.threads
+        options = self.keys, k, self._index_params.by_product, self._device.threads
         return self._copies.best(self._rows, queries, candidates, *options)
 
-    def _host_index(self) -> Index:
+    def _cpu_index(self) -> Index:
         keys = self.keys[self._copies.firsts]
-        return CpuIndex(self._rows, keys, self._device.threads, self._recipe.by_product)
+        return CpuIndex(self._rows, keys, self._device.threads, self._index_params.by_product)
 
     def _exact_index(self) -> Index:
-        if self._exact is None and self._has_library and not self._recipe.by_product:
+        if self._exact is None and self._has_library and not self._index_params.by_product:
             self._exact = exact_index(self._rows, self.keys[self._copies.firsts], self._device)
-        self._exact = self._exact or self._host_index()
+        self._exact = self._exact or self._cpu_index()
         return self._exact
 
     def _forms(self, queries: Matrix) -> tuple[np.ndarray, np.ndarray]:
@@ -196,7 +198,7 @@ class ApproximateIndex:
         return bool(nearest.min() <= farthest * _RESOLVED**2)
 
     def _in_space(self, x: Matrix) -> np.ndarray:
-        if self._recipe.metric == "cosine":
+        if self._index_params.metric == "cosine":
             x, lengths = unit_rows(x)
             if not lengths.all():
                 raise InvalidDataError(

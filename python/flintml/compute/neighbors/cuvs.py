@@ -29,7 +29,7 @@ _SPARE_CANDIDATES = 16
 
 
 class _Module:
-    """One of ``cuvs.neighbors``, whose functions never release the GIL."""
+    """A module of ``cuvs.neighbors``, whose functions never release the GIL."""
 
     def __init__(self, name: str) -> None:
         with gil.held():
@@ -41,22 +41,24 @@ class _Module:
 
 
 class CuvsIndex(LibraryIndex):
-    def __init__(self, recipe: IndexParams, gpu: Gpu) -> None:
-        if complaint := recipe.gpu_complaint:
-            raise InvalidParamError(complaint)
-        self._cuvs = _Module(_MODULES[recipe.algorithm])
-        self._recipe = recipe
+    """A ``LibraryIndex`` on a GPU: cuVS's IVF-Flat, IVF-PQ or CAGRA."""
+
+    def __init__(self, index_params: IndexParams, gpu: Gpu) -> None:
+        if error := index_params.gpu_error:
+            raise InvalidParamError(error)
+        self._cuvs = _Module(_MODULES[index_params.algorithm])
+        self._index_params = index_params
         self._gpu = gpu
-        self._is_graph = recipe.algorithm == "cagra"
-        self._metric = "inner_product" if recipe.by_product else "sqeuclidean"
+        self._is_graph = index_params.algorithm == "cagra"
+        self._metric = "inner_product" if index_params.by_product else "sqeuclidean"
 
     def build(self, rows: np.ndarray) -> None:
-        self._rows, params = rows, self._recipe.for_build
+        self._rows, params = rows, self._index_params.for_build
         if self._is_graph:
             params.setdefault("build_algo", "nn_descent")
             self._use_graph(self._link(_within_float16(rows), params))
         else:
-            params["n_lists"] = self._recipe.list_count(len(rows))
+            params["n_lists"] = self._index_params.list_count(len(rows))
             self._index = self._build(_upload(self._gpu, rows), params)
 
     def search(self, queries: np.ndarray, count: int, params: Mapping[str, Any]) -> np.ndarray:
@@ -75,7 +77,7 @@ class CuvsIndex(LibraryIndex):
         return self._rows
 
     def most_effort(self) -> dict[str, int]:
-        lists = self._recipe.list_count(len(self._rows))
+        lists = self._index_params.list_count(len(self._rows))
         return {"n_probes": lists, "refine_ratio": 64, "itopk_size": 512}
 
     def dump(self) -> dict[str, np.ndarray]:
@@ -108,12 +110,17 @@ class CuvsIndex(LibraryIndex):
 
 
 class CuvsExactIndex:
-    """Where rounding could have kept a neighbor off the shortlist, ``host`` searches again."""
+    """An exact ``Index`` that shortlists by cuVS's brute force in float32.
 
-    def __init__(self, items: np.ndarray, host: Index, gpu: Gpu, threads: int) -> None:
+    Where rounding could have kept a neighbor off the shortlist, ``cpu`` searches again.
+    """
+
+    def __init__(self, items: np.ndarray, cpu: Index, gpu: Gpu, threads: int) -> None:
         self._cuvs = _Module("brute_force")
-        self.keys = host.keys
-        self._items, self._host, self._gpu = items, host, gpu
+        self.keys = cpu.keys
+        self._items = items
+        self._cpu = cpu
+        self._gpu = gpu
         self._threads = threads
         self._singles = Duplicates(np.arange(len(items)), np.arange(len(items) + 1))
         self._rounding = Rounding.of(items)
@@ -124,7 +131,7 @@ class CuvsExactIndex:
     def search(self, queries: Matrix, k: int) -> Found:
         count = k + k // 2 + _SPARE_CANDIDATES
         if count >= len(self._items):
-            return self._host.search(queries, k)
+            return self._cpu.search(queries, k)
         queries, rounding = stored_as(queries, dense=True), self._rounding
         rounded, norms = rounding.apply(queries)
         rough, rows = self._cuvs.search(self._index, _upload(self._gpu, rounded), count)
@@ -135,7 +142,7 @@ class CuvsExactIndex:
         worst = found.scores[:, -1] * rounding.scale**2
         error = rounding.slack * (norms + (np.sqrt(norms) + np.sqrt(worst)) ** 2) + 1e-30
         doubtful = np.flatnonzero(~(worst + error < rough.copy_to_host().max(axis=1)))
-        found.scores[doubtful], found.rows[doubtful] = self._host.search(queries[doubtful], k)
+        found.scores[doubtful], found.rows[doubtful] = self._cpu.search(queries[doubtful], k)
         return found
 
 

@@ -18,6 +18,8 @@ _RUN = 64  # bounds that are compared at once
 
 
 class DenseScan:
+    """Offers dense items to the queries' heaps, by squared distance."""
+
     def __init__(self, items: np.ndarray, keys: np.ndarray) -> None:
         self._items = items
         self._keys = keys
@@ -46,7 +48,10 @@ class DenseScan:
 
 @inline
 def squared_distance(query: np.ndarray, item: np.ndarray) -> float:
-    """Added in SIMD lanes, so its last bits can differ from those of ``square_between``."""
+    """Return the squared distance of two rows.
+
+    Added in SIMD lanes, so its last bits can differ from those of ``square_between``.
+    """
     total = 0.0
     for column in range(len(query)):
         difference = query[column] - np.float64(item[column])

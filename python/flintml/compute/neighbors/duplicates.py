@@ -10,7 +10,10 @@ from flintml.compute.neighbors.index import Found, nothing_found
 
 
 class Duplicates:
-    """Group g is ``members[starts[g]:starts[g + 1]]``, with the lowest key first."""
+    """Items in groups of exact copies.
+
+    Group g is ``members[starts[g]:starts[g + 1]]``, with the lowest key first.
+    """
 
     def __init__(self, members: np.ndarray, starts: np.ndarray) -> None:
         self.members = members
@@ -18,7 +21,7 @@ class Duplicates:
 
     @classmethod
     def of(cls, hashes: np.ndarray, keys: np.ndarray) -> "Duplicates":
-        """The groups come in the order of their hashes, which is as good as shuffled."""
+        """Group items by hash. The groups come in the hashes' order, as good as shuffled."""
         members = np.lexsort((keys, hashes))
         firsts = np.unique(hashes[members], return_index=True)[1]
         return cls(members, np.append(firsts, len(members)))

@@ -18,14 +18,16 @@ _MAX_QUERY_VALUES = 1 << 22  # at once, since sparse queries of dense items are 
 
 
 def exact_index(items: Matrix, keys: np.ndarray, device: Device) -> Index:
-    """Sparse items are searched on the host, on any device."""
-    host = CpuIndex(items, keys, device.threads)
+    """Build an exact index. Sparse items are searched on the host, on any device."""
+    cpu = CpuIndex(items, keys, device.threads)
     if isinstance(device, Cuda) and is_dense(items):
-        return CuvsExactIndex(items, host, device.gpu, device.threads)
-    return host
+        return CuvsExactIndex(items, cpu, device.gpu, device.threads)
+    return cpu
 
 
 class CpuIndex:
+    """An exact ``Index`` on the CPU, which scans all items for each query."""
+
     def __init__(
         self, items: Matrix, keys: np.ndarray, threads: int = 1, by_product: bool = False
     ) -> None:

@@ -14,16 +14,18 @@ _TRAINING_ROWS_PER_LIST = 64
 
 
 class FaissIndex(LibraryIndex):
+    """A ``LibraryIndex`` on the CPU: FAISS's IVF-Flat, IVF-PQ or HNSW."""
+
     _rows: np.ndarray | None = None  # kept where the index holds only codes
 
-    def __init__(self, recipe: IndexParams, threads: int) -> None:
+    def __init__(self, index_params: IndexParams, threads: int) -> None:
         self._faiss = import_extra("faiss")
         self._faiss.omp_set_num_threads(threads)
-        self._recipe = recipe
+        self._index_params = index_params
 
     def build(self, rows: np.ndarray) -> None:
-        faiss, algorithm = self._faiss, self._recipe.algorithm
-        metric = faiss.METRIC_INNER_PRODUCT if self._recipe.by_product else faiss.METRIC_L2
+        faiss, algorithm = self._faiss, self._index_params.algorithm
+        metric = faiss.METRIC_INNER_PRODUCT if self._index_params.by_product else faiss.METRIC_L2
         if algorithm == "cagra":
             self._index = self._graph(rows.shape[1], metric)
         else:
@@ -35,7 +37,7 @@ class FaissIndex(LibraryIndex):
 
     def search(self, queries: np.ndarray, count: int, params: Mapping[str, Any]) -> np.ndarray:
         index = self._index
-        if self._recipe.algorithm == "cagra":
+        if self._index_params.algorithm == "cagra":
             index.hnsw.efSearch = int(params["itopk_size"])
         else:
             index.nprobe = int(params["n_probes"])
@@ -46,7 +48,7 @@ class FaissIndex(LibraryIndex):
         return index.reconstruct_n(0, index.ntotal) if self._rows is None else self._rows
 
     def most_effort(self) -> dict[str, int]:
-        if self._recipe.algorithm == "cagra":  # Past this, exact search is the faster.
+        if self._index_params.algorithm == "cagra":  # Past this, exact search is the faster.
             return {"itopk_size": min(max(self._index.ntotal // 32, 512), 8192)}
         return {"n_probes": self._index.nlist, "refine_ratio": 256}
 
@@ -59,7 +61,7 @@ class FaissIndex(LibraryIndex):
         self._rows = arrays["rows"].reshape(-1, num_features) if "rows" in arrays else None
 
     def _graph(self, num_features: int, metric: int) -> Any:
-        params = self._recipe.params
+        params = self._index_params.params
         # HNSW's lowest layer has twice its M links.
         index = self._faiss.IndexHNSWFlat(
             num_features, int(params.get("graph_degree", 32)) // 2, metric
@@ -68,12 +70,12 @@ class FaissIndex(LibraryIndex):
         return index
 
     def _lists(self, rows: int, num_features: int, metric: int) -> Any:
-        params, lists, codes = self._recipe.params, self._recipe.list_count(rows), "Flat"
-        if self._recipe.algorithm == "ivfpq":
-            parts, bits = (
-                params.get("pq_dim") or math.ceil(num_features / 2),
-                params.get("pq_bits", 4),
-            )
+        params = self._index_params.params
+        lists = self._index_params.list_count(rows)
+        codes = "Flat"
+        if self._index_params.algorithm == "ivfpq":
+            parts = params.get("pq_dim") or math.ceil(num_features / 2)
+            bits = params.get("pq_bits", 4)
             num_features += -num_features % parts
             codes = f"PQ{parts}x4fsr" if bits == 4 else f"PQ{parts}x{bits}np"
         index = self._faiss.index_factory(int(num_features), f"IVF{lists},{codes}", metric)

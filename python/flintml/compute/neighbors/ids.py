@@ -7,12 +7,13 @@ from flintml.compute.cpu.jit import kernel
 
 
 def text_array(ends: np.ndarray, text: bytes | np.ndarray) -> pa.Array:
+    """Make an Arrow array of bytes from their concatenation and each one's end."""
     buffers = [None, pa.py_buffer(np.append(0, ends)), pa.py_buffer(text)]
     return pa.Array.from_buffers(pa.large_binary(), len(ends), buffers)
 
 
 def id_arrays(ids: pa.Array) -> list[np.ndarray]:
-    """The numbers, or what ``text_array`` takes."""
+    """Return ids as NumPy arrays: the numbers, or what ``text_array`` takes."""
     if pa.types.is_integer(ids.type):
         return [ids.to_numpy()]
     if len(ids) == 0:

@@ -1,4 +1,4 @@
-"""What every index does."""
+"""The interface of a nearest-neighbor index, and its results."""
 
 from typing import NamedTuple, Protocol
 
@@ -8,13 +8,18 @@ from flintml.compute.block import Matrix
 
 
 class Found(NamedTuple):
-    """Queries × k, the lowest score first. Where there are too few, a row is -1 and a score inf."""
+    """The scores and rows of a search, each queries × k, with the lowest score first.
+
+    Where there are too few items, a row is -1 and a score is infinite.
+    """
 
     scores: np.ndarray
     rows: np.ndarray
 
 
 class Index(Protocol):
+    """Finds each query's k best among one rank's items."""
+
     keys: np.ndarray  # an int64 for each item. A tie goes to the lower.
 
     def search(self, queries: Matrix, k: int) -> Found: ...

@@ -1,4 +1,4 @@
-"""What an approximate index is to be. Its params go by cuVS's names, on any device."""
+"""The params of an approximate index. They go by cuVS's names, on any device."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -66,6 +66,8 @@ GPU_ONLY = {"build_algo", "nn_descent_niter", *_GPU_SEARCH}
 
 @dataclass(frozen=True)
 class IndexParams:
+    """The algorithm, the metric and the checked ``algoParams`` of an approximate index."""
+
     algorithm: str
     metric: str
     params: Mapping[str, Any] = field(default_factory=dict)
@@ -73,7 +75,8 @@ class IndexParams:
     @classmethod
     def read(cls, algorithm: str, metric: str, given: Mapping[str, Any]) -> "IndexParams":
         """Check the user's algoParams."""
-        algorithm, params = algorithm.replace("_", ""), {}
+        algorithm = algorithm.replace("_", "")
+        params = {}
         known = _PARAMS[algorithm]
         for written, value in given.items():
             name = _ALIASES.get(written, written)
@@ -93,7 +96,7 @@ class IndexParams:
 
     @property
     def by_product(self) -> bool:
-        """If not, the index ranks by squared Euclidean distance."""
+        """Whether the index ranks by inner product, and not by squared Euclidean distance."""
         return self.metric == "inner_product"
 
     @property
@@ -106,7 +109,7 @@ class IndexParams:
         return {name: value for name, value in self.params.items() if name not in self.for_search}
 
     @property
-    def gpu_complaint(self) -> str | None:
+    def gpu_error(self) -> str | None:
         """Why cuVS would refuse these params, all of which FAISS takes."""
         get = self.params.get
         if get("pq_dim", 0) * get("pq_bits", 8) % 8:
@@ -122,11 +125,11 @@ class IndexParams:
         return None
 
     def shares_index_with(self, other: "IndexParams") -> bool:
-        def essence(recipe: IndexParams) -> tuple:
-            space = recipe.metric in ("inner_product", "cosine") and recipe.metric
-            return recipe.algorithm, space, recipe.for_build
+        def build_key(index_params: IndexParams) -> tuple:
+            space = index_params.metric in ("inner_product", "cosine") and index_params.metric
+            return index_params.algorithm, space, index_params.for_build
 
-        return essence(self) == essence(other)
+        return build_key(self) == build_key(other)
 
     def list_count(self, rows: int) -> int:
         return min(self.params.get("n_lists", round(rows**0.5)), rows)

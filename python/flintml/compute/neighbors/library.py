@@ -8,7 +8,7 @@ import numpy as np
 
 
 class LibraryIndex(ABC):
-    """It ranks by squared distance, or by product."""
+    """A FAISS or cuVS index, which shortlists rows by squared distance or by product."""
 
     @abstractmethod
     def build(self, rows: np.ndarray) -> None: ...
@@ -19,7 +19,7 @@ class LibraryIndex(ABC):
 
     @abstractmethod
     def rows(self) -> np.ndarray:
-        """Those that it was built of."""
+        """Return the rows that the index was built of."""
 
     @abstractmethod
     def most_effort(self) -> dict[str, int]:
@@ -30,10 +30,10 @@ class LibraryIndex(ABC):
 
     @abstractmethod
     def restore(self, arrays: Mapping[str, np.ndarray], num_features: int) -> None:
-        """From what ``dump`` gave, flattened."""
+        """Restore the index from the arrays that ``dump`` gave, flattened."""
 
 
 def widen(x: np.ndarray, multiple: int) -> np.ndarray:
-    """Columns of zeros change no score."""
+    """Pad rows to a multiple of columns with zeros, which change no score."""
     missing = -x.shape[1] % multiple
     return np.pad(x, [(0, 0), (0, missing)]) if missing else np.ascontiguousarray(x)

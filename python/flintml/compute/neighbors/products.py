@@ -10,7 +10,7 @@ _TILE = 1024
 
 
 class ProductScan:
-    """Among dense rows. A score is a product with its sign turned."""
+    """Offers dense items to the queries' heaps, with negated inner products as scores."""
 
     def __init__(self, items: np.ndarray, keys: np.ndarray) -> None:
         self._items = items

@@ -14,18 +14,20 @@ MAX_MAGNITUDE = 1e15
 
 @dataclass(frozen=True)
 class Rounding:
+    """The origin and the scale at which rows are rounded to float32."""
+
     origin: np.ndarray
     scale: float  # a power of two
 
     @classmethod
     def of(cls, items: np.ndarray) -> "Rounding":
-        """One under which no item is clipped."""
+        """Choose a rounding under which no item is clipped."""
         origin = np.median(sample_of(items), axis=0).astype(float)
         return cls(origin, _scale_for(max(items.max() - origin.min(), origin.max() - items.min())))
 
     @classmethod
     def typical(cls, sample: np.ndarray, centered: bool) -> "Rounding":
-        """One that suits most rows, however far out a few lie."""
+        """Choose a rounding that suits most rows, however far out a few lie."""
         origin = np.median(sample, axis=0).astype(float) * centered
         reaches = np.abs(sample - origin).max(axis=1)
         return cls(origin, _scale_for(np.median(reaches[reaches > 0]) if reaches.any() else 1, 400))

@@ -18,7 +18,7 @@ def is_mostly_zeros(blocks: list[Block]) -> bool:
 
 @long_running
 def join_blocks(blocks: list[Block]) -> Block:
-    """Empties the list as it goes, so that dense rows are never held twice."""
+    """Join blocks into one, emptying the list so that dense rows are never held twice."""
     first = blocks[0]
     y = None if first.y is None else np.concatenate([block.labels for block in blocks])
     ids = None if first.ids is None else pa.concat_arrays([block.ids for block in blocks])

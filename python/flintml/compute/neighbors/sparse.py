@@ -13,6 +13,8 @@ _SLACK = 1e-9  # far more than float64 loses in a norm or a product
 
 
 class SparseScan:
+    """Offers CSR items to the queries' heaps, by squared distance."""
+
     def __init__(self, items: Matrix, keys: np.ndarray) -> None:
         self._items = csr_parts(items)
         # Only the columns in use get a list, since there may be billions.

@@ -55,7 +55,7 @@ def solve_dbscan(
     settings: DbscanSettings,
     progress: Progress,
 ) -> list[pa.RecordBatch]:
-    """Batches of each row's id and label."""
+    """Cluster all ranks' rows. Return batches of this rank's ids and labels."""
     (blocks,) = inputs.values()
     ids = pa.concat_arrays([block.ids for block in blocks])
     if settings.id_column is not None:
@@ -76,7 +76,10 @@ def prefers_cpu(inputs: dict[str, list[Block]], settings: DbscanSettings) -> str
 def cluster(
     blocks: list[Block], comm: Communicator, device: Device, settings: DbscanSettings
 ) -> np.ndarray:
-    """The label of each row. It empties ``blocks``, and lets go of each copy of the rows early."""
+    """Return each row's cluster, or -1 for noise.
+
+    It empties ``blocks``, and lets go of each copy of the rows early.
+    """
     x = _in_common_form(comm, join_blocks(blocks).x)
     labels = np.full(x.shape[0], NOISE, np.int32)
     limit = settings.eps**2
@@ -145,4 +148,4 @@ def _index_builder(
     pair_filter: PairFilter = (DensePairFilter if is_dense(x) else SparsePairFilter)(device.threads)
     if isinstance(device, Cuda):
         pair_filter = CudaPairFilter(device.kernels)
-    return functools.partial(TiledIndex, limit=limit, screen=pair_filter, budget=budget)
+    return functools.partial(TiledIndex, limit=limit, pair_filter=pair_filter, budget=budget)

@@ -1,4 +1,4 @@
-"""KMeans: a start drawn by the rows' values, then Lloyd's iterations."""
+"""KMeans: a random or k-means|| start, then Lloyd's iterations."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -24,6 +24,8 @@ from flintml.solvers.kmeans.update import LloydUpdater
 
 @dataclass(frozen=True)
 class KMeansSettings:
+    """KMeans' params, as the ranks get them."""
+
     k: int
     init_mode: str = "k-means||"
     init_steps: int = 2
@@ -40,6 +42,8 @@ def load_kmeans(
     where: str = "The features",
     float32: bool = False,
 ) -> Shard:
+    """Hold a rank's rows on the device, scaled to length 1 for the cosine distance."""
+
     def to_directions(block: Block) -> Block:
         x = directions_of(block.x, where)
         return dataclasses.replace(block, x=x.astype(np.float32) if float32 else x)
@@ -54,14 +58,14 @@ def fit_kmeans(
     progress: Progress = no_progress,
     start: Checkpoint | None = None,
 ) -> FitResult[KMeansPredictor]:
-    """Find k centers, or fewer if there are fewer distinct rows."""
-    stepper = LloydUpdater(shard, comm, settings.cosine)
+    """Find k centers (k × features), or fewer if there are fewer distinct rows."""
+    updater = LloydUpdater(shard, comm, settings.cosine)
     if start is None:
-        centers = _first_centers(shard, comm, stepper, sketch_copies(shard, comm), settings)
+        centers = _first_centers(shard, comm, updater, sketch_copies(shard, comm), settings)
     else:
         centers = from_state(start.state, shard.num_features)
     limits = settings.max_iter, settings.tol
-    centers, convergence = run_lloyd(stepper, centers, *limits, progress, start)
+    centers, convergence = run_lloyd(updater, centers, *limits, progress, start)
     return FitResult(KMeansPredictor(centers, settings.cosine), convergence)
 
 
@@ -95,28 +99,28 @@ def fit_kmeans_grid(
 ) -> Iterator[tuple[int, FitResult[KMeansPredictor]]]:
     """Each setting's place in the grid and its model, on every rank. All agree on ``cosine``."""
     (cosine,) = {settings.cosine for settings in grid}
-    stepper, copies = LloydUpdater(shard, comm, cosine), sketch_copies(shard, comm)
+    updater, copies = LloydUpdater(shard, comm, cosine), sketch_copies(shard, comm)
     starts: dict[KMeansSettings, Matrix] = {}
     for number, settings in enumerate(grid):
         if (key := dataclasses.replace(settings, max_iter=0, tol=0.0)) not in starts:
-            starts[key] = _first_centers(shard, comm, stepper, copies, settings)
-        centers, convergence = run_lloyd(stepper, starts[key], settings.max_iter, settings.tol)
+            starts[key] = _first_centers(shard, comm, updater, copies, settings)
+        centers, convergence = run_lloyd(updater, starts[key], settings.max_iter, settings.tol)
         yield number, FitResult(KMeansPredictor(centers, settings.cosine), convergence)
 
 
 def _first_centers(
     shard: Shard,
     comm: Communicator,
-    stepper: LloydUpdater,
+    updater: LloydUpdater,
     copies: CountMinSketch,
     settings: KMeansSettings,
 ) -> Matrix:
     count = settings.k * (1 if settings.init_mode == "random" else 2 * settings.init_steps)
     count = min(count, copies.rows)
-    values, dense = stepper.stored_values(count), stepper.dense_for(count)
+    values, dense = updater.stored_values(count), updater.dense_for(count)
     shard.memory.require_model(sizes.for_centers(settings.k, values, shard.num_features, dense))
     rng = np.random.default_rng(settings.seed % 2**64)
-    sampler = RowSampler(shard, comm, rng, copies, stepper.dense_rows)
+    sampler = RowSampler(shard, comm, rng, copies, updater.dense_rows)
     if settings.init_mode == "random":
         return sampler.draw(settings.k)
-    return seed_in_parallel(sampler, stepper, comm, rng, settings.k, settings.init_steps)
+    return seed_in_parallel(sampler, updater, comm, rng, settings.k, settings.init_steps)

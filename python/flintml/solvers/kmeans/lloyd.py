@@ -1,4 +1,4 @@
-"""Lloyd's iterations."""
+"""Lloyd's iterations: move each center to the mean of its rows, until all settle."""
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -13,20 +13,23 @@ _MAX_CHECKPOINT_VALUES = 1 << 26  # It travels as one message, and again with ea
 
 
 def run_lloyd(
-    stepper: LloydUpdater,
+    updater: LloydUpdater,
     centers: Matrix,
     max_iter: int,
     tol: float,
     progress: Progress = no_progress,
     start: Checkpoint | None = None,
 ) -> tuple[Matrix, Convergence]:
-    """As in MLlib, the cost is from before the last move, and a cosine ``tol`` limits 1 - cos."""
+    """Iterate from ``centers`` (k × features). Return the last centers, and how that ended.
+
+    As in MLlib, the cost is from before the last move, and a cosine ``tol`` limits 1 - cos.
+    """
     done, cost = (start.iteration, start.objective) if start else (0, None)
     if done >= max_iter:
         return centers, Convergence(max_iter, False, cost)
-    count, reach = centers.shape[0], np.sqrt(2 * tol) if stepper.cosine else tol
-    centers = stored_as(centers, stepper.dense_for(count))
-    move = stepper.prepare(count, repeated=True)
+    count, reach = centers.shape[0], np.sqrt(2 * tol) if updater.cosine else tol
+    centers = stored_as(centers, updater.dense_for(count))
+    move = updater.prepare(count, repeated=True)
     for iteration in range(done + 1, max_iter + 1):
         step = move(centers)
         settled = _has_settled(centers, step, reach)
@@ -39,7 +42,7 @@ def run_lloyd(
 
 @long_running
 def _has_settled(centers: Matrix, step: LloydStep, reach: float) -> bool:
-    """Even with tol=0, a center has settled once only rounding moves it."""
+    """Whether no center moved beyond ``reach``, or even with tol=0 by more than rounding."""
     rounding = 1e-14 * (
         np.sqrt(row_squares(centers)) / 10 + np.sqrt(step.cost / step.weights.sum())
     )
@@ -56,6 +59,7 @@ def _to_state(centers: Matrix) -> np.ndarray | None:
 
 
 def from_state(state: np.ndarray, num_features: int) -> Matrix:
+    """Read the centers from a checkpoint's state."""
     if state.ndim == 2:
         return state
     count = int(state[0])

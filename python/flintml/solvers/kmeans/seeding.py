@@ -21,23 +21,24 @@ _RESOLUTION = 1e-10  # of a squared distance from products, as a share of the sq
 
 def seed_in_parallel(
     sampler: RowSampler,
-    stepper: LloydUpdater,
+    updater: LloydUpdater,
     comm: Communicator,
     rng: np.random.Generator,
     k: int,
     steps: int,
 ) -> Matrix:
+    """Choose up to k first centers (k × features) by ``steps`` rounds of k-means||."""
     candidates = sampler.draw(1)
     for _ in range(steps):
         candidates = matrices.stack([candidates, sampler.draw(2 * k, away_from=candidates)])
     if (count := candidates.shape[0]) <= k:
         return candidates
     # The mean of a candidate's rows stands for them better than the candidate does.
-    candidates = matrices.stored_as(candidates, stepper.dense_for(count))
-    means, weights, _ = stepper.prepare(count, repeated=False)(candidates)
-    dense = stepper.dense_for(k)
+    candidates = matrices.stored_as(candidates, updater.dense_for(count))
+    means, weights, _ = updater.prepare(count, repeated=False)(candidates)
+    dense = updater.dense_for(k)
     if comm.rank == 0:
-        means = _cluster(matrices.compact(means), weights, k, stepper.cosine, rng)
+        means = _cluster(matrices.compact(means), weights, k, updater.cosine, rng)
     if dense:
         return comm.broadcast(matrices.stored_as(means[:k], dense))
     return gather_sparse(comm, matrices.stored_as(means[: k * (comm.rank == 0)], dense))[0]
@@ -52,11 +53,11 @@ def _cluster(
     affordable = max(1, int(_SEARCH_BUDGET / (k * size)))
     trials = min(affordable, 2 + int(np.log(k)))
     restarts = min(10, max(1, affordable // (trials + _LOCAL_ITERATIONS)))
-    stepper = LloydUpdater(Cpu().hold([Block(points, w=weights)]), None, cosine)
+    updater = LloydUpdater(Cpu().hold([Block(points, w=weights)]), None, cosine)
     best, lowest = points[:k], np.inf
     for _ in range(restarts):
         start = _plus_plus(points, weights, k, trials, rng)
-        centers, convergence = run_lloyd(stepper, start, _LOCAL_ITERATIONS, tol=0.0)
+        centers, convergence = run_lloyd(updater, start, _LOCAL_ITERATIONS, tol=0.0)
         # Runs that differ by rounding alone keep their order, so every layout picks the same.
         if convergence.objective is not None and convergence.objective < lowest * (1 - 1e-9):
             best, lowest = centers, convergence.objective
@@ -66,6 +67,7 @@ def _cluster(
 def _plus_plus(
     points: Matrix, weights: np.ndarray, k: int, trials: int, rng: np.random.Generator
 ) -> Matrix:
+    """Choose k of the weighted points by greedy k-means++, with ``trials`` for each."""
     if is_dense(points):
         centered = points - points.mean(axis=0)
         transposed = centered.T

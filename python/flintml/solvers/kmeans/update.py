@@ -15,20 +15,24 @@ from flintml.compute.shard import ClusterSums, LloydPass, Shard
 
 
 class LloydStep(NamedTuple):
+    """The result of one Lloyd iteration: k × features centers, their k weights, and the cost."""
+
     centers: Matrix  # As in MLlib, an empty cluster keeps its own.
     weights: np.ndarray
     cost: float  # of the centers before the step
 
 
 class LloydUpdater:
-    """Without ``comm``, the shard is all the rows. For ``cosine`` they have length 1.
+    """Does one Lloyd iteration over all ranks' rows, with dense or CSR centers.
 
-    Between unit vectors, 1 - cos is half the squared distance. So the Euclidean passes serve both.
+    Without ``comm``, the shard is all the rows. For ``cosine`` they have length 1. Between unit
+    vectors, 1 - cos is half the squared distance. So the Euclidean passes serve both.
     """
 
     def __init__(self, shard: Shard, comm: Communicator | None, cosine: bool) -> None:
         self.cosine = cosine
-        self._shard, self._comm = shard, comm
+        self._shard = shard
+        self._comm = comm
         self._sparse_pass = shard.sparse_lloyd() if shard.num_features > matrices.NARROW else None
         self._values = math.inf  # in all ranks' rows, if those are wide and sparse
         if self._sparse_pass is not None:
@@ -41,7 +45,10 @@ class LloydUpdater:
         return self._values == math.inf
 
     def dense_for(self, count: int) -> bool:
-        """Sparse means hold at most the rows' values, and dense ones are quicker per value."""
+        """Whether this many centers are to be stored densely.
+
+        Sparse means hold at most the rows' values, and dense ones are quicker per value.
+        """
         return self._values > count * self._shard.num_features
 
     def stored_values(self, count: int) -> int:
@@ -49,7 +56,7 @@ class LloydUpdater:
         return int(min(self._values, count * self._shard.num_features))
 
     def prepare(self, count: int, repeated: bool) -> Callable[[Matrix], LloydStep]:
-        """For centers that are stored as ``dense_for`` says."""
+        """Make the step for ``count`` centers that are stored as ``dense_for`` says."""
         dense_pass = self._shard.lloyd_pass(repeated) if self.dense_for(count) else None
 
         def step(centers: Matrix) -> LloydStep:
@@ -65,8 +72,8 @@ class LloydUpdater:
         return step
 
     def _dense(self, assign: LloydPass, centers: np.ndarray) -> LloydStep:
-        cost, weights, pulls = np.split(self._total(assign(centers)), [1, 1 + len(centers)])
-        moved = pulls.reshape(centers.shape) / np.where(weights > 0, weights, 1.0)[:, None]
+        cost, weights, residual_sums = np.split(self._total(assign(centers)), [1, 1 + len(centers)])
+        moved = residual_sums.reshape(centers.shape) / np.where(weights > 0, weights, 1.0)[:, None]
         moved += centers
         return LloydStep(moved, weights, float(cost[0]))
 

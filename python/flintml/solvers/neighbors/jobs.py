@@ -82,9 +82,8 @@ def search_indexes(
     assert settings.recipe is not None
     restored = index_io.read(inputs["indexes"], settings.recipe, device)
     ids = pa.concat_arrays([_no_ids(settings.text_item_ids), *(ids for ids, _ in restored)])
-    num_features = int(
-        comm.allreduce(np.array(restored[0][1].num_features if restored else 0), "max")
-    )
+    own_features = restored[0][1].num_features if restored else 0
+    num_features = int(comm.allreduce(np.array(own_features), "max"))
     if (queries := inputs["queries"]) and queries[0].num_features != num_features:
         raise InvalidDataError(
             f"The items have {num_features} features, but the queries have "
@@ -106,7 +105,7 @@ def index_prefers_cpu(inputs: dict[str, list], settings: SearchSettings) -> str 
     assert settings.recipe is not None
     if importlib.util.find_spec("faiss") is None:  # Then only the GPU can build one.
         return None
-    return settings.recipe.gpu_complaint or if_few_pairs(inputs["items"])
+    return settings.recipe.gpu_error or if_few_pairs(inputs["items"])
 
 
 def _no_ids(text: bool) -> pa.Array:

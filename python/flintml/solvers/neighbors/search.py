@@ -33,7 +33,7 @@ def size_of_result(queries: int, k: int, param: str) -> ModelSize:
 def search(
     comm: Communicator, indexes: list[Index], queries: Matrix | None, k: int, progress: Progress
 ) -> Found:
-    """This rank's queries' best items, as positions among all ranks' items."""
+    """Find the k best items of this rank's queries, as positions among all ranks' items."""
     count, num_features = (0, 0) if queries is None else queries.shape
     stored = 0 if queries is None else queries.size
     own = [sum(len(index.keys) for index in indexes), count, stored, num_features]
@@ -60,7 +60,7 @@ def search(
         ends = np.append(0, np.cumsum(counts * (number + 1) // rounds - counts * number // rounds))
         some = slice(count * number // rounds, count * (number + 1) // rounds)
         best = _search_here(indexes, items[: comm.rank].sum(), _gather(comm, queries[some]), k)
-        found.scores[some], _, found.rows[some] = _send_home(comm, best, ends)
+        found.scores[some], _, found.rows[some] = _return_to_owners(comm, best, ends)
         progress(number + 1, (number + 1) / rounds, None)
     return found
 
@@ -83,7 +83,9 @@ def _search_here(indexes: list[Index], first: int, queries: Matrix, k: int) -> l
     return best
 
 
-def _send_home(comm: Communicator, best: list[np.ndarray], ends: np.ndarray) -> list[np.ndarray]:
+def _return_to_owners(
+    comm: Communicator, best: list[np.ndarray], ends: np.ndarray
+) -> list[np.ndarray]:
     if comm.size == 1:
         return best
     k = best[0].shape[1]

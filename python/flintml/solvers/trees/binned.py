@@ -7,8 +7,8 @@ from flintml.compute.cpu.trees.binning import BinEdges
 from flintml.errors import InvalidDataError
 from flintml.solvers.trees.candidates import find_edges
 from flintml.solvers.trees.context import CANDIDATE_SALT, GrowContext, salts
-from flintml.solvers.trees.load import RawRows, Run
-from flintml.solvers.trees.quantization import first_tally
+from flintml.solvers.trees.load import RawRows, RowChunk
+from flintml.solvers.trees.quantization import label_layout
 from flintml.solvers.trees.row_ids import make_ids
 from flintml.solvers.trees.settings import TreeSettings
 from flintml.solvers.trees.storage import load_binned
@@ -22,14 +22,15 @@ _MAX_GROUP, _MAX_ENTRIES = 10, 1 << 22
 
 
 def binning_key(settings: TreeSettings) -> tuple:
+    """Return the settings that decide how rows are binned."""
     labels = settings.classifies, settings.num_classes, settings.signs_labels
     return settings.max_bins, settings.seed, settings.arities, *labels
 
 
 class BinnedRows:
-    """It uses up the raw rows. Of the trees that could grow ``side_by_side``, a ``group`` may.
+    """A rank's rows, binned by edges that all ranks share. Making it uses up the raw rows.
 
-    ``edges`` are a checkpoint's.
+    Of the trees that could grow ``side_by_side``, a ``group`` may. ``edges`` are a checkpoint's.
     """
 
     def __init__(
@@ -40,7 +41,9 @@ class BinnedRows:
         side_by_side: int,
         edges: BinEdges | None = None,
     ) -> None:
-        self.comm, self.device, self._arities = comm, rows.device, rows.arities
+        self.comm = comm
+        self.device = rows.device
+        self._arities = rows.arities
         self.num_features = rows.num_features
         own = np.sum([_weigh(run) for run in rows.runs()], axis=0)
         sums = comm.allreduce(np.array([rows.count, sum(rows.stored), *own]))
@@ -48,7 +51,7 @@ class BinnedRows:
         self._bins = _bin_limit(int(count), rows.arities, settings)
         affordable = max(1, _MAX_ENTRIES * comm.size // int(everyone))
         self.group = min(side_by_side, affordable, _MAX_GROUP)
-        self.tally = first_tally(rows, comm, settings)
+        self.layout = label_layout(rows, comm, settings)
         self._work = int(comm.allreduce(np.array(rows.device.memory.work), "min"))
 
         make_ids(rows.ids, comm, rows.device.memory)
@@ -57,21 +60,27 @@ class BinnedRows:
             edges = find_edges(rows, int(count), salt, comm, self._bins)
         self.edges = edges
         sparse = everyone * rows.num_features > _DENSE_BINS_PER_VALUE * stored
-        self.grove = load_binned(rows, edges, sparse, self.group)
+        self.shard = load_binned(rows, edges, sparse, self.group)
 
         size = edges.dtype.itemsize
         bin_bytes = (4 + size) * stored / everyone if sparse else size * rows.num_features
         self._row_bytes = int(_ROW_SCALAR_BYTES + bin_bytes)
         self._zero_bins = edges.zeros if sparse else None
 
-    def recipe(self, settings: TreeSettings) -> GrowContext:
+    def context(self, settings: TreeSettings) -> GrowContext:
         return GrowContext(
-            *(settings, self.edges, self._arities, self._bins, self.weight),
-            *(self._row_bytes, self._zero_bins, self._work),
+            settings=settings,
+            edges=self.edges,
+            arities=self._arities,
+            bins=self._bins,
+            total_weight=self.weight,
+            row_bytes=self._row_bytes,
+            zero_bins=self._zero_bins,
+            work=self._work,
         )
 
 
-def _weigh(run: Run) -> tuple[float, float, float]:
+def _weigh(run: RowChunk) -> tuple[float, float, float]:
     """How many rows train, their weight, and that of the others."""
     training = run.training
     return float(np.count_nonzero(training)), training.sum(), float(run.weights @ run.held_out)

@@ -1,4 +1,4 @@
-"""Grown trees whose rules still speak of bins, and their way to a model."""
+"""Grown trees whose rules still name bins, and their conversion to a model's trees."""
 
 import numpy as np
 
@@ -11,28 +11,29 @@ from flintml.solvers.trees.nodes import PATH, PATH_BITS, Splits, children_of, de
 BinnedTree = np.ndarray
 
 
-def assemble(root: int, totals: np.ndarray, splits: Splits, tally: HistogramLayout) -> BinnedTree:
-    """A classifier's is whole. A regressor's needs ``set_sums``."""
+def assemble(root: int, totals: np.ndarray, splits: Splits, layout: HistogramLayout) -> BinnedTree:
+    """Put one tree's splits into pre-order. A regression tree then still needs ``set_sums``."""
     ids = np.append(root, children_of(splits.ids))
     keys = _pre_order(ids)
     order = np.argsort(keys)
     totals, keys = np.vstack([totals, splits.child_totals()])[order], keys[order]
-    fields = [("rule", "i8", splits.rules.shape[1:]), ("stats", "f8", (tally.classes or 3,))]
+    fields = [("rule", "i8", splits.rules.shape[1:]), ("stats", "f8", (layout.classes or 3,))]
     scalars = [(name, "i8") for name in ("depth", "right", "count")]
     nodes = np.zeros(len(ids), [*fields, *scalars, ("gain", "f8"), ("center", "f8")])
     nodes["rule"] = nodes["right"] = nodes["gain"] = -1
-    nodes["depth"], nodes["center"] = depths_of(ids[order]), tally.center
-    nodes["count"] = totals[:, :: tally.parts].sum(axis=1)
-    if tally.classes:
-        nodes["stats"] = tally.by_class(totals * tally.units)[:, :, -1]
+    nodes["depth"], nodes["center"] = depths_of(ids[order]), layout.center
+    nodes["count"] = totals[:, :: layout.parts].sum(axis=1)
+    if layout.classes:
+        nodes["stats"] = layout.by_class(totals * layout.units)[:, :, -1]
     inner = np.searchsorted(keys, _pre_order(splits.ids))
     nodes["rule"][inner] = splits.rules
-    nodes["gain"][inner] = splits.gains * mean_unit(tally) * mean_unit(tally)
+    nodes["gain"][inner] = splits.gains * mean_unit(layout) * mean_unit(layout)
     nodes["right"][inner] = np.searchsorted(keys, _pre_order(children_of(splits.ids)[1::2]))
     return nodes
 
 
 def set_sums(nodes: BinnedTree, leaf_sums: np.ndarray) -> None:
+    """Set a regression tree's stats from its leaves' sums (nodes × 3)."""
     nodes["stats"] = leaf_sums
     for inner in _upwards(nodes):
         nodes["stats"][inner] = nodes["stats"][inner + 1] + nodes["stats"][nodes["right"][inner]]
@@ -44,14 +45,17 @@ def means(nodes: BinnedTree) -> np.ndarray:
     return np.where(weight > 0, nodes["center"] + total / np.where(weight > 0, weight, 1), 0)
 
 
-def to_tree(nodes: BinnedTree, recipe: GrowContext) -> Tree:
-    settings, edges = recipe.settings, recipe.edges
+def to_tree(nodes: BinnedTree, context: GrowContext) -> Tree:
+    """Convert a binned tree to a ``Tree``, with thresholds and categories in place of bins."""
+    settings, edges = context.settings, context.edges
     if settings.classifies and settings.prune:
         nodes = _pruned(nodes)
-    feature, cut, stats = nodes["rule"][:, FEATURE], nodes["rule"][:, CUT], nodes["stats"].copy()
+    feature = nodes["rule"][:, FEATURE]
+    cut = nodes["rule"][:, CUT]
+    stats = nodes["stats"].copy()
     threshold = np.zeros(len(nodes))
     threshold[cut >= 0] = edges.thresholds[(edges.starts[feature] + cut)[cut >= 0]]
-    arity = np.where(feature >= 0, recipe.arities[feature], 0)
+    arity = np.where(feature >= 0, context.arities[feature], 0)
     masks = np.ascontiguousarray(nodes["rule"][arity > 0, MASK:]).view(np.uint8)
     owners, categories = np.nonzero(np.unpackbits(masks, axis=1, bitorder="little"))
     owners = np.flatnonzero(arity)[owners]
@@ -78,6 +82,7 @@ def to_tree(nodes: BinnedTree, recipe: GrowContext) -> Tree:
 
 
 def impurities(stats: np.ndarray, kind: str) -> np.ndarray:
+    """Return each node's variance, Gini impurity or entropy, from its row of ``stats``."""
     weight = stats[:, :1] if kind == "variance" else stats.sum(axis=1, keepdims=True)
     shares = stats / np.where(weight > 0, weight, 1)
     if kind == "variance":
@@ -87,7 +92,7 @@ def impurities(stats: np.ndarray, kind: str) -> np.ndarray:
 
 
 def top(nodes: BinnedTree, depth: int) -> BinnedTree:
-    """The tree that would have grown with this limit."""
+    """Cut a tree down to the one that would have grown with this limit of depth."""
     kept = nodes["depth"] <= depth
     leaves = (nodes["depth"] == depth) | (nodes["right"] < 0)
     return nodes if kept.all() else _cut(nodes, kept, leaves)
@@ -108,13 +113,15 @@ def _upwards(nodes: BinnedTree) -> list[np.ndarray]:
 
 def _pruned(nodes: BinnedTree) -> BinnedTree:
     """A node becomes a leaf if all the leaves below it predict the same class."""
-    verdicts, right, levels = nodes["stats"].argmax(axis=1), nodes["right"], _upwards(nodes)
+    classes = nodes["stats"].argmax(axis=1)
+    right = nodes["right"]
+    levels = _upwards(nodes)
     kept = np.ones(len(nodes), bool)
     for inner in levels:
-        agree = verdicts[inner + 1] == verdicts[right[inner]]
-        verdicts[inner] = np.where(agree, verdicts[inner + 1], -1)
-        kept[inner + 1] = kept[right[inner]] = verdicts[inner] < 0
-    return _cut(nodes, kept, verdicts >= 0)
+        agree = classes[inner + 1] == classes[right[inner]]
+        classes[inner] = np.where(agree, classes[inner + 1], -1)
+        kept[inner + 1] = kept[right[inner]] = classes[inner] < 0
+    return _cut(nodes, kept, classes >= 0)
 
 
 def _cut(nodes: BinnedTree, kept: np.ndarray, leaves: np.ndarray) -> BinnedTree:

@@ -1,4 +1,4 @@
-"""Gradient boosting as in MLlib: the first tree fits the labels, and each later one the descent."""
+"""Gradient boosting as in MLlib: one tree fits the labels, and the rest negative gradients."""
 
 from collections.abc import Sequence
 
@@ -12,9 +12,9 @@ from flintml.solvers.trees import binned_tree
 from flintml.solvers.trees.binned import BinnedRows
 from flintml.solvers.trees.binned_tree import BinnedTree
 from flintml.solvers.trees.builder import Report, TreeBuilder
-from flintml.solvers.trees.checkpoints import Reporter, inherit
+from flintml.solvers.trees.checkpoints import TreeReporter, restore_trees
 from flintml.solvers.trees.load import RawRows
-from flintml.solvers.trees.quantization import residual_tally
+from flintml.solvers.trees.quantization import residual_layout
 from flintml.solvers.trees.settings import BoostingSettings, TreeSettings
 
 
@@ -25,33 +25,36 @@ def fit_boosting(
     progress: Progress = no_progress,
     start: Checkpoint | None = None,
 ) -> FitResult[TreePredictor] | None:
-    edges, inherited = inherit(start)
+    """Fit gradient-boosted trees to all ranks' rows. Only rank 0 returns them."""
+    edges, restored = restore_trees(start)
     binned = BinnedRows(rows, comm, settings, 1, edges)
-    grown = grow(TreeBuilder(binned, settings), settings, inherited, Reporter(progress, binned))
+    grown = grow(TreeBuilder(binned, settings), settings, restored, TreeReporter(progress, binned))
     return to_result(binned, settings, *grown) if comm.rank == 0 else None
 
 
 def grow(
-    nursery: TreeBuilder,
+    builder: TreeBuilder,
     settings: BoostingSettings,
-    inherited: Sequence[BinnedTree] = (),
+    restored: Sequence[BinnedTree] = (),
     report: Report | None = None,
 ) -> tuple[list[BinnedTree], list[float]]:
-    """The trees until validation stops them, and the objective after each."""
-    binned = nursery.binned
+    """Grow trees until validation stops them. Return them, and the objective after each."""
+    binned = builder.binned
     if settings.validates and not binned.held_out_weight:
         raise InvalidDataError(
             "validationIndicatorCol is true in no row. Mark some rows, or leave it unset."
         )
-    grown, objectives, best = list(inherited), [], np.inf
+    grown = list(restored)
+    objectives = []
+    best = np.inf
     for tree in range(settings.trees):
-        if tree < len(inherited):
-            nursery.send_rows_down(grown[tree], tree)
+        if tree < len(restored):
+            builder.send_rows_down(grown[tree], tree)
         else:
-            grown += nursery.grow(np.array([tree]))
+            grown += builder.grow(np.array([tree]))
         steps = (settings.step_size if tree else 1.0) * binned_tree.means(grown[tree])
-        sums = binned.comm.allreduce(binned.grove.boost(steps, settings.loss))
-        (loss, held_out_loss), census = sums[:2].tolist(), sums[2:]
+        sums = binned.comm.allreduce(binned.shard.boost(steps, settings.loss))
+        (loss, held_out_loss), exponent_counts = sums[:2].tolist(), sums[2:]
         if settings.validates:
             error = held_out_loss / binned.held_out_weight
             if best - error < settings.validation_tol * max(error, 0.01):
@@ -59,8 +62,8 @@ def grow(
                 break
             best = error
         objectives.append(loss / binned.weight)
-        nursery.set_targets(residual_tally(binned.tally, census))
-        if report and tree >= len(inherited):
+        builder.set_targets(residual_layout(binned.layout, exponent_counts))
+        if report and tree >= len(restored):
             report(grown, objectives[-1])
     return grown, objectives
 
@@ -68,10 +71,10 @@ def grow(
 def to_result(
     binned: BinnedRows, settings: TreeSettings, grown: list[BinnedTree], objectives: list[float]
 ) -> FitResult[TreePredictor]:
-    """There may be more trees than these settings ask for."""
+    """Make the model of these settings, from at least as many trees as they ask for."""
     assert isinstance(settings, BoostingSettings)
-    recipe, count = binned.recipe(settings), min(len(grown), settings.trees)
-    trees = [binned_tree.to_tree(nodes, recipe) for nodes in grown[:count]]
+    context, count = binned.context(settings), min(len(grown), settings.trees)
+    trees = [binned_tree.to_tree(nodes, context) for nodes in grown[:count]]
     convergence = Convergence(count, count < settings.trees, objectives[count - 1])
     weights = np.append(1.0, np.full(count - 1, settings.step_size))
     return FitResult(settings.predictor_class.of(trees, weights, binned.num_features), convergence)

@@ -16,7 +16,7 @@ from flintml.compute.cpu.threads import on_threads
 from flintml.compute.cpu.trees.binning import BinEdges
 from flintml.compute.memory.blocks import BlockStore
 from flintml.solvers.trees.load import RawRows
-from flintml.solvers.trees.quantization import take_census, unit_for
+from flintml.solvers.trees.quantization import count_exponents, unit_for
 
 _MIN_SAMPLE = 10_000
 _SORTED_AT_ONCE = 16  # columns
@@ -32,13 +32,14 @@ def find_edges(
     comm: Communicator,
     bins: int,
 ) -> BinEdges:
-    """From a sample of the ``count`` rows that train, in rounds of features that fit in memory.
+    """Choose each feature's thresholds, for at most ``bins`` bins, as weighted quantiles.
 
-    Each rank sorts a share of a round's features.
+    From a sample of the ``count`` rows that train, in rounds of features that fit in memory. Each
+    rank sorts a share of a round's features.
     """
     chosen, weights = _choose(rows, max(bins**2, _MIN_SAMPLE) / count, salt)
     # In whole units, so that no order of adding decides a tie.
-    unit = 1 if rows.weights is None else unit_for(comm.allreduce(take_census(weights)))
+    unit = 1 if rows.weights is None else unit_for(comm.allreduce(count_exponents(weights)))
     weights = np.rint(weights / unit).astype(np.int64)
     sample, values = _take(rows, chosen)
     size = values * _VALUE_BYTES
@@ -76,7 +77,8 @@ def _choose(rows: RawRows, share: float, salt: np.uint64) -> tuple[np.ndarray, n
 def _take(rows: RawRows, chosen: np.ndarray) -> tuple[BlockStore, int]:
     """These rows, in at least one block, and how many values they store."""
     memory, starts = rows.device.memory, np.cumsum([0, *rows.matrices.lengths])
-    sample, values = BlockStore(memory, memory.work), 0
+    sample = BlockStore(memory, memory.work)
+    values = 0
     shares = np.split(chosen, np.searchsorted(chosen, starts[1:-1]))
     for number, own in liveness.current.get().stepping(enumerate(shares)):
         if len(own) or not number:

@@ -13,9 +13,13 @@ from flintml.solvers.trees.binned_tree import BinnedTree
 _GROWTH = 1.05
 
 
-class Reporter:
+class TreeReporter:
+    """Reports the trees so far to ``progress``, now and then with a checkpoint of them."""
+
     def __init__(self, progress: Progress, binned: BinnedRows) -> None:
-        self._progress, self._binned, self._saved = progress, binned, 0
+        self._progress = progress
+        self._binned = binned
+        self._saved = 0
 
     def __call__(self, grown: list[BinnedTree], objective: float) -> None:
         state = None
@@ -24,7 +28,8 @@ class Reporter:
         self._progress(len(grown), objective, state)
 
 
-def inherit(start: Checkpoint | None) -> tuple[BinEdges | None, list[BinnedTree]]:
+def restore_trees(start: Checkpoint | None) -> tuple[BinEdges | None, list[BinnedTree]]:
+    """Read the bin edges and the trees from a checkpoint, if there is one."""
     if start is None:
         return None, []
     buffer = io.BytesIO(start.state.tobytes())
@@ -32,8 +37,8 @@ def inherit(start: Checkpoint | None) -> tuple[BinEdges | None, list[BinnedTree]
     return BinEdges(thresholds, starts), np.split(nodes, np.flatnonzero(nodes["depth"] == 0)[1:])
 
 
-def _encode(edges: BinEdges, saplings: list[BinnedTree]) -> np.ndarray:
+def _encode(edges: BinEdges, trees: list[BinnedTree]) -> np.ndarray:
     buffer = io.BytesIO()
-    for array in (edges.thresholds, edges.starts, np.concatenate(saplings)):
+    for array in (edges.thresholds, edges.starts, np.concatenate(trees)):
         np.save(buffer, array)
     return np.frombuffer(buffer.getbuffer(), np.uint8)

@@ -16,10 +16,13 @@ CANDIDATE_SALT, _FEATURE_SALT, _FIRST_TREE_SALT = range(3)
 
 
 def salts(seed: int, numbers: list[int] | np.ndarray) -> np.ndarray:
+    """Derive a uint64 from the seed for each of these numbers."""
     return mix(mix(np.array([seed % 2**64], np.uint64)) + np.array(numbers, np.uint64))
 
 
 class GrowContext:
+    """What every node of a fit shares: its settings, bin edges, sampling and memory limits."""
+
     def __init__(
         self,
         settings: TreeSettings,
@@ -31,13 +34,16 @@ class GrowContext:
         zero_bins: np.ndarray | None,
         work: int,
     ) -> None:
-        self.settings, self.edges, self.arities = settings, edges, arities
+        self.settings = settings
+        self.edges = edges
+        self.arities = arities
         self.row_bytes = row_bytes
         self.work = work  # bytes for temporaries, on the rank that has the fewest
         self.zero_bins = zero_bins  # if the rows are sparse
         self.rule_size = MASK + -(-int(arities.max()) // 64)
         self.memory = min(settings.max_memory_mb << 20, _MAX_BATCH_BYTES, work // _WAITING_BATCHES)
-        self._bins, self._total_weight = bins, total_weight
+        self._bins = bins
+        self._total_weight = total_weight
         self._bin_counts = edges.bin_counts
         self._count = settings.features_per_node(len(arities))
         self.uses_all_features = self._count == len(arities)
@@ -58,33 +64,36 @@ class GrowContext:
             features = draw_features(ids, salt, len(self.arities), self._count)
         return features, np.append(0, np.cumsum(self._bin_counts[features]))
 
-    def draw(self, trees: np.ndarray) -> BaggingSpec:
+    def bagging(self, trees: np.ndarray) -> BaggingSpec:
+        """Return how the trees with these numbers sample their rows."""
         rate = self.settings.subsampling_rate
-        odds = np.array([1 - rate])
+        cdf = np.array([1 - rate])
         if self.settings.bootstrap:  # Poisson's distribution, as far as an entry can count
-            odds = np.cumsum([rate**n / math.factorial(n) for n in range((1 << COPY_BITS) - 1)])
-            odds *= math.exp(-rate)
-        return BaggingSpec(salts(self.settings.seed, _FIRST_TREE_SALT + trees), odds)
+            cdf = np.cumsum([rate**n / math.factorial(n) for n in range((1 << COPY_BITS) - 1)])
+            cdf *= math.exp(-rate)
+        return BaggingSpec(salts(self.settings.seed, _FIRST_TREE_SALT + trees), cdf)
 
-    def criteria(self, tally: HistogramLayout) -> Criteria:
-        settings, weight_unit = self.settings, 1.0
-        if tally.weighted:  # The total's last digits follow the layout, and must decide no tie.
-            weight_unit = TIE * (tally.bands[0].weight_unit if len(tally.bands) == 1 else 1)
+    def criteria(self, layout: HistogramLayout) -> Criteria:
+        """Return the rules of a valid split, in the units of these histograms."""
+        settings = self.settings
+        weight_unit = 1.0
+        if layout.weighted:  # The total's last digits follow the layout, and must decide no tie.
+            weight_unit = TIE * (layout.bands[0].weight_unit if len(layout.bands) == 1 else 1)
         with np.errstate(all="ignore"):
-            min_gain = np.square(np.sqrt(settings.min_info_gain) / mean_unit(tally))
+            min_gain = np.square(np.sqrt(settings.min_info_gain) / mean_unit(layout))
         return Criteria(
-            classes=tally.classes,
-            parts=tally.parts,
-            weighted=tally.weighted,
+            classes=layout.classes,
+            parts=layout.parts,
+            weighted=layout.weighted,
             entropy=settings.impurity == "entropy",
             min_count=settings.min_instances,
             min_weight=settings.min_weight_fraction * self._total_weight / weight_unit,
             min_gain=float(min_gain),
-            max_unordered=int(math.log2(self._bins // 2 + 1)) + 1 if tally.classes > 2 else 0,
+            max_unordered=int(math.log2(self._bins // 2 + 1)) + 1 if layout.classes > 2 else 0,
         )
 
 
-def mean_unit(tally: HistogramLayout) -> float:
-    """Of a mean that is taken from histograms. A gain is in its square."""
-    band, *others = tally.bands
-    return 1.0 if tally.classes or others else band.target_unit / band.weight_unit
+def mean_unit(layout: HistogramLayout) -> float:
+    """Return the unit of a mean that is taken from histograms. A gain is in its square."""
+    band, *others = layout.bands
+    return 1.0 if layout.classes or others else band.target_unit / band.weight_unit

@@ -33,7 +33,7 @@ def least_size(settings: TreeSettings, num_features: int) -> ModelSize:
 def trees_size(
     settings: TreeSettings, trees: int, nodes: int, classes: int, rule_size: int
 ) -> ModelSize:
-    """For ``trees`` that have ``nodes`` between them."""
+    """Estimate the memory of ``trees`` that have ``nodes`` between them."""
     node_bytes = 8 * _NODE_COPIES * (_NODE_SCALARS + (classes or 3) + rule_size)
     half = (trees * _TREE_BYTES + nodes * node_bytes) // 2
     return ModelSize(
@@ -45,7 +45,7 @@ def trees_size(
 
 
 def histograms_size(node_bytes: int, waiting: int, classes: int) -> ModelSize:
-    """For one node at a time, while ``waiting`` others keep theirs."""
+    """Estimate the memory to split one node, while ``waiting`` others keep their histograms."""
     return ModelSize(
         node_bytes * (_HISTOGRAM_COPIES + waiting),
         f"Splitting a node{_with_classes(classes)}",
@@ -54,7 +54,7 @@ def histograms_size(node_bytes: int, waiting: int, classes: int) -> ModelSize:
 
 
 def prefers_cpu(blocks: list[Block], settings: TreeSettings) -> str | None:
-    """The hook of ``compute/gain.py``."""
+    """Say why CPUs suit this fit better, or return None to ask for the GPU."""
     if settings.trees * settings.max_depth < _MIN_GPU_LEVELS:
         return f"Trees with fewer than {_MIN_GPU_LEVELS} levels in all do not repay a GPU."
     return gain.if_small(blocks)

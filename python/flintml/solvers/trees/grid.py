@@ -47,24 +47,24 @@ def _on_shared_bins(
     first = next(iter(grid.values()))
     side_by_side = max(1 if isinstance(s, BoostingSettings) else s.trees for s in grid.values())
     binned = BinnedRows(borrow_rows(blocks, device, first), comm, first, side_by_side)
-    for family in _grouped(grid, lambda settings: _lineage(settings, binned.num_features)):
+    for family in _grouped(grid, lambda settings: _sharing_key(settings, binned.num_features)):
         largest = dataclasses.replace(
-            _lineage(next(iter(family.values())), binned.num_features),
+            _sharing_key(next(iter(family.values())), binned.num_features),
             trees=max(settings.trees for settings in family.values()),
             max_depth=max(settings.max_depth for settings in family.values()),
         )
-        nursery = TreeBuilder(binned, largest)
+        builder = TreeBuilder(binned, largest)
         if isinstance(largest, BoostingSettings):
-            grown, objectives = boosting.grow(nursery, largest)
+            grown, objectives = boosting.grow(builder, largest)
             for number, settings in family.items():
                 yield number, boosting.to_result(binned, settings, grown, objectives)
         else:
-            grown = forest.grow(nursery, largest)
+            grown = forest.grow(builder, largest)
             for number, settings in family.items():
                 yield number, forest.to_result(binned, settings, grown)
 
 
-def _lineage(settings: TreeSettings, num_features: int) -> TreeSettings:
+def _sharing_key(settings: TreeSettings, num_features: int) -> TreeSettings:
     """Settings that agree on this can be cut from one model.
 
     A tree's rows follow from its number, and a node's features from its path. So fewer trees are

@@ -26,29 +26,38 @@ class _Batch:
 
 
 class TreeGrower:
-    """With no ``comm``, all the rows of its nodes are on this rank."""
+    """Finds all the splits below some nodes, from their histograms.
+
+    Where nodes use all features, only the smaller child's histogram is built, and its sibling's
+    comes by histogram subtraction. With no ``comm``, all the rows of its nodes are on this rank.
+    """
 
     def __init__(
         self,
-        grove: BinnedShard,
+        shard: BinnedShard,
         device: Device,
         comm: Communicator | None,
-        recipe: GrowContext,
-        tally: HistogramLayout,
+        context: GrowContext,
+        layout: HistogramLayout,
     ) -> None:
-        self._grove, self._device, self._recipe, self._tally = grove, device, recipe, tally
+        self._shard = shard
+        self._device = device
+        self._context = context
+        self._layout = layout
         self._comm = comm if comm and comm.size > 1 else None
-        self._criteria = recipe.criteria(tally)
-        self._units = tally.units if len(tally.bands) > 1 else None
-        self._node_bytes = 8 * tally.channels * recipe.bins_per_node
-        self._batch_size = max(1, recipe.memory // self._node_bytes)
+        self._criteria = context.criteria(layout)
+        self._units = layout.units if len(layout.bands) > 1 else None
+        self._node_bytes = 8 * layout.channels * context.bins_per_node
+        self._batch_size = max(1, context.memory // self._node_bytes)
         self._pending: list[_Batch] = []  # A stack, so that only a batch or two of each depth wait.
         self._small: list[Nodes] = []
 
     def grow(self, roots: Nodes) -> Splits:
-        """Every split below these nodes, on every rank."""
-        found = [Splits.none(self._tally.channels, self._recipe.rule_size)]
-        settings, classes, count = self._recipe.settings, self._tally.classes, len(roots)
+        """Return every split below these nodes, on every rank."""
+        found = [Splits.none(self._layout.channels, self._context.rule_size)]
+        settings = self._context.settings
+        classes = self._layout.classes
+        count = len(roots)
         require, trees = self._device.memory.require_model, len(np.unique(roots.ids >> PATH_BITS))
         self._queue(roots, self._may_split(roots))
         while self._pending:
@@ -56,23 +65,23 @@ class TreeGrower:
             require(costs.histograms_size(self._node_bytes, waiting, classes))
             found.append(self._split(self._pending.pop()))
             count += 2 * len(found[-1])
-            require(costs.trees_size(settings, trees, count, classes, self._recipe.rule_size))
+            require(costs.trees_size(settings, trees, count, classes, self._context.rule_size))
         if self._comm and self._small:
             small, own = Nodes.join(self._small), found[:1]
-            sizes, work = self._counts(small) * self._recipe.row_bytes, self._recipe.work
-            for table, entries, nodes in hand_over(self._grove, self._comm, small, sizes, work):
-                grove = self._device.load_binned(table)
-                grove.set_targets(self._tally)
-                grove.place(entries)
+            sizes, work = self._counts(small) * self._context.row_bytes, self._context.work
+            for data, entries, nodes in hand_over(self._shard, self._comm, small, sizes, work):
+                shard = self._device.load_binned(data)
+                shard.set_targets(self._layout)
+                shard.place(entries)
                 own.append(
-                    TreeGrower(grove, self._device, None, self._recipe, self._tally).grow(nodes)
+                    TreeGrower(shard, self._device, None, self._context, self._layout).grow(nodes)
                 )
             found.append(Splits.join(own).gather(self._comm))
         return Splits.join(found)
 
     def _split(self, batch: _Batch) -> Splits:
         nodes = batch.nodes
-        features, slots = self._recipe.features_of(nodes.ids)
+        features, slots = self._context.features_of(nodes.ids)
         sums = self._histograms(nodes, features, slots) if batch.sums is None else batch.sums
         best = self._decide(nodes, sums.reshape(slots[-1], -1), features, slots)
         divided = best.rules[:, FEATURE] >= 0
@@ -81,10 +90,10 @@ class TreeGrower:
         children = parents.children(best)
         growing = self._may_split(children).reshape(-1, 2).any(axis=1)
         if growing.any():
-            middles = self._grove.partition(parents.spans[growing], best.rules[growing])
+            middles = self._shard.partition(parents.spans[growing], best.rules[growing])
             children = children[np.repeat(growing, 2)]
             children.spans[::2, 1] = children.spans[1::2, 0] = middles
-            known = sums.reshape(len(nodes), -1) if self._recipe.uses_all_features else None
+            known = sums.reshape(len(nodes), -1) if self._context.uses_all_features else None
             rows = np.flatnonzero(divided)[growing]
             self._queue(children, self._may_split(children), known, rows)
         return best
@@ -103,7 +112,7 @@ class TreeGrower:
             pairs, pair_of = np.unique(wanted // 2, return_inverse=True)
             counts = self._counts(nodes)
             smaller = 2 * pairs + (counts[2 * pairs + 1] < counts[2 * pairs])
-            built = self._histograms(nodes[smaller], *self._recipe.features_of(nodes.ids[smaller]))
+            built = self._histograms(nodes[smaller], *self._context.features_of(nodes.ids[smaller]))
             sums = built.reshape(len(pairs), -1)[pair_of]
             for i in np.flatnonzero(wanted != smaller[pair_of]):
                 np.subtract(parent_sums[parents[wanted[i] // 2]], sums[i], out=sums[i])
@@ -114,10 +123,10 @@ class TreeGrower:
     def _set_aside(self, nodes: Nodes, wanted: np.ndarray) -> np.ndarray:
         """Pick the nodes whose rows are cheaper to send than their histograms."""
         subtree = np.minimum(
-            2.0 ** (self._recipe.settings.max_depth - nodes.depths) - 1, _SUBTREE_NODES
+            2.0 ** (self._context.settings.max_depth - nodes.depths) - 1, _SUBTREE_NODES
         )
         small = wanted & (
-            self._counts(nodes) * self._recipe.row_bytes <= subtree * self._node_bytes
+            self._counts(nodes) * self._context.row_bytes <= subtree * self._node_bytes
         )
         if self._comm and (self._small or small.sum() * self._node_bytes >= _MIN_SPARED_BYTES):
             self._small.append(nodes[small])
@@ -125,10 +134,10 @@ class TreeGrower:
         return np.zeros(len(nodes), bool)
 
     def _histograms(self, nodes: Nodes, features: np.ndarray, slots: np.ndarray) -> np.ndarray:
-        own = self._grove.histograms(nodes.spans, features, slots)
+        own = self._shard.histograms(nodes.spans, features, slots)
         sums = self._comm.allreduce(own) if self._comm else self._device.to_host(own)
-        if self._recipe.zero_bins is not None:
-            splits.fill_zero_bins(sums, features, slots, nodes.totals, self._recipe.zero_bins)
+        if self._context.zero_bins is not None:
+            splits.fill_zero_bins(sums, features, slots, nodes.totals, self._context.zero_bins)
         return sums
 
     def _decide(
@@ -137,26 +146,26 @@ class TreeGrower:
         """One rank decides each node. So ranks share the work, and unlike CPUs cannot disagree."""
         rank, size = (self._comm.rank, self._comm.size) if self._comm else (0, 1)
         first, end = len(nodes) * rank // size, len(nodes) * (rank + 1) // size
-        best = Splits.blank(nodes[first:end], self._recipe.rule_size)
-        arities, threads = self._recipe.arities, min(self._device.threads, max(1, len(best)))
+        best = Splits.blank(nodes[first:end], self._context.rule_size)
+        arities, threads = self._context.arities, min(self._device.threads, max(1, len(best)))
 
         def decide_share(thread: int) -> None:
             begin, stop = (len(best) * n // threads for n in (thread, thread + 1))
             own, start = best[begin:stop], first + begin
-            layout = features[start : first + stop], slots[start * features.shape[1] :]
+            histograms = features[start : first + stop], slots[start * features.shape[1] :]
             results = own.rules, own.gains, own.lefts
             splits.find_splits(
-                sums, *layout, own.totals, arities, self._criteria, self._units, *results
+                sums, *histograms, own.totals, arities, self._criteria, self._units, *results
             )
 
         on_threads(decide_share, threads)
         return best.gather(self._comm) if self._comm else best
 
     def _counts(self, nodes: Nodes) -> np.ndarray:
-        return nodes.totals[:, :: self._tally.parts].sum(axis=1)
+        return nodes.totals[:, :: self._layout.parts].sum(axis=1)
 
     def _may_split(self, nodes: Nodes) -> np.ndarray:
-        recipe, by_class = self._recipe, self._tally.by_class(nodes.totals)[:, :, 0]
-        mixed = np.count_nonzero(by_class, axis=1) > 1 if self._tally.classes else True
-        large = by_class.sum(axis=1) >= 2 * recipe.settings.min_instances
-        return (nodes.depths < recipe.settings.max_depth) & large & mixed
+        context, by_class = self._context, self._layout.by_class(nodes.totals)[:, :, 0]
+        mixed = np.count_nonzero(by_class, axis=1) > 1 if self._layout.classes else True
+        large = by_class.sum(axis=1) >= 2 * context.settings.min_instances
+        return (nodes.depths < context.settings.max_depth) & large & mixed

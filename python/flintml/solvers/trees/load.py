@@ -19,8 +19,8 @@ from flintml.solvers.trees.settings import TreeSettings
 _ROW_BYTES = 64
 
 
-class Run(NamedTuple):
-    """Few enough rows that each may have some temporaries."""
+class RowChunk(NamedTuple):
+    """The scalars of a run of rows, few enough that each row may have some temporaries."""
 
     rows: slice
     labels: np.ndarray
@@ -33,8 +33,8 @@ class Run(NamedTuple):
         return self.weights * ~self.held_out
 
 
-class _Lent(BlockStore):
-    """Stands for blocks that another holds, and that outlive their bins."""
+class _BorrowedBlocks(BlockStore):
+    """A view of blocks that another object owns, and that outlive their bins."""
 
     def __init__(self, blocks: Sequence[Block], memory: Memory) -> None:
         super().__init__(memory)
@@ -51,7 +51,7 @@ class _Lent(BlockStore):
 
 
 class RawRows:
-    """They wait on the host, whatever the device, until all ranks have agreed on the bins.
+    """A rank's rows on the host, whatever the device, until all ranks agree on the bins.
 
     ``ids`` start as the rows' hashes.
     """
@@ -59,10 +59,14 @@ class RawRows:
     def __init__(
         self, blocks: Iterator[Block], matrices: BlockStore, device: Device, settings: TreeSettings
     ) -> None:
-        self.device, memory, hasher = device, device.memory, RowHasher()
-        self.matrices, scalars = matrices, BlockStore(memory)
+        self.device = device
+        memory = device.memory
+        hasher = RowHasher()
+        self.matrices = matrices
+        scalars = BlockStore(memory)
         self.stored: list[int] = []  # each block's values
-        self.fingerprint, arities = 0, np.zeros(0, np.int32)
+        self.fingerprint = 0
+        arities = np.zeros(0, np.int32)
         for block in blocks:
             arities = arities if len(arities) else _arities(block.num_features, settings)
             if settings.arities:
@@ -72,23 +76,25 @@ class RawRows:
             scalars.append(Block(hashes, *block.scalars), to_come=blocks)
             self.matrices.append(Block(block.x), to_come=blocks)
             self.stored.append(block.x.size)
-        self.arities, self.num_features, self.count = arities, len(arities), sum(scalars.lengths)
+        self.arities = arities
+        self.num_features = len(arities)
+        self.count = sum(scalars.lengths)
         # The values are read only twice more, so they are the first to make room.
         for store in (self.matrices, scalars):
             if memory.free < memory.work + _ROW_BYTES * self.count:
                 store.evict()
         self._join(scalars, settings.signs_labels)
 
-    def runs(self) -> Iterator[Run]:
+    def runs(self) -> Iterator[RowChunk]:
         slices = slices_of(self.count, self.device.memory.work // _ROW_BYTES)
         for rows in liveness.current.get().stepping(slices or [slice(0, 0)]):
             labels = self.labels.view(rows)
             weights = np.ones(len(labels)) if self.weights is None else self.weights.view(rows)
-            yield Run(rows, labels, weights, self.held_out.view(rows))
+            yield RowChunk(rows, labels, weights, self.held_out.view(rows))
 
     @property
     def held(self) -> int:
-        """Its share of the budget."""
+        """The bytes of the memory budget that these rows take."""
         return self.matrices.held + self._store.held
 
     def close(self) -> None:
@@ -99,7 +105,8 @@ class RawRows:
         self._store = store = ArrayStore(self.device.memory, self.device.memory.work)
         self.ids, self.labels = store.empty(self.count, np.uint64), store.empty(self.count, float)
         self.weights = None if scalars[0].w is None else store.empty(self.count, float)
-        self.held_out, start = store.empty(self.count, bool), 0
+        self.held_out = store.empty(self.count, bool)
+        start = 0
         for block in liveness.current.get().stepping(scalars):
             held_out = np.zeros(len(block), bool) if block.held_out is None else block.held_out
             self.ids.write(start, block.x)
@@ -112,14 +119,14 @@ class RawRows:
 
 
 def load_trees(blocks: Iterator[Block], device: Device, settings: TreeSettings) -> RawRows:
-    """Keeps a copy of the values, until they are binned."""
+    """Load a rank's rows, keeping a copy of the values until they are binned."""
     return RawRows(blocks, BlockStore(device.memory), device, settings)
 
 
 def borrow_rows(blocks: Sequence[Block], device: Device, settings: TreeSettings) -> RawRows:
-    """Reads the values where they are."""
+    """Load rows that the caller keeps, without copying their values."""
     each = liveness.current.get().stepping(blocks[number] for number in range(len(blocks)))
-    return RawRows(each, _Lent(blocks, device.memory), device, settings)
+    return RawRows(each, _BorrowedBlocks(blocks, device.memory), device, settings)
 
 
 def _arities(num_features: int, settings: TreeSettings) -> np.ndarray:

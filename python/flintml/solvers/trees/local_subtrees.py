@@ -19,11 +19,14 @@ _WORK_PER_BYTE = 8  # to send, receive and grow on one of them
 
 
 def hand_over(
-    grove: BinnedShard, comm: Communicator, nodes: Nodes, sizes: np.ndarray, work: int
+    shard: BinnedShard, comm: Communicator, nodes: Nodes, sizes: np.ndarray, work: int
 ) -> Iterator[tuple[BinnedData, np.ndarray, Nodes]]:
-    """In rounds: the rows that came to this rank, their entries, and its share of the nodes."""
-    snapshots = grove.snapshots()
-    table, _ = snapshots[0]()
+    """Send each node's rows to one rank, in rounds.
+
+    Yield the rows that came to this rank, their entries, and its share of the nodes.
+    """
+    snapshots = shard.snapshots()
+    data, _ = snapshots[0]()
     rounds = -(-sizes.sum() // (min(_ROUND_BYTES, work // _WORK_PER_BYTE) * comm.size))
     shares = np.linspace(0, sizes.sum(), rounds * comm.size + 1)
     bounds = np.searchsorted(np.cumsum(sizes) - sizes, shares)
@@ -42,8 +45,8 @@ def hand_over(
             owners, count = marks >> COPY_BITS, len(marks)
             rows = np.argsort(owners, kind="stable")
             ends = np.searchsorted(owners[rows], np.arange(len(own) + 1))
-            scalars = labels, None if table.weights is None else weights
-            bins = _assemble(table.bins, *stored)
+            scalars = labels, None if data.weights is None else weights
+            bins = _assemble(data.bins, *stored)
             yield (
                 BinnedData(bins, *scalars, np.zeros(count, np.uint64), np.zeros(count, bool)),
                 rows << COPY_BITS | (marks - (owners << COPY_BITS))[rows],
@@ -51,13 +54,13 @@ def hand_over(
             )
 
 
-def _gather(table: BinnedData, entries: np.ndarray, spans: np.ndarray) -> list[np.ndarray]:
+def _gather(data: BinnedData, entries: np.ndarray, spans: np.ndarray) -> list[np.ndarray]:
     own = entries[_runs(*spans.T)]
     rows = own >> COPY_BITS
     owners = np.repeat(np.arange(len(spans)), spans[:, 1] - spans[:, 0])
-    weights = np.empty(0) if table.weights is None else table.weights[rows]
+    weights = np.empty(0) if data.weights is None else data.weights[rows]
     marks = owners << COPY_BITS | (own - (rows << COPY_BITS))
-    return [marks, table.labels[rows], weights, *_take(table.bins, rows)]
+    return [marks, data.labels[rows], weights, *_take(data.bins, rows)]
 
 
 def _take(bins: Bins, rows: np.ndarray) -> list[np.ndarray]:

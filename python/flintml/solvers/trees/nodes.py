@@ -19,7 +19,7 @@ def depths_of(ids: np.ndarray) -> np.ndarray:
 
 
 def children_of(ids: np.ndarray) -> np.ndarray:
-    """Left and right in turn."""
+    """Return the ids of these nodes' children, left and right in turn."""
     return ((ids + (ids & PATH))[:, None] + [0, 1]).ravel()
 
 
@@ -41,6 +41,8 @@ class _Records:
 
 @dataclass(frozen=True)
 class Nodes(_Records):
+    """Nodes that wait to be split: their ids, totals (nodes × channels) and spans."""
+
     spans: np.ndarray  # of this rank's entries
 
     @property
@@ -48,12 +50,14 @@ class Nodes(_Records):
         return depths_of(self.ids)
 
     def children(self, splits: "Splits") -> "Nodes":
-        """Both still have their parent's span."""
+        """Return both children of each node, still with their parent's span."""
         return Nodes(children_of(self.ids), splits.child_totals(), np.repeat(self.spans, 2, axis=0))
 
 
 @dataclass(frozen=True)
 class Splits(_Records):
+    """The best split of some nodes: each one's rule, its gain, and its left child's totals."""
+
     lefts: np.ndarray  # the left child's totals
     rules: np.ndarray
     gains: np.ndarray
@@ -76,7 +80,7 @@ class Splits(_Records):
         return pairs.reshape(-1, self.totals.shape[1])
 
     def gather(self, comm: Communicator) -> "Splits":
-        """All ranks', in rank order."""
+        """Return all ranks' splits, in rank order."""
         arrays = [self.ids, self.totals, self.lefts, self.rules, self.gains.view(np.int64)]
         table = np.concatenate(comm.allgather(np.column_stack(arrays)))
         channels = self.totals.shape[1]

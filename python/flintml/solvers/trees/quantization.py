@@ -1,6 +1,6 @@
-"""Chooses the units of a fit's histograms, from a census of the rows' magnitudes.
+"""Chooses the fixed-point units of a fit's histograms, from the rows' magnitudes.
 
-A census counts values by their exponent. Unlike a sum of floats, it is the same in any layout.
+Values are counted by their exponent. Unlike a sum of floats, that is the same in any layout.
 """
 
 import dataclasses
@@ -11,7 +11,7 @@ import numpy as np
 from flintml.comm.base import Communicator
 from flintml.compute.binned_shard import BIAS, EXPONENTS, SUM_BITS, Band, HistogramLayout
 from flintml.errors import InvalidDataError
-from flintml.solvers.trees.load import RawRows, Run
+from flintml.solvers.trees.load import RawRows, RowChunk
 from flintml.solvers.trees.settings import TreeSettings
 
 MAX_CLASSES = 100  # MLlib's limit
@@ -22,30 +22,34 @@ _LEAST_EXPONENT = -1000
 _LABEL_BITS, _RESIDUAL_BITS = 32, 16
 
 
-def take_census(values: np.ndarray) -> np.ndarray:
+def count_exponents(values: np.ndarray) -> np.ndarray:
+    """Count float64 values by their exponent field."""
     return np.bincount(values.view(np.int64) >> 52 & EXPONENTS - 1, minlength=EXPONENTS)
 
 
-def unit_for(census: np.ndarray) -> float:
+def unit_for(exponent_counts: np.ndarray) -> float:
     """The finest power of two in which no sum of these values can overflow."""
-    exponents = np.flatnonzero(census[1:]) + 1
-    bound = math.fsum(np.ldexp(census[exponents], exponents - BIAS + 1))
+    exponents = np.flatnonzero(exponent_counts[1:]) + 1
+    bound = math.fsum(np.ldexp(exponent_counts[exponents], exponents - BIAS + 1))
     exponent = math.frexp(bound)[1] - SUM_BITS if bound else _LEAST_EXPONENT
     return math.ldexp(1, max(exponent, _LEAST_EXPONENT))
 
 
-def first_tally(rows: RawRows, comm: Communicator, settings: TreeSettings) -> HistogramLayout:
-    """The tally of the labels themselves."""
+def label_layout(rows: RawRows, comm: Communicator, settings: TreeSettings) -> HistogramLayout:
+    """Choose the histogram layout for the labels themselves."""
     ranges = [(r.labels.max(initial=-np.inf), -r.labels.min(initial=np.inf)) for r in rows.runs()]
     highest, lowest = comm.allreduce(np.max(ranges, axis=0), "max")
-    weighted, levels = rows.weights is not None, [(0.0, 1.0)]
+    weighted = rows.weights is not None
+    levels = [(0.0, 1.0)]
     if weighted:
-        census = comm.allreduce(np.sum([take_census(r.training) for r in rows.runs()], axis=0))
-        levels = _find_levels(census, _LABEL_BITS)
-    tally = HistogramLayout(0, weighted, tuple(Band(least, unit) for least, unit in levels))
+        exponent_counts = comm.allreduce(
+            np.sum([count_exponents(r.training) for r in rows.runs()], axis=0)
+        )
+        levels = _find_levels(exponent_counts, _LABEL_BITS)
+    layout = HistogramLayout(0, weighted, tuple(Band(least, unit) for least, unit in levels))
     if settings.classifies:
         classes = _count_classes(highest, len(levels), settings)
-        return dataclasses.replace(tally, classes=classes)
+        return dataclasses.replace(layout, classes=classes)
 
     with np.errstate(over="ignore"):
         squares = sum((run.weights * run.labels) @ run.labels for run in rows.runs())
@@ -55,14 +59,20 @@ def first_tally(rows: RawRows, comm: Communicator, settings: TreeSettings) -> Hi
             "infinite. Scale down weightCol or labelCol, or filter out their largest values."
         )
     # The label nearest to zero is the same in any layout, and takes a large offset away.
-    tally = dataclasses.replace(tally, center=float(np.clip(0, -lowest, highest)))
-    census = comm.allreduce(np.sum([_census_by_weight(r, tally) for r in rows.runs()], axis=0))
-    return dataclasses.replace(tally, bands=_find_bands(tally, census, _LABEL_BITS, False))
+    layout = dataclasses.replace(layout, center=float(np.clip(0, -lowest, highest)))
+    exponent_counts = comm.allreduce(
+        np.sum([_exponents_by_weight(r, layout) for r in rows.runs()], axis=0)
+    )
+    return dataclasses.replace(
+        layout, bands=_find_bands(layout, exponent_counts, _LABEL_BITS, False)
+    )
 
 
-def residual_tally(first: HistogramLayout, census: np.ndarray) -> HistogramLayout:
-    """The tally of boosting's later targets, from the census that ``Grove.boost`` took."""
-    return HistogramLayout(0, first.weighted, _find_bands(first, census, _RESIDUAL_BITS, True))
+def residual_layout(first: HistogramLayout, exponent_counts: np.ndarray) -> HistogramLayout:
+    """Choose the layout for boosting's later targets, from ``BinnedShard.boost``'s counts."""
+    return HistogramLayout(
+        0, first.weighted, _find_bands(first, exponent_counts, _RESIDUAL_BITS, True)
+    )
 
 
 def _count_classes(highest: float, bands: int, settings: TreeSettings) -> int:
@@ -80,36 +90,38 @@ def _count_classes(highest: float, bands: int, settings: TreeSettings) -> int:
     return classes
 
 
-def _census_by_weight(run: Run, tally: HistogramLayout) -> np.ndarray:
-    amounts, floors = run.training * (run.labels - tally.center), tally.weight_floors
+def _exponents_by_weight(run: RowChunk, layout: HistogramLayout) -> np.ndarray:
+    amounts, floors = run.training * (run.labels - layout.center), layout.weight_floors
     if len(floors) == 1:
-        return take_census(amounts)[None]
+        return count_exponents(amounts)[None]
     levels = np.searchsorted(-floors, -run.weights)
-    return np.array([take_census(amounts[levels == level]) for level in range(len(floors))])
+    return np.array([count_exponents(amounts[levels == level]) for level in range(len(floors))])
 
 
 def _find_bands(
-    tally: HistogramLayout, census: np.ndarray, bits: int, residuals: bool
+    layout: HistogramLayout, exponent_counts: np.ndarray, bits: int, residuals: bool
 ) -> tuple[Band, ...]:
-    """Divide each of the tally's levels of weight by the size of the weighted target."""
-    finest = {band.least_weight: band for band in tally.bands}.values()
+    """Divide each of the layout's levels of weight by the size of the weighted target."""
+    finest = {band.least_weight: band for band in layout.bands}.values()
     return tuple(
         Band(band.least_weight, band.weight_unit, least, unit)
-        for band, own in zip(finest, census.reshape(-1, EXPONENTS), strict=True)
+        for band, own in zip(finest, exponent_counts.reshape(-1, EXPONENTS), strict=True)
         # A residual that is far below the labels' own unit is an error of rounding.
         for least, unit in _find_levels(own, bits, band.target_unit if residuals else 0)
     )
 
 
-def _find_levels(census: np.ndarray, bits: int, noise: float = 0) -> list[tuple[float, float]]:
+def _find_levels(
+    exponent_counts: np.ndarray, bits: int, noise: float = 0
+) -> list[tuple[float, float]]:
     """Each band's least value and its unit, the largest first. Ordinary values need only one.
 
     Any spread of values has a few near zero, which are mixed among the others. Those that need a
     band of their own are the ones that a gap sets apart, or that thin out too slowly.
     """
     levels: list[tuple[float, float]] = []
-    rest = census.copy()
-    bits = min(bits, SUM_BITS - 10 - int(census.sum()).bit_length())
+    rest = exponent_counts.copy()
+    bits = min(bits, SUM_BITS - 10 - int(exponent_counts.sum()).bit_length())
     first = _exponent(noise) + 4 if noise else 1
     while True:
         unit = unit_for(rest)

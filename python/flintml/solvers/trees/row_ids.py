@@ -23,24 +23,24 @@ def make_ids(hashes: StoredArray, comm: Communicator, memory: Memory) -> None:
     step = min(max(len(hashes) // _FEW_STEPS + 1, _SMALL_STEP), memory.work // _STEP_BYTES)
     slices, store = slices_of(len(hashes), step) or [slice(0, 0)], ArrayStore(memory, memory.work)
     rounds = int(comm.allreduce(np.array(len(slices)), "max"))
-    censuses = [_Census(hashes.view(rows), rounds, store) for rows in slices]
+    chunks = [_DistinctHashes(hashes.view(rows), rounds, store) for rows in slices]
     for number in range(rounds):
-        distinct, counts = zip(*(census.ask(number) for census in censuses), strict=True)
+        distinct, counts = zip(*(chunk.ask(number) for chunk in chunks), strict=True)
         earlier = _count_on_all(np.concatenate(distinct), np.concatenate(counts), comm)
         answers = np.split(earlier, np.cumsum(list(map(len, counts)))[:-1])
-        for census, answer in zip(censuses, answers, strict=True):
-            census.answer(number, answer)
-    for rows, census in zip(slices, censuses, strict=True):
-        hashes.write(rows.start, hashes.view(rows) + mix(census.numbers().astype(np.uint64)))
+        for chunk, answer in zip(chunks, answers, strict=True):
+            chunk.answer(number, answer)
+    for rows, chunk in zip(slices, chunks, strict=True):
+        hashes.write(rows.start, hashes.view(rows) + mix(chunk.numbers().astype(np.uint64)))
 
 
-class _Census:
+class _DistinctHashes:
     """The distinct hashes of a run of rows, by round. So many copies cannot swell one round."""
 
     def __init__(self, hashes: np.ndarray, rounds: int, store: ArrayStore) -> None:
         numbers, firsts = _count_earlier(hashes, np.ones(len(hashes), np.int64))
         distinct = np.flatnonzero(numbers == 0)
-        turns = _deal(hashes[distinct] << np.uint64(16), rounds)
+        turns = _bucket_of(hashes[distinct] << np.uint64(16), rounds)
         distinct = distinct[np.argsort(turns, kind="stable")]
         places = np.empty(len(hashes), np.int32)
         places[distinct] = np.arange(len(distinct))
@@ -55,7 +55,7 @@ class _Census:
         return self._hashes.read(own), self._counts.read(own)
 
     def answer(self, number: int, earlier: np.ndarray) -> None:
-        """How many copies come before this run takes the place of how many it has."""
+        """Replace this round's counts by how many copies come before this run of rows."""
         self._counts.write(int(self._bounds[number]), earlier)
 
     def numbers(self) -> np.ndarray:
@@ -69,22 +69,22 @@ def _count_on_all(hashes: np.ndarray, counts: np.ndarray, comm: Communicator) ->
         distinct = np.flatnonzero(earlier == 0)
         on_lower_ranks = np.zeros(len(hashes), np.int64)
         totals = np.bincount(firsts, counts)[distinct].astype(np.int64)
-        on_lower_ranks[distinct] = _ask_keepers(hashes[distinct], totals, comm)
+        on_lower_ranks[distinct] = _ask_owners(hashes[distinct], totals, comm)
         earlier += on_lower_ranks[firsts]
     return earlier
 
 
-def _deal(hashes: np.ndarray, count: int) -> np.ndarray:
+def _bucket_of(hashes: np.ndarray, count: int) -> np.ndarray:
     """A number below ``count`` for each, by its top 16 bits."""
     top = hashes >> np.uint64(48)
     return (top * np.uint64(min(count, 1 << 16)) >> np.uint64(16)).astype(np.uint16)
 
 
-def _ask_keepers(hashes: np.ndarray, counts: np.ndarray, comm: Communicator) -> np.ndarray:
+def _ask_owners(hashes: np.ndarray, counts: np.ndarray, comm: Communicator) -> np.ndarray:
     """How many copies of each the lower ranks have. One rank keeps count of each hash."""
-    keepers = _deal(hashes, comm.size)
-    order = np.argsort(keepers, kind="stable")
-    shares = np.split(order, np.cumsum(np.bincount(keepers, minlength=comm.size))[:-1])
+    owners = _bucket_of(hashes, comm.size)
+    order = np.argsort(owners, kind="stable")
+    shares = np.split(order, np.cumsum(np.bincount(owners, minlength=comm.size))[:-1])
     *asked, lengths = alltoall(
         comm,
         lambda rank: [hashes[shares[rank]], counts[shares[rank]], np.array([len(shares[rank])])],

@@ -9,7 +9,10 @@ from flintml.predictors import trees as predictors
 
 @dataclass(frozen=True)
 class TreeSettings:
-    """A decision tree is a forest of one, with every row and every feature."""
+    """The params of a decision tree or a random forest, as the ranks get them.
+
+    A decision tree is a forest of one, with every row and every feature.
+    """
 
     impurity: str = "variance"  # "gini" and "entropy" make it a classifier
     num_classes: int | None = None  # from the label's metadata; otherwise the labels tell
@@ -79,7 +82,10 @@ class TreeSettings:
 
 @dataclass(frozen=True)
 class BoostingSettings(TreeSettings):
-    """Its trees all regress. With the loss "logistic", labels are 0 and 1."""
+    """The params of gradient-boosted trees, as the ranks get them.
+
+    Its trees all regress. With the loss "logistic", labels are 0 and 1.
+    """
 
     loss: str = "squared"  # or "absolute" or "logistic"
     step_size: float = 0.1

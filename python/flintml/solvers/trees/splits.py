@@ -13,7 +13,10 @@ TIE = 1 + 1e-11
 
 
 class Criteria(NamedTuple):
-    """Weights and gains are in the histograms' units, unless those have several bands."""
+    """What makes a split valid, and how its gain is measured.
+
+    Weights and gains are in the histograms' units, unless those have several bands.
+    """
 
     classes: int  # 0 for regression
     parts: int
@@ -27,7 +30,10 @@ class Criteria(NamedTuple):
 
 @kernel
 def draw_features(nodes: np.ndarray, salt: np.uint64, num_features: int, count: int) -> np.ndarray:
-    """A node's features follow from its id, wherever and whenever it is grown."""
+    """Choose ``count`` features for each node (nodes × count), by a partial shuffle.
+
+    A node's features follow from its id, wherever and whenever it is grown.
+    """
     drawn, pool = np.empty((len(nodes), count), np.int32), np.arange(num_features)
     swaps = np.empty(count, np.int64)
     for node in range(len(nodes)):
@@ -45,7 +51,7 @@ def draw_features(nodes: np.ndarray, salt: np.uint64, num_features: int, count: 
 def fill_zero_bins(
     sums: np.ndarray, features: np.ndarray, slots: np.ndarray, totals: np.ndarray, zeros: np.ndarray
 ) -> None:
-    """What sparse rows left out is the rest of the node's totals."""
+    """Add what sparse rows left out, the rest of a node's totals, to each bin of zero."""
     count = features.shape[1]
     for i in range(features.size):
         for channel in range(sums.shape[1]):
@@ -163,7 +169,9 @@ def find_splits(
 
     def gain_of_left(rows: int, whole: int) -> float:
         left_rows, left_whole = add_up(left, 0), add_up(left, weight)
-        a, b, gain = float(left_whole), float(whole - left_whole), 0.0
+        a = float(left_whole)
+        b = float(whole - left_whole)
+        gain = 0.0
         if min(left_rows, rows - left_rows) < min_count or min(a, b) < max(min_weight, 1):
             return 0.0
         for c in range(value, channels, parts):
@@ -179,7 +187,8 @@ def find_splits(
         return gain / (a + b) if entropy else gain / (a * b * (a + b) ** 2)
 
     def sort_key(slot: int) -> float:
-        whole, key = add_up(sums[slot], weight), 0.0
+        whole = add_up(sums[slot], weight)
+        key = 0.0
         if whole == 0:
             return np.inf
         if classes <= 2:
@@ -190,7 +199,8 @@ def find_splits(
 
     def means_differ(rows: int, whole: int) -> bool:
         """By more than rounding, and than cutting weights to whole units, can explain."""
-        a, differ = add_up(left, weight), False
+        a = add_up(left, weight)
+        differ = False
         cut = weighted * (add_up(left, 0) / a + (rows - add_up(left, 0)) / (whole - a))
         for c in range(value, channels, parts):
             p, q = left[c] / a, (total[c] - left[c]) / (whole - a)
@@ -201,7 +211,9 @@ def find_splits(
         """A quick look at a continuous feature, where one channel's mean settles the gain."""
         bar = best * (1 - 1e-6) * float(whole) ** 2 / (2 if classes else 1)
         other = np.uint64(weight + parts * (classes == 2))
-        a, p, beats = 0, 0, False
+        a = 0
+        p = 0
+        beats = False
         for slot in range(np.uint64(start), np.uint64(start + bins - 1)):
             a += sums[slot, np.uint64(weight)] + (sums[slot, other] if classes == 2 else 0)
             p += sums[slot, np.uint64(channels - 1)]

@@ -22,6 +22,8 @@ _MAX_SAMPLES = 1 << 20
 
 @dataclass(frozen=True)
 class Binary:
+    """A metric of ``BinaryClassificationEvaluator``."""
+
     name: str = "areaUnderROC"
     bins: int = 1000
 
@@ -35,7 +37,8 @@ class _Curve:
     """A run is a Block of distinct rising keys (x), and their positive (y) and negative weight."""
 
     def __init__(self, metric: Binary, memory: Memory) -> None:
-        self._metric, self._memory = metric, memory
+        self._metric = metric
+        self._memory = memory
         self._runs = BlockStore(memory)
 
     def add(self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:

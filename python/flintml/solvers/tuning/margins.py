@@ -18,7 +18,8 @@ class Margins:
 
     def __init__(self, predictors: Sequence[LinearPredictor], keep_ties: bool) -> None:
         coefficients, intercepts = zip(*(own.margin_terms for own in predictors), strict=True)
-        self._rows, self._intercepts = stack(coefficients), np.concatenate(intercepts)
+        self._rows = stack(coefficients)
+        self._intercepts = np.concatenate(intercepts)
         dense = is_dense(self._rows)
         self._columns = np.ascontiguousarray(self._rows.T) if dense else self._rows.T.tocsr()
         self._by_kernel = keep_ties and dense

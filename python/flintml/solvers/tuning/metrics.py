@@ -21,6 +21,8 @@ class MetricAccumulator(Protocol):
 
 @dataclass(frozen=True)
 class Regression:
+    """A metric of ``RegressionEvaluator``."""
+
     name: str = "rmse"
     through_origin: bool = False
 
@@ -32,7 +34,7 @@ class Regression:
     def r2(
         self, error: float, mean: float, variance: float, weight: float, squares: float
     ) -> float:
-        """From the mean squared error, the label's moments, and the sums of w and w²."""
+        """Compute R² from the mean squared error, the label's moments, and Σw and Σw²."""
         if self.through_origin:
             spread = variance + mean**2
         else:  # MLlib multiplies an unbiased variance back up as if weights were counts.
@@ -44,17 +46,28 @@ class Regression:
 
 @dataclass(frozen=True)
 class Multiclass:
+    """A metric of ``MulticlassClassificationEvaluator``."""
+
     name: str = "f1"
     label: float = 0.0
     beta: float = 1.0
     eps: float = 1e-15
 
     NAMES = (
-        *("f1", "accuracy", "hammingLoss", "logLoss"),
-        *("weightedPrecision", "weightedRecall", "weightedFMeasure"),
-        *("weightedTruePositiveRate", "weightedFalsePositiveRate"),
-        *("precisionByLabel", "recallByLabel", "fMeasureByLabel"),
-        *("truePositiveRateByLabel", "falsePositiveRateByLabel"),
+        "f1",
+        "accuracy",
+        "hammingLoss",
+        "logLoss",
+        "weightedPrecision",
+        "weightedRecall",
+        "weightedFMeasure",
+        "weightedTruePositiveRate",
+        "weightedFalsePositiveRate",
+        "precisionByLabel",
+        "recallByLabel",
+        "fMeasureByLabel",
+        "truePositiveRateByLabel",
+        "falsePositiveRateByLabel",
     )
 
     def tally(self, memory: Memory) -> MetricAccumulator:
@@ -87,7 +100,9 @@ class _Errors:
             mean = (absolute if name == "mae" else squared) / weight
             return float(np.sqrt(mean) if name == "rmse" else mean)
         runs = np.concatenate(comm.allgather(np.reshape(self._runs, (-1, 5))))
-        weights, means, scatters = runs[:, 0], runs[:, 1::2], runs[:, 2::2]
+        weights = runs[:, 0]
+        means = runs[:, 1::2]
+        scatters = runs[:, 2::2]
         center = means[0, 0] + weights @ (means[:, 0] - means[0, 0]) / weight
         labels, predictions = scatters.sum(axis=0) + weights @ (means - center) ** 2
         if name == "var":
@@ -97,7 +112,8 @@ class _Errors:
 
 class _LogLoss:
     def __init__(self, eps: float) -> None:
-        self._eps, self._sums = eps, np.zeros(2)
+        self._eps = eps
+        self._sums = np.zeros(2)
 
     def add(self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
         if labels.max() >= outputs.shape[1]:
@@ -118,7 +134,8 @@ class _Confusion:
     """Per class: its rows, their weight, and the weight rightly and wrongly put in it."""
 
     def __init__(self, metric: Multiclass) -> None:
-        self._metric, self._sums = metric, np.zeros((4, 0))
+        self._metric = metric
+        self._sums = np.zeros((4, 0))
 
     def add(self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
         guesses, truths = outputs.astype(np.intp), labels.astype(np.intp)

@@ -27,7 +27,8 @@ class FoldRows:
     fingerprint: int  # Only a search that may be long has one, and so takes checkpoints.
 
     def __init__(self, blocks: Iterator[Block], device: Device, search: TuningSettings) -> None:
-        self._search, first = search, next(blocks)
+        self._search = search
+        first = next(blocks)
         self._solver_cache: dict[Any, Any] = {}
         self._empty = Block(*(None if c is None else c[:0].copy() for c in _columns(first)))
         self._hasher = None
@@ -47,7 +48,7 @@ class FoldRows:
         return TrainingSet(self.folds, parts, empty=self._empty, cache=self._solver_cache)
 
     def validation(self, fold: int) -> Iterator[Block]:
-        """With the metric's weights, which may be 0."""
+        """Yield a fold's validation rows, with the metric's weights, which may be 0."""
         for part in range(fold, self.folds.count, self._search.folds + 1):
             own = (block.x[block.y == part] for block in self._weights)
             waiting = np.empty(0)
@@ -59,8 +60,8 @@ class FoldRows:
                     weights, waiting = waiting[: len(block)], waiting[len(block) :]
                 yield Block(block.x, block.y, weights)
 
-    def census(self) -> np.ndarray:
-        """For each fold: its training rows, its validation rows, and the metric's weight."""
+    def fold_sizes(self) -> np.ndarray:
+        """Return each fold's training rows, validation rows and metric weight (3 × folds)."""
         count, rows = self._search.folds, self.folds.rows
         weightless = rows[count + 1 :] if len(rows) > count + 1 else 0
         training = rows[: count + 1].sum() - rows[:count]
@@ -91,6 +92,7 @@ class FoldRows:
 
 
 def out_of_range(column: str, folds: int, number: float | None) -> InvalidDataError:
+    """Make the error for a fold column's value that is no fold."""
     found = "a null or NaN" if number is None or np.isnan(number) else f"{number:g}"
     return InvalidDataError(
         f"Fold number must be in range [0, {folds}), but the fold column {column!r} holds {found}. "
@@ -98,9 +100,10 @@ def out_of_range(column: str, folds: int, number: float | None) -> InvalidDataEr
     )
 
 
-def check_census(census: np.ndarray, first_fold: int = 0) -> None:
+def check_census(fold_sizes: np.ndarray, first_fold: int = 0) -> None:
+    """Raise if a fold has nothing to train or to validate on, given all ranks' ``fold_sizes``."""
     remedy = "Use more rows or fewer folds, or check foldCol or trainRatio."
-    for fold, (training, validation, weight) in enumerate(census.T, first_fold):
+    for fold, (training, validation, weight) in enumerate(fold_sizes.T, first_fold):
         if not training:
             raise InvalidDataError(
                 f"The training data at fold {fold} is empty, or all of weight 0. {remedy}"

@@ -35,7 +35,7 @@ def search_grid(
 
     An iteration is one point measured on one fold, and the objective is the best mean so far.
     """
-    check_census(comm.allreduce(rows.census()), search.first_fold)
+    check_census(comm.allreduce(rows.fold_sizes()), search.first_fold)
     try:
         return _search(rows, comm, search, progress, start)
     except CancelledError:
@@ -61,7 +61,9 @@ def _search(
 
     kept: list[list[Any]] = [[None] * len(search.settings) for _ in range(search.folds)]
     for fold in range(search.folds):
-        wanted = {point.settings for n, point in enumerate(search.points) if not done[fold, n]}
+        wanted = {
+            candidate.settings for n, candidate in enumerate(search.points) if not done[fold, n]
+        }
         for fits in _batches(fit_to(fold, sorted(wanted))):
             for number, value in _measure(rows, comm, search, fold, fits):
                 metrics[fold, number], done[fold, number] = value, 1
@@ -73,7 +75,8 @@ def _search(
             for place, fit in fits.items():
                 kept[fold][place] = fit if search.keep_fits and comm.rank == 0 else None
     # Ranks on unlike CPUs may differ in the last bit, and must refit the same point.
-    metrics, best = comm.broadcast(metrics), None
+    metrics = comm.broadcast(metrics)
+    best = None
     if search.refit:
         place = search.points[best_point(metrics, search.larger_is_better)].settings
         ((_, best),) = fit_to(None, [place])
@@ -100,10 +103,12 @@ def _measure(
 ) -> list[tuple[int, float]]:
     """The metric of each point that has one of these fits."""
     metric = search.metric
-    points = {n: point for n, point in enumerate(search.points) if point.settings in fits}
+    points = {
+        n: candidate for n, candidate in enumerate(search.points) if candidate.settings in fits
+    }
     fitted: dict[int, Any] = {place: fit.predictor for place, fit in fits.items()}
     if rows.summed:
-        own = [fitted[point.settings] for point in points.values()]
+        own = [fitted[candidate.settings] for candidate in points.values()]
         return list(zip(points, rows.folds.measure(fold, own, metric, comm), strict=True))
 
     ranks_rows = isinstance(metric, Binary)  # by their score for the class 1
@@ -135,29 +140,29 @@ def _measure(
         margins = Margins(list(fitted.values()), keep_ties=ranks_rows)
         columns = dict(zip(fitted, margins.places, strict=True))
         for run in _runs(margins.of(rows.validation(fold))):
-            for number, point in points.items():
-                own_margins = run.x[:, columns[point.settings]]
+            for number, candidate in points.items():
+                own_margins = run.x[:, columns[candidate.settings]]
                 with np.errstate(all="ignore"):  # An absent class has an infinite intercept.
                     outputs = predictors[number].outputs_from_margins(own_margins)
                 accumulators[number].add(select(number, outputs), run.labels, run.weights)
     return [(number, accumulator.result(comm)) for number, accumulator in accumulators.items()]
 
 
-def _configured(predictor: MLlibPredictor, point: Candidate, needs_class_1: bool) -> Any:
+def _configured(predictor: MLlibPredictor, candidate: Candidate, needs_class_1: bool) -> Any:
     """A fold's predictor under a point's params. A fold may lack a class that the rows have."""
     outputs = predictor.outputs
     classes = outputs["predictionCol"].categories
-    if (thresholds := point.params.get("thresholds")) and len(thresholds) != classes:
+    if (thresholds := candidate.params.get("thresholds")) and len(thresholds) != classes:
         raise InvalidParamError(
             f"thresholds has {len(thresholds)} value(s), but a fold's training rows have "
             f"{classes} classes. Give one per class."
         )
-    if needs_class_1 and outputs[point.output].size == 1:
+    if needs_class_1 and outputs[candidate.output].size == 1:
         raise InvalidDataError(
             "A fold's training rows have only the class 0, so its model has no score for the "
             "class 1. Use foldCol to spread rare classes."
         )
-    return predictor.with_params(point.params)
+    return predictor.with_params(candidate.params)
 
 
 def _runs(blocks: Iterable[Block]) -> Iterator[Block]:

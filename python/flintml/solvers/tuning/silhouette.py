@@ -14,6 +14,8 @@ from flintml.predictors.kmeans import directions_of
 
 @dataclass(frozen=True)
 class Silhouette:
+    """The metric of ``ClusteringEvaluator``."""
+
     cosine: bool = False
 
 

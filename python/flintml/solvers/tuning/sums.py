@@ -28,14 +28,15 @@ class CancelledError(ArithmeticError):
 
 
 class FoldSums:
-    """Stands in for ``Folds``, where only covariances are asked for. It keeps no row."""
+    """Each fold's covariance sums, which stand in for ``Folds`` and keep no row."""
 
     @staticmethod
     def suits(num_features: int, count: int, device: Device) -> bool:
         return isinstance(device, Cpu) and count * num_features**2 <= _MAX_VALUES
 
     def __init__(self, blocks: Iterable[tuple[Block, np.ndarray]], count: int, device: Device):
-        self.count, self.device = count, device
+        self.count = count
+        self.device = device
         self.rows = np.zeros(count, np.int64)
         self._sums: dict[int, ColumnSums] = {}
         waiting: list[list[Block]] = [[] for _ in range(count)]
@@ -53,10 +54,10 @@ class FoldSums:
                 self._add(fold, pieces)
 
     def sum_columns(self, folds: Sequence[int], covariance: bool) -> ColumnSums:
-        """Of one fold. A copy, since merging uses it up."""
+        """Return one fold's sums, as a copy, since merging uses them up."""
         (fold,) = folds
         if fold not in self._sums:
-            return ColumnSums.of_nothing(self.num_features, covariance)
+            return ColumnSums.empty(self.num_features, covariance)
         sums = copy.copy(self._sums[fold])
         sums.products = np.tril(sums.products)
         return sums
@@ -68,6 +69,7 @@ class FoldSums:
         metric: Regression,
         comm: Communicator,
     ) -> list[float]:
+        """Compute each model's metric on a fold, from that fold's moments."""
         root = int(np.concatenate(comm.allgather(self.rows[fold, None])).argmax())
         moments = merge_moments(self.sum_columns([fold], covariance=True), comm, root)
         values, sure = zip(*(_from_moments(moments, fit, metric) for fit in fits), strict=True)
@@ -76,7 +78,7 @@ class FoldSums:
         return list(values)
 
     def _add(self, fold: int, pieces: list[Block]) -> None:
-        """It empties ``pieces``."""
+        """Add ``pieces`` to a fold's sums, and empty that list."""
         block = pieces[0] if len(pieces) == 1 else stack_blocks(pieces)
         pieces.clear()
         if fold not in self._sums:

@@ -46,7 +46,11 @@ def find_graph(
     settings: GraphSettings,
     progress: Progress,
 ) -> Iterator[pa.RecordBatch]:
-    """Each sampled row with its number, neighbors, their distances, its sketch and its label."""
+    """Build the k-nearest-neighbor graph of a sample of all ranks' rows.
+
+    Return each own sampled row with its number, neighbors, their distances, its sketch and its
+    label.
+    """
     rows, keys = _sample(inputs["rows"], comm, device.memory, settings)
     keys_by_rank = comm.allgather(keys)
     numbers = np.concatenate(keys_by_rank).argsort(kind="stable").argsort().astype(np.int32)
@@ -112,10 +116,8 @@ def _sample(
         settings.metric.check(block.x, settings.where)
     dense = not _stays_sparse(blocks, comm) if settings.sparse is None else not settings.sparse
     if dense and any(not is_dense(block.x) for block in blocks):
-        count, num_features = (
-            math.ceil(sum(map(len, blocks)) * settings.sample_fraction),
-            blocks[0].num_features,
-        )
+        count = math.ceil(sum(map(len, blocks)) * settings.sample_fraction)
+        num_features = blocks[0].num_features
         what = f"A dense copy of {count:,} rows and {num_features:,} features"
         remedy = "Set enable_sparse_data_optim=True, or lower sample_fraction"
         memory.require_model(

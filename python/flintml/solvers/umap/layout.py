@@ -38,7 +38,10 @@ _umap_learn_turn = threading.Lock()
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """As the libraries take it. They see only a sketch of the rows, so width costs them nothing."""
+    """A neighbor graph (rows × k), as umap-learn and cuML take it.
+
+    They see only a sketch of the rows, so the number of features costs them nothing.
+    """
 
     neighbors: np.ndarray
     distances: np.ndarray
@@ -55,12 +58,14 @@ def fitted_rows(batches: list[pa.RecordBatch]) -> Matrix:
 
 
 def read_graph(batches: list[pa.RecordBatch]) -> Graph:
+    """Assemble the graph from what ``find_graph`` returned on all ranks."""
     order = _order(batches)
 
     def column(name: str) -> np.ndarray:
         return read_array(batches, name)[order]
 
-    sketch, labels = column("sketch"), None
+    sketch = column("sketch")
+    labels = None
     sketch -= np.median(sketch, axis=0)
     if "label" in batches[0].schema.names:  # As small numbers, which cuML's float32 keeps apart.
         given = column("label")
@@ -70,6 +75,7 @@ def read_graph(batches: list[pa.RecordBatch]) -> Graph:
 
 
 def lay_out(graph: Graph, settings: LayoutSettings, library: Library) -> np.ndarray:
+    """Embed a graph with ``library``, as rows × components."""
     count = len(graph.neighbors)
     if count <= 2:  # Neither library takes so few.
         return np.eye(count, settings.n_components, -1, np.float32)
@@ -85,6 +91,7 @@ def lay_out(graph: Graph, settings: LayoutSettings, library: Library) -> np.ndar
 
 
 def with_umap_learn(graph: Graph, options: dict[str, Any]) -> np.ndarray:
+    """Embed a graph with umap-learn, on the CPU."""
     umap = import_extra("umap").UMAP
     if "compatibility_layout" in inspect.signature(umap).parameters:
         # From 0.6 on it has Adam too: several times as fast, and a little less faithful.
@@ -111,6 +118,7 @@ def with_umap_learn(graph: Graph, options: dict[str, Any]) -> np.ndarray:
 @long_running
 @gil.held()
 def with_cuml(graph: Graph, options: dict[str, Any]) -> np.ndarray:
+    """Embed a graph with cuML, on a GPU."""
     umap = import_extra("cuml.manifold").UMAP
     model = umap(**options, build_algo="brute_force_knn", output_type="numpy")
     knn_graph = graph.neighbors.astype(np.int64), graph.distances
@@ -124,9 +132,10 @@ def lay_out_on_gpu(
     settings: LayoutSettings,
     progress: Progress,
 ) -> Iterator[pa.RecordBatch]:
-    """A job for one rank. As a generator, it runs once the communicator and the device have closed.
+    """Embed a graph with cuML, as a job for one rank.
 
-    cuML needs that: its import replaces CuPy's allocator, and it works on the default stream.
+    As a generator, it runs once the communicator and the device have closed. cuML needs that: its
+    import replaces CuPy's allocator, and it works on the default stream.
     """
     yield from to_batches(lay_out(read_graph(inputs["graph"]), settings, with_cuml), _BATCH_BYTES)
 

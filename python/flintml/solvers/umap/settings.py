@@ -9,6 +9,8 @@ from flintml.predictors.umap.metric import Metric
 
 @dataclass(frozen=True)
 class GraphSettings:
+    """The params of UMAP's neighbor graph, as the ranks get them."""
+
     n_neighbors: int
     metric: Metric
     approximate: bool | None = False  # None takes it for many rows, if every rank can

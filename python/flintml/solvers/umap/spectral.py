@@ -15,13 +15,17 @@ _NOISE = 1e-5  # of the range, to part rows that coincide
 
 
 def count_parts(edges: Matrix) -> int:
+    """Count a graph's connected components."""
     # SciPy 1.11 miscounts with int64 indices, and this constructor narrows them.
     narrow = csr_matrix((edges.data, edges.indices, edges.indptr), edges.shape)
     return csgraph.connected_components(narrow)[0]
 
 
 def spectral_start(memberships: Matrix, components: int, epochs: int) -> np.ndarray | None:
-    """None if the graph has separate parts, or the solver fails."""
+    """Return a graph's spectral embedding (rows × components), for UMAP to start from.
+
+    None if the graph has separate parts, or the solver fails.
+    """
     edges = csr_array(memberships, dtype=np.float64, copy=True)
     edges.data[edges.data < edges.data.max(initial=0) / epochs] = 0  # No epoch would draw these.
     edges.eliminate_zeros()

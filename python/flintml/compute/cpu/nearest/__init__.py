@@ -1,4 +1,4 @@
-"""The KMeans kernel: each row's nearest center, and the pull of the rows on each center."""
+"""The KMeans pass on the CPU: each row's nearest center, and each center's residual sum."""
 
 import numpy as np
 
@@ -39,7 +39,7 @@ class Assignment:
         self.weights += np.bincount(labels, weights, len(self.weights))
         return labels, distances
 
-    def pulls(self) -> np.ndarray:
-        """Per center, the weighted sum of (row - center) over its rows."""
+    def residual_sums(self) -> np.ndarray:
+        """Return each center's weighted sum of (row - center), as k × features."""
         searches = [search for search in (self._dense, self._sparse) if search]
-        return sum((search.pulls() for search in searches), np.zeros(self._centers.shape))
+        return sum((search.residual_sums() for search in searches), np.zeros(self._centers.shape))

@@ -1,7 +1,7 @@
-"""Skips the centers that cannot have become a row's nearest, by the triangle inequality.
+"""Elkan's bounds: skips the centers that the triangle inequality rules out as a row's nearest.
 
-Each row keeps, per group of centers, a lower bound on its distance to those that are not its own.
-A bound falls by as much as its centers move. With a center to a group this is Elkan's method, and
+Each row keeps, per group of centers, a lower bound on its distance to those that are not its own. A
+bound falls by as much as its centers move. With a center to a group this is Elkan's method, and
 with one group Hamerly's. Bounds are float32 and always rounded down, so no result changes.
 
 Center c is in group c % groups.
@@ -21,7 +21,7 @@ _MEMORY_SHARE = 0.2  # of the rows' own bytes
 # A score on its own costs this many of those in a matrix product.
 _LONE_SCORE_COST = 4
 # After losing the time of this many rows against the product, the rest of a block goes by that.
-_PATIENCE = 8
+_MAX_LOST_ROWS = 8
 # Below these, ranking all centers is as quick as keeping bounds.
 _MIN_PRODUCTS_PER_ROW, _MIN_WIDTH = 1000, 48
 _DOWN, _UP, _TINY = 1 - 2.0**-21, 1 + 2.0**-21, 1e-30
@@ -50,7 +50,10 @@ class Drift:
         return self._by_group[groups]
 
     def new_bounds(self, x: Matrix) -> "RowBounds | None":
-        """None where they would not pay. Use them once after every ``advance``."""
+        """Make bounds for these rows, or None where they would not pay.
+
+        Use them once after every ``advance``.
+        """
         k, num_features = self._centers.shape
         if not is_dense(x) or k * num_features < _MIN_PRODUCTS_PER_ROW or num_features < _MIN_WIDTH:
             return None
@@ -67,16 +70,17 @@ class RowBounds:
     """The labels and bounds of one block's rows."""
 
     def __init__(self, drift: Drift, rows: int, k: int, group_size: int) -> None:
-        self._drift, self._groups = drift, -(-k // group_size)
+        self._drift = drift
+        self._groups = -(-k // group_size)
         spare = np.zeros(rows * self._groups + LANES, np.float32)  # ``at_most`` reads past a row.
         self._kept = _Kept(np.zeros(rows, np.int32), spare[:-LANES].reshape(rows, self._groups))
         self.nbytes = self._kept.labels.nbytes + spare.nbytes
 
     def assign(self, rows: Assigned, search: DenseSearch) -> None:
-        """As ``search.assign`` does. Rows are pulled in order either way, for the sums' bits."""
+        """Assign rows as ``search.assign`` does, in the same order, so the sums' bits agree."""
         centers, moves = search.centers, self._drift.by_group(self._groups)
         unit = min(self._drift.scale / centers.scale, 1e200)
-        if (done := _follow(rows, centers, moves, unit, self._kept)) < len(rows.x):
+        if (done := _assign_by_bounds(rows, centers, moves, unit, self._kept)) < len(rows.x):
             rest = Assigned(*(array[done:] for array in rows))
             _reset(rest.labels, centers, *search.assign(rest), unit, self._kept.bounds[done:])
         self._kept.labels[:] = rows.labels
@@ -98,15 +102,17 @@ def _score(rounded: np.ndarray, centers: Centers, c: Any) -> Any:
 
 
 @kernel
-def _follow(rows: Assigned, centers: Centers, moves: np.ndarray, unit: float, kept: _Kept) -> int:
+def _assign_by_bounds(
+    rows: Assigned, centers: Centers, moves: np.ndarray, unit: float, kept: _Kept
+) -> int:
     """Assign rows for as long as the bounds pay, and return how many."""
     index, x, bounds = np.uint64, rows.x, kept.bounds
     k, groups, num_features = index(len(centers.exact)), index(len(moves)), x.shape[1]
-    scores, rounded = (
-        dense.blank_scores(len(centers.exact)),
-        np.empty((1, num_features), np.float32),
-    )
-    opened, lost, line = np.empty(len(moves), np.uint64), 0.0, 64 // x.itemsize
+    scores = dense.blank_scores(len(centers.exact))
+    rounded = np.empty((1, num_features), np.float32)
+    opened = np.empty(len(moves), np.uint64)
+    lost = 0.0  # time against the matrix product, in rows
+    line = 64 // x.itemsize
     cost = _LONE_SCORE_COST / len(moves)
     ahead = min(num_features, _AHEAD_BYTES // x.itemsize) // (2 * line) * line
     for i in range(len(x)):
@@ -128,7 +134,7 @@ def _follow(rows: Assigned, centers: Centers, moves: np.ndarray, unit: float, ke
                 opened[count], count = index(start) + lowest_bit(bits), count + 1
                 bits &= bits - index(1)
         lost += cost * count - 1
-        if lost > _PATIENCE:
+        if lost > _MAX_LOST_ROWS:
             return i
         label, best, second = own, scores[own], np.float32(np.inf)
         for n in range(count):
@@ -154,7 +160,7 @@ def _follow(rows: Assigned, centers: Centers, moves: np.ndarray, unit: float, ke
                 c += groups
             bounds[i, opened[n]] = _bound(floor, least, unit)
         scores[own] = np.inf
-        dense.pull(rows, i, centers, label)
+        dense.add_residual(rows, i, centers, label)
     return len(x)
 
 

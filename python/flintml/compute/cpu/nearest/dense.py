@@ -15,9 +15,10 @@ HUGE = 1e30
 
 
 class Centers(NamedTuple):
-    """A row's score for center c is half_squares[c] - rounded row · rounded[c].
+    """The k × features centers, exact and rounded to float32, as the kernels take them.
 
-    Its squared distance, times ``scale`` squared, is its norm² + 2 * (score ± ``margin_for``).
+    A row's score for center c is half_squares[c] - rounded row · rounded[c]. Its squared distance,
+    times ``scale`` squared, is its norm² + 2 * (score ± ``margin_for``).
     """
 
     exact: np.ndarray
@@ -26,7 +27,7 @@ class Centers(NamedTuple):
     rounded: np.ndarray  # (exact - origin) * scale
     half_squares: np.ndarray
     radius: float
-    pulls: np.ndarray
+    residual_sums: np.ndarray  # k × features: the weighted sums of row - center
 
 
 class Assigned(NamedTuple):
@@ -39,6 +40,8 @@ class Assigned(NamedTuple):
 
 
 class DenseSearch:
+    """Assigns dense rows to fixed centers, and keeps the centers' residual sums."""
+
     def __init__(self, exact: np.ndarray) -> None:
         origin = exact.mean(axis=0)
         shifted = exact - origin
@@ -51,13 +54,16 @@ class DenseSearch:
         self._transposed = np.ascontiguousarray(rounded[0].T)
 
     def rank(self, x: np.ndarray) -> Assigned:
-        """Of rows that pull on nothing."""
+        """Find the rows' nearest centers, and add nothing to the sums."""
         rows = Assigned(x, np.zeros(len(x)), np.empty(len(x), np.int32), np.empty(len(x)))
         self.assign(rows)
         return rows
 
     def assign(self, rows: Assigned) -> tuple[np.ndarray, np.ndarray]:
-        """Rank all centers, and add each row to its own one's pull. Return products and norms."""
+        """Rank all centers, and add each row's residual to its own.
+
+        Return the products (rows × k) and the rows' norms.
+        """
         rounded, norms = np.empty(rows.x.shape, np.float32), np.empty(len(rows.x))
         _round_rows(rows.x, self.centers, rounded, norms)
         with np.errstate(all="ignore"):  # A row too far for float32 is measured in float64.
@@ -65,13 +71,13 @@ class DenseSearch:
         _assign(rows, self.centers, products, norms)
         return products, norms
 
-    def pulls(self) -> np.ndarray:
-        return self.centers.pulls
+    def residual_sums(self) -> np.ndarray:
+        return self.centers.residual_sums
 
 
 @inline
 def round_row(x: np.ndarray, i: int, centers: Centers, rounded: np.ndarray, place: int) -> float:
-    """Return its norm."""
+    """Shift, scale and round row ``i`` into ``rounded[place]``, and return its norm."""
     origin, scale, square = centers.origin, centers.scale, 0.0
     for j in range(x.shape[1]):
         value = (x[i, j] - origin[j]) * scale
@@ -115,11 +121,14 @@ def pick(x: np.ndarray, i: int, centers: Centers, scores: np.ndarray, margin: fl
 
 
 @inline
-def pull(rows: Assigned, i: int, centers: Centers, label: Any) -> None:
-    x, exact, pulls, weight, distance = rows.x, centers.exact, centers.pulls, rows.weights[i], 0.0
+def add_residual(rows: Assigned, i: int, centers: Centers, label: Any) -> None:
+    """Record row ``i``'s label and squared distance, and add its weighted residual."""
+    x, weight = rows.x, rows.weights[i]
+    exact, residual_sums = centers.exact, centers.residual_sums
+    distance = 0.0
     for j in range(x.shape[1]):
         gap = x[i, j] - exact[label, j]
-        pulls[label, j] += weight * gap
+        residual_sums[label, j] += weight * gap
         distance += gap * gap
     rows.labels[i], rows.distances[i] = label, distance
 
@@ -141,4 +150,4 @@ def _assign(rows: Assigned, centers: Centers, products: np.ndarray, norms: np.nd
             margin = margin_for(norms[i], centers)
         else:
             scores[: len(half_squares)] = margin = 0.0
-        pull(rows, i, centers, pick(rows.x, i, centers, scores, margin))
+        add_residual(rows, i, centers, pick(rows.x, i, centers, scores, margin))

@@ -15,7 +15,7 @@ _CANCELLED = 1e-8
 
 
 class SparseRanking:
-    """For dense or CSR centers. Threads may share it."""
+    """Finds the nearest of some dense or CSR centers for sparse rows. Threads may share it."""
 
     def __init__(self, centers: Matrix, origin: np.ndarray | None = None) -> None:
         self.centers = centers
@@ -50,7 +50,7 @@ class SparseRanking:
 
 
 class SparseSearch:
-    """For dense centers, with running sums."""
+    """Assigns sparse rows to fixed dense centers, and keeps the centers' residual sums."""
 
     def __init__(self, centers: np.ndarray, origin: np.ndarray) -> None:
         self._ranking = SparseRanking(centers, origin)
@@ -64,10 +64,10 @@ class SparseSearch:
         self._weights += np.bincount(labels, weights, len(self._weights))
         return labels, distances
 
-    def pulls(self) -> np.ndarray:
-        pulls = self._ranking.transposed.T * -self._weights[:, None]
-        pulls += self._sums
-        return pulls
+    def residual_sums(self) -> np.ndarray:
+        residual_sums = self._ranking.transposed.T * -self._weights[:, None]
+        residual_sums += self._sums
+        return residual_sums
 
 
 Parts = tuple[np.ndarray, np.ndarray, np.ndarray]

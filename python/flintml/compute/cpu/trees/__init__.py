@@ -1,1 +1,1 @@
-"""The tree passes."""
+"""The passes that grow trees, on the CPU."""

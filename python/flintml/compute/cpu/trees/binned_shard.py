@@ -1,4 +1,4 @@
-"""A grove on the host."""
+"""A binned shard on the host."""
 
 from collections.abc import Callable, MutableMapping
 
@@ -27,20 +27,24 @@ _MIN_SHARED_VALUES = 1 << 17  # Fewer are read before a thread has started.
 
 
 class CpuBinnedShard(InMemoryBinnedShard):
-    """With a ``shelf``, all that it has for each row lies there between passes.
+    """An ``InMemoryBinnedShard`` on the CPU.
 
-    Its ``threads`` share nodes. To share rows, there is ``PartedGrove``.
+    With ``spill``, all that it has for each row lies there between passes. Its ``threads`` share
+    nodes. To share rows, there is ``ChunkedBinnedShard``.
     """
 
-    def __init__(self, table: BinnedData, threads: int, shelf: SpillableDict | None = None) -> None:
-        self._threads, self._shelf = threads, shelf
-        self._rows, self._zeros = len(table.labels), table.bins.zeros
-        self._sparse, self._num_features = table.bins.sparse, len(table.bins.zeros)
-        self._weighted = table.weights is not None
-        self._own: MutableMapping[str, np.ndarray] = {} if shelf is None else shelf
-        self._own.update(zip(Bins._fields[:-1], table.bins, strict=False))
-        self._own.update(labels=table.labels, ids=table.ids, held_out=table.held_out)
-        self._own["weights"] = np.empty(0) if table.weights is None else table.weights
+    def __init__(self, data: BinnedData, threads: int, spill: SpillableDict | None = None) -> None:
+        self._threads = threads
+        self._spill = spill
+        self._rows = len(data.labels)
+        self._zeros = data.bins.zeros
+        self._sparse = data.bins.sparse
+        self._num_features = len(data.bins.zeros)
+        self._weighted = data.weights is not None
+        self._own: MutableMapping[str, np.ndarray] = {} if spill is None else spill
+        self._own.update(zip(Bins._fields[:-1], data.bins, strict=False))
+        self._own.update(labels=data.labels, ids=data.ids, held_out=data.held_out)
+        self._own["weights"] = np.empty(0) if data.weights is None else data.weights
         self._boosted = False
         self._columns: np.ndarray | None = None
         self._most = 0  # bins of any feature that these rows reach, once that is known
@@ -50,15 +54,17 @@ class CpuBinnedShard(InMemoryBinnedShard):
     def restart(self) -> None:
         self._boosted = False
 
-    def set_targets(self, tally: HistogramLayout) -> None:
-        self._tally, own, targets = tally, self._own, self._targets()
-        weights, held_out, table = own["weights"], own["held_out"], np.array(tally.bands)
-        bands = np.empty(self._rows if len(table) > 1 else 0, np.uint16)
+    def set_targets(self, layout: HistogramLayout) -> None:
+        self._layout = layout
+        own, targets = self._own, self._targets()
+        weights, held_out = own["weights"], own["held_out"]
+        limits = np.array(layout.bands)
+        bands = np.empty(self._rows if len(limits) > 1 else 0, np.uint16)
         if len(bands):
-            rows.find_bands(targets, weights, tally.center, table, bands)
-        groups = targets.astype(np.uint16) if tally.classes else bands
-        if tally.classes and len(bands):
-            groups += bands * np.uint16(tally.classes)
+            rows.find_bands(targets, weights, layout.center, limits, bands)
+        groups = targets.astype(np.uint16) if layout.classes else bands
+        if layout.classes and len(bands):
+            groups += bands * np.uint16(layout.classes)
         own["groups"] = groups
 
         def set_part(part: int, values: np.ndarray, factors: np.ndarray, center: float) -> None:
@@ -66,20 +72,22 @@ class CpuBinnedShard(InMemoryBinnedShard):
             rows.in_units(values, factors, held_out, center, bands, scales, amounts)
             own[f"part {part}"] = amounts
 
-        units = tally.units.reshape(len(table), -1)
-        if tally.weighted:
+        units = layout.units.reshape(len(limits), -1)
+        if layout.weighted:
             set_part(1, weights, np.empty(0), 0.0)
-        if not tally.classes:
-            set_part(tally.parts - 1, targets, weights, tally.center)
+        if not layout.classes:
+            set_part(layout.parts - 1, targets, weights, layout.center)
 
-    def draw(self, draw: BaggingSpec) -> tuple[np.ndarray, np.ndarray]:
-        own, trees = self._own, len(draw.salts)
-        if self._shelf is None:
+    def bag_rows(self, bagging: BaggingSpec) -> tuple[np.ndarray, np.ndarray]:
+        own, trees = self._own, len(bagging.salts)
+        if self._spill is None:
             own.pop("entries", None)  # to make room for the new ones
         drawn, spans = np.empty(trees * self._rows + 1, np.int64), np.empty((trees, 2), np.int64)
-        totals = np.zeros((trees, self._tally.channels), np.int64)
+        totals = np.zeros((trees, self._layout.channels), np.int64)
         results = drawn, spans, totals
-        entries.draw(own["ids"], own["held_out"], *draw, own["groups"], self._parts(), *results)
+        entries.bag_rows(
+            own["ids"], own["held_out"], *bagging, own["groups"], self._parts(), *results
+        )
         own["entries"] = drawn[: spans[-1, 1]]
         return spans, totals
 
@@ -89,12 +97,11 @@ class CpuBinnedShard(InMemoryBinnedShard):
     def snapshot(self) -> tuple[BinnedData, np.ndarray]:
         own = self._own
         scalars = self._targets(), own["weights"] if self._weighted else None
-        return BinnedData(Bins(*self._bins()), *scalars, own["ids"], own["held_out"]), own[
-            "entries"
-        ]
+        data = BinnedData(Bins(*self._bins()), *scalars, own["ids"], own["held_out"])
+        return data, own["entries"]
 
     def histograms(self, spans: np.ndarray, features: np.ndarray, slots: np.ndarray) -> np.ndarray:
-        sums = np.zeros((slots[-1], self._tally.channels), np.int64)
+        sums = np.zeros((slots[-1], self._layout.channels), np.int64)
         self.add_histograms(spans, features, slots, sums, self._threads)
         return sums
 
@@ -106,7 +113,9 @@ class CpuBinnedShard(InMemoryBinnedShard):
         sums: np.ndarray,
         threads: int,
     ) -> None:
-        bins, drawn, count = self._bins(), self._own["entries"], features.shape[1]
+        bins = self._bins()
+        drawn = self._own["entries"]
+        count = features.shape[1]
         shared = drawn, spans, features, slots, self._own["groups"], self._parts(), sums
         sizes = spans[:, 1] - spans[:, 0]
 
@@ -117,36 +126,38 @@ class CpuBinnedShard(InMemoryBinnedShard):
         waiting = sizes > 0
         if self._sparse:
             add(histograms.add_sparse, bins, waiting)
-        elif sweeps.suits(bins[0].dtype, self._num_features, count, self._tally.channels):
+        elif sweeps.suits(bins[0].dtype, self._num_features, count, self._layout.channels):
             self._most = self._most or int(bins[0].max(initial=0)) + 1
             add(sweeps.add_rows, (bins[0], self._num_features, self._most), waiting)
         else:
             large = sizes > _LARGE_NODE * self._rows
-            if self._shelf is None and count <= _FEW_FEATURES * self._num_features and large.any():
-                if len(self._words) < (size := len(drawn) * self._tally.parts):
+            if self._spill is None and count <= _FEW_FEATURES * self._num_features and large.any():
+                if len(self._words) < (size := len(drawn) * self._layout.parts):
                     self._words = np.empty(size + size // 50, np.int64)
                 add(histograms.add_by_column, (self._by_columns(), self._words), large)
                 waiting &= ~large
             add(histograms.add_dense, bins, waiting)
 
     def partition(self, spans: np.ndarray, rules: np.ndarray) -> np.ndarray:
-        middles, drawn, sizes = spans[:, 0].copy(), self._own["entries"], spans[:, 1] - spans[:, 0]
+        middles = spans[:, 0].copy()
+        drawn = self._own["entries"]
+        sizes = spans[:, 1] - spans[:, 0]
         shared = *self._single_bins(int(sizes.sum())), drawn, spans, rules, middles
 
         def work(nodes: np.ndarray) -> None:
             entries.partition(nodes, *shared, np.empty(sizes[nodes].max(), np.int64))
 
         _share(work, np.flatnonzero(sizes), sizes[sizes > 0], self._threads)
-        if self._shelf is not None:
-            self._shelf.write("entries", int(spans.min()), drawn[spans.min() : spans.max()])
+        if self._spill is not None:
+            self._spill.write("entries", int(spans.min()), drawn[spans.min() : spans.max()])
         return middles
 
-    def find_leaves(self, rules: np.ndarray, right: np.ndarray, draw: BaggingSpec) -> np.ndarray:
+    def find_leaves(self, rules: np.ndarray, right: np.ndarray, bagging: BaggingSpec) -> np.ndarray:
         own, peaks = self._own, np.zeros((len(rules), 4))
         leaves, copies = np.empty(self._rows, np.uint32), np.empty(self._rows, np.uint8)
         entries.find_leaves(*self._single_bins(self._rows), rules, right, leaves)
-        scalars = self._targets(), own["weights"], self._tally.center, own["held_out"], own["ids"]
-        rows.find_peaks(leaves, *scalars, draw.salts[0], draw.odds, copies, peaks)
+        scalars = self._targets(), own["weights"], self._layout.center, own["held_out"], own["ids"]
+        rows.find_peaks(leaves, *scalars, bagging.salts[0], bagging.cdf, copies, peaks)
         own["leaves"], own["copies"] = leaves, copies
         return (peaks[:, :3].view(np.int64) >> 52).astype(np.int32)
 
@@ -154,7 +165,7 @@ class CpuBinnedShard(InMemoryBinnedShard):
         own, sums = self._own, np.zeros((len(scales), 2, 4), np.int64)
         padded = np.zeros((len(scales), 4))
         padded[:, :3] = scales
-        scalars = own["leaves"], self._targets(), own["weights"], self._tally.center, own["copies"]
+        scalars = own["leaves"], self._targets(), own["weights"], self._layout.center, own["copies"]
         rows.add_to_leaves(*scalars, padded, fraction, sums)
         return sums[:, :, :3].copy()
 
@@ -164,9 +175,9 @@ class CpuBinnedShard(InMemoryBinnedShard):
         targets = own["targets"] if self._boosted else np.empty(self._rows)
         scalars = own["labels"], own["weights"], own["held_out"], predictions, targets
         losses = rows.boost(own["leaves"], steps, LOSSES.index(loss), *scalars)
-        census = rows.take_census(targets, *scalars[1:3], self._tally.weight_floors)
+        exponent_counts = rows.count_exponents(targets, *scalars[1:3], self._layout.weight_floors)
         own["predictions"], own["targets"], self._boosted = predictions, targets, True
-        return np.append(losses, census)
+        return np.append(losses, exponent_counts)
 
     def _bins(self) -> Arrays:
         return *(self._own[name] for name in Bins._fields[:-1]), self._zeros
@@ -182,7 +193,7 @@ class CpuBinnedShard(InMemoryBinnedShard):
         """The bins, and the strides of rows and features. By columns, once that would have paid."""
         self._reads += reads
         pays = self._reads * _BINS_PER_READ > self._rows * self._num_features
-        if self._columns is None and not (pays and self._shelf is None and not self._sparse):
+        if self._columns is None and not (pays and self._spill is None and not self._sparse):
             return self._bins(), (self._num_features, 1)
         return (self._by_columns().reshape(-1), *self._bins()[1:]), (1, self._rows)
 
@@ -191,7 +202,7 @@ class CpuBinnedShard(InMemoryBinnedShard):
 
     def _parts(self) -> Arrays:
         """Kernels are compiled for the length of this tuple. The first stands for the count."""
-        amounts = (self._own[f"part {part}"] for part in range(1, self._tally.parts))
+        amounts = (self._own[f"part {part}"] for part in range(1, self._layout.parts))
         return np.empty(0, np.int64), *amounts
 
 

@@ -1,4 +1,4 @@
-"""From values to bins."""
+"""Turns feature values into bins, on the CPU."""
 
 import functools
 from dataclasses import dataclass
@@ -30,8 +30,10 @@ class BinEdges:
         return np.min_scalar_type(self.bin_counts.max() - 1)
 
     def bin(self, blocks: BlockStore, numbers: range, sparse: bool, threads: int) -> Bins:
-        """It takes these blocks out as it goes, so that their memory is freed."""
-        num_features, dtype, zeros = len(self.starts) - 1, self.dtype, self.zeros
+        """Bin the blocks with these ``numbers``, taking each out so that its memory is freed."""
+        num_features = len(self.starts) - 1
+        dtype = self.dtype
+        zeros = self.zeros
         bounds = np.cumsum([0, *blocks.lengths[numbers.start : numbers.stop]])
         dense = aligned(0 if sparse else bounds[-1] * num_features, dtype).reshape(-1, num_features)
         features = np.arange(num_features)
@@ -64,9 +66,8 @@ class BinEdges:
     @functools.cached_property
     def zeros(self) -> np.ndarray:
         num_features = len(self.starts) - 1
-        return self._of_stored(np.arange(num_features), np.zeros(num_features), self.dtype).astype(
-            np.int32
-        )
+        bins = self._of_stored(np.arange(num_features), np.zeros(num_features), self.dtype)
+        return bins.astype(np.int32)
 
     @functools.cached_property
     def _heaps(self) -> tuple[np.ndarray, np.ndarray]:

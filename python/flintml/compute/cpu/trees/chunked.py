@@ -1,4 +1,4 @@
-"""A grove in parts: one for each thread, or as many as a budget needs that cannot hold them all."""
+"""A binned shard in parts: one for each thread, or as many as a tight memory budget needs."""
 
 import functools
 import threading
@@ -23,7 +23,7 @@ _ADDITIONS_PER_CELL = 4
 
 
 class ChunkedBinnedShard(BinnedShard):
-    """Spans have a last axis, by part."""
+    """A ``BinnedShard`` made of several CPU parts. Its spans have a last axis, by part."""
 
     def __init__(self, parts: Iterable[CpuBinnedShard], threads: int) -> None:
         self._parts = list(parts)
@@ -33,12 +33,12 @@ class ChunkedBinnedShard(BinnedShard):
         for part in self._parts:
             part.restart()
 
-    def set_targets(self, tally: HistogramLayout) -> None:
-        self._channels = tally.channels
-        self._map(lambda _, part: part.set_targets(tally))
+    def set_targets(self, layout: HistogramLayout) -> None:
+        self._channels = layout.channels
+        self._map(lambda _, part: part.set_targets(layout))
 
-    def draw(self, draw: BaggingSpec) -> tuple[np.ndarray, np.ndarray]:
-        spans, totals = zip(*self._map(lambda _, part: part.draw(draw)), strict=True)
+    def bag_rows(self, bagging: BaggingSpec) -> tuple[np.ndarray, np.ndarray]:
+        spans, totals = zip(*self._map(lambda _, part: part.bag_rows(bagging)), strict=True)
         return np.stack(spans, axis=-1), np.sum(totals, axis=0)
 
     def snapshots(self) -> list[Callable[[], tuple[BinnedData, np.ndarray]]]:
@@ -72,8 +72,8 @@ class ChunkedBinnedShard(BinnedShard):
 
         return np.stack(self._map(middles), axis=-1)
 
-    def find_leaves(self, rules: np.ndarray, right: np.ndarray, draw: BaggingSpec) -> np.ndarray:
-        return self._reduce(np.maximum, lambda part: part.find_leaves(rules, right, draw))
+    def find_leaves(self, rules: np.ndarray, right: np.ndarray, bagging: BaggingSpec) -> np.ndarray:
+        return self._reduce(np.maximum, lambda part: part.find_leaves(rules, right, bagging))
 
     def sum_leaves(self, scales: np.ndarray, fraction: float) -> np.ndarray:
         return self._reduce(np.add, lambda part: part.sum_leaves(scales, fraction))
@@ -112,15 +112,18 @@ class _SharedStore(ArrayStore):
             return super().empty(count, dtype)
 
 
-def shelved(
-    tables: Iterable[BinnedData], memory: Memory, state_bytes: int
+def spillable_chunks(
+    chunks: Iterable[BinnedData], memory: Memory, state_bytes: int
 ) -> Iterator[CpuBinnedShard]:
-    """Parts that spill. What passes change takes ``state_bytes``, and has the first claim on
-    memory, since on disk it would be written again and again."""
+    """Make a part of each chunk of data, which spills to disk if it must.
+
+    What passes change takes ``state_bytes``, and has the first claim on memory, since on disk it
+    would be written again and again.
+    """
     fixed, changing = (_SharedStore(memory, memory.work + more) for more in (state_bytes, 0))
-    for table in tables:
+    for data in chunks:
         yield CpuBinnedShard(
-            table, 1, SpillableDict(lambda name: fixed if name in FIXED else changing)
+            data, 1, SpillableDict(lambda name: fixed if name in FIXED else changing)
         )
 
 

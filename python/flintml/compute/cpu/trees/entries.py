@@ -1,4 +1,4 @@
-"""Which rows a tree draws, and which way they go."""
+"""Kernels that sample each tree's rows, partition them by splits, and find their leaves."""
 
 from typing import Any
 
@@ -17,29 +17,30 @@ _LANES = 256  # rows that go their way side by side, so that their reads overlap
 
 @inline
 def group_of(groups: np.ndarray, row: Any) -> int:
-    """``groups`` is empty if there is only one."""
+    """Return a row's group of channels. ``groups`` is empty if there is only one."""
     return np.int64(groups[row]) if len(groups) else 0  # type: ignore[return-value]
 
 
 @inline
-def draws_all(odds: np.ndarray) -> bool:
-    return len(odds) == 1 and odds[0] <= 0
+def draws_all(cdf: np.ndarray) -> bool:
+    return len(cdf) == 1 and cdf[0] <= 0
 
 
 @inline
-def copies_of(row_id: np.uint64, salt: np.uint64, odds: np.ndarray) -> int:
+def copies_of(row_id: np.uint64, salt: np.uint64, cdf: np.ndarray) -> int:
+    """Return how often the tree with this ``salt`` draws a row."""
     number, copies = np.int64(mix(row_id ^ salt) >> np.uint64(11)) * 2.0**-53, 0
-    for i in range(len(odds)):
-        copies += number >= odds[i]
+    for i in range(len(cdf)):
+        copies += number >= cdf[i]
     return copies
 
 
 @kernel
-def draw(
+def bag_rows(
     ids: np.ndarray,
     held_out: np.ndarray,
     salts: np.ndarray,
-    odds: np.ndarray,
+    cdf: np.ndarray,
     groups: np.ndarray,
     parts: Arrays,
     entries: np.ndarray,
@@ -47,11 +48,11 @@ def draw(
     totals: np.ndarray,
 ) -> None:
     """Fill in all trees' entries, and each tree's span and totals."""
-    count, everyone = 0, draws_all(odds)
+    count, everyone = 0, draws_all(cdf)
     for tree, salt in enumerate(salts):
         first = count
         for row in range(len(ids)):
-            copies = 1 if everyone else copies_of(ids[row], salt, odds)
+            copies = 1 if everyone else copies_of(ids[row], salt, cdf)
             entries[np.uint64(count)] = row << COPY_BITS | copies
             count += (copies > 0) & ~held_out[row]
         spans[tree, 0], spans[tree, 1] = first, count
@@ -91,7 +92,7 @@ def partition(
     middles: np.ndarray,
     others: np.ndarray,
 ) -> None:
-    """It keeps the rows in order, so that the next pass reads forwards."""
+    """Split each node's entries by its rule, stably, so that the next pass reads forwards."""
     index, values, sparse = np.uint64, bins[0], len(bins[2]) > 0
     found = np.empty(_LANES, np.int64)
     for node in nodes:
@@ -119,6 +120,7 @@ def partition(
 def find_leaves(
     bins: Arrays, strides: tuple[int, int], rules: np.ndarray, right: np.ndarray, leaves: np.ndarray
 ) -> None:
+    """Send every row down one tree, and fill in its leaf."""
     index, values, sparse = np.uint64, bins[0], len(bins[2]) > 0
     # A step is a look-up and no branch, and a leaf leads to itself.
     steps, depths = np.empty((len(right), 4), np.int64), np.zeros(len(right), np.int64)

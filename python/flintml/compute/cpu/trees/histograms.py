@@ -25,6 +25,7 @@ def add_dense(
     parts: Arrays,
     sums: np.ndarray,
 ) -> None:
+    """Add dense bins to the nodes' histograms, row by row."""
     # Indices are unsigned, which spares a test for a negative one at every access.
     index, values, flat = np.uint64, bins[0], sums.reshape(-1)
     num_features, count, channels = len(bins[3]), features.shape[1], index(sums.shape[1])
@@ -79,6 +80,7 @@ def add_sparse(
     parts: Arrays,
     sums: np.ndarray,
 ) -> None:
+    """Add the stored bins of CSR rows to the nodes' histograms."""
     values, columns, starts, zeros = bins
     count, slot_of = features.shape[1], np.full(len(zeros), -1)
     amounts = np.empty(len(parts), np.int64)
@@ -101,7 +103,7 @@ def add_sparse(
 
 @kernel
 def transpose(values: np.ndarray, columns: np.ndarray) -> None:
-    """In tiles, which is several times as fast as NumPy's."""
+    """Transpose ``values`` into ``columns`` in tiles, several times as fast as NumPy does."""
     for top in range(0, len(values), 64):
         for column in range(len(columns)):
             for row in range(np.uint64(top), np.uint64(min(top + 64, len(values)))):
@@ -120,10 +122,11 @@ def add_by_column(
     parts: Arrays,
     sums: np.ndarray,
 ) -> None:
-    """Each column serves all the nodes that want it while it is in the cache.
+    """Add dense bins to the nodes' histograms, column by column.
 
-    ``source`` is the columns, and room for each entry: its row, channel and copies in one word,
-    and then its other parts.
+    Each column serves all the nodes that want it while it is in the cache. ``source`` is the
+    columns, and room for each entry: its row, channel and copies in one word, and then its other
+    parts.
     """
     index, flat, count, (columns, words) = np.uint64, sums.reshape(-1), features.shape[1], source
     channels, size = index(sums.shape[1]), index(len(parts))

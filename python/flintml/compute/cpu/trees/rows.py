@@ -37,7 +37,7 @@ def _moments(weight: float, target: float) -> tuple[float, float, float, float]:
 def find_bands(
     targets: np.ndarray, weights: np.ndarray, center: float, bands: np.ndarray, found: np.ndarray
 ) -> None:
-    """``bands`` has a row for each ``Band``."""
+    """Fill in each row's band. ``bands`` has a row for each ``Band``."""
     for row in range(len(targets)):
         weight, band = _weight(weights, row), 0
         while weight < bands[band, 0] or abs(weight * (targets[row] - center)) < bands[band, 2]:
@@ -72,17 +72,17 @@ def find_peaks(
     held_out: np.ndarray,
     ids: np.ndarray,
     salt: np.uint64,
-    odds: np.ndarray,
+    cdf: np.ndarray,
     copies: np.ndarray,
     peaks: np.ndarray,
 ) -> None:
     """Fill in each row's ``copies``, and the largest size of each leaf's moments."""
-    if draws_all(odds):
+    if draws_all(cdf):
         for row in range(len(leaves)):
             copies[row] = not held_out[row]
     else:
         for row in range(len(leaves)):
-            copies[row] = copies_of(ids[row], salt, odds) * (not held_out[row])
+            copies[row] = copies_of(ids[row], salt, cdf) * (not held_out[row])
     for row in range(len(leaves)):
         moments = _moments(copies[row] * _weight(weights, row), targets[row] - center)
         keep_largest(peaks, np.uint64(4) * leaves[row], moments)
@@ -115,7 +115,7 @@ def boost(
     predictions: np.ndarray,
     targets: np.ndarray,
 ) -> tuple[float, float]:
-    """MLlib's losses, and as targets their negative gradients."""
+    """Update the predictions, set MLlib's negative gradients as targets, and sum the losses."""
     training = validating = 0.0
     for row in range(len(leaves)):
         predictions[row] = prediction = predictions[row] + steps[leaves[row]]
@@ -125,10 +125,10 @@ def boost(
         elif kind == _ABSOLUTE:
             loss, target = abs(error), 1.0 - 2 * (error < 0)
         else:
-            wrongness = -2 * labels[row] * prediction
-            small = math.exp(-abs(wrongness))
-            loss = 2 * (max(wrongness, 0.0) + math.log1p(small))
-            target = 4 * labels[row] * (max(small, 1.0 * (wrongness >= 0)) / (1 + small))
+            signed_margin = -2 * labels[row] * prediction
+            small = math.exp(-abs(signed_margin))
+            loss = 2 * (max(signed_margin, 0.0) + math.log1p(small))
+            target = 4 * labels[row] * (max(small, 1.0 * (signed_margin >= 0)) / (1 + small))
         targets[row], weight = target, _weight(weights, row)
         validating += weight * loss if held_out[row] else 0.0
         training += 0.0 if held_out[row] else weight * loss
@@ -136,10 +136,10 @@ def boost(
 
 
 @strict_kernel
-def take_census(
+def count_exponents(
     targets: np.ndarray, weights: np.ndarray, held_out: np.ndarray, floors: np.ndarray
 ) -> np.ndarray:
-    """For each floor of weight, how many training rows have each exponent in w·target."""
+    """Count the training rows by the exponent of w·target, for each floor of weight."""
     index, size = np.uint64, len(floors) * EXPONENTS
     # Neighbors often share an exponent, so they count in different lanes.
     counts, cells = np.zeros((size + 1, _LANES), np.uint32), np.empty(_CHUNK, np.uint32)

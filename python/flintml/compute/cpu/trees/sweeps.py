@@ -20,6 +20,7 @@ _USUAL_BINS = 32  # With this distance known to the compiler, a sweep takes a fi
 
 
 def suits(dtype: np.dtype, num_features: int, features: int, channels: int) -> bool:
+    """Whether ``add_rows`` can build these histograms, and is the fastest way to."""
     return (
         dtype == np.uint8 and num_features >= 8 and 2 * features >= num_features and channels <= 4
     )
@@ -61,7 +62,10 @@ def add_rows(
     parts: Arrays,
     sums: np.ndarray,
 ) -> None:
-    """``source`` is the bins, the width, and a number above every bin."""
+    """Add dense one-byte bins to the nodes' histograms.
+
+    ``source`` is the bins, the width, and a number above every bin.
+    """
     index, (values, num_features, most) = np.uint64, source
     count, channels = features.shape[1], sums.shape[1]
     lanes, most = 2 if channels <= 2 else 4, max(most, _USUAL_BINS)
@@ -84,10 +88,8 @@ def add_rows(
                 prefetch(groups, later)
 
                 entry = entries[index(position)]
-                begin, amounts = (
-                    index(entry >> COPY_BITS) * index(num_features),
-                    _amounts(entry, groups, parts),
-                )
+                begin = index(entry >> COPY_BITS) * index(num_features)
+                amounts = _amounts(entry, groups, parts)
                 at, last, pair = begin + index(start), begin + index(num_features - 8), amounts[:2]
                 if lanes == 4:
                     _add_row(cells, stride, values, at, size, last, amounts)

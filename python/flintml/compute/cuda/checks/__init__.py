@@ -1,4 +1,4 @@
-"""Each unit's trial: its passes over a few rows, on the GPU and on the CPU."""
+"""Each kernel module's self-test: its passes over a few rows, on the GPU and on the CPU."""
 
 from collections.abc import Callable, Iterator
 
@@ -13,7 +13,7 @@ from flintml.compute.losses import HuberLoss, MultinomialLoss, known_losses
 
 _TOLERANCE = 1e-11  # of an array's largest entry
 
-_TRIALS: dict[str, Callable[[Kernels, KernelModule], Pairs]] = {
+_SELF_TESTS: dict[str, Callable[[Kernels, KernelModule], Pairs]] = {
     "hashing": lambda *given: KernelSelfTest(*given).hashing(),
     "columns": lambda *given: KernelSelfTest(*given).columns(),
     "gram": lambda *given: KernelSelfTest(*given).gram(),
@@ -32,27 +32,28 @@ _TRIALS: dict[str, Callable[[Kernels, KernelModule], Pairs]] = {
 }
 
 
-def check(kernels: Kernels, unit: KernelModule) -> None:
-    for ours, expected in _TRIALS[unit.file](kernels, unit):
+def check(kernels: Kernels, module: KernelModule) -> None:
+    """Run a module's self-test, and raise ``GpuError`` if the CPU's results differ."""
+    for ours, expected in _SELF_TESTS[module.file](kernels, module):
         ours = kernels.gpu.download(ours) if hasattr(ours, "get") else np.asarray(ours)
         if not _agree(ours, np.asarray(expected)):
-            form = f"{'sparse' if unit.sparse else 'dense'} {unit.dtype}"
+            form = f"{'sparse' if module.sparse else 'dense'} {module.dtype}"
             raise GpuError(
-                f"On the {kernels.gpu.name}, the kernels of {unit.file}.cu do not give the CPU's "
+                f"On the {kernels.gpu.name}, the kernels of {module.file}.cu do not give the CPU's "
                 f"result for {form} rows, so no model was made with them. The GPU, its driver or "
                 'flintml is at fault. Try another GPU or CUDA version, or set device="cpu".'
             )
 
 
-def every_unit() -> Iterator[KernelModule]:
-    """Each file in each form of rows, and each loss in one form.
+def every_module() -> Iterator[KernelModule]:
+    """Yield each source file in each form of rows, and each loss in one form.
 
     Of the fused kernel's many shapes it has one, and one size of bin.
     """
     yield NARROW
     special = "fused", "losses", "narrow", "trees", "pairs"
     for sparse, other in ((False, "nearest_sparse"), (True, "nearest_dense")):
-        plain = [file for file in _TRIALS if file != other and file not in special]
+        plain = [file for file in _SELF_TESTS if file != other and file not in special]
         team, columns = (SPARSE_TEAM, 1) if sparse else team_for(256)
         for dtype in ("float64", "float32"):
             yield from (KernelModule(file, dtype, sparse) for file in plain)

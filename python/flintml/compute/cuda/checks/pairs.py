@@ -1,4 +1,4 @@
-"""The trial of the kernel that finds pairs within a radius."""
+"""The self-test of the kernel that finds pairs within a radius."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,12 +12,13 @@ from flintml.compute.cuda.pairs import CudaPairFilter
 _LIMIT = 9.0
 
 
-def marking(kernels: Kernels, unit: KernelModule) -> Iterator[tuple[Any, Any]]:
+def marking(kernels: Kernels, module: KernelModule) -> Iterator[tuple[Any, Any]]:
+    """Yield the pairs that the GPU marks, beside those that NumPy finds."""
     # Small integers, so that some squares are at the limit, and no others are close to it.
-    x = np.random.default_rng(0).integers(3, size=(52, 7)).astype(unit.dtype)
+    x = np.random.default_rng(0).integers(3, size=(52, 7)).astype(module.dtype)
     queries, items = x[:11], x[11:]
     squares = np.square(queries[:, None] - items).sum(axis=2)
-    form = csr_array if unit.sparse else np.asarray
+    form = csr_array if module.sparse else np.asarray
     found = CudaPairFilter(kernels).against(form(items), _LIMIT)(form(queries))
     near = squares <= _LIMIT
     return zip(found, (*np.nonzero(near), squares[near] < _LIMIT), strict=True)

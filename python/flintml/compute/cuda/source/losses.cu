@@ -20,10 +20,10 @@ INLINE double others(const double* row, i64 outputs, i64 c) {
   return sum;
 }
 
-// Replaces products by weighted gradients. Adds up the loss, and its gradient by the intercepts and,
-// after them, by Huber's scale.
+// Replaces products by weighted gradients. Adds up the loss, and its gradient by the intercepts
+// and, after them, by Huber's scale.
 KERNEL void gradients(Rows rows, Loss loss, const double* intercepts, i64 outputs, double* products,
-                   double* total, double* by_intercepts) {
+                      double* total, double* by_intercepts) {
   double sum = 0, by_scale = 0;
   EACH_THREAD_IN_STEP(row, rows.count) {
     bool inside = row < rows.count;
@@ -45,8 +45,8 @@ KERNEL void gradients(Rows rows, Loss loss, const double* intercepts, i64 output
 }
 
 // Writes the rows' weighted second derivatives, as one run for each pair of outputs.
-KERNEL void hessians(Rows rows, Loss loss, const double* intercepts, i64 outputs,
-                       double* products, double factor, double* runs) {
+KERNEL void hessians(Rows rows, Loss loss, const double* intercepts, i64 outputs, double* products,
+                     double factor, double* runs) {
   EACH_THREAD(row, rows.count) {
     double *own = products + row * outputs, w = factor * rows.weight(row);
     if (!MULTINOMIAL) {

@@ -150,9 +150,9 @@ KERNEL void sort_by_label(const int* labels, i64 count, i64 tile, u64* sorted) {
 const int AHEAD = 8;  // reads in flight
 
 // A thread follows one column through `run` sorted rows, so its sums stay in registers until the
-// label changes. `totals` is the cost, each center's weight, and each center's pull.
-KERNEL void pull(Rows rows, const u64* sorted, i64 run, const double* centers, i64 k,
-                 double* totals) {
+// label changes. `totals` is the cost, each center's weight, and each center's residual sum.
+KERNEL void add_residuals(Rows rows, const u64* sorted, i64 run, const double* centers, i64 k,
+                          double* totals) {
   i64 width = rows.width;
   double cost = 0;
   EACH_THREAD(item, (rows.count + run - 1) / run * width) {

@@ -64,19 +64,19 @@ KERNEL void assign(Rows rows, Centers centers, const double* transposed, const d
   }
 }
 
-// Adds the rows' cost to totals[0], their sums to the pulls, and their weights to `weights`.
+// Adds the rows' cost and each center's sum of rows to `totals`, and their weights to `weights`.
 KERNEL void add_rows(Rows rows, const int* labels, const double* distances, i64 k, double* totals,
                      double* weights) {
   double cost = 0;
   EACH_WARP(row, rows.count) {
-    double w = rows.weight(row), *pull = totals + 1 + k + labels[row] * rows.width;
-    rows.each(row, lane(), WARP, [&](int j, double x) { atomicAdd(pull + j, w * x); });
+    double w = rows.weight(row), *sum = totals + 1 + k + labels[row] * rows.width;
+    rows.each(row, lane(), WARP, [&](int j, double x) { atomicAdd(sum + j, w * x); });
     if (lane() == 0) cost += w * distances[row], atomicAdd(weights + labels[row], w);
   }
   add_from_block(totals, cost);
 }
 
-// Makes pulls of those sums.
+// Turns those sums of rows into residual sums.
 KERNEL void subtract_centers(const double* transposed, const double* weights, i64 k, i64 width,
                              double* totals) {
   EACH_THREAD(i, k * width) {

@@ -1,8 +1,8 @@
-// A block of rows, read about an origin. Each unit is compiled for one VALUE and one SPARSE.
+// A block of rows, read about an origin. Each module is compiled for one VALUE and one SPARSE.
 
 #include "threads.cuh"
 
-// DeviceBlock.about fills these fields, in this order.
+// CudaBlock.as_struct fills these fields, in this order.
 template <class Value, bool Sparse> struct RowsOf {
   const Value* values;
   const int* columns;

@@ -2,15 +2,15 @@
 
 #include "threads.cuh"
 #include "mix.cuh"
-#include "tallies.cuh"
+#include "exact_sums.cuh"
 
 const int COPY_BITS = 4, COPIES = (1 << COPY_BITS) - 1;
 const int EXPONENTS = 2048;
 enum { FEATURE, CUT, MASK };
 enum { SQUARED, ABSOLUTE, LOGISTIC };
 
-// DeviceGrove fills these fields, in this order.
-struct Table {
+// CudaBinnedShard fills these fields, in this order.
+struct BinnedData {
   const VALUE* bins;
   const int* columns;
   const i64* starts;
@@ -35,11 +35,11 @@ struct Table {
     return rule[CUT] >= 0 ? value <= rule[CUT] : rule[MASK + value / 64] >> value % 64 & 1;
   }
 
-  // `odds` are in the units of a 53-bit random number.
-  INLINE int copies(i64 row, u64 salt, const u64* odds, i64 count) const {
+  // `cdf` are in the units of a 53-bit random number.
+  INLINE int copies(i64 row, u64 salt, const u64* cdf, i64 count) const {
     u64 number = mix(ids[row] ^ salt) >> 11;
     int reached = 0;
-    for (int i = 0; i < count; ++i) reached += number >= odds[i];
+    for (int i = 0; i < count; ++i) reached += number >= cdf[i];
     return held_out[row] ? 0 : reached;
   }
 };
@@ -57,8 +57,8 @@ struct Amounts {
   }
 };
 
-// A Tally, with each row's group if there are several, and its parts after the first.
-struct Tally {
+// A HistogramLayout, with each row's group if there are several, and its parts after the first.
+struct HistogramLayout {
   unsigned short* groups;
   i64* amounts;
   i64 classes, parts, channels;
@@ -82,17 +82,17 @@ struct Piece {
   i64 node, begin, end;
 };
 
-KERNEL void aim(Table table, Tally tally, const Band* bands, double center) {
-  EACH_THREAD(row, table.rows) {
-    double weight = table.weight(row), amount = weight * (table.targets[row] - center);
+KERNEL void set_targets(BinnedData data, HistogramLayout layout, const Band* bands, double center) {
+  EACH_THREAD(row, data.rows) {
+    double weight = data.weight(row), amount = weight * (data.targets[row] - center);
     int band = 0;
     while (weight < bands[band].least_weight || fabs(amount) < bands[band].least_target) ++band;
-    if (tally.groups)
-      tally.groups[row] = tally.classes ? band * tally.classes + (int)table.targets[row] : band;
-    if (table.held_out[row]) weight = amount = 0;
-    i64* own = tally.amounts + row * (tally.parts - 1);
-    if (table.weights) *own++ = rint(weight * bands[band].weight_scale);
-    if (!tally.classes) *own = rint(amount * bands[band].target_scale);
+    if (layout.groups)
+      layout.groups[row] = layout.classes ? band * layout.classes + (int)data.targets[row] : band;
+    if (data.held_out[row]) weight = amount = 0;
+    i64* own = layout.amounts + row * (layout.parts - 1);
+    if (data.weights) *own++ = rint(weight * bands[band].weight_scale);
+    if (!layout.classes) *own = rint(amount * bands[band].target_scale);
   }
 }
 
@@ -104,60 +104,61 @@ INLINE i64 take_place(bool wanted, u64* counter) {
 }
 
 // One tree's entries, in any order, with their count and their totals.
-KERNEL void draw(Table table, Tally tally, u64 salt, const u64* odds, i64 odds_count,
-                 i64* entries, u64* count, u64* totals) {
-  gather(totals, tally.channels, [&](const Sums<u64>& sums) {
-    EACH_THREAD_IN_STEP(row, table.rows) {
-      int copies = row < table.rows ? table.copies(row, salt, odds, odds_count) : 0;
+KERNEL void bag_rows(BinnedData data, HistogramLayout layout, u64 salt, const u64* cdf,
+                     i64 cdf_size, i64* entries, u64* count, u64* totals) {
+  gather(totals, layout.channels, [&](const Sums<u64>& sums) {
+    EACH_THREAD_IN_STEP(row, data.rows) {
+      int copies = row < data.rows ? data.copies(row, salt, cdf, cdf_size) : 0;
       i64 place = take_place(copies, count);
-      if (copies) tally.of(entries[place] = row << COPY_BITS | copies).add_to(sums, 0);
+      if (copies) layout.of(entries[place] = row << COPY_BITS | copies).add_to(sums, 0);
     }
   });
 }
 
 // A block takes one piece, and one sweep of up to 32 features, with a lane for each.
-KERNEL void dense_histograms(Table table, Tally tally, const i64* entries, const Piece* pieces,
-                             const int* features, const i64* slots, i64 count, i64 sweep,
-                             u64* totals) {
+KERNEL void dense_histograms(BinnedData data, HistogramLayout layout, const i64* entries,
+                             const Piece* pieces, const int* features, const i64* slots, i64 count,
+                             i64 sweep, u64* totals) {
   int sweeps = (count + sweep - 1) / sweep, start = blockIdx.x % sweeps * sweep;
   Piece piece = pieces[blockIdx.x / sweeps];
   int size = least(sweep, count - start), step = THREADS / size;
   features += piece.node * count + start, slots += piece.node * count + start;
   int feature = features[threadIdx.x % size], place = slots[threadIdx.x % size] - slots[0];
   i64 first = threadIdx.x < step * size ? piece.begin + threadIdx.x / size : piece.end;
-  i64 channels = tally.channels, cells = (slots[size] - slots[0]) * channels;
+  i64 channels = layout.channels, cells = (slots[size] - slots[0]) * channels;
   gather(totals + slots[0] * channels, cells, [&](const Sums<u64>& sums) {
 #pragma unroll 4
     for (i64 i = first; i < piece.end; i += step) {
-      i64 entry = entries[i], bin = table.bins[(entry >> COPY_BITS) * table.width + feature];
-      tally.of(entry).add_to(sums, (place + bin) * channels);
+      i64 entry = entries[i], bin = data.bins[(entry >> COPY_BITS) * data.width + feature];
+      layout.of(entry).add_to(sums, (place + bin) * channels);
     }
   });
 }
 
 // Here each node's features rise, and `slots` are in their order.
-KERNEL void sparse_histograms(Table table, Tally tally, const i64* entries, const Piece* pieces,
-                              const int* features, const i64* slots, i64 count, u64* totals) {
+KERNEL void sparse_histograms(BinnedData data, HistogramLayout layout, const i64* entries,
+                              const Piece* pieces, const int* features, const i64* slots, i64 count,
+                              u64* totals) {
   Piece piece = pieces[blockIdx.x];
   Sums<u64> sums = {totals, nullptr, nullptr, 0};
   for (i64 i = piece.begin + threadIdx.x / WARP; i < piece.end; i += THREADS / WARP) {
     i64 row = entries[i] >> COPY_BITS;
-    Amounts amounts = tally.of(entries[i]);
-    for (i64 at = table.starts[row] + lane(); at < table.starts[row + 1]; at += WARP) {
-      i64 place = find(features, piece.node * count, (piece.node + 1) * count, table.columns[at]);
-      if (place >= 0) amounts.add_to(sums, (slots[place] + table.bins[at]) * tally.channels);
+    Amounts amounts = layout.of(entries[i]);
+    for (i64 at = data.starts[row] + lane(); at < data.starts[row + 1]; at += WARP) {
+      i64 place = find(features, piece.node * count, (piece.node + 1) * count, data.columns[at]);
+      if (place >= 0) amounts.add_to(sums, (slots[place] + data.bins[at]) * layout.channels);
     }
   }
 }
 
 // Fills each span of `sorted` from both ends. `counts` are of each node's lefts and rights.
-KERNEL void partition(Table table, const i64* entries, const Piece* pieces, const i64* spans,
+KERNEL void partition(BinnedData data, const i64* entries, const Piece* pieces, const i64* spans,
                       const i64* rules, i64 rule_size, i64* sorted, u64* counts) {
   Piece piece = pieces[blockIdx.x];
   i64 node = piece.node;
   for (i64 i = piece.begin + threadIdx.x; i - lane() < piece.end; i += THREADS) {
     bool inside = i < piece.end;
-    bool left = inside && table.goes_left(entries[i] >> COPY_BITS, rules + node * rule_size);
+    bool left = inside && data.goes_left(entries[i] >> COPY_BITS, rules + node * rule_size);
     i64 from_front = take_place(left, counts + 2 * node);
     i64 from_back = take_place(inside && !left, counts + 2 * node + 1);
     if (inside)
@@ -177,25 +178,25 @@ INLINE int exponent_of(double value) { return __double_as_longlong(value) >> 52 
 struct Moments {
   double values[3];
 
-  INLINE Moments(const Table& table, i64 row, int copies, double center) {
-    double weight = copies * table.weight(row), target = table.targets[row] - center;
+  INLINE Moments(const BinnedData& data, i64 row, int copies, double center) {
+    double weight = copies * data.weight(row), target = data.targets[row] - center;
     values[0] = weight, values[1] = weight * target, values[2] = weight * target * target;
   }
 };
 
-KERNEL void find_leaves(Table table, const i64* rules, i64 rule_size, const i64* right, i64 nodes,
-                        u64 salt, const u64* odds, i64 odds_count, double center, int* leaves,
-                        unsigned char* copies, int* peaks) {
+KERNEL void find_leaves(BinnedData data, const i64* rules, i64 rule_size, const i64* right,
+                        i64 nodes, u64 salt, const u64* cdf, i64 cdf_size, double center,
+                        int* leaves, unsigned char* copies, int* peaks) {
   __shared__ int near[SHARED_SUMS];
   int size = 3 * nodes <= SHARED_SUMS ? 3 * nodes : 0;
   for (int i = threadIdx.x; i < size; i += THREADS) near[i] = 0;
   __syncthreads();
-  EACH_THREAD(row, table.rows) {
+  EACH_THREAD(row, data.rows) {
     i64 node = 0;
     while (right[node] >= 0)
-      node = table.goes_left(row, rules + node * rule_size) ? node + 1 : right[node];
+      node = data.goes_left(row, rules + node * rule_size) ? node + 1 : right[node];
     leaves[row] = node;
-    Moments moments(table, row, copies[row] = table.copies(row, salt, odds, odds_count), center);
+    Moments moments(data, row, copies[row] = data.copies(row, salt, cdf, cdf_size), center);
 #pragma unroll
     for (int i = 0; i < 3; ++i) {
       int exponent = exponent_of(moments.values[i]);
@@ -209,12 +210,13 @@ KERNEL void find_leaves(Table table, const i64* rules, i64 rule_size, const i64*
   }
 }
 
-KERNEL void sum_leaves(Table table, const int* leaves, const unsigned char* copies, double center,
-                       const double* scales, double fraction, i64 nodes, u64* totals) {
+KERNEL void sum_leaves(BinnedData data, const int* leaves, const unsigned char* copies,
+                       double center, const double* scales, double fraction, i64 nodes,
+                       u64* totals) {
   gather(totals, 6 * nodes, [&](const Sums<u64>& sums) {
-    EACH_THREAD(row, table.rows) {
+    EACH_THREAD(row, data.rows) {
       if (!copies[row]) continue;
-      Moments moments(table, row, copies[row], center);
+      Moments moments(data, row, copies[row], center);
 #pragma unroll
       for (int i = 0; i < 3; ++i) {
         i64 leaf = leaves[row];
@@ -226,29 +228,29 @@ KERNEL void sum_leaves(Table table, const int* leaves, const unsigned char* copi
   });
 }
 
-KERNEL void boost(Table table, const int* leaves, const double* steps, i64 kind,
+KERNEL void boost(BinnedData data, const int* leaves, const double* steps, i64 kind,
                   double* predictions, const double* floors, i64 levels, double* totals) {
   double training = 0, held_out = 0;
-  gather(totals + 2, levels * EXPONENTS, [&](const Sums<double>& census) {
-    EACH_THREAD(row, table.rows) {
-      double prediction = predictions[row] += steps[leaves[row]], label = table.labels[row];
+  gather(totals + 2, levels * EXPONENTS, [&](const Sums<double>& counts) {
+    EACH_THREAD(row, data.rows) {
+      double prediction = predictions[row] += steps[leaves[row]], label = data.labels[row];
       double error = label - prediction, loss = error * error, target = 2 * error;
       if (kind == ABSOLUTE) loss = fabs(error), target = error < 0 ? -1 : 1;
       if (kind == LOGISTIC) {
-        double wrongness = -2 * label * prediction, small = exp(-fabs(wrongness));
-        loss = 2 * (fmax(wrongness, 0.0) + log1p(small));
-        target = 4 * label * (wrongness < 0 ? small : 1.0) / (1 + small);
+        double signed_margin = -2 * label * prediction, small = exp(-fabs(signed_margin));
+        loss = 2 * (fmax(signed_margin, 0.0) + log1p(small));
+        target = 4 * label * (signed_margin < 0 ? small : 1.0) / (1 + small);
       }
-      table.targets[row] = target;
-      double weight = table.weight(row);
-      if (table.held_out[row]) {
+      data.targets[row] = target;
+      double weight = data.weight(row);
+      if (data.held_out[row]) {
         held_out += weight * loss;
         continue;
       }
       training += weight * loss;
       int level = 0;
       while (weight < floors[level]) ++level;
-      census.count(level * EXPONENTS + exponent_of(weight * target), 1);
+      counts.count(level * EXPONENTS + exponent_of(weight * target), 1);
     }
   });
   add_from_block(totals, training);

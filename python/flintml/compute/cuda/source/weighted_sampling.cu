@@ -1,4 +1,4 @@
-// The rows' times in a race, and the sketch that counts their copies.
+// The rows' keys for weighted sampling, and the sketch that counts their copies.
 
 #include "rows.cuh"
 #include "mix.cuh"
@@ -13,23 +13,24 @@ KERNEL void count_copies(const u64* hashes, i64 count, u64* counts) {
   }
 }
 
-struct Entrant {
-  double time;
+struct Candidate {
+  double key;
   u64 hash;
   i64 row;
 };
 
-// Lists the rows from `begin` to `end` that beat a time, in any order.
-KERNEL void race(const u64* hashes, const double* distances, i64 begin, i64 end, u64 salt,
-                 const i64* counts, double noise, double to_beat, Entrant* entrants, u64* found) {
+// Lists the rows from `begin` to `end` whose keys are below `threshold`, in any order.
+KERNEL void sample_weighted(const u64* hashes, const double* distances, i64 begin, i64 end,
+                            u64 salt, const i64* counts, double noise, double threshold,
+                            Candidate* candidates, u64* found) {
   EACH_THREAD(i, end - begin) {
     i64 row = begin + i;
     u64 hash = hashes[row];
     i64 copies = counts[slot(hash, 0)];
     for (int table = 1; table < TABLES; ++table) copies = least(copies, counts[slot(hash, table)]);
     double rate = fmax(copies - noise, 1.0) * (distances ? fmax(distances[row], 1e-300) : 1.0);
-    double time = -log(((mix(hash ^ salt) >> 12) + 0.5) / (1ull << 52)) / rate;
-    if (time < to_beat) entrants[atomicAdd(found, 1ull)] = Entrant{time, hash, row};
+    double key = -log(((mix(hash ^ salt) >> 12) + 0.5) / (1ull << 52)) / rate;
+    if (key < threshold) candidates[atomicAdd(found, 1ull)] = Candidate{key, hash, row};
   }
 }
 
