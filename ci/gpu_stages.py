@@ -49,9 +49,11 @@ class Stage(NamedTuple):
         return (*LIBRARY, *PYTEST, *self.extras) if self.tests else LIBRARY
 
 
-_OWN_STAGES = [f"tests/compute/cuda/test_{name}.py" for name in ("units", "fits", "nccl", "memory")]
+_OWN_STAGES = [
+    f"tests/compute/cuda/test_{name}.py" for name in ("modules", "fits", "nccl", "memory")
+]
 STAGES = {
-    "self-tests": Stage(("tests/compute/cuda/test_units.py",), short=True),
+    "self-tests": Stage(("tests/compute/cuda/test_modules.py",), short=True),
     "fits": Stage(("tests/compute/cuda/test_fits.py",), ("hypothesis",), short=True),
     "nccl": Stage(("tests/compute/cuda/test_nccl.py",), parallel=False),  # It waits on the GPU.
     "benchmark": Stage(),

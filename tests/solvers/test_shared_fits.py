@@ -13,7 +13,7 @@ from flintml.solvers.trees.grid import fit_tree_grid
 from flintml.solvers.trees.settings import BoostingSettings, TreeSettings
 from tests.solvers.endings import assert_same_end
 from tests.solvers.layouts import LAYOUTS, MIXED, PLAIN, random_weights
-from tests.solvers.trees import ARITIES, assert_same_trees, fit, table
+from tests.solvers.trees.fitting import ARITIES, assert_same_trees, fit, table
 
 FOREST = TreeSettings(arities=ARITIES, trees=3, bootstrap=True, feature_subset="auto")
 BOOSTING = BoostingSettings(arities=ARITIES, trees=3, max_depth=3, subsampling_rate=0.8)

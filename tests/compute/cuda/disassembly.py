@@ -115,7 +115,7 @@ def compile_for(source, architecture):
     nvrtc, program, size = _load_nvrtc(), ctypes.c_void_p(), ctypes.c_size_t()
     assert not nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), None, 0, None, None)
     try:
-        unused = b"--diag-suppress=177"  # No unit needs all that the headers declare.
+        unused = b"--diag-suppress=177"  # No module needs all that the headers declare.
         options = [f"--gpu-architecture={architecture}".encode(), b"-ftz=true", unused]
         failed = nvrtc.nvrtcCompileProgram(program, 3, (ctypes.c_char_p * 3)(*options))
         nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))

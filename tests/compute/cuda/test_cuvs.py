@@ -8,7 +8,7 @@ from flintml.compute.neighbors.approximate import build_index
 from flintml.compute.neighbors.index_params import IndexParams
 from flintml.errors import InvalidParamError
 from tests.compute.cuda.libraries import use_library
-from tests.solvers.test_neighbors import clusters, recall
+from tests.solvers.neighbors.searching import clusters, recall
 
 REFUSED = [
     ({"M": 3, "n_bits": 5}, "multiple of 8. Got 3 × 5"),

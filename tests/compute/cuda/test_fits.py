@@ -25,7 +25,7 @@ from flintml.solvers.umap.layout import fitted_rows, lay_out_on_gpu
 from tests.compute.cuda.devices import REAL_GPU, open_gpu
 from tests.compute.cuda.libraries import use_library
 from tests.solvers.layouts import Layout, random_rows
-from tests.solvers.test_neighbors import approximately, exactly
+from tests.solvers.neighbors.searching import approximately, exactly
 from tests.umap.fitting import agreement, blobs, graph_batches, layout_settings
 
 X = random_rows(100_000 if REAL_GPU else 300, 12)

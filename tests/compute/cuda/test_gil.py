@@ -9,7 +9,7 @@ from flintml.solvers.base import no_progress
 from flintml.solvers.umap.layout import lay_out_on_gpu
 from tests.compute.cuda.devices import REAL_GPU, open_gpu
 from tests.compute.cuda.libraries import use_library
-from tests.solvers.test_neighbors import approximately, exactly
+from tests.solvers.neighbors.searching import approximately, exactly
 from tests.umap.fitting import blobs, graph_batches, layout_settings
 
 pytestmark = pytest.mark.skipif(REAL_GPU, reason="it spies on the stand-ins")

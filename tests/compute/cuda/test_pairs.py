@@ -9,7 +9,7 @@ from flintml.compute.cuda.pairs import CudaPairFilter, _unpack
 from flintml.compute.dbscan import tiles
 from tests.compute.cuda.devices import REAL_GPU
 from tests.compute.cuda.disassembly import ARCHITECTURES, disassemble, is_float64
-from tests.solvers import test_dbscan as dbscan
+from tests.solvers.dbscan import fitting as dbscan
 from tests.solvers.layouts import Layout
 from tests.solvers.spoiling import SPOILERS, spoil
 

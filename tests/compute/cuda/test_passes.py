@@ -17,11 +17,11 @@ from tests.compute.cuda.rows import (
     assert_same_derivatives,
     assert_same_passes,
     assert_same_residual_sums,
-    assert_same_sums,
     assert_same_samples,
+    assert_same_sums,
     make_blocks,
 )
-from tests.compute.test_nearest import both_storages, counts, quick, rngs, widths
+from tests.compute.strategies import both_storages, counts, quick, rngs, widths
 
 FORMS = {
     "dense": {},

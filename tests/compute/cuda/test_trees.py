@@ -10,7 +10,7 @@ from flintml.solvers.trees.settings import TreeSettings
 from tests.compute.cuda.devices import REAL_GPU
 from tests.compute.cuda.disassembly import ARCHITECTURES, disassemble, is_compare_and_swap
 from tests.solvers.layouts import Layout
-from tests.solvers.trees import assert_same_bits, fit, table
+from tests.solvers.trees.fitting import assert_same_bits, fit, table
 
 
 @pytest.mark.skipif(REAL_GPU, reason="it needs no GPU")

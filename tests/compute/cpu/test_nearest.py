@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
@@ -8,14 +8,7 @@ from scipy.spatial.distance import cdist
 
 from flintml.compute.cpu.nearest import Assignment
 from flintml.compute.cpu.nearest.bounds import Drift, RowBounds
-
-quick = settings(
-    derandomize=True, deadline=None, database=None, max_examples=60, phases=[Phase.generate]
-)
-both_storages = pytest.mark.parametrize("store", [np.asarray, csr_array], ids=["dense", "sparse"])
-rngs = st.integers(0, 2**32).map(np.random.default_rng)
-widths = st.sampled_from([1, 2, 7, 33, 200])
-counts = st.sampled_from([1, 2, 5, 17, 70])
+from tests.compute.strategies import both_storages, counts, quick, rngs, widths
 
 
 def assert_exact(x, centers, store):

@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
 from flintml.compute.memory import Limit, Memory, ModelLimit
+from flintml.compute.neighbors.index_params import IndexParams
 from flintml.errors import FlintError
 from flintml.predictors.umap import UMAPPredictor
 from flintml.predictors.umap.metric import Metric
@@ -17,7 +18,7 @@ from flintml.solvers.neighbors import jobs
 from flintml.solvers.umap.graph import find_graph
 from flintml.solvers.umap.layout import fitted_rows, read_graph
 from flintml.solvers.umap.settings import GraphSettings
-from tests.solvers.test_neighbors import IndexParams, assert_brute_force, by_query, run
+from tests.solvers.neighbors.searching import assert_brute_force, by_query, run
 from tests.support.allocations import traced
 from tests.support.ranks import run_ranks
 from tests.umap.fitting import layout_settings, place_with

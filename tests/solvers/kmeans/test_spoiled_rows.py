@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from tests.solvers.kmeans.fitting import fit
 from tests.solvers.layouts import MIXED, PLAIN, SPARSE
 from tests.solvers.spoiling import KEEPING_DISTANCES, OVERWRITING, SPOILERS, spoil
-from tests.solvers.test_kmeans import fit
 
 ROWS = 240
 

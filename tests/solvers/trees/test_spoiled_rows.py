@@ -18,7 +18,7 @@ from flintml.solvers.trees.settings import BoostingSettings, TreeSettings
 from tests.solvers import spoiling
 from tests.solvers.layouts import LAYOUTS, MIXED, Layout, random_weights
 from tests.solvers.spoiling import KEEPING_ORDER, SPOILERS, spoil
-from tests.solvers.trees import (
+from tests.solvers.trees.fitting import (
     ARITIES,
     DESCENTS,
     assert_same_bits,

@@ -12,7 +12,7 @@ from flintml.solvers.trees import costs
 from flintml.solvers.trees.grid import fit_tree_grid
 from flintml.solvers.trees.grower import TreeGrower
 from flintml.solvers.trees.settings import BoostingSettings, TreeSettings
-from tests.solvers.trees import table
+from tests.solvers.trees.fitting import table
 from tests.support.ranks import run_ranks
 
 MIB = 1 << 20

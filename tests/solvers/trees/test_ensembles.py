@@ -26,7 +26,7 @@ from tests.solvers.layouts import (
     random_weights,
     weighted_or_not,
 )
-from tests.solvers.trees import (
+from tests.solvers.trees.fitting import (
     ARITIES,
     DESCENTS,
     assert_same_bits,

@@ -10,7 +10,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from flintml.errors import InvalidDataError
 from flintml.solvers.trees.settings import TreeSettings
 from tests.solvers.layouts import MIXED, SPARSE, dense_and_sparse, random_weights, weighted_or_not
-from tests.solvers.trees import ARITIES, assert_same_trees, fit, leaves_of, predict, table
+from tests.solvers.trees.fitting import ARITIES, assert_same_trees, fit, leaves_of, predict, table
 
 every_impurity = pytest.mark.parametrize("impurity", ["variance", "gini", "entropy"])
 

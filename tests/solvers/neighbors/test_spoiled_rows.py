@@ -5,10 +5,9 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from flintml.solvers.umap.layout import fitted_rows, read_graph
-from tests.solvers import test_dbscan as dbscan
+from tests.solvers.dbscan import fitting as dbscan
+from tests.solvers.neighbors.searching import ALGORITHMS, approximately, clusters, exactly, recall
 from tests.solvers.spoiling import SPOILERS, Spoiled, spoil
-from tests.solvers.test_neighbors import ALGORITHMS, approximately, clusters, exactly, recall
-from tests.solvers.test_neighbors import device as device
 from tests.umap.fitting import graph_batches
 
 

@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose
 from flintml.solvers.pca import NARROW_WIDTH
 from tests.solvers import spoiling
 from tests.solvers.layouts import LAYOUTS, MIXED, PLAIN, SPARSE, widen
+from tests.solvers.pca.fitting import fit
 from tests.solvers.pca.reference import correlated, true_components
 from tests.solvers.spoiling import SPOILERS, spoil
-from tests.solvers.test_pca import fit
 
 # The columns that vary, and all columns.
 ROUTES = {
