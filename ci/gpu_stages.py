@@ -39,6 +39,8 @@ os._exit(0)
 
 
 class Stage(NamedTuple):
+    """One stage of the GPU check: its tests, and what they need."""
+
     tests: tuple[str, ...] = ()  # pytest's arguments. The benchmark has none.
     extras: tuple[str, ...] = ()  # what its tests import beside the library and pytest
     parallel: bool = True
@@ -69,6 +71,8 @@ STAGES = {
 
 
 class Row(NamedTuple):
+    """One line of the table of results."""
+
     name: str
     result: str
     detail: str = ""

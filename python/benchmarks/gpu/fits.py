@@ -32,6 +32,8 @@ def _hold(blocks: Iterator[Block], device: Device, settings: object) -> object:
 
 @dataclass(frozen=True)
 class Timing:
+    """The seconds that one fit took to load and to solve, and the objective that it reached."""
+
     load: float
     solve: float
     objective: float
@@ -39,6 +41,8 @@ class Timing:
 
 @dataclass(frozen=True)
 class Fit:
+    """A solver and its settings, to be timed on a GPU and on the CPU's cores."""
+
     name: str
     settings: Any
     solve: Callable[..., Any]

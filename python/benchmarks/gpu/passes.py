@@ -23,6 +23,8 @@ _REPEATS = 15
 
 
 class Measurement(NamedTuple):
+    """A result in words, and whether it met its target."""
+
     detail: str
     met: bool | None  # an H100's target, if there is one
 

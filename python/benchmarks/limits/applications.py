@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 
 class Timing(NamedTuple):
+    """One fit's time and loss, with a rank's peak memory and its rows."""
+
     seconds: float
     loss: float
     rank_peak_bytes: int = 0
@@ -36,7 +38,10 @@ def first_fit(trial: Trial) -> Iterator[Comparison]:
 
 
 def more_rows(trial: Trial) -> Iterator[Comparison]:
-    """From half the standard rows, so that the cache and the ranks' copy both fit in 20 GB."""
+    """Compare fits of ten times the rows with fits of the rows themselves.
+
+    It starts from half the standard rows, so that the cache and the ranks' copy both fit in 20 GB.
+    """
     few = dataclasses.replace(trial.standard, rows=trial.standard.rows // 2)
     many = dataclasses.replace(few, rows=10 * few.rows)
     sides = _apart(_fit_each, _names(trial), [many, few], trial.repeats, 1, "10g")
@@ -48,6 +53,7 @@ def more_rows(trial: Trial) -> Iterator[Comparison]:
 
 
 def wider_tasks(trial: Trial) -> Iterator[Comparison]:
+    """Compare one task of two CPUs with two tasks of one."""
     one, two = (
         _apart(_fit_each, _names(trial), [trial.standard], trial.repeats, cpus, "8g")[0]
         for cpus in (2, 1)

@@ -27,6 +27,7 @@ _SHORTER = {
 
 
 def small(spark: SparkSession, trial: Trial) -> Iterator[Comparison]:
+    """Compare fits of 1,000 rows in one partition."""
     data = Dataset(1000, trial.standard.num_features, partitions=1)
     with cached(data.frame(spark)) as frame:
         for case in trial.cases:
@@ -36,21 +37,25 @@ def small(spark: SparkSession, trial: Trial) -> Iterator[Comparison]:
 
 
 def tall(spark: SparkSession, trial: Trial) -> Iterator[Comparison]:
+    """Compare fits of many rows with 16 features."""
     return _from_cache(spark, trial, Dataset(25 * trial.standard.rows // 2, 16))
 
 
 def wide(spark: SparkSession, trial: Trial) -> Iterator[Comparison]:
+    """Compare fits of float32 rows with 3,000 features."""
     data = Float32Dataset(trial.standard.rows // 8, 3000, chunk_rows=1250)
     return _from_cache(spark, trial, data)
 
 
 def partitions(spark: SparkSession, trial: Trial) -> Iterator[Comparison]:
+    """Compare fits of the standard rows in 200 partitions."""
     chunk_rows = trial.standard.rows // 200
     data = dataclasses.replace(trial.standard, partitions=200, chunk_rows=chunk_rows)
     return _from_cache(spark, trial, data, "200 partitions")
 
 
 def parquet(spark: SparkSession, trial: Trial) -> Iterator[Comparison]:
+    """Compare fits that read uncached Parquet files."""
     with tempfile.TemporaryDirectory() as folder:
         trial.standard.frame(spark).write.parquet(folder, mode="overwrite")
         frame = spark.read.parquet(folder)

@@ -10,6 +10,8 @@ from benchmarks.data import Dataset
 
 @dataclass(frozen=True)
 class Trial:
+    """What each benchmark of limits is given: the standard rows, the cases and the repeats."""
+
     standard: Dataset
     cases: list[Case]
     repeats: int
@@ -18,7 +20,10 @@ class Trial:
 def row(
     case: Case, work: str, peer: str, seconds: Any, speedup: float, losses: Any, **more: Any
 ) -> Comparison:
-    """``seconds`` and ``losses`` are ours, then the peer's."""
+    """Make the comparison of one case.
+
+    ``seconds`` and ``losses`` are ours, then the peer's.
+    """
     work, quality = f"{case.name}, {work}", Pair(*losses)
     return Comparison(
         work, peer, Pair(*seconds), speedup, case.measure, quality, is_loss=True, **more

@@ -18,6 +18,7 @@ _JOINED_BYTES = 64 << 10  # Up to here a copy costs less than a second packet.
 
 
 def pack_header(call: Call, size: int) -> bytes:
+    """Encode a frame's header: which call it belongs to, and its size."""
     operation = call.operation.encode()
     dtype = call.dtype.encode()
     return HEADER.pack(call.sequence, operation, dtype, call.elements, size)

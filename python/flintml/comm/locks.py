@@ -64,5 +64,6 @@ def watched_condition(name: str) -> threading.Condition:
 
 
 def stack_of(thread: threading.Thread) -> str:
+    """Format a thread's innermost frames, or nothing if it has ended."""
     frame = sys._current_frames().get(thread.ident or 0)
     return "".join(traceback.format_stack(frame, limit=12)) if frame else ""

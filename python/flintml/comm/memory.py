@@ -19,7 +19,7 @@ class DeviceArray(Protocol):
 
     @property
     def data(self) -> Any:
-        """Its ``ptr`` is the address."""
+        """The array's memory, whose ``ptr`` is the address."""
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]: ...
@@ -48,10 +48,12 @@ class DeviceMemory(Protocol):
 
 
 def is_on_device(array: object) -> TypeGuard[DeviceArray]:
+    """Whether an array lies on a GPU."""
     return hasattr(array, "__cuda_array_interface__")
 
 
 def copy_to_host(array: np.ndarray | DeviceArray) -> np.ndarray:
+    """Copy a host or GPU array into a new NumPy array."""
     return array.get() if is_on_device(array) else np.array(array, order="C")
 
 

@@ -23,6 +23,7 @@ _NOTHING = np.empty(0, np.uint8)
 
 
 def make_unique_id() -> bytes:
+    """Make the random id of a new group of ranks."""
     return secrets.token_bytes(32)
 
 

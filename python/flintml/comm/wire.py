@@ -64,16 +64,19 @@ def _wait(wanted: list[tuple[socket.socket, int]], deadline: Deadline) -> None:
 
 
 def send_bytes(sock: socket.socket, data: bytes, deadline: Deadline) -> None:
+    """Send all of ``data`` before the deadline."""
     transfer(deadline, send=(sock, [memoryview(data)]))
 
 
 def receive_bytes(sock: socket.socket, count: int, deadline: Deadline) -> bytes:
+    """Receive exactly ``count`` bytes before the deadline."""
     data = bytearray(count)
     transfer(deadline, receive=(sock, [memoryview(data)]))
     return bytes(data)
 
 
 def send_bulk(sock: socket.socket, data: bytes, deadline: Deadline) -> None:
+    """Send the length of ``data``, and then its bytes."""
     send_bytes(sock, _LENGTH.pack(len(data)) + data, deadline)
 
 
@@ -89,18 +92,22 @@ def receive_bulk(sock: socket.socket, deadline: Deadline, limit: int = MAX_BULK_
 
 
 def chunk_sizes(length: int) -> Iterator[int]:
+    """Split a length into the sizes of its chunks."""
     return (min(_CHUNK_BYTES, rest) for rest in range(length, 0, -_CHUNK_BYTES))
 
 
 def encode(message: Message) -> bytes:
+    """Encode a message as JSON."""
     return json.dumps(message).encode()
 
 
 def send_message(sock: socket.socket, message: Message, deadline: Deadline) -> None:
+    """Send a message as JSON, after its length."""
     send_bulk(sock, encode(message), deadline)
 
 
 def receive_message(sock: socket.socket, deadline: Deadline) -> Message:
+    """Receive a message, and refuse any that is not a JSON object."""
     try:
         message = json.loads(receive_bulk(sock, deadline, MAX_MESSAGE_BYTES))
     except (ValueError, RecursionError):
@@ -131,6 +138,7 @@ def connect(address: Address, deadline: Deadline) -> socket.socket:
 
 
 def configure(sock: socket.socket) -> None:
+    """Make a socket non-blocking, and have it send without delay."""
     sock.setblocking(False)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 

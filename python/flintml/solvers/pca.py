@@ -72,7 +72,7 @@ def _trial_passes(num_features: int, k: int) -> int:
 
 
 def _hold_if_they_fit(blocks: Iterator[Block], device: Device) -> ColumnSums | Shard:
-    """Rather than spill, form the covariance after all."""
+    """Hold the rows if they fit in memory. Rather than spill, form the covariance after all."""
     store = BlockStore(device.memory)
     for block in blocks:
         if size_of(block) > device.memory.free:

@@ -132,7 +132,7 @@ class CudaLinearPasses:
     def _products(
         self, whole: CudaBlock, model: DeviceArray, spare_values: int = 0
     ) -> Iterator[tuple[CudaBlock, Operand, DeviceArray]]:
-        """In pieces, so that the temporaries stay small however many outputs there are."""
+        """Multiply rows by the model in pieces, so that many outputs need no large temporary."""
         per_row = max(self._outputs + spare_values, 0 if whole.sparse else self._num_features)
         for rows in whole.slices(per_row, self._kernels.budget.block_bytes):
             operand = Operand(self._kernels, block := whole[rows], self._origin)

@@ -87,8 +87,11 @@ class BlockStore:
         return _assemble(block.x.shape, copies)
 
     def _copy(self, array: np.ndarray) -> np.ndarray:
-        """Into large slabs. NumPy backs those with huge pages, which fill several times faster
-        than many small allocations, and the system gets them back whole."""
+        """Copy an array into a large slab.
+
+        NumPy backs slabs with huge pages, which fill several times faster than many small
+        allocations, and the system gets them back whole.
+        """
         size = _padded(array)
         if size > len(self._slab):
             wanted = min(8 * self.held, _MAX_SLAB_BYTES, self._memory.free)

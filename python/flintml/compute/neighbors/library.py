@@ -15,7 +15,7 @@ class LibraryIndex(ABC):
 
     @abstractmethod
     def search(self, queries: np.ndarray, count: int, params: Mapping[str, Any]) -> np.ndarray:
-        """That many candidate rows for each query, in any order, with any fillers and repeats."""
+        """Return queries × count candidate rows, in any order, with any fillers and repeats."""
 
     @abstractmethod
     def rows(self) -> np.ndarray:
@@ -23,7 +23,7 @@ class LibraryIndex(ABC):
 
     @abstractmethod
     def most_effort(self) -> dict[str, int]:
-        """For each of the algorithm's ``EFFORTS``, the most that is of use."""
+        """Return the most that is of use for each of the algorithm's ``EFFORTS``."""
 
     @abstractmethod
     def dump(self) -> dict[str, np.ndarray]: ...

@@ -28,6 +28,6 @@ def least_effort(most: Effort, recall: Callable[[Effort], float]) -> tuple[Effor
 
 
 def recall_of(found: Found, truth: Found) -> float:
-    """By score, so that either of two items at the same distance will do."""
+    """Measure recall by score, so that either of two items at the same distance will do."""
     hits = (found.scores <= truth.scores[:, -1:]) & (found.rows >= 0)
     return np.count_nonzero(hits) / np.count_nonzero(truth.rows >= 0)

@@ -75,7 +75,7 @@ def _choose(rows: RawRows, share: float, salt: np.uint64) -> tuple[np.ndarray, n
 
 
 def _take(rows: RawRows, chosen: np.ndarray) -> tuple[BlockStore, int]:
-    """These rows, in at least one block, and how many values they store."""
+    """Return the chosen rows, in at least one block, and how many values they store."""
     memory, starts = rows.device.memory, np.cumsum([0, *rows.matrices.lengths])
     sample = BlockStore(memory, memory.work)
     values = 0

@@ -77,7 +77,7 @@ class GrowContext:
         """Return the rules of a valid split, in the units of these histograms."""
         settings = self.settings
         weight_unit = 1.0
-        if layout.weighted:  # The total's last digits follow the layout, and must decide no tie.
+        if layout.weighted:  # The total's last digits follow the rows' order, and decide no tie.
             weight_unit = TIE * (layout.bands[0].weight_unit if len(layout.bands) == 1 else 1)
         with np.errstate(all="ignore"):
             min_gain = np.square(np.sqrt(settings.min_info_gain) / mean_unit(layout))

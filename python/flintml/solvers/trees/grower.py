@@ -105,7 +105,10 @@ class TreeGrower:
         parent_sums: np.ndarray | None = None,
         parents: np.ndarray | None = None,
     ) -> None:
-        """With ``parent_sums``, the nodes are the pairs of children of its rows ``parents``."""
+        """Queue the ``wanted`` nodes to be split, in batches.
+
+        With ``parent_sums``, the nodes are the pairs of children of its rows ``parents``.
+        """
         wanted = np.flatnonzero(wanted & ~self._set_aside(nodes, wanted))
         sums = None
         if parent_sums is not None and parents is not None and len(wanted):

@@ -1,6 +1,6 @@
 """Chooses the fixed-point units of a fit's histograms, from the rows' magnitudes.
 
-Values are counted by their exponent. Unlike a sum of floats, that is the same in any layout.
+Values are counted by their exponent. Unlike a sum of floats, that is the same in any order.
 """
 
 import dataclasses

@@ -1,4 +1,4 @@
-"""For each fold: fit the grid to the other rows, and measure each model on the fold's own."""
+"""Grid search: fits the grid to all but one fold, and measures each model on that fold."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

@@ -151,7 +151,7 @@ def _edges(neighbors: np.ndarray) -> Matrix:
 
 
 def _rescaled(values: np.ndarray) -> np.ndarray:
-    """In float32, with a typical size of 1. UMAP has no scale, but the libraries' numbers have."""
+    """Scale to a typical size of 1 in float32. UMAP has no scale, but the libraries have."""
     sizes = np.abs(values[values != 0])
     typical = np.median(sizes, overwrite_input=True) if len(sizes) else 1.0
     with np.errstate(over="ignore"):

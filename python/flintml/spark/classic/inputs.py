@@ -54,7 +54,7 @@ class Sources:
 
 def _chain_by_shuffle(inputs: list[RDD], ranks: int) -> RDD:
     def number(part: int, records: Iterable[bytes]) -> Iterator[tuple[tuple[int, int], bytes]]:
-        parted = itertools.chain([b""] * (part >= ranks), records)
+        parted = itertools.chain([b""] if part >= ranks else [], records)
         return (((part, place), record) for place, record in enumerate(parted))
 
     numbered = inputs[0].context.union(inputs).mapPartitionsWithIndex(number)

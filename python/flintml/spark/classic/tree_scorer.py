@@ -48,6 +48,7 @@ def leaves_in_jvm(df: DataFrame, features: str | list[str], ensemble: Ensemble) 
 
 
 def flatten_trees(ensemble: Ensemble) -> np.ndarray:
+    """Encode an ensemble as the one flat array that the JVM's scorer reads."""
     sizes = np.array([len(tree) for tree in ensemble.trees])
     roots = len(sizes) + 2 * (sizes.cumsum() - sizes)
     nodes, rest, place = [], [], len(sizes) + 2 * sizes.sum()

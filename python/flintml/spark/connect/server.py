@@ -133,6 +133,7 @@ class Server:
 
 
 def most_at_once(spans: list[tuple[float, float]]) -> int:
+    """Count the most spans of time, each a start and an end, that overlap at one moment."""
     return max(sum(start <= moment < end for start, end in spans) for moment, _ in spans)
 
 

@@ -1,1 +1,1 @@
-"""From a DataFrame's columns to checked blocks of rows."""
+"""Turns a DataFrame's columns into checked blocks of rows."""

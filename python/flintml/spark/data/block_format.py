@@ -120,10 +120,12 @@ def pack(x: Matrix, scalars: list[np.ndarray], ids: pa.Array | None = None) -> b
 
 
 def pack_null(null: Null) -> bytes:
+    """Encode the record that reports a null in the input."""
     return _HEADER.pack(_NULL, null.field, null.element, 0, 0, 0)
 
 
 def write_stream(batch: pa.RecordBatch) -> bytes:
+    """Encode one batch as an Arrow stream."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as stream:
         stream.write_batch(batch)
@@ -131,8 +133,10 @@ def write_stream(batch: pa.RecordBatch) -> bytes:
 
 
 def is_stream(record: bytes) -> bool:
+    """Whether a record is an Arrow stream."""
     return record.startswith(STREAM)
 
 
 def read_stream(record: bytes | pa.Buffer) -> pa.RecordBatch:
+    """Decode the first batch of an Arrow stream."""
     return pa.ipc.open_stream(record).read_next_batch()

@@ -24,6 +24,7 @@ def note(name: str, value: Any) -> bytes:
 
 
 def read_notes(records: Iterable[bytes]) -> dict[str, Any]:
+    """Decode the notes that tasks sent to the driver, by name."""
     return dict(CPickleSerializer().loads(bytes(record)) for record in records)
 
 

@@ -1,1 +1,1 @@
-"""On the driver: one job, from its plan to its result. Start at ``retry``."""
+"""Runs one job on the driver, from its plan to its result. Start at ``retry``."""

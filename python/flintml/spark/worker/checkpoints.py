@@ -40,6 +40,7 @@ def decode(data: bytes) -> tuple[str, Checkpoint]:
 
 
 def file_name(fingerprint: str, checkpoint: Checkpoint) -> str:
+    """Name a checkpoint's file by the rows' fingerprint and the iteration."""
     return f"{fingerprint}-{checkpoint.iteration}.npz"
 
 
