@@ -1,4 +1,4 @@
-"""Checks that no files import each other in a cycle, and that the JVM's handles stay confined.
+"""Checks for import cycles, stray uses of the JVM's handles, and imports of test modules.
 
 The layers are checked by import-linter, from the contracts in .importlinter.
 """
@@ -12,6 +12,7 @@ from pathlib import Path
 import grimp
 
 PACKAGE = Path(__file__).parents[1] / "python/flintml"
+TESTS = Path(__file__).parents[1] / "tests"
 JVM_FOLDERS = ("spark/classic/", "estimator/compat/", "cli/")
 JVM_NAMES = {"py4j", "_gateway", "_jconf", "_jdf", "_jrdd", "_jsc", "_jsparkSession", "_jvm"}
 
@@ -48,5 +49,16 @@ def stray_jvm_handles(package: Path) -> Iterator[str]:
                 yield f"{path}:{node.lineno}: {name} belongs in {', '.join(JVM_FOLDERS)}"
 
 
+def imported_tests(tests: Path) -> Iterator[str]:
+    """Each import of a test module. What tests share belongs in a helper module."""
+    graph = grimp.build_graph(tests.name, cache_dir=None)
+    for module in sorted(graph.modules):
+        if module.rpartition(".")[2].startswith("test_"):
+            for importer in sorted(graph.find_modules_that_directly_import(module)):
+                yield f"{importer} imports {module}. Move what they share to a helper module."
+
+
 if __name__ == "__main__":
-    sys.exit("\n".join([*import_cycles(PACKAGE), *stray_jvm_handles(PACKAGE)]) or 0)
+    sys.path.insert(0, str(TESTS.parent))
+    faults = [*import_cycles(PACKAGE), *stray_jvm_handles(PACKAGE), *imported_tests(TESTS)]
+    sys.exit("\n".join(faults) or 0)

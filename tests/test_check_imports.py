@@ -4,7 +4,7 @@ import pytest
 
 pytest.importorskip("grimp", reason="not run: import-linter is not installed")
 
-from ci.check_imports import import_cycles, stray_jvm_handles
+from ci.check_imports import import_cycles, imported_tests, stray_jvm_handles
 
 
 @pytest.fixture
@@ -35,3 +35,16 @@ def test_a_handle_is_found_only_outside_its_folders(package, code):
     (package / "outside.py").write_text(code)
     (found,) = stray_jvm_handles(package)
     assert found.startswith("outside.py:1: ")
+
+
+@pytest.mark.parametrize(
+    "code", ["from checked_package import {}", "from checked_package.{} import rows"]
+)
+def test_an_import_of_a_test_module_is_found(package, code):
+    (package / "helper.py").touch()
+    (package / "test_a.py").touch()
+    (package / "test_b.py").write_text(code.format("helper"))
+    assert list(imported_tests(package)) == []
+    (package / "test_b.py").write_text(code.format("test_a"))
+    (found,) = imported_tests(package)
+    assert found.startswith("checked_package.test_b imports checked_package.test_a.")
