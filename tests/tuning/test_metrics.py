@@ -48,11 +48,11 @@ def predictions(spark):
 
 def on_ranks(metric, outputs, labels, weights, shares=SHARES, memory=Memory):
     def work(comm):
-        tally = metric.tally(memory())
+        accumulator = metric.accumulator(memory())
         for rows in np.array_split(np.arange(len(labels))[shares[comm.rank]], 3):
             if len(rows):
-                tally.add(outputs[rows], labels[rows], weights[rows])
-        return tally.result(comm)
+                accumulator.add(outputs[rows], labels[rows], weights[rows])
+        return accumulator.result(comm)
 
     first, *others = run_ranks(len(shares), work)
     assert others == [first] * len(others)

@@ -9,7 +9,7 @@ from pyspark.sql import functions
 
 from flintml.errors import InvalidDataError
 from flintml.regression import LinearRegression
-from flintml.solvers.tuning.plan import best_point
+from flintml.solvers.tuning.plan import best_candidate
 from flintml.tuning import CrossValidator, TrainValidationSplit
 from tests.tuning.grids import grid_of, tuner
 
@@ -32,7 +32,7 @@ class NanWhereConstant(RegressionEvaluator):
     ],
 )
 def test_the_best_point_has_a_number(means, larger_is_better, best):
-    assert best_point(np.array([means]), larger_is_better) == best
+    assert best_candidate(np.array([means]), larger_is_better) == best
 
 
 @pytest.mark.in_ci("CrossValidator")

@@ -8,7 +8,7 @@ import numpy as np
 from pyspark.sql import Column, DataFrame, functions
 
 from flintml.solvers.tuning.plan import TRAIN_ONLY
-from flintml.solvers.tuning.rows import check_census, out_of_range
+from flintml.solvers.tuning.rows import check_fold_sizes, out_of_range
 from flintml.spark.data.columns import quoted
 
 
@@ -73,7 +73,7 @@ class Split:
                 raise out_of_range(self.fold_column, self.folds, least)
             if fold != TRAIN_ONLY:
                 rows[int(fold)] = count
-        check_census(np.array([sum(count for _, count, _ in found) - rows, rows, rows]))
+        check_fold_sizes(np.array([sum(count for _, count, _ in found) - rows, rows, rows]))
 
     def _draws_after_exchange(self) -> bool:
         if self.fold_column:

@@ -13,7 +13,7 @@ from pyspark.ml import Estimator, Model, Transformer
 from pyspark.sql import SparkSession
 
 from flintml.pipeline.classes import fitted_on
-from flintml.solvers.tuning.plan import best_point
+from flintml.solvers.tuning.plan import best_candidate
 from flintml.spark.backend import is_connect
 from flintml.spark.report import FitReport
 from flintml.tuning.fold_frames import FoldFrames, is_rowwise
@@ -153,7 +153,7 @@ class Tuner:
         return fitted_on(self._split.dataset, [*fitted, *later])
 
     def _best_point(self) -> int:
-        return best_point(self._metrics, self._evaluator.isLargerBetter())
+        return best_candidate(self._metrics, self._evaluator.isLargerBetter())
 
     def _route(self) -> tuple[str, str]:
         reasons = [point.reason for point in self._points if not point.shared]

@@ -16,7 +16,7 @@ from flintml.errors import InvalidParamError, warn
 from flintml.estimator import validation
 from flintml.estimator.compat.mlflow import allow_autologging
 from flintml.estimator.fit_hook import run_fit
-from flintml.solvers.tuning.plan import best_point
+from flintml.solvers.tuning.plan import best_candidate
 from flintml.spark.data.columns import resolve
 from flintml.spark.runtime.retry import require_batch
 from flintml.tuning.evaluators import UnsharedError
@@ -88,7 +88,7 @@ class _Validator(ValidatorFiles):
         """pyspark's own loop, corrected where it lets a NaN metric win."""
         model = self._model_class._adopt(self._stock_class._fit(self, dataset))
         if np.isnan(metrics := model._mean_metrics).any():
-            best = best_point(metrics[None], self.getEvaluator().isLargerBetter())
+            best = best_candidate(metrics[None], self.getEvaluator().isLargerBetter())
             model.bestModel = self.getEstimator().fit(dataset, self.getEstimatorParamMaps()[best])
             _warn_of_nan(metrics)
         return model

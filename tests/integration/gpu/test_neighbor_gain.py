@@ -46,7 +46,7 @@ def test_exact_search():
 def test_an_index_goes_to_cpus_only_if_they_have_faiss(monkeypatch):
     def reason(items, **params):
         settings = jobs.SearchSettings(
-            5, "id", False, recipe=IndexParams.read("ivfpq", "l2", params)
+            5, "id", False, index_params=IndexParams.read("ivfpq", "l2", params)
         )
         return jobs.index_prefers_cpu({"items": items}, settings)
 

@@ -87,12 +87,12 @@ def test_ranks_with_a_quarter_or_nothing_or_plenty_give_the_same_model(name, tab
 
 @pytest.mark.parametrize("table", ["mixed", "sparse"])
 def test_nodes_are_handed_over_from_parts(monkeypatch, table):
-    fit, handed, hand_over = shallow(FITS["RandomForestRegressor"]), [], grower.hand_over
+    fit, handed, send_subtrees = shallow(FITS["RandomForestRegressor"]), [], grower.send_subtrees
     blocks = blocks_for(fit, table)
     expected, _ = run(fit, blocks, [AMPLE])
     monkeypatch.setattr(grower, "_MIN_SPARED_BYTES", 1)
     monkeypatch.setattr(
-        grower, "hand_over", lambda *a: handed.append(a[2].spans.shape) or hand_over(*a)
+        grower, "send_subtrees", lambda *a: handed.append(a[2].spans.shape) or send_subtrees(*a)
     )
     model, _ = run(fit, blocks, [1, 1])
     for ours, theirs in zip(model.predictor.trees, expected.predictor.trees, strict=True):

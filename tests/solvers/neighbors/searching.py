@@ -57,7 +57,7 @@ def exactly(items, queries, k, shares=((1,), (1,)), stores=(np.asarray,) * 2, de
 def approximately(items, queries, k, device, algorithm, metric="euclidean", **params):
     """Built on three ranks, and searched on two."""
     index_params = IndexParams.read(algorithm, metric, params)
-    options = jobs.SearchSettings(k, "id", False, recipe=index_params)
+    options = jobs.SearchSettings(k, "id", False, index_params=index_params)
     inputs = {"items": deal(items, numbered(items), (1, 0, 1))}
     first, _, last = run(jobs.build_indexes, inputs, options, device)
     inputs = {"indexes": [first + last, []], "queries": deal(queries, numbered(queries), (1, 2))}

@@ -89,7 +89,7 @@ def test_umap(name):
 
 def test_what_needs_dense_rows_is_refused_with_its_size():
     rows, complaint = on_two_ranks(NARROW), r"2,147,483,647 features needs about [\d,.]+ [MGT]iB"
-    options = jobs.SearchSettings(3, "id", False, recipe=IndexParams("ivfflat", "l2"))
+    options = jobs.SearchSettings(3, "id", False, index_params=IndexParams("ivfflat", "l2"))
     with pytest.raises(FlintError, match=f"{complaint}.* Use exact search"):
         run(jobs.build_indexes, {"items": rows}, options, small_cpu)
     with pytest.raises(FlintError, match=f"{complaint}.* enable_sparse_data_optim"):

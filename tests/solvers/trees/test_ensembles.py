@@ -88,7 +88,7 @@ def test_handing_nodes_over_and_tiny_batches_change_nothing(monkeypatch, setting
     monkeypatch.setattr(grower, "_MIN_SPARED_BYTES", 1)
     monkeypatch.setattr(local_subtrees, "_ROUND_BYTES", 2000)
     monkeypatch.setattr(
-        grower, "hand_over", lambda *a: handed.append(1) or local_subtrees.hand_over(*a)
+        grower, "send_subtrees", lambda *a: handed.append(1) or local_subtrees.send_subtrees(*a)
     )
     settings = dataclasses.replace(settings, max_memory_mb=0)
     assert_same_trees(fit(settings, x, y, w, LAYOUTS[layout]), expected)

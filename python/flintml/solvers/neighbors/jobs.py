@@ -40,7 +40,7 @@ class SearchSettings:
     id_column: str
     text_item_ids: bool
     text_query_ids: bool = False
-    recipe: IndexParams | None = None  # None for exact search
+    index_params: IndexParams | None = None  # None for exact search
 
 
 def search_exactly(
@@ -64,11 +64,13 @@ def build_indexes(
     progress: Progress,
 ) -> Batches:
     """Build an index of this rank's items, and return it as batches."""
-    assert settings.recipe is not None
+    assert settings.index_params is not None
     items, ids = _hold(inputs["items"], comm, settings.id_column, settings.text_item_ids, "items")
     if items is None:
         return iter(())
-    return index_io.write(ids, build_index(items.x, keys_of(ids), settings.recipe, device).dump())
+    return index_io.write(
+        ids, build_index(items.x, keys_of(ids), settings.index_params, device).dump()
+    )
 
 
 def search_indexes(
@@ -79,8 +81,8 @@ def search_indexes(
     progress: Progress,
 ) -> Batches:
     """Search the indexes from ``build_indexes``. Return batches of (query, items, distances)."""
-    assert settings.recipe is not None
-    restored = index_io.read(inputs["indexes"], settings.recipe, device)
+    assert settings.index_params is not None
+    restored = index_io.read(inputs["indexes"], settings.index_params, device)
     ids = pa.concat_arrays([_no_ids(settings.text_item_ids), *(ids for ids, _ in restored)])
     own_features = restored[0][1].num_features if restored else 0
     num_features = int(comm.allreduce(np.array(own_features), "max"))
@@ -102,10 +104,10 @@ def exact_prefers_cpu(inputs: dict[str, list], settings: SearchSettings) -> str 
 
 def index_prefers_cpu(inputs: dict[str, list], settings: SearchSettings) -> str | None:
     """Why CPUs suit this index better, or None. It is searched on the device that built it."""
-    assert settings.recipe is not None
+    assert settings.index_params is not None
     if importlib.util.find_spec("faiss") is None:  # Then only the GPU can build one.
         return None
-    return settings.recipe.gpu_error or if_few_pairs(inputs["items"])
+    return settings.index_params.gpu_error or if_few_pairs(inputs["items"])
 
 
 def _no_ids(text: bool) -> pa.Array:
@@ -137,7 +139,7 @@ def _answer(
     scores, rows = search(comm, indexes, queries and queries.x, k, progress)
     found = rows >= 0
     neighbors = look_up(comm, item_ids, rows[found])
-    metric = settings.recipe.metric if settings.recipe else "euclidean"
+    metric = settings.index_params.metric if settings.index_params else "euclidean"
     distances = pa.array(_DISTANCES.get(metric, np.sqrt)(scores[found]))
     starts = np.append(0, found.sum(axis=1).cumsum())
 

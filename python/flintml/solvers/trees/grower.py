@@ -10,7 +10,7 @@ from flintml.compute.cpu.threads import on_threads
 from flintml.compute.device import Device
 from flintml.solvers.trees import costs, splits
 from flintml.solvers.trees.context import GrowContext
-from flintml.solvers.trees.local_subtrees import hand_over
+from flintml.solvers.trees.local_subtrees import send_subtrees
 from flintml.solvers.trees.nodes import PATH_BITS, Nodes, Splits
 
 # Less traffic than this is not worth a hand-over's rounds of messages.
@@ -69,7 +69,7 @@ class TreeGrower:
         if self._comm and self._small:
             small, own = Nodes.join(self._small), found[:1]
             sizes, work = self._counts(small) * self._context.row_bytes, self._context.work
-            for data, entries, nodes in hand_over(self._shard, self._comm, small, sizes, work):
+            for data, entries, nodes in send_subtrees(self._shard, self._comm, small, sizes, work):
                 shard = self._device.load_binned(data)
                 shard.set_targets(self._layout)
                 shard.place(entries)

@@ -18,7 +18,7 @@ _ROUND_BYTES = 32 << 20  # that a rank receives at once
 _WORK_PER_BYTE = 8  # to send, receive and grow on one of them
 
 
-def hand_over(
+def send_subtrees(
     shard: BinnedShard, comm: Communicator, nodes: Nodes, sizes: np.ndarray, work: int
 ) -> Iterator[tuple[BinnedData, np.ndarray, Nodes]]:
     """Send each node's rows to one rank, in rounds.

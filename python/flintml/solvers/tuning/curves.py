@@ -29,7 +29,7 @@ class Binary:
 
     NAMES = "areaUnderROC", "areaUnderPR"
 
-    def tally(self, memory: Memory) -> MetricAccumulator:
+    def accumulator(self, memory: Memory) -> MetricAccumulator:
         return _Curve(self, memory)
 
 

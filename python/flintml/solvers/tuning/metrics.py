@@ -28,7 +28,7 @@ class Regression:
 
     NAMES = "rmse", "mse", "r2", "mae", "var"
 
-    def tally(self, memory: Memory) -> MetricAccumulator:
+    def accumulator(self, memory: Memory) -> MetricAccumulator:
         return _Errors(self)
 
     def r2(
@@ -70,7 +70,7 @@ class Multiclass:
         "falsePositiveRateByLabel",
     )
 
-    def tally(self, memory: Memory) -> MetricAccumulator:
+    def accumulator(self, memory: Memory) -> MetricAccumulator:
         return _LogLoss(self.eps) if self.name == "logLoss" else _Confusion(self)
 
 

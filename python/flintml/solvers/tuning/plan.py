@@ -77,7 +77,7 @@ def is_squared_error(metric: Metric) -> bool:
     return isinstance(metric, Regression) and metric.name != "mae"
 
 
-def best_point(metrics: np.ndarray, larger_is_better: bool) -> int:
+def best_candidate(metrics: np.ndarray, larger_is_better: bool) -> int:
     """The first of the best means over the folds, as in pyspark. But NaN never wins."""
     means = np.mean(metrics, axis=0)
     if not len(measured := np.flatnonzero(~np.isnan(means))):

@@ -100,7 +100,7 @@ def out_of_range(column: str, folds: int, number: float | None) -> InvalidDataEr
     )
 
 
-def check_census(fold_sizes: np.ndarray, first_fold: int = 0) -> None:
+def check_fold_sizes(fold_sizes: np.ndarray, first_fold: int = 0) -> None:
     """Raise if a fold has nothing to train or to validate on, given all ranks' ``fold_sizes``."""
     remedy = "Use more rows or fewer folds, or check foldCol or trainRatio."
     for fold, (training, validation, weight) in enumerate(fold_sizes.T, first_fold):

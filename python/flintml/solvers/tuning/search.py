@@ -13,8 +13,8 @@ from flintml.solvers.base import Checkpoint, FitResult, Progress, no_progress
 from flintml.solvers.grid import GridFits, fit_points
 from flintml.solvers.tuning.curves import Binary
 from flintml.solvers.tuning.margins import Margins
-from flintml.solvers.tuning.plan import Candidate, SearchResult, TuningSettings, best_point
-from flintml.solvers.tuning.rows import FoldRows, check_census
+from flintml.solvers.tuning.plan import Candidate, SearchResult, TuningSettings, best_candidate
+from flintml.solvers.tuning.rows import FoldRows, check_fold_sizes
 from flintml.solvers.tuning.silhouette import Silhouette, silhouette
 from flintml.solvers.tuning.sums import CancelledError
 
@@ -35,7 +35,7 @@ def search_grid(
 
     An iteration is one point measured on one fold, and the objective is the best mean so far.
     """
-    check_census(comm.allreduce(rows.fold_sizes()), search.first_fold)
+    check_fold_sizes(comm.allreduce(rows.fold_sizes()), search.first_fold)
     try:
         return _search(rows, comm, search, progress, start)
     except CancelledError:
@@ -78,7 +78,7 @@ def _search(
     metrics = comm.broadcast(metrics)
     best = None
     if search.refit:
-        place = search.points[best_point(metrics, search.larger_is_better)].settings
+        place = search.points[best_candidate(metrics, search.larger_is_better)].settings
         ((_, best),) = fit_to(None, [place])
     return SearchResult(metrics, kept, best)
 
@@ -130,7 +130,7 @@ def _measure(
         )
         return [(number, value) for number in points]
 
-    accumulators = {number: metric.tally(rows.folds.device.memory) for number in points}
+    accumulators = {number: metric.accumulator(rows.folds.device.memory) for number in points}
     if predictors[first].margin_terms is None:
         for number, accumulator in accumulators.items():
             scored = (Block(score(number, b.x), b.y, b.w) for b in rows.validation(fold))
