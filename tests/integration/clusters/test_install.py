@@ -11,7 +11,7 @@ from flintml.cli import demo
 from tests.support.processes import ROOT, SCRIPTS, call
 
 PIP_INSTALL = "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--ignore-installed"
-ATTACH = "from flintml.spark import jar; print(jar._attach(None))"
+ATTACH = "from flintml.spark.classic import jar; print(jar._attach(None))"
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """Scores trees inside the JVM, with the jar's ``TreeScorer``.
 
-It reads a forest from a tape of 64-bit words, in which a place is a word's index:
+It reads a forest from a flat array of 64-bit words, in which a place is a word's index:
 
     roots     the place of each tree's first node
     nodes     two words each, in pre-order, so that the left child comes next
@@ -31,7 +31,7 @@ from flintml.spark.data.validation import describe_features
 
 _WORDS_PER_CALL = 1 << 20
 
-# A forest's tape is broadcast once, and Spark drops it when no model or plan refers to it.
+# A forest's array is broadcast once, and Spark drops it when no model or plan refers to it.
 _sent: weakref.WeakKeyDictionary[Ensemble, tuple[SparkContext, JavaObject]] = (
     weakref.WeakKeyDictionary()
 )
@@ -96,9 +96,9 @@ def _broadcast(spark: SparkSession, ensemble: Ensemble) -> JavaObject:
     sc = spark.sparkContext
     if ensemble not in _sent or _sent[ensemble][0] is not sc:
         assert sc._gateway is not None and sc._jvm is not None
-        tape, helper = flatten_trees(ensemble), jar.new_object(spark, "TreeScorer")
-        words = sc._gateway.new_array(sc._jvm.long, len(tape))
-        for start in range(0, len(tape), _WORDS_PER_CALL):
-            helper.fill(words, start, tape[start : start + _WORDS_PER_CALL].tobytes())
+        flat, helper = flatten_trees(ensemble), jar.new_object(spark, "TreeScorer")
+        words = sc._gateway.new_array(sc._jvm.long, len(flat))
+        for start in range(0, len(flat), _WORDS_PER_CALL):
+            helper.fill(words, start, flat[start : start + _WORDS_PER_CALL].tobytes())
         _sent[ensemble] = sc, sc._jsc.broadcast(words)
     return _sent[ensemble][1]
