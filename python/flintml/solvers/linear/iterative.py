@@ -57,7 +57,8 @@ def minimize_over_rows(
     """Minimize the objective plus the penalty. All ranks call it, and rank 0 gets the solution.
 
     It takes proximal Newton steps where a Hessian pays, and L-BFGS otherwise. Hessians may come
-    from samples, if the curvature is spread over about ``effective_rows`` rows.
+    from samples, if the curvature is spread over about ``effective_rows`` rows. Samples follow the
+    layout, so give that only for a fit that ``runs_to_optimum``.
     """
     # The method depends on the data's shape alone, so that every layout takes the same steps.
     # Only samples differ, and those are for fits that run to the optimum.
@@ -99,8 +100,7 @@ def minimize_over_rows(
             return minimize_lbfgs(
                 problem, start.state, progress, objective.means(), steps, variance
             )
-        effective = effective_rows if runs_to_optimum(settings) else 0.0
-        stride = _first_stride(rows, effective, shard.num_features, objective.outputs)
+        stride = _first_stride(rows, effective_rows, shard.num_features, objective.outputs)
         return newton(problem, start.state, lifetime, stride)
 
     problem = objective.problem(settings, start.iteration)

@@ -69,6 +69,8 @@ def fit_logistic(
         warm_start = None  # Many models may be equally good, and then the start would choose.
     # A rare class, or a few heavy weights, leave the curvature to fewer rows.
     effective_rows = moments.weight**2 / moments.weight_squares * classes * shares.min()
+    if not runs_to_optimum(settings):
+        effective_rows = 0.0
     solution = minimize_over_rows(
         shard, comm, objective, start, settings, progress, effective_rows, warm_start
     )
