@@ -138,7 +138,9 @@ class MLlibModel(BaseModel, JavaStageMixin, Generic[P]):
         backend_of(SparkSession.active()).require_jvm("Making a stock model", remedy)
         java_model = JavaWrapper._new_java_obj(self._jvm_name(), self.uid, *self._jvm_arguments())
         stock = self._copyValues(self._stock_class(java_model))
-        stock._paramMap = {param: finite(value) for param, value in stock._paramMap.items()}
+        for param, value in stock._paramMap.items():
+            if not isinstance(value, float):  # Scala can save an infinity only as a lone number.
+                stock._paramMap[param] = finite(value)
         return stock
 
     @abstractmethod

@@ -15,6 +15,8 @@ _FIELDS = {
 
 def finite(value: Any) -> Any:
     """A value with the largest double for each infinity, which MLlib cannot read from JSON."""
+    if isinstance(value, float) and np.isinf(value):
+        return float(np.nan_to_num(value))
     if type(value) not in _FIELDS or np.isfinite(value.values).all():
         return value
     fields = {name: getattr(value, name) for name in _FIELDS[type(value)][1]}
@@ -29,7 +31,9 @@ def param_to_json(value: Any) -> Any:
     return {**({"class": "matrix"} if isinstance(value, Matrix) else {}), "type": kind, **fields}
 
 
-def param_from_json(value: Any) -> Any:
+def param_from_json(value: Any, is_float: bool = False) -> Any:
+    if is_float and value in ("Inf", "-Inf", "NaN"):  # as Scala writes them
+        return float(value)
     if not isinstance(value, dict):
         return value
     if value.get("class") == "dict":

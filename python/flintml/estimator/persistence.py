@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
+from pyspark.ml.param import TypeConverters
 from pyspark.ml.util import MLReadable, MLWritable
 from pyspark.sql import SparkSession
 
@@ -99,7 +100,7 @@ class PersistenceMixin(FlintParams, ReadWriteMixin, MLReadable, MLWritable):
         }
 
     def _to_json(self, params: dict, ours: bool) -> dict[str, Any]:
-        """What goes into our side file, or into MLlib's file. An infinite bound goes into both."""
+        """What goes into our side file, or into MLlib's file. An infinite value goes into both."""
         chosen = {}
         for param, value in params.items():
             only_ours = self._is_ours(param.name) or param.name in _NEWER_PARAMS
@@ -136,7 +137,8 @@ class PersistenceMixin(FlintParams, ReadWriteMixin, MLReadable, MLWritable):
                     f"{file} has the unknown param {unknown[0]!r}. If a newer Spark or flintml "
                     "saved it, upgrade."
                 )
-            return {name: param_from_json(saved[name]) for name in filter(self.hasParam, saved)}
+            floats = {p.name for p in self.params if p.typeConverter is TypeConverters.toFloat}
+            return {n: param_from_json(saved[n], n in floats) for n in filter(self.hasParam, saved)}
 
         metadata = header.metadata
         with file_errors(header.file):
