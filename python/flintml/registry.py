@@ -40,6 +40,7 @@ ESTIMATORS = (
         "LogisticRegressionModel",
         "linear.LogisticPredictor",
     ),
+    Registration("classification", "LinearSVC", "LinearSVCModel", "svc.SVCPredictor"),
     Registration(
         "classification",
         "DecisionTreeClassifier",

@@ -6,6 +6,8 @@ from pyspark.ml.classification import __all__ as __all__
 from flintml import namesakes
 from flintml.classification.logistic import LogisticRegression as LogisticRegression  # type: ignore[assignment]
 from flintml.classification.logistic import LogisticRegressionModel as LogisticRegressionModel  # type: ignore[assignment]
+from flintml.classification.svc import LinearSVC as LinearSVC  # type: ignore[assignment]
+from flintml.classification.svc import LinearSVCModel as LinearSVCModel  # type: ignore[assignment]
 from flintml.classification.trees import *  # type: ignore[assignment]  # noqa: F403
 
 __getattr__ = namesakes.fallback(__name__)

@@ -13,6 +13,7 @@ _MODELS: dict[str, dict[str, Any]] = {
     "KMeansModel": _PREDICTOR | {"distanceMeasure": "euclidean"},
     "LinearRegressionModel": _PREDICTOR,
     "LogisticRegressionModel": _CLASSIFIER | {"threshold": 0.5},
+    "LinearSVCModel": _PREDICTOR | {"rawPredictionCol": "rawPrediction", "threshold": 0.0},
     "DecisionTreeClassificationModel": _CLASSIFIER,
     "DecisionTreeRegressionModel": _PREDICTOR,
     "RandomForestClassificationModel": _CLASSIFIER,
