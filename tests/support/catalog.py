@@ -12,6 +12,7 @@ from pyspark.sql import SparkSession
 from flintml.classification import (
     DecisionTreeClassifier,
     GBTClassifier,
+    LinearSVC,
     LogisticRegression,
     RandomForestClassifier,
 )
@@ -137,6 +138,13 @@ ENTRIES = [
         {"regParam": 0.01},
         lambda model: np.c_[model.coefficientMatrix.toArray(), model.interceptVector.toArray()],
         output="probability",
+    ),
+    Entry(
+        LinearSVC,
+        {"regParam": 0.01},
+        lambda model: np.append(model.coefficients.toArray(), model.intercept),
+        output="rawPrediction",
+        costly_in_ci=("empty_partitions", "same_bits"),
     ),
     Entry(RandomForestClassifier, FOREST, with_votes, "probability"),
     Entry(RandomForestRegressor, FOREST, splits_and_leaves, **SHARED_TREE_CODE),

@@ -71,6 +71,16 @@ CASES = {
         {"threshold": [0.3, 0.6]},
         lambda: evaluation.MulticlassClassificationEvaluator(weightCol="w"),
     ),
+    "LinearSVC": (
+        lambda: classification.LinearSVC(weightCol="w"),
+        {"regParam": [3.0, 0.01]},
+        area,
+    ),
+    "LinearSVC-threshold": (
+        classification.LinearSVC,
+        {"regParam": [0.1], "threshold": [-0.5, 0.2, np.inf]},
+        lambda: evaluation.MulticlassClassificationEvaluator(weightCol="w"),
+    ),
     "forest": (
         lambda: classification.RandomForestClassifier(labelCol="kind", numTrees=3),
         {"maxDepth": [1, 3]},
@@ -105,7 +115,7 @@ CASES = {
 }
 
 
-@pytest.mark.in_ci("logistic", "forest")
+@pytest.mark.in_ci("logistic", "forest", "LinearSVC")
 @pytest.mark.parametrize("case", CASES)
 def test_the_ranks_give_what_the_ordinary_route_gives(table, case):
     make, values, evaluator = CASES[case]

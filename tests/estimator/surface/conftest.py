@@ -12,6 +12,11 @@ IN_MLLIB = {str(entry): entry for entry in ENTRIES if hasattr(entry.kind, "_stoc
 COLUMNS = ["a", "b", "c", "d"]
 
 
+def summary_of(model):
+    """A model's training summary, which pyspark's LinearSVCModel gives by a method."""
+    return model.summary() if callable(model.summary) else model.summary
+
+
 @pytest.fixture(scope="package")
 def df(spark):
     """The same features in three forms, with labels of two and of three classes."""

@@ -11,6 +11,7 @@ import pytest
 from tests.estimator.surface.conftest import IN_MLLIB
 
 OTHER_DRAWS = "A seed gives other random draws than in MLlib."
+STOPS_EARLY = "With maxIter=5, each solver stops at another point short of the optimum."
 
 # By class and example: what flintml gives instead, and why.
 EXCEPTIONS = {
@@ -34,6 +35,12 @@ EXCEPTIONS = {
             "...TypeError: ...setParams() takes 1 positional argument...",
             "The TypeError has Python's own words.",
         ),
+    },
+    "LinearSVC": {
+        "model.coefficients": ("DenseVector([0.0, -2.05..., -1.02...])", STOPS_EARLY),
+        "model.intercept": ("5.13...", STOPS_EARLY),
+        "model.predictRaw(test0.head().features)": ("DenseVector([-8.2..., 8.2...])", STOPS_EARLY),
+        "result.rawPrediction": ("DenseVector([-8.2..., 8.2...])", STOPS_EARLY),
     },
     "RandomForestClassifier": {
         "model.predictRaw(test0.head().features)": ("DenseVector([3.0, 0.0])", OTHER_DRAWS),

@@ -6,7 +6,7 @@ import pytest
 from pyspark.ml.param import Param
 
 from flintml.errors import InvalidParamError
-from tests.estimator.surface.conftest import COLUMNS, IN_MLLIB
+from tests.estimator.surface.conftest import COLUMNS, IN_MLLIB, summary_of
 
 each_in_mllib = pytest.mark.parametrize("name", IN_MLLIB)
 
@@ -57,7 +57,7 @@ def test_a_model_has_every_member(both, name):
         if member[0] != "_" and isinstance(getattr(type(stock), member, None), property):
             getattr(ours, member)
     if ours.hasSummary:
-        assert lacking(ours.summary, stock.summary) == []
+        assert lacking(summary_of(ours), summary_of(stock)) == []
 
 
 @each_in_mllib

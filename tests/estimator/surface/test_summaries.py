@@ -13,7 +13,7 @@ from flintml.classification import LogisticRegression
 from flintml.clustering import KMeans
 from flintml.errors import InvalidDataError, NoSummaryError
 from flintml.regression import LinearRegression
-from tests.estimator.surface.conftest import COLUMNS, IN_MLLIB
+from tests.estimator.surface.conftest import COLUMNS, IN_MLLIB, summary_of
 from tests.support.frames import frame
 
 slow = pytest.mark.slow
@@ -23,7 +23,13 @@ WEIGHTED_R2 = {"r2", "r2adj"}  # MLlib's change with the weights' scale.
 RIDGE = {"regParam": 0.3, "elasticNetParam": 0.0}
 EXACT = {"tol": 1e-12, "maxIter": 1000}
 ONE_TREE = {"numTrees": 1, "maxDepth": 2}  # It draws nothing, so it is MLlib's tree.
-SUMMARIZED = ["KMeans", "LinearRegression", "LogisticRegression", "RandomForestClassifier"]
+SUMMARIZED = [
+    "KMeans",
+    "LinearRegression",
+    "LinearSVC",
+    "LogisticRegression",
+    "RandomForestClassifier",
+]
 
 
 def assert_same(ours, stock, but=()):
@@ -70,6 +76,19 @@ def test_linear_regression(both, params, but):
 def test_classifiers(both, name, params, but):
     ours, stock = both(name, **params)
     assert_same(ours.summary, stock.summary, but)
+
+
+@pytest.mark.classic
+def test_the_summaries_of_a_LinearSVC_are_mllibs_for_the_same_model(both, df):
+    ours, stock = both("LinearSVC", weightCol="w")
+    same = ours.cpu()
+    same._transfer_params_to_java()
+    wanted = same.evaluate(df)
+    assert_same(ours.evaluate(df), wanted)
+    summary = ours.summary()
+    assert isinstance(summary, type(stock.summary()))
+    assert (summary.accuracy, summary.areaUnderROC) == (wanted.accuracy, wanted.areaUnderROC)
+    assert len(summary.objectiveHistory) == summary.totalIterations + 1 > 1
 
 
 @pytest.mark.parametrize(
@@ -200,7 +219,7 @@ def test_fit_pays_nothing(df, monkeypatch, name):
         raise AssertionError("the predictions were planned")
 
     monkeypatch.setattr("pyspark.ml.Transformer.transform", refuse)
-    summary = IN_MLLIB[name].fit(df).summary
+    summary = summary_of(IN_MLLIB[name].fit(df))
     with pytest.raises(AssertionError, match="planned"):
         _ = summary.predictions
 
@@ -208,13 +227,14 @@ def test_fit_pays_nothing(df, monkeypatch, name):
 @pytest.mark.parametrize("name", SUMMARIZED)
 def test_a_copy_keeps_the_summary_and_a_file_does_not(both, tmp_path, name):
     model = both(name)[0]
-    assert model.summary.predictions.columns
+    assert summary_of(model).predictions.columns
     model.save(str(tmp_path / "model"))
     for other in (pickle.loads(pickle.dumps(model)), type(model).load(str(tmp_path / "model"))):
-        assert not other.hasSummary and not hasattr(other, "summary")
+        assert not other.hasSummary
+        assert hasattr(other, "summary") == (name == "LinearSVC")  # whose summary is a method
         with pytest.raises(RuntimeError, match="No training summary"):
-            _ = other.summary
-    assert model.copy().summary is model.summary
+            summary_of(other)
+    assert summary_of(model.copy()) is summary_of(model)
 
 
 def test_the_summary_is_of_the_model_as_it_was_fitted(df):
