@@ -8,7 +8,7 @@ from pyspark.ml import classification, clustering, feature, regression
 
 from benchmarks import losses
 from benchmarks.data import Dataset, SparseDataset
-from flintml.classification import LogisticRegression, RandomForestClassifier
+from flintml.classification import LinearSVC, LogisticRegression, RandomForestClassifier
 from flintml.clustering import KMeans
 from flintml.feature import PCA
 from flintml.regression import GBTRegressor, LinearRegression
@@ -35,6 +35,7 @@ class Case:
     rival: Callable[[], Any] | None = None  # another library's estimator, which must be no faster
     one_pass: bool = False  # whether a time near the floor's will do instead of the speed-up
     variant: str = ""
+    shape: dict[str, int] = field(default_factory=dict)  # how its data differs from the standard
 
     @property
     def name(self) -> str:
@@ -49,7 +50,9 @@ class Case:
     def dataset(self, standard: Dataset) -> Dataset:
         if self.variant == "sparse":
             return SparseDataset(5 * standard.rows // 2, 1 << 18)
-        return Dataset(5 * standard.rows, 20) if self.variant == "narrow" else standard
+        if self.variant == "narrow":
+            return Dataset(5 * standard.rows, 20)
+        return replace(standard, **self.shape)
 
 
 def _xgboost() -> Any:
@@ -138,9 +141,18 @@ CASES = [
         {"regParam": 1e-3},
         speedup=3,
         measure="objective",
-        loss=losses.penalized_log_loss,
+        loss=losses.penalized(losses.log_loss),
         variant="sparse",
+    ),
+    Case(
+        LinearSVC,
+        classification.LinearSVC,
+        {"regParam": 1e-3},
+        speedup=8,
+        measure="objective",
+        loss=losses.penalized(losses.hinge_loss),
+        shape={"num_features": 64, "clusters": 20},
     ),
 ]
 BY_NAME = {case.name: case for case in CASES}
-STANDARD = [case.name for case in CASES if not case.variant]
+STANDARD = [case.name for case in CASES if not (case.variant or case.shape)]

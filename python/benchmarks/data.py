@@ -11,7 +11,6 @@ from scipy.sparse import csr_array
 if TYPE_CHECKING:  # The GPU benchmark runs without pyspark.
     from pyspark.sql import DataFrame, SparkSession
 
-_CLUSTERS = 150
 _FACTORS = 32
 _TOPICS = 200
 _FLAT_RANKS = 10  # The commonest columns are about equally common.
@@ -31,6 +30,7 @@ class Dataset:
     partitions: int = 4
     seed: int = 1  # Another gives other rows of the same distribution.
     chunk_rows: int = 10_000  # A partition holds whole chunks.
+    clusters: int = 150
 
     def __str__(self) -> str:
         return f"{self.rows:,} × {self.num_features:,}"
@@ -58,7 +58,7 @@ class Dataset:
 
     def _chunk(self, number: int) -> Chunk:
         shared, own = np.random.default_rng(0), np.random.default_rng([self.seed, number])
-        centers = 0.5 * shared.normal(size=(_CLUSTERS, self.num_features))
+        centers = 0.5 * shared.normal(size=(self.clusters, self.num_features))
         loadings = shared.normal(size=(_FACTORS, self.num_features)) / np.sqrt(1 + np.c_[:_FACTORS])
         scales, means = (
             shared.uniform(0.5, 2, self.num_features),
@@ -67,7 +67,7 @@ class Dataset:
         direction = shared.normal(size=self.num_features) / np.sqrt(self.num_features)
 
         rows = min(self.chunk_rows, self.rows - number * self.chunk_rows)
-        x = centers[own.integers(_CLUSTERS, size=rows)] + 0.5 * own.normal(
+        x = centers[own.integers(self.clusters, size=rows)] + 0.5 * own.normal(
             size=(rows, self.num_features)
         )
         x += own.normal(size=(rows, _FACTORS)) @ loadings

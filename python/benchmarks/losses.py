@@ -50,14 +50,23 @@ def log_loss(model: Any, chunk: Chunk) -> np.ndarray:
     return np.logaddexp(0, margins) - chunk.label * margins
 
 
-def penalized_log_loss(model: Any, data: Dataset) -> float:
-    """What both sides minimize. The log loss alone would reward ignoring the penalty."""
+@_on_training_rows
+def hinge_loss(model: Any, chunk: Chunk) -> np.ndarray:
+    margins = chunk.x @ model.coefficients.toArray() + model.intercept
+    return np.maximum(0, 1 - (2 * chunk.label - 1) * margins)
+
+
+def penalized(loss: Loss) -> Loss:
+    """What both sides minimize. The loss alone would reward ignoring the L2 penalty."""
+    return lambda model, data: loss(model, data) + _penalty(model, data)
+
+
+def _penalty(model: Any, data: Dataset) -> float:
     sums = np.zeros((2, data.num_features))
     for chunk in data.chunks():
         sums += chunk.x.sum(axis=0), (chunk.x * chunk.x).sum(axis=0)
     variances = (sums[1] - sums[0] ** 2 / data.rows) / (data.rows - 1)
-    penalty = model.getRegParam() * variances @ model.coefficients.toArray() ** 2 / 2
-    return log_loss(model, data) + penalty
+    return model.getRegParam() * variances @ model.coefficients.toArray() ** 2 / 2
 
 
 @_on_training_rows
