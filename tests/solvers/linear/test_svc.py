@@ -126,6 +126,22 @@ def test_without_a_penalty_it_solves_the_linear_program(name):
     assert_ends_at(result, hinge(margins_of(result, x), y), least)
 
 
+@pytest.mark.parametrize("layout", [PLAIN, MIXED], ids=["plain", "mixed"])
+@pytest.mark.parametrize("seed", range(3))
+def test_separable_classes_get_a_wide_margin(seed, layout):
+    """With more columns than rows, any labels can be separated."""
+    x, y = np.random.default_rng(seed).normal(size=(100, 200)), np.arange(100) % 2
+    x[:, :20] += 0.6 * y[:, None]
+    result = fit(x, y, layout=layout)
+    assert_ends_at(result, hinge(margins_of(result, x), y), 0.0)
+    assert result.convergence.objective == 0
+    units = deviations(x, None)
+    widest = SVC(kernel="linear", C=1e6).fit(x / units, y).coef_[0]
+    ours = result.predictor.coefficients * units
+    assert ours @ widest > 0.97 * np.linalg.norm(ours) * np.linalg.norm(widest)
+    assert np.linalg.norm(ours) < 3 * np.linalg.norm(widest)
+
+
 def test_constant_and_empty_columns_get_no_coefficient():
     result = fit(widen(np.c_[X, np.full(len(X), 0.1)], 1500), Y, W, MIXED, reg_param=0.01)
     assert not result.predictor.coefficients[X.shape[1] :].any()

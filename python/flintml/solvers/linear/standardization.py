@@ -1,6 +1,7 @@
 """The standardized coordinates in which linear models are solved, and their penalty there."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -78,6 +79,12 @@ class Standardization:
             self._constants = fixed @ mean[std == 0]
             if not settings.standardization:
                 self.fixed_penalty = settings.reg_param * float(np.square(fixed).sum()) / 2
+
+    def with_ridge(self, reg_param: float) -> "Standardization":
+        """The same unknowns of an unpenalized model, under an L2 penalty."""
+        penalized = copy.copy(self)
+        penalized._settings = replace(self._settings, reg_param=reg_param, standardization=True)
+        return penalized
 
     def collinearity(self) -> float:
         """By what factor two unknowns' columns are larger than their difference, through means."""

@@ -4,7 +4,7 @@ The hinge has a kink, on which Newton's method and L-BFGS both stall. So the sol
 smoothed hinge, in stages of less and less smoothing, each of which starts from the last.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from flintml.solvers.linear.iterative import (
     runs_to_optimum,
 )
 from flintml.solvers.linear.objective import DistributedObjective
-from flintml.solvers.linear.standardization import LinearSettings, standardize
+from flintml.solvers.linear.standardization import LinearSettings, Standardization, standardize
 from flintml.solvers.moments import Moments, merge_moments
 
 _FIRST_SMOOTHING = 1.0
@@ -97,37 +97,87 @@ def fit_svc(
     effective_rows = moments.weight**2 / moments.weight_squares * 2 * min(share, 1 - share)
     if not runs_to_optimum(settings, iterations=50):
         effective_rows = 0.0
-    warm_start = WarmStart()
-
-    def minimize(smoothing: float, x: np.ndarray, stage: LinearSettings) -> Solution | None:
-        loss = SmoothedHingeLoss(smoothing)
-        warm_start.x = None  # Only the Hessian is inherited.
-        return minimize_over_rows(
-            shard,
-            comm,
-            DistributedObjective(shard, comm, loss, scaling, moments.weight),
-            Checkpoint(path.iterations, np.inf, x),
-            stage,
-            path.report,
-            effective_rows * max(smoothing, _LEAST_CURVED_SHARE),
-            warm_start,
-        )
+    stages = _Stages(shard, comm, scaling, moments.weight, settings, effective_rows)
 
     while smoothing := comm.broadcast(np.array([path.smoothing])).item():
-        stage = replace(settings, tol=max(smoothing / 10, settings.tol))
-        if solution := minimize(smoothing, path.next_start, stage):
+        if solution := stages.solve(smoothing, path.next_start, path.iterations, path.report):
             path.advance(*solution)
-
-    # With no iteration left, this only measures the objective.
-    solution = minimize(_NO_SMOOTHING, path.best, replace(settings, max_iter=path.iterations))
-    if solution is None:
+    objective = stages.measure(path.best)
+    if objective == settings.reg_param == 0:
+        path.switch_to(*_widen_margin(stages, comm, path, progress))
+    if comm.rank != 0:
         return None
     coefficients, intercepts = scaling.to_model(path.best)
     predictor = SVCPredictor(coefficients[0], float(intercepts[0]))
-    return FitResult(predictor, path.convergence(objective=solution[1].history[-1]))
+    return FitResult(predictor, path.convergence(objective))
 
 
 SVC_GRID = LinearGrid(fit_svc, SVCPredictor)
+
+
+@dataclass
+class _Stages:
+    """Solves the smoothed problems of one fit. All ranks make the same calls."""
+
+    shard: Shard
+    comm: Communicator
+    scaling: Standardization
+    total_weight: float
+    settings: LinearSettings
+    effective_rows: float
+    warm_start: WarmStart = field(default_factory=WarmStart)
+
+    def solve(
+        self, smoothing: float, x: np.ndarray, iterations_done: int, progress: Progress
+    ) -> Solution | None:
+        """Minimize from ``x``, as closely as the smoothing deserves. Rank 0 gets the result."""
+        loss = SmoothedHingeLoss(smoothing)
+        self.warm_start.x = None  # Only the Hessian is inherited.
+        return minimize_over_rows(
+            self.shard,
+            self.comm,
+            DistributedObjective(self.shard, self.comm, loss, self.scaling, self.total_weight),
+            Checkpoint(iterations_done, np.inf, x),
+            replace(self.settings, tol=max(smoothing / 10, self.settings.tol)),
+            progress,
+            self.effective_rows * max(smoothing, _LEAST_CURVED_SHARE),
+            self.warm_start,
+        )
+
+    def measure(self, x: np.ndarray) -> float:
+        """The objective at rank 0's ``x``, without smoothing. Every rank gets it."""
+        no_iteration_left = self.settings.max_iter
+        solution = self.solve(_NO_SMOOTHING, x, no_iteration_left, no_progress)
+        objective = solution[1].history[-1] if solution else 0.0
+        return self.comm.broadcast(
+            np.array([objective if objective > _NO_SMOOTHING else 0.0])
+        ).item()
+
+
+def _widen_margin(
+    stages: _Stages, comm: Communicator, path: "_SmoothingPath", progress: Progress
+) -> tuple[np.ndarray, int]:
+    """Choose among the models that separate the classes, and count the iterations so far.
+
+    Without a penalty they are all optimal, but one with a wide margin predicts best. So this
+    follows a vanishing penalty until the classes are separated. Failing that, ``path.best`` stays.
+    """
+
+    def report(iteration: int, objective: float, state: np.ndarray | None) -> None:
+        progress(iteration, 0.0, None)  # A later attempt resumes from the first path.
+
+    x, iterations, smoothing = stages.scaling.start(), path.iterations, _FIRST_SMOOTHING
+    while smoothing >= _LEAST_SMOOTHING:
+        if comm.broadcast(np.array([iterations])).item() >= stages.settings.max_iter:
+            break
+        scaling = stages.scaling.with_ridge(smoothing**2)
+        penalized = replace(stages, scaling=scaling, effective_rows=0.0, warm_start=WarmStart())
+        if solution := penalized.solve(smoothing, x, iterations, report):
+            x, iterations = solution[0], solution[1].iterations
+        if stages.measure(x) == 0:
+            return x, iterations
+        smoothing /= _SHRINK
+    return path.best, iterations
 
 
 class _SmoothingPath:
@@ -173,6 +223,13 @@ class _SmoothingPath:
             or self.smoothing < _LEAST_SMOOTHING
         ):
             self.smoothing = 0.0
+
+    def switch_to(self, x: np.ndarray, iterations: int) -> None:
+        """Take another model without loss, which further iterations have found."""
+        self._history += [0.0] * (iterations - self.iterations)
+        self.best = x
+        self.iterations = iterations
+        self._converged = True
 
     def convergence(self, objective: float) -> Convergence:
         """How the path ended, given the objective without smoothing at ``best``.
