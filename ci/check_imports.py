@@ -15,6 +15,7 @@ PACKAGE = Path(__file__).parents[1] / "python/flintml"
 TESTS = Path(__file__).parents[1] / "tests"
 JVM_FOLDERS = ("spark/classic/", "estimator/compat/", "cli/")
 JVM_NAMES = {"py4j", "_gateway", "_jconf", "_jdf", "_jrdd", "_jsc", "_jsparkSession", "_jvm"}
+JVM_NAMES |= {"_create_from_java_class", "_new_java_obj", "_transfer_params_to_java"}
 
 
 def import_cycles(package: Path) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from pyspark.ml.classification import OneVsRest
+from pyspark.ml.classification import OneVsRest, OneVsRestModel
 from pyspark.ml.linalg import Vectors
 
 import flintml
@@ -107,10 +107,15 @@ def test_a_single_class_is_always_predicted(spark, label):
     assert {model.predict(row) for row in X} == {label}
 
 
-@pytest.mark.slow
 @pytest.mark.classic
-def test_one_vs_rest_fits_more_classes(spark):
+def test_one_vs_rest_fits_more_classes_and_loads_in_stock_spark(spark, tmp_path):
     y = np.arange(30) % 3
     df = frame(spark, np.eye(3)[y], y)
     model = OneVsRest(classifier=LinearSVC(regParam=0.01, num_workers=1)).fit(df)
     assert [row.prediction for row in model.transform(df).collect()] == y.tolist()
+    model.save(path := str(tmp_path / "model"))
+    loaded = OneVsRestModel.load(path)
+    assert type(loaded.getClassifier()) is LinearSVC._stock_class
+    assert loaded.getClassifier().getRegParam() == 0.01
+    assert {type(each) for each in loaded.models} == {LinearSVCModel._stock_class}
+    assert [row.prediction for row in loaded.transform(df).collect()] == y.tolist()

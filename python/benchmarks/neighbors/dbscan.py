@@ -108,9 +108,9 @@ def _run_ours(spark: "SparkSession", case: Case, x: np.ndarray, repeats: int) ->
     frame, peaks = _cached_frame(spark, x), []
 
     def run(estimator: DBSCAN) -> "DataFrame":
-        labelled = estimator.fit(frame).transform(frame)
-        labelled.write.format("noop").mode("overwrite").save()
-        return labelled
+        labeled = estimator.fit(frame).transform(frame)
+        labeled.write.format("noop").mode("overwrite").save()
+        return labeled
 
     def note_peak(_: DBSCAN) -> None:
         # Both cores ran a rank. Any other worker is idle, and no larger.
@@ -118,8 +118,8 @@ def _run_ours(spark: "SparkSession", case: Case, x: np.ndarray, repeats: int) ->
 
     reset_worker_peaks()
     estimator = DBSCAN(eps=case.eps, min_samples=case.min_samples)
-    (labelled,), _, (seconds,) = take_turns(run, [estimator], repeats, note_peak)
-    labels = labelled.select("row", "prediction").toPandas().sort_values("row")["prediction"]
+    (labeled,), _, (seconds,) = take_turns(run, [estimator], repeats, note_peak)
+    labels = labeled.select("row", "prediction").toPandas().sort_values("row")["prediction"]
     frame.unpersist(blocking=True)
     return Run(seconds, max(peaks), labels.to_numpy())
 

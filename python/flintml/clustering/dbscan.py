@@ -117,8 +117,8 @@ class DBSCANModel(BaseModel, _DBSCANParams):
         inputs = {"rows": self._select(frame, ids, conf)}
         job = in_memory_job("DBSCAN", settings, solve_dbscan, prefers_cpu=prefers_cpu)
         labels, self.fit_report = run_row_job(inputs, job, conf)
-        labelled = _with_labels(frame, ids, labels, self.fit_report, self._get("predictionCol"))
-        return labelled if own_ids else labelled.drop(ids)
+        labeled = _with_labels(frame, ids, labels, self.fit_report, self._get("predictionCol"))
+        return labeled if own_ids else labeled.drop(ids)
 
 
 def _with_labels(
@@ -148,7 +148,7 @@ class DBSCAN(BaseEstimator[DBSCANModel], _DBSCANParams):
         count(rows within eps of it, itself included) >= min_samples
 
     Core rows within ``eps`` of each other share a cluster. Any other row joins the cluster of its
-    nearest core row within ``eps``, or else is noise and is labelled -1.
+    nearest core row within ``eps``, or else is noise and is labeled -1.
 
     ``fit`` only checks the params and the columns. The model's ``transform`` does the work. MLlib
     has no DBSCAN, so the params are spark-rapids-ml's.
@@ -165,8 +165,8 @@ class DBSCAN(BaseEstimator[DBSCANModel], _DBSCANParams):
     Examples:
         >>> from flintml.clustering import DBSCAN
         >>> df = spark.createDataFrame([([0.0],), ([0.1],), ([9.0],)], "features array<double>")
-        >>> labelled = DBSCAN(eps=0.5, min_samples=2, num_workers=1).fit(df).transform(df)
-        >>> [row.prediction for row in labelled.sort("features").collect()]
+        >>> labeled = DBSCAN(eps=0.5, min_samples=2, num_workers=1).fit(df).transform(df)
+        >>> [row.prediction for row in labeled.sort("features").collect()]
         [0, 0, -1]
 
     References:

@@ -11,6 +11,7 @@ from pyspark.sql import Column, DataFrame
 
 from flintml.estimator import validation
 from flintml.estimator.compat.mlflow import autolog_report
+from flintml.estimator.compat.one_vs_rest import is_saving_one_vs_rest
 from flintml.estimator.cuml_aliases import Aliases, translate
 from flintml.estimator.fit_hook import run_fit
 from flintml.estimator.model import BaseModel, MLlibModel
@@ -96,6 +97,9 @@ class MLlibEstimator(BaseEstimator[M]):
 
     def _check_convergence(self, convergence: Convergence) -> None:
         """Warn if the fit ended short of what the user may expect."""
+
+    def _saves_as_stock(self) -> bool:
+        return is_saving_one_vs_rest() and not isinstance(self._features(), list)
 
     def _model(self, result: FitResult) -> M:
         model: Any = self._model_class(result.predictor)._resetUid(self.uid)

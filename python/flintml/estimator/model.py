@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 from pyspark.ml import Model
 from pyspark.ml.linalg import Vector
-from pyspark.ml.wrapper import JavaModel, JavaWrapper
+from pyspark.ml.wrapper import JavaModel
 from pyspark.sql import DataFrame, SparkSession
 
 from flintml.errors import InvalidDataError, InvalidParamError, NoSummaryError
@@ -23,7 +23,12 @@ from flintml.formats.parquet import Fetch
 from flintml.predictors.base import MLlibPredictor
 from flintml.solvers.base import Convergence
 from flintml.spark.backend import backend_for, backend_of
-from flintml.spark.classic.stock_models import score_in_jvm, with_vectors
+from flintml.spark.classic.stock_models import (
+    new_java_object,
+    score_in_jvm,
+    with_params_in_jvm,
+    with_vectors,
+)
 from flintml.spark.conf import DEVICES
 from flintml.spark.report import FitReport
 from flintml.spark.runtime.retry import require_batch
@@ -113,12 +118,12 @@ class MLlibModel(BaseModel, JavaStageMixin, Generic[P]):
     def summary(self) -> Any:
         """The model's metrics on its training data, which is read again when a metric needs it.
 
-        Linear, logistic, forest classification and KMeans models have one, until they are saved or
+        Linear, forest classification and KMeans models have one, until they are saved or
         pickled. Any other raises ``NoSummaryError``.
         """
         if self._training_summary is None:
             raise NoSummaryError(
-                f"No training summary available for this {type(self).__name__}. Linear, logistic, "
+                f"No training summary available for this {type(self).__name__}. Linear, "
                 "forest classification and KMeans models have one, until they are saved or "
                 "pickled. Use fit_report, or evaluate(df) where there is one."
             )
@@ -136,7 +141,7 @@ class MLlibModel(BaseModel, JavaStageMixin, Generic[P]):
         """The same model as a stock pyspark.ml one, which reads a Vector column."""
         remedy = f"Save this model, and load it as a pyspark.ml {self._stock_class.__name__}."
         backend_of(SparkSession.active()).require_jvm("Making a stock model", remedy)
-        java_model = JavaWrapper._new_java_obj(self._jvm_name(), self.uid, *self._jvm_arguments())
+        java_model = new_java_object(self._jvm_name(), self.uid, *self._jvm_arguments())
         stock = self._copyValues(self._stock_class(java_model))
         for param, value in stock._paramMap.items():
             if not isinstance(value, float):  # Scala can save an infinity only as a lone number.
@@ -195,8 +200,7 @@ class MLlibModel(BaseModel, JavaStageMixin, Generic[P]):
         """Call a method of the stock model that reads a DataFrame."""
         stock = self.cpu()
         prepared, _ = with_vectors(dataset, stock, self._features_param, self._features())
-        stock._transfer_params_to_java()
-        return getattr(stock, method)(prepared, *arguments)
+        return getattr(with_params_in_jvm(stock), method)(prepared, *arguments)
 
     def _row(self, value: Vector | Any) -> np.ndarray:
         row = value.toArray() if isinstance(value, Vector) else np.asarray(value, float)

@@ -18,6 +18,7 @@ from pyspark.ml import Estimator, Pipeline
 from flintml.errors import FlintError, InvalidDataError, InvalidParamError
 from flintml.estimator import fit_hook
 from flintml.redirect.names import REPLACED
+from flintml.spark.classic.stock_models import stock_estimator
 from flintml.spark.stock_errors import also
 
 _originals: dict[Any, Callable] = {}
@@ -120,9 +121,7 @@ def _fit_with_mllib(estimator: Any, dataset: Any, refusal: BaseException) -> Any
         if isinstance(estimator, stock_class):
             model = estimator._fit_in_turn(dataset)
             return estimator._copyValues(model)
-        stock = stock_class()._resetUid(estimator.uid)
-        # Under the same uid, so that the estimator's params still address the model's.
-        stock._java_obj = stock._new_java_obj(estimator._jvm_name(), estimator.uid)
+        stock = stock_estimator(stock_class, estimator._jvm_name(), estimator.uid)
         settings = {param.name: value for param, value in estimator._paramMap.items()}
         stock._set(**{name: value for name, value in settings.items() if stock.hasParam(name)})
         _fitting.set(stock)

@@ -61,8 +61,13 @@ class Runner(doctest.DocTestRunner):
         self.failed[example.source.strip()] = f"{exc_info[0].__name__}: {exc_info[1]}"
 
 
-@pytest.mark.in_ci("KMeans", "PCA", "L*Regression", "RandomForestClassifier")
-@pytest.mark.parametrize("name", IN_MLLIB)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] if entry.shares_code else [])
+        for name, entry in IN_MLLIB.items()
+    ],
+)
 def test_pysparks_examples(spark, tmp_path, name):
     stock = IN_MLLIB[name].kind._stock_class
     ours = importlib.import_module(stock.__module__.replace("pyspark.ml", "flintml"))

@@ -95,6 +95,6 @@ class Cuda(Device):
         return tree_scores(self.kernels, Forest.of(trees, values))
 
     def check_kernels(self) -> None:
-        """Run all kernels' self-tests now, and not at their first use."""
+        """Run the self-tests now, and not at first use: of every kernel, and each imported loss."""
         for module in checks.every_module():
             self.kernels.verify(module)

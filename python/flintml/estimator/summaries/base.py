@@ -46,7 +46,7 @@ class Summary:
         return self.predictions[quoted(self._model._get(param))]
 
 
-class LabelledSummary(Summary):
+class LabeledSummary(Summary):
     """Base class of the summaries that compare predictions with labels."""
 
     @property

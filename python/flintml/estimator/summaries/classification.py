@@ -8,10 +8,11 @@ from pyspark.ml.wrapper import JavaWrapper
 from pyspark.sql import DataFrame, functions
 
 from flintml.errors import InvalidDataError
-from flintml.estimator.summaries.base import LabelledSummary, Summary, TrainingSummary
+from flintml.estimator.summaries.base import LabeledSummary, Summary, TrainingSummary
 from flintml.estimator.summaries.metrics import ClassifierMetrics
 from flintml.solvers.base import Convergence
 from flintml.spark.backend import backend_of
+from flintml.spark.classic.stock_models import new_java_object
 from flintml.spark.data.columns import resolve
 
 # This class holds no model, and its curves are lazy, so it serves any classifier.
@@ -19,7 +20,7 @@ _METRICS = "org.apache.spark.ml.classification.BinaryLogisticRegressionSummaryIm
 _CURVES = "roc", "pr", "fMeasureByThreshold", "precisionByThreshold", "recallByThreshold"
 
 
-class _ClassifierSummary(LabelledSummary):
+class _ClassifierSummary(LabeledSummary):
     """Base class of the classifiers' summaries."""
 
     @property
@@ -60,7 +61,7 @@ class _ClassifierSummary(LabelledSummary):
         rows = rows.where(functions.when(fine, True).otherwise(complaint))
         if not backend_of(rows.sparkSession).has_jvm:
             return ClassifierMetrics(rows)
-        return JavaWrapper._create_from_java_class(_METRICS, rows, *columns)
+        return JavaWrapper(new_java_object(_METRICS, rows, *columns))
 
 
 def _curve(kind: type, name: str) -> property:

@@ -10,7 +10,7 @@ from scipy.special import stdtr
 
 from flintml.compute.gain import if_small_or_narrow
 from flintml.errors import InvalidDataError, NoSummaryError
-from flintml.estimator.summaries.base import LabelledSummary, Summary, TrainingSummary
+from flintml.estimator.summaries.base import LabeledSummary, Summary, TrainingSummary
 from flintml.solvers.base import Convergence
 from flintml.solvers.linear.least_squares import MAX_NORMAL_WIDTH
 from flintml.solvers.linear.standard_errors import Ridge, load_moments, unit_variances
@@ -26,7 +26,7 @@ def _no_errors(case: str) -> NoSummaryError:
     return NoSummaryError(f"There are no standard errors, t values or p values {case}")
 
 
-class LinearRegressionSummary(LabelledSummary, stock.LinearRegressionSummary):  # type: ignore[misc]
+class LinearRegressionSummary(LabeledSummary, stock.LinearRegressionSummary):  # type: ignore[misc]
     """A linear regression model's errors on a DataFrame."""
 
     @property

@@ -14,7 +14,7 @@ from flintml.estimator.trees.text import describe_tree
 from flintml.predictors.base import Predictor
 from flintml.predictors.trees import LeafPredictor, TreePredictor
 from flintml.spark.backend import backend_of
-from flintml.spark.classic.stock_models import score_in_jvm
+from flintml.spark.classic.stock_models import score_in_jvm, with_params_in_jvm
 from flintml.spark.transform.task import Packing
 
 
@@ -61,9 +61,7 @@ class TreeModel(PredictingModel[TreePredictor], TreeParams):
 
     def cpu(self) -> JavaModel:
         """The same model as a stock pyspark.ml one, which reads a Vector column."""
-        stock = super().cpu()
-        stock._transfer_params_to_java()  # A forest's predict reads its param numTrees.
-        return stock
+        return with_params_in_jvm(super().cpu())  # A forest's predict reads its param numTrees.
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{name}={size}" for name, size in self._outline().items())

@@ -36,7 +36,7 @@ class StringIndexer(ColumnStage):
             if "NaN" in labels:  # To Spark a null is not that label, and skip drops both.
                 nans = np.asarray(values != values)
                 indices[nans if self._policy == "skip" else rows.nulls(name, nans)] = -1
-            texts = labels.texts + ["__unknown"] * (self._policy == "keep")
+            texts = [*labels.texts, "__unknown"] if self._policy == "keep" else labels.texts
             rows.add(output, np.where(indices < 0, len(labels.texts), indices), labels=texts)
             if (bad := indices < 0).any():
                 value = values[bad.argmax()]

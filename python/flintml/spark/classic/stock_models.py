@@ -4,7 +4,7 @@ import uuid
 from typing import Any
 
 import pyspark
-from pyspark.ml.wrapper import JavaModel, JavaParams
+from pyspark.ml.wrapper import JavaModel, JavaParams, JavaWrapper
 from pyspark.sql import Column, DataFrame, SparkSession, functions
 
 from flintml.spark.backend import is_connect
@@ -63,3 +63,21 @@ def without_nulls(column: Column, kind: Kind, features: str | list[str]) -> Colu
         has_null = functions.array_contains(column, absent).isNull()
     message = f"The features in {features!r} hold a null. Filter out or impute those rows."
     return functions.when(has_null, functions.raise_error(functions.lit(message))).otherwise(column)
+
+
+def new_java_object(class_name: str, *arguments: Any) -> Any:
+    """Call a constructor in the driver's JVM. Vectors and matrices become MLlib's."""
+    return JavaWrapper._new_java_obj(class_name, *arguments)
+
+
+def with_params_in_jvm(model: JavaModel) -> JavaModel:
+    """Hand a stock model's params to its Java object, which pyspark does only in ``transform``."""
+    model._transfer_params_to_java()
+    return model
+
+
+def stock_estimator(stock_class: Any, jvm_name: str, uid: str) -> Any:
+    """A stock estimator under this uid, so that params made for that uid address its model."""
+    stock = stock_class()._resetUid(uid)
+    stock._java_obj = new_java_object(jvm_name, uid)
+    return stock
