@@ -52,9 +52,11 @@ def compare(spark, path, models, x):
 def test_every_output_of_every_model(spark, tmp_path):
     models = list(saved_models())
     for model in [model for model in models if model.hasParam("thresholds")]:
-        models.append(named(model.copy(), f"shifted{len(models)}").setThresholds([0.2, 0.5]))
+        name = f"shifted_{type(model).__name__}"
+        models.append(named(model.copy(), name).setThresholds([0.2, 0.5]))
     found = compare(spark, tmp_path, models, X)
-    assert (found["shifted10_predictionCol"] != found["LogisticRegression_predictionCol"]).any()
+    shifted = found["shifted_LogisticRegressionModel_predictionCol"]
+    assert (shifted != found["LogisticRegression_predictionCol"]).any()
 
 
 def test_the_corners_of_the_models_of_arrays(spark, tmp_path):

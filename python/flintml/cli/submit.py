@@ -79,8 +79,8 @@ def _write_launcher(script: str, folder: Path) -> Path:
     path = unquote(uri.path) if uri.scheme else script
     if uri.scheme in ("", "file"):
         try:
-            script = os.path.abspath(path)
             source = Path(path).read_bytes()
+            script = os.path.abspath(path)
         except OSError as error:
             raise FlintError(f"Cannot read the script {script}: {error.strerror}.") from None
     launcher = folder / (PurePosixPath(path).name.removesuffix(".py") + ".py")

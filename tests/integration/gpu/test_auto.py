@@ -98,7 +98,7 @@ def _break(part):
             return [mock.patch.object(gpu.load_cupy().cuda.runtime, "memcpyAsync", _fail)]
         case "self-test":
             wrong = mock.patch.object(checks, "_agree", return_value=False)
-            return [mock.patch.object(kernels, "_trusted", {}), wrong]
+            return [mock.patch.object(kernels, "_verified", {}), wrong]
         case "hanging init":
             return [mock.patch.dict(os.environ, STANDIN_NCCL_INIT_SECONDS="3600")]
     launch = {"init": "0", "first sum": "1"}[part]

@@ -62,7 +62,7 @@ def test_rows_that_are_dropped_give_back_their_memory_and_disk(tmp_path):
 def test_a_killed_rank_leaves_nothing(tmp_path):
     script = (
         "import sys, numpy; from flintml.compute.memory import Limit, Memory, arrays;"
-        "kept = arrays.Store(Memory(Limit(1), sys.argv[1:]), 0).keep(numpy.ones(1000));"
+        "kept = arrays.ArrayStore(Memory(Limit(1), sys.argv[1:]), 0).keep(numpy.ones(1000));"
         "print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -127,10 +127,19 @@ def _collect(
     except TooFewSlotsError:
         raise
     except Exception as error:
+        _raise_any_interrupt(error)
         return {}, error
     finally:
         coordinator.abort()
         coordinator.wait_until_empty(KILL_SECONDS)
+
+
+def _raise_any_interrupt(error: BaseException | None) -> None:
+    """Ctrl-C breaks Py4J's connection, so pyspark's clean-up can fail and hide the interrupt."""
+    while error is not None:
+        if isinstance(error, KeyboardInterrupt):
+            raise error from None
+        error = error.__context__
 
 
 def _tick(deadline: Deadline, error: Exception) -> None:
