@@ -9,7 +9,7 @@ from flintml.spark.backend import backend_of
 
 # For each kind of folder, the methods that change something, and the path that they change.
 CHANGES = {
-    "RemoteFolder": {
+    "HadoopFolder": {
         "write_model": lambda folder, _: folder,
         "write": lambda folder, child, _: f"{folder}/{child}",
         "delete": lambda folder, child, whole=False: f"{folder}/{child}",
@@ -17,7 +17,7 @@ CHANGES = {
         "_rename": lambda _, source, target: target.toString(),
         "_copy": lambda _, source, target: target.toString(),
     },
-    "ServerFolder": {
+    "ConnectFolder": {
         "_write_table": lambda folder, _: folder,
         "_write_line": lambda folder, _: folder,
         "remove": lambda folder: folder,
