@@ -5,6 +5,7 @@ import socket
 import subprocess
 import time
 import urllib.request
+from http.client import HTTPException
 from pathlib import Path
 
 INSTALLED = Path(__file__).parents[3] / ".stores"
@@ -103,7 +104,7 @@ def _running(folder, arguments, variables):
         deadline = time.monotonic() + 120
         while server.poll() is None and time.monotonic() < deadline:
             request = urllib.request.Request(url, method=method)
-            with contextlib.suppress(OSError), direct.open(request, timeout=30):
+            with contextlib.suppress(OSError, HTTPException), direct.open(request, timeout=30):
                 return
             time.sleep(0.2)
         raise AssertionError(f"{arguments[0]} did not start:\n{log.read_text()[-3000:]}")
