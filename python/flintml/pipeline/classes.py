@@ -11,6 +11,7 @@ from flintml.errors import warn
 from flintml.estimator.compat.mlflow import allow_autologging
 from flintml.estimator.read_write import ReadWriteMixin, SavedFolder
 from flintml.pipeline.parts import SavePlan, load_pipeline
+from flintml.pipeline.scoring import apply_stages
 from flintml.serving import column_types
 from flintml.spark.storage.folder import Folder
 
@@ -83,6 +84,9 @@ class PipelineModel(_PipelineFiles, stock.PipelineModel):
     """
 
     _column_types: dict[str, str] | None = None  # of the rows that it was fitted on
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        return apply_stages(self.stages, dataset)
 
     def copy(self, extra: Any = None) -> "PipelineModel":
         copied = PipelineModel(super().copy(extra).stages)
