@@ -1,8 +1,7 @@
 """Turns a saved folder into a flat list of stages."""
 
 import os
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 
 from flintml import registry
@@ -10,36 +9,8 @@ from flintml.errors import InvalidParamError, ModelFileError
 from flintml.formats import metadata as files
 from flintml.serving import column_types
 from flintml.serving.model import LocalModel
-from flintml.serving.stages import categories, models, numbers, vectors
 from flintml.serving.stages.base import Stage, StageFiles
-
-_READERS: dict[str, Callable[[StageFiles], Stage]] = {
-    **{
-        entry.model: partial(models.ModelStage, entry)
-        for entry in registry.ESTIMATORS
-        if entry.predictor
-    },
-    "StringIndexerModel": categories.StringIndexer,
-    "IndexToString": categories.IndexToString,
-    "OneHotEncoderModel": categories.OneHotEncoder,
-    "VectorIndexerModel": categories.VectorIndexer,
-    "ImputerModel": numbers.Imputer,
-    "Bucketizer": numbers.Bucketizer,
-    "Binarizer": numbers.Binarizer,
-    "VectorAssembler": vectors.VectorAssembler,
-    "VectorSizeHint": vectors.VectorSizeHint,
-    "StandardScalerModel": vectors.standard_scaler,
-    "MinMaxScalerModel": vectors.MinMaxScaler,
-    "MaxAbsScalerModel": vectors.max_abs_scaler,
-    "RobustScalerModel": vectors.robust_scaler,
-    "Normalizer": vectors.Normalizer,
-    "IDFModel": vectors.idf,
-    "ElementwiseProduct": vectors.elementwise_product,
-    "VectorSlicer": vectors.vector_slicer,
-    "ChiSqSelectorModel": vectors.selector,
-    "UnivariateFeatureSelectorModel": vectors.selector,
-    "VarianceThresholdSelectorModel": vectors.selector,
-}
+from flintml.serving.stages.catalog import READERS
 
 
 def load_local(path: str | os.PathLike, types: column_types.Types | None) -> LocalModel:
@@ -83,13 +54,13 @@ def _stages(folder: Path, types: dict[str, str]) -> Iterator[Stage]:
         try:
             # The data's own faults are named where it is read.
             with files.file_errors(header.file):
-                if name not in _READERS:
+                if name not in READERS:
                     raise NotImplementedError(f"a {saved.metadata['class']}")
-                stage = _READERS[name](saved)
+                stage = READERS[name](saved)
         except NotImplementedError as error:
             raise ValueError(
                 f"{folder} holds {error}, and load_local cannot score that. Use Spark, or save a "
-                f"fitted model or pipeline made only of {', '.join(_READERS)}."
+                f"fitted model or pipeline made only of {', '.join(READERS)}."
             ) from None
         yield stage
     if files.read_header(folder) != header:

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from flintml.compute.block import Matrix, is_dense
 from flintml.compute.matrices import stack, stored_as
 from flintml.errors import InvalidDataError
 from flintml.serving import cells, column_types
 from flintml.serving.column_types import how_to_give, key_of
+from flintml.serving.strings import StringColumn, as_text, from_cells
 
 # Says which of a column's vectors Spark would hold as sparse ones. Few pipelines need to ask.
 Storage = Callable[["Rows"], np.ndarray]
@@ -38,8 +40,13 @@ class Rows:
     """
 
     def __init__(
-        self, given: Mapping[str, Any], count: int, types: Mapping[str, str] | None = None
+        self,
+        given: Mapping[str, Any],
+        count: int,
+        types: Mapping[str, str] | None = None,
+        max_dense_categories: int = 64,
     ) -> None:
+        self.max_dense_categories = max_dense_categories  # Wider one-hot vectors are sparse.
         self.given = given
         self.added: dict[str, AddedColumn] = {}  # by key_of the name, as are the types
         self.types: dict[str, str | None] = dict(types or {})
@@ -63,6 +70,7 @@ class Rows:
 
     def put(self, column: AddedColumn, kind: str | None) -> None:
         self.added[key_of(column.name)] = column
+        self.added.pop(key_of(as_text(column.name)), None)  # It spells the replaced values.
         self.types[key_of(column.name)] = kind or self.type_of(column.name)
 
     def skip(self, unwanted: np.ndarray) -> None:
@@ -115,6 +123,14 @@ class Rows:
         else:
             values = cells.as_floats(self.values(name), name)
         return values.astype(np.float32).astype(float) if self.type_of(name) == "float" else values
+
+    def texts(self, name: str) -> pa.Array:
+        """A column of strings, or the strings that Spark cast a column to."""
+        return self._strings(as_text(name) if self.has(as_text(name)) else name, listed=False)
+
+    def tokens(self, name: str) -> pa.ListArray:
+        """A column of lists of strings. The strings may be dictionary-encoded."""
+        return self._strings(name, listed=True)
 
     def tells_null_from_nan(self, name: str) -> bool:
         """Whether a column tells a null from NaN. pandas and NumPy often write NaN for both."""
@@ -180,6 +196,14 @@ class Rows:
             count = f" (the first of {bad.sum():,})" if bad.sum() > 1 else ""
             row = self.kept[bad.argmax()]
             raise InvalidDataError(f"Column {name!r} {fault} in row {row:,}{count}. {remedy}.")
+
+    def _strings(self, name: str, listed: bool) -> pa.Array:
+        column = self.column(name)
+        if isinstance(column, StringColumn) and pa.types.is_list(column.array.type) == listed:
+            return column.array
+        if listed and column.ndim == 2 and is_dense(column):
+            return from_cells(column, name, listed)
+        return from_cells(self.values(name), name, listed)
 
     def _null_vectors(self, name: str) -> np.ndarray:
         made = self.added.get(key_of(name))

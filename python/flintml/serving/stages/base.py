@@ -1,31 +1,32 @@
-"""The base classes of stages, which are read from a saved folder and add columns to rows."""
+"""The base classes of stages, which add columns to rows, and of what they are built from."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from flintml.compute.block import Matrix
-from flintml.formats.metadata import Header
+from flintml.formats.metadata import Header, saved_before
 from flintml.formats.parquet import Kind, data_rows, only_row
 from flintml.predictors.base import check_num_features
 from flintml.serving.table import Rows, Storage
 
 
-class StageFiles:
-    """A stage's saved folder: its params and its data."""
+class StageSource(ABC):
+    """Base class of what a stage is built from: MLlib's class name, params and data."""
 
-    def __init__(self, folder: Path, header: Header) -> None:
-        self.fetch = folder.joinpath
-        self.metadata = header.metadata
-        self.params = header.params
-        self.name: str = header.metadata["class"].rpartition(".")[2]
+    name: str
+    params: dict[str, Any]
 
-    def data(self, **kinds: Kind) -> tuple:
-        """The only row of its data folder."""
-        with data_rows(self.fetch, self.metadata, kinds) as rows:
-            return only_row(rows)
+    @abstractmethod
+    def row(self, **kinds: Kind) -> tuple:
+        """These columns of the model's only row of data."""
+
+    def saved_before(self, major: int, minor: int) -> bool:
+        return False
 
     def each(self, one: str, several: str, kind: type = str) -> list[Any]:
         """A param's values, whether the stage reads one column or several."""
@@ -48,13 +49,42 @@ class StageFiles:
         return policy
 
 
+@dataclass
+class FittedStage(StageSource):
+    """A stage in memory, with the params and the data that MLlib would save for it."""
+
+    name: str  # MLlib's class, without its package
+    params: dict[str, Any]  # with the defaults
+    data: dict[str, Any]  # by column, as ``StageFiles.row`` reads them
+
+    def row(self, **kinds: Kind) -> tuple:
+        return tuple(self.data[column] for column in kinds)
+
+
+class StageFiles(StageSource):
+    """A stage's saved folder."""
+
+    def __init__(self, folder: Path, header: Header) -> None:
+        self.fetch = folder.joinpath
+        self.metadata = header.metadata
+        self.params = header.params
+        self.name = header.metadata["class"].rpartition(".")[2]
+
+    def row(self, **kinds: Kind) -> tuple:
+        with data_rows(self.fetch, self.metadata, kinds) as rows:
+            return only_row(rows)
+
+    def saved_before(self, major: int, minor: int) -> bool:
+        return saved_before(self.metadata, major, minor)
+
+
 class Stage(ABC):
     """Base class of the steps of a local model. Threads may share a stage."""
 
     inputs: list[str]
     outputs: list[str]
 
-    def __init__(self, saved: StageFiles) -> None:
+    def __init__(self, saved: StageSource) -> None:
         self.name = saved.name
 
     @abstractmethod
@@ -64,7 +94,7 @@ class Stage(ABC):
 class ColumnStage(Stage):
     """Base class of the stages that make one output column from each input column."""
 
-    def __init__(self, saved: StageFiles) -> None:
+    def __init__(self, saved: StageSource) -> None:
         super().__init__(saved)
         self.inputs = saved.each("inputCol", "inputCols")
         self.outputs = saved.each("outputCol", "outputCols")
@@ -82,6 +112,10 @@ def vectors_of(rows: Rows, name: str, num_features: int) -> Matrix:
         return np.empty((0, num_features))
     check_num_features(x := rows.vectors(name), num_features, lambda _: f"Column {name!r}")
     return x
+
+
+def with_nan_rows(x: csr_array, nulls: np.ndarray) -> csr_array:
+    return x + csr_array(nulls[:, None]) @ csr_array(np.full((1, x.shape[1]), np.nan))
 
 
 def same_storage(source: str) -> Storage:

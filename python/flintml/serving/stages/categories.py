@@ -6,50 +6,70 @@ from scipy.sparse import csr_array
 
 from flintml.compute.block import Matrix, is_dense
 from flintml.errors import InvalidDataError
-from flintml.formats.metadata import saved_before
 from flintml.serving.cells import objects
-from flintml.serving.stages.base import ColumnStage, StageFiles, handle, same_storage, vectors_of
+from flintml.serving.stages.base import (
+    ColumnStage,
+    StageSource,
+    handle,
+    same_storage,
+    vectors_of,
+    with_nan_rows,
+)
 from flintml.serving.stages.labels import Labels
+from flintml.serving.strings import StringColumn, as_text, encoded, to_numpy
 from flintml.serving.table import Rows
-
-_MAX_DENSE = 64  # One-hot vectors of more categories are sparse.
 
 
 class StringIndexer(ColumnStage):
     """Maps labels to their indices."""
 
-    def __init__(self, saved: StageFiles) -> None:
+    def __init__(self, saved: StageSource) -> None:
         super().__init__(saved)
         self._policy = saved.handle_invalid()
-        if saved_before(saved.metadata, 3, 0):  # It had only one column.
-            labels = list(saved.data(labels=pa.list_(pa.string())))
+        self._keep = self._policy == "keep"
+        if saved.saved_before(3, 0):  # It had only one column.
+            labels = list(saved.row(labels=pa.list_(pa.string())))
         else:
-            (labels,) = saved.data(labelsArray=pa.list_(pa.list_(pa.string())))
+            (labels,) = saved.row(labelsArray=pa.list_(pa.list_(pa.string())))
         self._labels = list(map(Labels, self.inputs, self._match(labels, "list of labels")))
 
     def apply(self, rows: Rows) -> None:
         for name, output, labels in zip(self.inputs, self.outputs, self._labels, strict=True):
-            if not rows.has(name):  # As in MLlib, so that rows need no label to be scored.
+            source = as_text(name) if rows.has(as_text(name)) else name
+            if not rows.has(source):  # As in MLlib, so that rows need no label to be scored.
                 continue
-            values = rows.values(name)
-            indices = labels.indices(values, rows.type_of(name))
-            if "NaN" in labels:  # To Spark a null is not that label, and skip drops both.
-                nans = np.asarray(values != values)
-                indices[nans if self._policy == "skip" else rows.nulls(name, nans)] = -1
-            texts = [*labels.texts, "__unknown"] if self._policy == "keep" else labels.texts
-            rows.add(output, np.where(indices < 0, len(labels.texts), indices), labels=texts)
-            if (bad := indices < 0).any():
-                value = values[bad.argmax()]
+            indices = self._indices(rows, source, labels, rows.type_of(name))
+            bad = indices < 0
+            indices[bad] = len(labels.texts)
+            rows.add(output, indices, labels=labels.with_unknown if self._keep else labels.texts)
+            if not self._keep and bad.any():
+                value = rows.values(source)[bad.argmax()] if self._policy == "error" else None
                 shown = repr(str(value)) if isinstance(value, str) else value
                 missing = value is None or value != value
                 fault = "has no value" if missing else f"holds the unseen label {shown}"
                 handle(self._policy, rows, bad, name, fault)
 
+    def _indices(self, rows: Rows, name: str, labels: Labels, kind: str | None) -> np.ndarray:
+        """-1 for an invalid row. To Spark a null is not the label NaN, and skip drops both."""
+        if isinstance(column := rows.column(name), StringColumn):
+            terms, places = encoded(column.array)
+            terms = to_numpy(terms)
+            found = np.append(labels.of_texts(terms), -1)
+            if self._policy == "skip" and kind in ("float", "double"):
+                found[:-1][terms == "NaN"] = -1
+            return found[places]
+        values = rows.values(name)
+        indices = labels.indices(values, kind)
+        if "NaN" in labels:
+            nans = np.asarray(values != values)
+            indices[nans if self._policy == "skip" else rows.nulls(name, nans)] = -1
+        return indices
+
 
 class IndexToString(ColumnStage):
     """Maps indices back to their labels."""
 
-    def __init__(self, saved: StageFiles) -> None:
+    def __init__(self, saved: StageSource) -> None:
         super().__init__(saved)
         self._labels = saved.get("labels", list) if "labels" in saved.params else []
 
@@ -69,11 +89,11 @@ class IndexToString(ColumnStage):
 class OneHotEncoder(ColumnStage):
     """Maps category indices to one-hot vectors."""
 
-    def __init__(self, saved: StageFiles) -> None:
+    def __init__(self, saved: StageSource) -> None:
         super().__init__(saved)
         self._keep = saved.handle_invalid() == "keep"
         self._drop_last = saved.get("dropLast", bool)
-        self._sizes = self._match(saved.data(categorySizes=pa.list_(pa.int32()))[0], "size")
+        self._sizes = self._match(saved.row(categorySizes=pa.list_(pa.int32()))[0], "size")
 
     def apply(self, rows: Rows) -> None:
         for name, output, size in zip(self.inputs, self.outputs, self._sizes, strict=True):
@@ -84,31 +104,30 @@ class OneHotEncoder(ColumnStage):
                 remedy = 'Filter out those rows, or save the stage with handleInvalid="keep"'
                 rows.refuse(~known & ~nulls, name, f"holds no index from 0 to {size - 1}", remedy)
             indices = np.where(known, values, size).astype(np.int32)
-            x = _one_hot(indices, size + self._keep - self._drop_last, nulls)
+            width = size + self._keep - self._drop_last
+            x = _one_hot(indices, width, nulls, dense=width <= rows.max_dense_categories)
             rows.add(output, x, nulls=nulls, storage=lambda rows: np.ones(len(rows), bool))
 
 
-def _one_hot(indices: np.ndarray, width: int, nulls: np.ndarray) -> Matrix:
-    if width <= _MAX_DENSE:
+def _one_hot(indices: np.ndarray, width: int, nulls: np.ndarray, dense: bool) -> Matrix:
+    if dense:
         x = 1.0 * (indices[:, None] == np.arange(width))
         x[nulls] = np.nan
         return x
     hot = indices < width
     starts = np.append(0, hot.cumsum()).astype(np.int32)
     x = csr_array((np.ones(hot.sum()), indices[hot], starts), (len(hot), width))
-    if nulls.any():
-        return x + csr_array(nulls[:, None]) @ csr_array(np.full((1, width), np.nan))
-    return x
+    return with_nan_rows(x, nulls) if nulls.any() else x
 
 
 class VectorIndexer(ColumnStage):
     """Maps the values of a vector's categorical features to indices."""
 
-    def __init__(self, saved: StageFiles) -> None:
+    def __init__(self, saved: StageSource) -> None:
         super().__init__(saved)
         self._policy = saved.handle_invalid()
         kind = pa.map_(pa.int32(), pa.map_(pa.float64(), pa.int32()))
-        self._width, maps = saved.data(numFeatures=pa.int32(), categoryMaps=kind)
+        self._width, maps = saved.row(numFeatures=pa.int32(), categoryMaps=kind)
         # By feature: its values in rising order, and their indices.
         self._maps = {feature: np.array(sorted(pairs)).T for feature, pairs in sorted(maps)}
         self._lacks_zero = any(0 not in known for known, _ in self._maps.values())

@@ -10,6 +10,7 @@ import functools
 import re
 from collections.abc import Hashable
 from decimal import Decimal
+from itertools import repeat
 from numbers import Real
 from typing import Any
 
@@ -18,6 +19,7 @@ import numpy as np
 from flintml.errors import InvalidDataError
 from flintml.serving import cells
 from flintml.serving.column_types import how_to_give
+from flintml.serving.strings import decode
 
 _NUMBER = re.compile(r"\s*[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d{1,4})?|Infinity)\s*")
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?")
@@ -37,19 +39,47 @@ class Labels:
         self.texts, self._name = texts, name
         # pyspark's from_arrays_of_labels pads the shorter lists with nulls.
         self._by_text = {text: index for index, text in enumerate(texts) if text is not None}
-        self._by_value: dict[Hashable, list[str]] = {}
+
+    # The other tables are slow to build, and a column of text never needs them.
+    @functools.cached_property
+    def with_unknown(self) -> list[str]:
+        return [*self.texts, "__unknown"]
+
+    @functools.cached_property
+    def _by_value(self) -> dict[Hashable, list[str]]:
+        found: dict[Hashable, list[str]] = {}
         for text in self._by_text:
             if (value := _value_of(text)) is not None:
-                self._by_value.setdefault(value, []).append(text)
-        self._has_moments = any(isinstance(value, datetime.date) for value in self._by_value)
-        # Java's digits are not always Python's, so these go by the number that they stand for.
-        floating = {t: n for t, n in self._by_text.items() if _JAVA_DOUBLE.fullmatch(t)}
+                found.setdefault(value, []).append(text)
+        return found
+
+    @functools.cached_property
+    def _has_moments(self) -> bool:
+        return any(isinstance(value, datetime.date) for value in self._by_value)
+
+    @functools.cached_property
+    def _doubles(self) -> dict[bytes, int]:
+        return self._by_bits(np.float64)
+
+    @functools.cached_property
+    def _floats(self) -> dict[bytes, int]:
+        return self._by_bits(np.float32)
+
+    def _by_bits(self, dtype: type) -> dict[bytes, int]:
+        """Java's digits are not always Python's, so these go by the number that they stand for."""
         with np.errstate(over="ignore"):
-            self._doubles = {np.float64(text).tobytes(): n for text, n in floating.items()}
-            self._floats = {np.float32(text).tobytes(): n for text, n in floating.items()}
+            labels = self._by_text.items()
+            return {dtype(t).tobytes(): n for t, n in labels if _JAVA_DOUBLE.fullmatch(t)}
 
     def __contains__(self, text: str) -> bool:
         return text in self._by_text
+
+    def of_texts(self, texts: np.ndarray) -> np.ndarray:
+        """The index of each value that is a label as it stands, and otherwise -1."""
+        try:
+            return np.fromiter(map(self._by_text.get, texts, repeat(-1)), float, len(texts))
+        except TypeError:
+            raise InvalidDataError(f"Column {self._name!r} holds vectors. Give labels.") from None
 
     def indices(self, values: np.ndarray, kind: str | None) -> np.ndarray:
         """Each value's index, or -1 if it is None or unseen. ``kind`` is the type, if known."""
@@ -59,11 +89,7 @@ class Labels:
             distinct, which = np.unique(keys, return_inverse=True)
             found = [self._index(value, kind) for value in distinct.view(values.dtype)]
             return np.array(found, float)[which]
-        known: Any = self._by_text.get
-        try:
-            indices = np.array([known(value, -1) for value in values], float)
-        except TypeError:
-            raise InvalidDataError(f"Column {self._name!r} holds vectors. Give labels.") from None
+        indices = self.of_texts(values)
         index: Any = functools.cache(lambda value, *_: self._index(value, kind))
         others = values[unknown := indices < 0]
         # Equal values may be other labels: True and 1, or -0.0 and 0.0.
@@ -74,7 +100,7 @@ class Labels:
         if value is None:
             return -1
         if isinstance(value, str | bytes):
-            text = value.decode(errors="replace") if isinstance(value, bytes) else value
+            text = decode(value) if isinstance(value, bytes) else value
             return self._by_text.get(text, -1)
         if cells.is_vector(value):
             raise InvalidDataError(f"Column {self._name!r} holds vectors. Give labels.")

@@ -4,17 +4,17 @@ import numpy as np
 
 from flintml.compute.block import Matrix
 from flintml.predictors.base import MLlibPredictor, Outputs, describe_vector
+from flintml.predictors.pca import PCAPredictor
 from flintml.registry import Registration
-from flintml.serving.stages.base import Stage, StageFiles, vectors_of
+from flintml.serving.stages.base import Stage, StageFiles, StageSource, vectors_of
 from flintml.serving.table import Rows
 
 
 class ModelStage(Stage):
     """Adds the output columns of a saved model's predictor."""
 
-    def __init__(self, entry: Registration, saved: StageFiles) -> None:
+    def __init__(self, saved: StageSource, fitted: MLlibPredictor) -> None:
         super().__init__(saved)
-        fitted = entry.load_predictor().read(saved.fetch, saved.metadata)
         self.predictor: MLlibPredictor = fitted.with_params(saved.params)
         optional = self.predictor.optional_outputs
         self.makes = (*self.predictor.outputs, *optional)
@@ -50,3 +50,11 @@ class ModelStage(Stage):
             nulls = rows.nulls(name, np.isnan(values))  # Spark takes NaN, but no null.
             rows.refuse(nulls, name, "has no value", "Filter out or impute those rows")
         return x
+
+
+def model_stage(entry: Registration, saved: StageSource) -> ModelStage:
+    if isinstance(saved, StageFiles):
+        return ModelStage(saved, entry.load_predictor().read(saved.fetch, saved.metadata))
+    if entry.model != "PCAModel":  # No other model is a feature stage.
+        raise NotImplementedError(f"a {entry.model} that is not saved")
+    return ModelStage(saved, PCAPredictor(*saved.row(**PCAPredictor.data_schema)))

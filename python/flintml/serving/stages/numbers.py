@@ -9,19 +9,19 @@ import pyarrow as pa
 from flintml.compute.block import is_dense
 from flintml.compute.matrices import stored_as
 from flintml.serving import column_types
-from flintml.serving.stages.base import ColumnStage, StageFiles, handle, smaller_storage
+from flintml.serving.stages.base import ColumnStage, StageSource, handle, smaller_storage
 from flintml.serving.table import AddedColumn, Rows
 
 
 class Imputer(ColumnStage):
     """Replaces missing values with the fitted ones."""
 
-    def __init__(self, saved: StageFiles) -> None:
+    def __init__(self, saved: StageSource) -> None:
         super().__init__(saved)
         self._missing = saved.number("missingValue")
         self._is_mean = saved.params["strategy"] == "mean"  # Any other is one of the values.
         kinds = dict.fromkeys(self.inputs, pa.float64())
-        self._surrogates = dict(zip(kinds, saved.data(**kinds), strict=True))
+        self._surrogates = dict(zip(kinds, saved.row(**kinds), strict=True))
 
     def apply(self, rows: Rows) -> None:
         # All are read before any is written, since an output may have an input's name.
@@ -82,7 +82,7 @@ def _cast_to_unknown(mean: float, rows: Rows, name: str, missing: np.ndarray) ->
 class Bucketizer(ColumnStage):
     """Maps numbers to the indices of their buckets."""
 
-    def __init__(self, saved: StageFiles) -> None:
+    def __init__(self, saved: StageSource) -> None:
         super().__init__(saved)
         self._policy = saved.handle_invalid()
         splits = self._match(saved.each("splits", "splitsArray", list), "list of splits")
@@ -113,7 +113,7 @@ class Bucketizer(ColumnStage):
 class Binarizer(ColumnStage):
     """Maps values above a threshold to 1, and others to 0."""
 
-    def __init__(self, saved: StageFiles) -> None:
+    def __init__(self, saved: StageSource) -> None:
         super().__init__(saved)
         thresholds = saved.params.get("thresholds") or [saved.params["threshold"]] * len(
             self.inputs

@@ -13,11 +13,12 @@ from flintml.formats.parquet import as_row
 from flintml.serving.column_types import key_of
 from flintml.serving.stages.base import (
     Stage,
-    StageFiles,
+    StageSource,
     handle,
     same_storage,
     smaller_storage,
     vectors_of,
+    with_nan_rows,
 )
 from flintml.serving.table import Rows, Storage
 
@@ -25,7 +26,7 @@ from flintml.serving.table import Rows, Storage
 class VectorAssembler(Stage):
     """Joins numbers and vectors into one vector."""
 
-    def __init__(self, saved: StageFiles) -> None:
+    def __init__(self, saved: StageSource) -> None:
         super().__init__(saved)
         self.inputs, self.outputs = saved.get("inputCols", list), [saved.get("outputCol", str)]
         self._policy = saved.handle_invalid()
@@ -38,6 +39,8 @@ class VectorAssembler(Stage):
                 if self._policy == "keep" and not part.shape[1]:
                     remedy = "Its size is not known, so put a VectorSizeHint before the assembler"
                     rows.refuse(missing, name, "has no vector", remedy)
+                if self._policy == "keep" and missing.any() and not is_dense(part):
+                    part = with_nan_rows(part, missing)
             else:
                 part = rows.numbers(name)[:, None]
                 missing = np.isnan(part[:, 0])
@@ -58,7 +61,7 @@ class VectorAssembler(Stage):
 class VectorSizeHint(Stage):
     """Checks the size of a column's vectors."""
 
-    def __init__(self, saved: StageFiles) -> None:
+    def __init__(self, saved: StageSource) -> None:
         super().__init__(saved)
         self.inputs, self.outputs = [saved.get("inputCol", str)], []
         self._size, self._policy = saved.get("size", int), saved.handle_invalid("optimistic")
@@ -76,7 +79,7 @@ class VectorMap(Stage):
 
     _num_features: int | None = None  # if it takes only one
 
-    def __init__(self, saved: StageFiles, param: str = "inputCol") -> None:
+    def __init__(self, saved: StageSource, param: str = "inputCol") -> None:
         super().__init__(saved)
         self.inputs, self.outputs = [saved.get(param, str)], [saved.get("outputCol", str)]
 
@@ -100,7 +103,7 @@ class Scaler(VectorMap):
     """Shifts and scales features in MLlib's order, so that trees' thresholds get the same bits."""
 
     def __init__(
-        self, saved: StageFiles, factors: np.ndarray, shift: np.ndarray | None = None
+        self, saved: StageSource, factors: np.ndarray, shift: np.ndarray | None = None
     ) -> None:
         super().__init__(saved)
         self._factors, self._shift, self._num_features = factors, shift, len(factors)
@@ -118,32 +121,32 @@ class Scaler(VectorMap):
         return sparse.csr_array((x.data * self._factors[x.indices], x.indices, x.indptr), x.shape)
 
 
-def standard_scaler(saved: StageFiles) -> Scaler:
-    spread, center = saved.data(std="vector", mean="vector")
+def standard_scaler(saved: StageSource) -> Scaler:
+    spread, center = saved.row(std="vector", mean="vector")
     return _centering(saved, spread, "withStd", center, "withMean")
 
 
-def robust_scaler(saved: StageFiles) -> Scaler:
-    spread, center = saved.data(range="vector", median="vector")
+def robust_scaler(saved: StageSource) -> Scaler:
+    spread, center = saved.row(range="vector", median="vector")
     return _centering(saved, spread, "withScaling", center, "withCentering")
 
 
-def max_abs_scaler(saved: StageFiles) -> Scaler:
-    (peaks,) = saved.data(maxAbs="vector")
+def max_abs_scaler(saved: StageSource) -> Scaler:
+    (peaks,) = saved.row(maxAbs="vector")
     return Scaler(saved, 1 / np.where(peaks == 0, 1, peaks))
 
 
-def idf(saved: StageFiles) -> Scaler:
-    return Scaler(saved, *saved.data(idf="vector"))
+def idf(saved: StageSource) -> Scaler:
+    return Scaler(saved, *saved.row(idf="vector"))
 
 
-def elementwise_product(saved: StageFiles) -> Scaler:
+def elementwise_product(saved: StageSource) -> Scaler:
     factors = as_row(saved.get("scalingVec", dict).__getitem__)
     return Scaler(saved, stored_as(factors, dense=True)[0])
 
 
 def _centering(
-    saved: StageFiles, spread: np.ndarray, by: str, center: np.ndarray, to: str
+    saved: StageSource, spread: np.ndarray, by: str, center: np.ndarray, to: str
 ) -> Scaler:
     factors = _over(1, spread) if saved.get(by, bool) else np.ones(len(spread))
     return Scaler(saved, factors, center if saved.get(to, bool) else None)
@@ -156,8 +159,8 @@ def _over(top: float, spread: np.ndarray) -> np.ndarray:
 class MinMaxScaler(Scaler):
     """Scales each feature to a range."""
 
-    def __init__(self, saved: StageFiles) -> None:
-        lowest, highest = saved.data(originalMin="vector", originalMax="vector")
+    def __init__(self, saved: StageSource) -> None:
+        lowest, highest = saved.row(originalMin="vector", originalMax="vector")
         self._low, self._high = saved.number("min"), saved.number("max")
         super().__init__(saved, _over(self._high - self._low, highest - lowest), lowest)
 
@@ -173,7 +176,7 @@ class MinMaxScaler(Scaler):
 class Normalizer(VectorMap):
     """Scales each vector to a norm of 1."""
 
-    def __init__(self, saved: StageFiles) -> None:
+    def __init__(self, saved: StageSource) -> None:
         super().__init__(saved)
         self._p = saved.number("p")
 
@@ -191,7 +194,7 @@ class Normalizer(VectorMap):
 class FeatureSelector(VectorMap):
     """Keeps some features of each vector."""
 
-    def __init__(self, saved: StageFiles, param: str, indices: list[int]) -> None:
+    def __init__(self, saved: StageSource, param: str, indices: list[int]) -> None:
         super().__init__(saved, param)
         self._indices = np.array(indices, int)
 
@@ -206,12 +209,12 @@ class FeatureSelector(VectorMap):
         return x[:, self._indices]
 
 
-def vector_slicer(saved: StageFiles) -> FeatureSelector:
+def vector_slicer(saved: StageSource) -> FeatureSelector:
     if saved.params.get("names"):
         raise NotImplementedError("a VectorSlicer that picks by names, which only Spark knows")
     return FeatureSelector(saved, "inputCol", saved.get("indices", list))
 
 
-def selector(saved: StageFiles) -> FeatureSelector:
-    (indices,) = saved.data(selectedFeatures=pa.list_(pa.int32()))
+def selector(saved: StageSource) -> FeatureSelector:
+    (indices,) = saved.row(selectedFeatures=pa.list_(pa.int32()))
     return FeatureSelector(saved, "featuresCol", sorted(indices))
