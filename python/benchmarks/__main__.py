@@ -16,6 +16,8 @@ from benchmarks.data import Dataset
 from benchmarks.limits.trial import Trial
 from benchmarks.measure import Result, measure
 from benchmarks.session import cached, require_native_blas, start_spark
+from benchmarks.whole_job import suite as whole_job
+from benchmarks.whole_job.jobs import SCRIPTS
 
 
 def main() -> int:
@@ -25,6 +27,8 @@ def main() -> int:
     results: list[Result] = []
     comparisons: list[Comparison] = []
 
+    if "WholeJob" in options.only:
+        comparisons += _shown(whole_job.compare(options.jobs, options.data, options.wheel))
     for name in filter(suite.ON_THEIR_OWN.__contains__, options.only):
         comparisons += _shown(suite.ON_THEIR_OWN[name](trial))
     if set(options.only) & {*BY_NAME, *suite.IN_THE_SESSION}:
@@ -52,7 +56,7 @@ def main() -> int:
 
 
 def _parse_options() -> argparse.Namespace:
-    names = [*BY_NAME, *suite.IN_THE_SESSION, *suite.ON_THEIR_OWN, "Collectives"]
+    names = ["WholeJob", *BY_NAME, *suite.IN_THE_SESSION, *suite.ON_THEIR_OWN, "Collectives"]
     parser = argparse.ArgumentParser(prog="./build.sh bench", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument(
@@ -62,6 +66,9 @@ def _parse_options() -> argparse.Namespace:
         default=STANDARD,
         help="those to fit in the parts that fit all six",
     )
+    parser.add_argument("--jobs", nargs="+", choices=SCRIPTS, default=[*SCRIPTS], help="whole jobs")
+    parser.add_argument("--wheel", type=Path, help="for whole jobs; by default one is built")
+    parser.add_argument("--data", type=Path, default=whole_job.DATA, help="keeps their tables")
     parser.add_argument("--rows", type=int, default=suite.STANDARD_ROWS, help="scales every case")
     parser.add_argument("--width", type=int, default=256)
     parser.add_argument("--repeats", type=int, default=3)

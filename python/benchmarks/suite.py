@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from pyspark.sql import SparkSession
 
-from benchmarks import tuning
+from benchmarks import evaluation, tuning
 from benchmarks.comparison import Comparison
 from benchmarks.limits import applications, shapes, solvers
 from benchmarks.limits.trial import Trial
@@ -28,6 +28,7 @@ IN_THE_SESSION: dict[str, Part] = {
     "Partitions": shapes.partitions,
     "Solvers": solvers.compare,
     "Tuning": _scaled(tuning.compare),
+    "AUC": _scaled(evaluation.compare),
     "NearestNeighbors": _scaled(search.compare_exact),
     "ApproximateNearestNeighbors": _scaled(search.compare_approximate),
     "DBSCAN": _scaled(dbscan.compare),

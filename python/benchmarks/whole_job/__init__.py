@@ -1,0 +1,1 @@
+"""Whole jobs: unedited ``pyspark.ml`` scripts, each run as a new application."""
