@@ -2,12 +2,9 @@ package flintml;
 
 import java.nio.Buffer;
 import java.nio.ByteBuffer;
-import java.nio.ByteOrder;
 import java.util.Queue;
 import org.apache.spark.sql.catalyst.InternalRow;
-import org.apache.spark.sql.catalyst.expressions.UnsafeArrayData;
 import org.apache.spark.sql.catalyst.util.ArrayData;
-import org.apache.spark.unsafe.Platform;
 
 /** Gathers rows of one width, all dense or all sparse, and hands over each block as it fills. */
 final class BlockBuilder {
@@ -29,7 +26,7 @@ final class BlockBuilder {
   private final Section rowStarts = new Section();
   private final Section ids = new Section();
   private final Section idText = new Section();
-  private ByteBuffer block = allocate(0);
+  private ByteBuffer block = Section.allocate(0);
   private int rows;
   private int width;
   private int stored;
@@ -53,7 +50,8 @@ final class BlockBuilder {
   }
 
   static byte[] nullNotice(int field, int element) {
-    return allocate(HEADER_BYTES).putInt(NULL_NOTICE).putInt(field).putInt(element).array();
+    ByteBuffer notice = Section.allocate(HEADER_BYTES);
+    return notice.putInt(NULL_NOTICE).putInt(field).putInt(element).array();
   }
 
   /** Begins a row that stores {@code count} values, and takes its scalars and id. */
@@ -86,11 +84,7 @@ final class BlockBuilder {
   }
 
   void putIndices(ArrayData row) {
-    if (!indices.copyRaw(row, Integer.BYTES)) {
-      for (int i = 0; i < row.numElements(); i++) {
-        indices.reserve(Integer.BYTES).putInt(row.getInt(i));
-      }
-    }
+    indices.putInts(row);
   }
 
   void putValues(ArrayData row, boolean floats) {
@@ -118,7 +112,7 @@ final class BlockBuilder {
     int bytes = HEADER_BYTES + scalarBytes + values.size() + indices.size() + rowStarts.size();
     bytes += ids.size() + idText.size();
     if (!recycle || !out.isEmpty() || block.capacity() != bytes) {
-      block = allocate(bytes);
+      block = Section.allocate(bytes);
     }
     ((Buffer) block).clear();
     block.putInt(sparse ? SPARSE : DENSE).putInt(rows).putInt(width).putInt(stored);
@@ -139,46 +133,5 @@ final class BlockBuilder {
   private boolean isFull() {
     int bytes = values.size() + idText.size();
     return rows >= MAX_ROWS || bytes >= (rows >= MIN_ROWS ? TARGET_BYTES : MAX_BYTES);
-  }
-
-  private static ByteBuffer allocate(int bytes) {
-    return ByteBuffer.allocate(bytes).order(ByteOrder.LITTLE_ENDIAN);
-  }
-
-  /** A buffer that grows, and is reused from block to block. */
-  private static final class Section {
-    private ByteBuffer buffer = allocate(1024);
-
-    ByteBuffer reserve(int bytes) {
-      if (buffer.remaining() < bytes) {
-        ByteBuffer larger = allocate(Math.max(2 * buffer.capacity(), size() + bytes));
-        buffer = larger.put(buffer.array(), 0, size());
-      }
-      return buffer;
-    }
-
-    /** Appends an array's bytes in one copy, if they already lie as Python wants them. */
-    boolean copyRaw(ArrayData array, int elementBytes) {
-      if (!(array instanceof UnsafeArrayData) || ByteOrder.nativeOrder() != buffer.order()) {
-        return false;
-      }
-      UnsafeArrayData raw = (UnsafeArrayData) array;
-      int count = raw.numElements(), bytes = Math.multiplyExact(count, elementBytes);
-      long start = raw.getBaseOffset() + UnsafeArrayData.calculateHeaderPortionInBytes(count);
-      byte[] target = reserve(bytes).array();
-      long place = (long) Platform.BYTE_ARRAY_OFFSET + size();
-      Platform.copyMemory(raw.getBaseObject(), start, target, place, bytes);
-      ((Buffer) buffer).position(size() + bytes);
-      return true;
-    }
-
-    int size() {
-      return buffer.position();
-    }
-
-    void drainTo(ByteBuffer block) {
-      block.put(buffer.array(), 0, size());
-      ((Buffer) buffer).clear();
-    }
   }
 }

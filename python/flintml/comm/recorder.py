@@ -58,6 +58,9 @@ class FlightRecorder:
         entry.seconds = time.monotonic() - started
         entry.state = state
 
+    def clear(self) -> None:
+        self._ring.clear()
+
     def entries(self) -> list[CallRecord]:
         """Copies of the records, oldest first."""
         now = time.monotonic()

@@ -55,6 +55,8 @@ class FitReport:
             phase: max(rank.seconds.get(phase, 0.0) for rank in ranks)
             for phase in (*_PHASES, "checkpoints")
         }
+        if any("features" in rank.seconds for rank in ranks):
+            longest["features"] = max(rank.seconds.get("features", 0.0) for rank in ranks)
         curve = next((rank.curve for rank in ranks if rank.curve), []) if has_loss else []
         return cls(
             ranks=len(ranks),

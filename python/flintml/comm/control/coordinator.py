@@ -4,6 +4,7 @@ A rank sends ``hello``, ``loaded``, perhaps ``unique_id``, and last ``done`` or 
 ``beat`` and ``progress`` in between. The coordinator sends ``roster``, ``unique_id`` and ``abort``,
 and answers each of a rank's messages but the last with ``ack``.
 Before ``loaded``, ranks may each send a ``vote`` on the device, and get the ``decision``.
+Ranks that first fit feature stages form a group for that, and then meet again.
 A rank sends ``gil`` around a call that holds the GIL, and begins it once it has ``gil_granted``.
 If the coordinator is on rank 0, the other ranks begin at once.
 A checkpoint comes on a connection of its own, so that it never holds up a heartbeat.
@@ -264,6 +265,7 @@ class Coordinator:
             if len(self._roster) == self.size:
                 # Every rank gets every entry, so the keys are left out.
                 roster = [list(self._roster[task].values()) for task in range(self.size)]
+                self._roster.clear()
                 self._tell_all({"type": "roster", "ranks": roster})
 
     def _tell_all(self, message: wire.Message) -> None:

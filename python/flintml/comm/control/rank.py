@@ -14,6 +14,7 @@ from flintml.comm import auth, gil, liveness, nccl, wire
 from flintml.comm.base import Communicator
 from flintml.comm.control.client import CoordinatorClient
 from flintml.comm.control.config import RendezvousInfo
+from flintml.comm.control.watchdog import OTHER_RANKS
 from flintml.comm.failure import Failure
 from flintml.comm.locks import WatchedLock, stack_of
 from flintml.comm.memory import DeviceMemory
@@ -100,14 +101,16 @@ class RankSession:
                 facts = dataclasses.replace(facts, nccl=nccl.find_version())
             except FlintError as error:
                 facts = dataclasses.replace(facts, nccl_problem=str(error))
-        self._send("loaded", facts=vars(facts))
+        self._send("loaded", facts=vars(facts), vitals=self._vitals())
         roster = self._receive("roster")["ranks"]
         return [
             RankInfo(rows, num_features, fingerprint, tuple(address), *rest)
             for rows, num_features, fingerprint, address, *rest in roster
         ]
 
-    def join(self, roster: list[RankInfo], try_nccl: bool = False) -> Communicator:
+    def join(
+        self, roster: list[RankInfo], try_nccl: bool = False, phase: str = "solve"
+    ) -> Communicator:
         """Enter the group of non-empty ranks, whose first makes the unique id.
 
         With ``try_nccl``, NCCL is tried out here, and its failure is a ``NcclStartError``.
@@ -142,8 +145,16 @@ class RankSession:
         self.client.raise_if_aborted()
         self._comm.connect()  # Only now, when an abort from the coordinator can reach it.
         self._recorder.waited = 0.0
-        self._enter("solve")
+        self._enter(phase)
         return self._comm
+
+    def load_again(self) -> None:
+        """Return to phase load, after a first group has finished. All ranks then meet anew."""
+        assert self._listener is not None, "meet comes first"
+        self._listener.close()
+        self._comm = None
+        self._recorder.clear()  # The next group numbers its calls from the start.
+        self._enter("load")
 
     def progress(self, iteration: int, objective: float) -> None:
         """Report an iteration, which also shows that this rank is not stuck."""
@@ -207,7 +218,7 @@ class RankSession:
 
     def _enter(self, phase: str) -> None:
         now = time.perf_counter()
-        self._seconds[self._phase] = now - self._phase_start
+        self._seconds[self._phase] = self._seconds.get(self._phase, 0) + now - self._phase_start
         self._phase = phase
         self._phase_start = now
         self.liveness.steps += 1
@@ -238,7 +249,7 @@ class RankSession:
                 self._send("gil", held=held, vitals=self._vitals())
 
     def _receive(self, kind: str) -> wire.Message:
-        with self.liveness.awaiting("the other ranks"):
+        with self.liveness.awaiting(OTHER_RANKS):
             return self.client.receive(kind)
 
     def _message(self, kind: str, **fields: object) -> wire.Message:

@@ -7,6 +7,8 @@ from flintml.comm.base import MismatchError
 from flintml.comm.recorder import CallRecord
 from flintml.errors import CollectiveTimeoutError
 
+OTHER_RANKS = "the other ranks"  # what a rank awaits between two groups, or before the first
+
 _MAX_LISTED = 8
 
 
@@ -97,6 +99,7 @@ def find_stall(rank: RankState, ranks: Mapping[int, RankState], timeout: float) 
     if rank.still < timeout:
         return None
     solving = [r for r in ranks.values() if r.present and r.rows and r.phase != "leave"]
+    solving = [other for other in solving if other.awaited != OTHER_RANKS]
     if all(other.in_collective and other.still >= timeout for other in solving):
         return Fault(
             CollectiveTimeoutError,

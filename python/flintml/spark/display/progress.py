@@ -18,7 +18,7 @@ from flintml.spark.runtime.job import Job
 SILENT_SECONDS = 2.0
 REFRESH_SECONDS = 0.25
 
-_PHASES = "load", "meet", "join", "solve", "leave"
+_PHASES = "load", "meet", "join", "features", "solve", "leave"
 
 
 _current: ContextVar["_ProgressDisplay | None"] = ContextVar("display", default=None)

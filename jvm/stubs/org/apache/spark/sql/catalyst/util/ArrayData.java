@@ -8,6 +8,8 @@ public abstract class ArrayData {
 
   public abstract int getInt(int index);
 
+  public abstract byte[] getBinary(int index);
+
   public abstract float getFloat(int index);
 
   public abstract double getDouble(int index);
