@@ -19,6 +19,7 @@ class Liveness:
     def __init__(self) -> None:
         self.steps = 0
         self.kernels: list[None] = []  # A list, because threads append and pop atomically.
+        self.compilations: list[None] = []
         self.awaited: str | None = None
         self._seen = 0, time.monotonic(), time.process_time()
         self._still = 0.0

@@ -236,6 +236,7 @@ class Coordinator:
                 return
             rank.still = vitals["still"]
             rank.awaited = vitals["awaited"]
+            rank.compiling = bool(vitals.get("compiling"))
             rank.calls = [CallRecord(**call) for call in vitals["calls"]]
             rank.stack = vitals["stack"]
             rank.reached = vitals.get("reached") or ()

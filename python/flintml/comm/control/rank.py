@@ -262,6 +262,7 @@ class RankSession:
         return {
             "still": 0.0,
             "awaited": self.liveness.awaited,
+            "compiling": bool(self.liveness.compilations),
             "calls": list(map(vars, self._recorder.entries())),
             "stack": stack,
             "reached": self._curve.latest,

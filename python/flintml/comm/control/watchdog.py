@@ -23,6 +23,7 @@ class RankState:
     present: bool = True  # One that has left is waited for by nobody.
     still: float = 0.0  # seconds without progress
     awaited: str | None = None
+    compiling: bool = False
     holds_gil: bool = False  # so that no heartbeat can come
     calls: list[CallRecord] = field(default_factory=list)
     stack: str = ""
