@@ -31,6 +31,7 @@ class Dataset:
     seed: int = 1  # Another gives other rows of the same distribution.
     chunk_rows: int = 10_000  # A partition holds whole chunks.
     clusters: int = 150
+    classes: int = 2  # With more, the label is the cluster modulo this.
 
     def __str__(self) -> str:
         return f"{self.rows:,} × {self.num_features:,}"
@@ -67,12 +68,13 @@ class Dataset:
         direction = shared.normal(size=self.num_features) / np.sqrt(self.num_features)
 
         rows = min(self.chunk_rows, self.rows - number * self.chunk_rows)
-        x = centers[own.integers(self.clusters, size=rows)] + 0.5 * own.normal(
-            size=(rows, self.num_features)
-        )
+        clusters = own.integers(self.clusters, size=rows)
+        x = centers[clusters] + 0.5 * own.normal(size=(rows, self.num_features))
         x += own.normal(size=(rows, _FACTORS)) @ loadings
         signal = x @ direction
         label = (signal + own.logistic(size=rows) > 0).astype(float)
+        if self.classes > 2:
+            label = (clusters % self.classes).astype(float)
         return Chunk(x * scales + means, signal + own.normal(size=rows), label)
 
     def _batches(self, numbers: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

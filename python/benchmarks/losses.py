@@ -51,6 +51,13 @@ def log_loss(model: Any, chunk: Chunk) -> np.ndarray:
 
 
 @_on_training_rows
+def softmax_loss(model: Any, chunk: Chunk) -> np.ndarray:
+    margins = chunk.x @ model.coefficientMatrix.toArray().T + model.interceptVector.toArray()
+    own = margins[np.arange(len(margins)), chunk.label.astype(int)]
+    return np.logaddexp.reduce(margins, axis=1) - own
+
+
+@_on_training_rows
 def hinge_loss(model: Any, chunk: Chunk) -> np.ndarray:
     margins = chunk.x @ model.coefficients.toArray() + model.intercept
     return np.maximum(0, 1 - (2 * chunk.label - 1) * margins)
@@ -66,7 +73,8 @@ def _penalty(model: Any, data: Dataset) -> float:
     for chunk in data.chunks():
         sums += chunk.x.sum(axis=0), (chunk.x * chunk.x).sum(axis=0)
     variances = (sums[1] - sums[0] ** 2 / data.rows) / (data.rows - 1)
-    return model.getRegParam() * variances @ model.coefficients.toArray() ** 2 / 2
+    matrix = model.coefficientMatrix if model.numClasses > 2 else model.coefficients
+    return model.getRegParam() * np.sum(matrix.toArray() ** 2 @ variances) / 2
 
 
 @_on_training_rows

@@ -41,7 +41,7 @@ class LinearPasses(Protocol):
     def hessian(self, coefficients: np.ndarray, intercepts: np.ndarray, stride: int = 1) -> Sums:
         """Return a (features + 1)² lower triangle for each pair in ``tril_indices(outputs)``.
 
-        It is estimated from one row in ``stride``.
+        It is estimated from one row in ``stride``, and then perhaps from some of their terms.
         """
 
 

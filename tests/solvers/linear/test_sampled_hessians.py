@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.sparse import csr_array
 
 from flintml.compute.block import Block
 from flintml.compute.cpu.columns import sum_columns
@@ -14,7 +15,7 @@ from flintml.compute.cpu.shard import CpuShard
 from flintml.compute.cuda import checks
 from flintml.compute.cuda.linear import CudaLinearPasses
 from flintml.compute.folds import Folds
-from flintml.compute.losses import BinomialLoss
+from flintml.compute.losses import BinomialLoss, MultinomialLoss
 from flintml.solvers.linear import iterative
 from flintml.solvers.linear.logistic import LogisticSettings
 from tests.solvers.grids import fit_linear_grid
@@ -68,8 +69,9 @@ def test_any_layout(layout, classes, elastic_net):
     assert_as_with_exact_hessians(x, y, random_weights(ROWS), LAYOUTS[layout], **options)
 
 
-def test_a_gpu_samples_too(strides):
-    assert_as_with_exact_hessians(*labelled(2, 1500), layout=LAYOUTS["cuda"], reg_param=0.001)
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_gpu_samples_too(strides, classes):
+    assert_as_with_exact_hessians(*labelled(classes, 1500), layout=LAYOUTS["cuda"], reg_param=0.001)
     assert strides[0] > 1
 
 
@@ -92,8 +94,34 @@ AWKWARD = {
 
 
 @pytest.mark.parametrize("change", AWKWARD.values(), ids=AWKWARD)
-def test_rows_that_a_sample_misjudges(change):
-    assert_as_with_exact_hessians(*change(*labelled(2, ROWS)), reg_param=1e-6)
+@pytest.mark.parametrize("classes", [2, 5])
+def test_rows_that_a_sample_misjudges(change, classes):
+    x, y = change(*labelled(classes, ROWS))
+    assert_as_with_exact_hessians(x, y, reg_param=1e-6)
+
+
+def test_many_classes_need_no_exact_hessian(strides):
+    x = random_rows(ROWS, 6)
+    y = np.argsort(np.argsort(x[:, 0] + np.random.default_rng(1).normal(size=ROWS))) * 10 // ROWS
+    assert fit(x, y, reg_param=1e-4).convergence.iterations < 20
+    assert min(strides) > 1
+    assert_as_with_exact_hessians(x, y, reg_param=1e-4)
+
+
+@pytest.mark.parametrize("storage", [np.asarray, csr_array])
+@pytest.mark.parametrize(("stride", "tolerance"), [(1, 1e-10), (2, 0.2)])
+def test_a_softmax_hessian_is_near_the_formula_even_for_a_rare_class(storage, stride, tolerance):
+    rng, w = np.random.default_rng(0), random_weights(ROWS)
+    x = rng.normal(size=(ROWS, 8)) * (rng.random((ROWS, 8)) < 0.15)
+    model, intercepts = rng.normal(size=(4, 8)) / 3, np.array([0.0, 1.0, -1.0, -12.0])
+    shard, loss = CpuShard([Block(storage(x), np.zeros(ROWS), w)]), MultinomialLoss(4)
+    triangles = shard.linear_passes(loss, np.zeros(8)).hessian(model, intercepts, stride)
+
+    p, rows = loss.hessian(x @ model.T + intercepts, np.zeros(ROWS)), np.c_[x, np.ones(ROWS)]
+    for k, m, triangle in zip(*np.tril_indices(4), triangles, strict=True):
+        expected = np.tril(rows.T * (w * p[:, k] * ((k == m) - p[:, m])) @ rows)
+        own_class = min(w @ (p[:, c] * (1 - p[:, c])) for c in (k, m))
+        assert_allclose(triangle, expected, rtol=tolerance, atol=tolerance * own_class / 4)
 
 
 @pytest.mark.parametrize(
@@ -120,9 +148,10 @@ def test_a_grid_keeps_its_hessians(strides):
         )
 
 
-def test_the_same_layout_gives_the_same_bits_on_cpus():
+@pytest.mark.parametrize("classes", [2, 4])
+def test_the_same_layout_gives_the_same_bits_on_cpus(classes):
     layout = dataclasses.replace(MIXED, cuda=False)  # A GPU's atomic sums come in any order.
-    first, second = (fit(*labelled(2, ROWS), layout=layout) for _ in range(2))
+    first, second = (fit(*labelled(classes, ROWS), layout=layout) for _ in range(2))
     assert np.array_equal(first.predictor.coefficients, second.predictor.coefficients)
 
 

@@ -9,11 +9,14 @@ from flintml.compute.cpu.jit import kernel
 # Up to this width NumPy's product is nearly as fast as SciPy's, which is in place. It needs no
 # import, and lets other threads run.
 SMALL_GRAM = 512
+DENSE_GRAM_SHARE = 0.2  # Sparse rows that store more of their values multiply faster as dense.
 
 
 def multiply(x: Matrix, matrix: np.ndarray) -> np.ndarray:
     """Return x·matrix, where ``matrix`` is features × k and C-ordered."""
-    if is_dense(x) or matrix.shape[1] > 1:
+    if is_dense(x):  # Column by column, so that NumPy can vectorize a loss over the rows.
+        return (matrix.T @ x.T).T
+    if matrix.shape[1] > 1:
         return x @ matrix
     return _sparse_dots(x.indptr, x.indices, x.data, matrix[:, 0])[:, None]
 
@@ -36,7 +39,7 @@ def add_gram(
     total: np.ndarray, x: Matrix, weights: np.ndarray | None, in_place: bool = False
 ) -> None:
     """Add xᵀ·diag(weights)·x to at least the lower triangle. Weights are not negative."""
-    if not is_dense(x) and x.nnz > 0.2 * x.shape[0] * x.shape[1]:
+    if not is_dense(x) and x.nnz > DENSE_GRAM_SHARE * x.shape[0] * x.shape[1]:
         x = x.toarray()
     if is_dense(x):
         if weights is not None:

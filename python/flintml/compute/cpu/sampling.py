@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from flintml.compute.block import Block
 from flintml.compute.matrices import form_of, stack_blocks
 
-_GOLDEN = (5**0.5 - 1) / 2
+GOLDEN = (5**0.5 - 1) / 2
 
 
 def thin_out(blocks: Iterable[tuple[int, Block]], stride: int) -> Iterator[Block]:
@@ -14,7 +14,7 @@ def thin_out(blocks: Iterable[tuple[int, Block]], stride: int) -> Iterator[Block
     waiting = 0
     for number, block in blocks:
         # Each block starts elsewhere, or rows that repeat with some period could all be missed.
-        piece = block[int(number * _GOLDEN % 1 * stride) :: stride]
+        piece = block[int(number * GOLDEN % 1 * stride) :: stride]
         if pieces and (waiting >= len(block) or form_of(piece) != form_of(pieces[0])):
             yield stack_blocks(pieces)
             pieces, waiting = [], 0

@@ -24,6 +24,7 @@ _CHEAP_ITERATION = 5e7
 _MAX_STEPS_PER_ITERATION = 10
 _MIN_SAMPLED_VALUES = 1 << 21  # Fewer take a moment anyway.
 _SAMPLE_PER_UNKNOWN = 32  # rows, in the first and smallest sample
+_REPEATED_SAMPLES = 30  # of a softmax Hessian, which together cost about as much as an exact one
 _WEAK_PENALTY = 1e-5  # Under it, only the rows can show that L-BFGS is near the optimum.
 # Past these, means make columns so collinear that a method cannot tell the optimum from a stall.
 MAX_NEWTON_COLLINEARITY, _MAX_LBFGS_COLLINEARITY = 1e7, 1e4
@@ -72,8 +73,16 @@ def minimize_over_rows(
         has_outliers
         and _hessian_lifetime(rows, shard.num_features, objective.outputs, True) is not None
     )
+    softmax_stride = 1
+    # A lasso leaves directions flat, and rank 0 alone would be long over each step.
+    is_lasso = settings.elastic_net == 1 and settings.reg_param > 0
+    if lifetime != 1 and not (has_outliers or is_lasso):
+        softmax_stride = _softmax_stride(
+            rows, effective_rows, shard.num_features, objective.outputs
+        )
     if lifetime is None and not exact:
-        objective.narrow()
+        if softmax_stride == 1:
+            objective.narrow()
         if settings.reg_param < _WEAK_PENALTY or not settings.standardization:
             variance = least_variance(shard, comm, scaling.columns, scaling.std)
     if comm.rank != 0:
@@ -81,8 +90,7 @@ def minimize_over_rows(
         return None
     warm_start = warm_start or WarmStart()
 
-    def newton(problem: Problem, x: np.ndarray, lifetime: int, stride: int) -> Solution:
-        hessians = HessianCache(objective.hessian, lifetime, objective.sampled_hessian, stride)
+    def newton(problem: Problem, x: np.ndarray, hessians: HessianCache) -> Solution:
         if warm_start.hessian is not None:
             hessians.inherit(warm_start.hessian)
         solution = minimize_newton(
@@ -92,6 +100,11 @@ def minimize_over_rows(
         return solution
 
     def cheaply(problem: Problem) -> Solution:
+        # Later, sure rows make some columns' curvature small, and no sample would seem even.
+        if (stride := _even_stride(objective, start.state, softmax_stride)) > 1:
+            steps, hessian = lifetime or _MAX_PASSES_PER_HESSIAN, objective.hessian
+            hessians = HessianCache(hessian, steps, hessian, stride, _REPEATED_SAMPLES)
+            return newton(problem, start.state, hessians)
         if lifetime is None:
             cheap_steps = int(
                 _CHEAP_ITERATION / (rows * objective.num_features * objective.outputs)
@@ -101,18 +114,20 @@ def minimize_over_rows(
                 problem, start.state, progress, objective.means(), steps, variance
             )
         stride = _first_stride(rows, effective_rows, shard.num_features, objective.outputs)
-        return newton(problem, start.state, lifetime, stride)
+        hessians = HessianCache(objective.hessian, lifetime, objective.sampled_hessian, stride)
+        return newton(problem, start.state, hessians)
 
     problem = objective.problem(settings, start.iteration)
     if not exact:
         solution = cheaply(problem)
     elif lifetime == 1:
-        solution = newton(problem, start.state, 1, 1)
+        solution = newton(problem, start.state, HessianCache(objective.hessian))
     else:  # Most outliers, such as a sentinel in rows of every class, are no obstacle.
         half = (start.iteration + settings.max_iter) // 2
         x, first = cheaply(replace(problem, stretch=1.0, max_iter=half))
         warm_start.x = warm_start.hessian = None
-        x, last = newton(replace(problem, iterations_done=first.iterations), x, 1, 1)
+        rest = replace(problem, iterations_done=first.iterations)
+        x, last = newton(rest, x, HessianCache(objective.hessian))
         solution = x, replace(last, history=[*first.history, *last.history[1:]])
     objective.stop_workers()
     if scaling.collinearity() > (
@@ -129,6 +144,23 @@ def _first_stride(rows: int, effective_rows: float, num_features: int, outputs: 
     unknowns = outputs * (num_features + 1)
     passes = 6 + unknowns**2 // (14 * (num_features + 8 * outputs))
     return min(int(effective_rows / (_SAMPLE_PER_UNKNOWN * unknowns)), 2 * passes)
+
+
+def _softmax_stride(rows: int, effective_rows: float, num_features: int, outputs: int) -> int:
+    """The first stride for three or more classes, whose samples cost little. 1 if there is none."""
+    if outputs < 3 or outputs * (num_features + 1) > _MAX_NEWTON_UNKNOWNS:
+        return 1
+    # Half the rows are worth trying even if they are a quarter of the usual sample.
+    if _first_stride(rows, 4 * effective_rows, num_features, outputs) < 2:
+        return 1
+    return max(_first_stride(rows, effective_rows, num_features, outputs), 2)
+
+
+def _even_stride(objective: DistributedObjective, x: np.ndarray, stride: int) -> int:
+    """The stride, or a smaller one, of a sample that speaks for every column. 1 if none does."""
+    while stride > 1 and objective.sampled_hessian(x, stride) is None:
+        stride = max(stride // 4, 2) if stride > 2 else 1
+    return stride
 
 
 def _hessian_lifetime(

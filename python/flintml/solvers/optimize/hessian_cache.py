@@ -18,6 +18,9 @@ class HessianCache:
     a sample serves for as long as steps shrink quickly, and each sample is twice the last. So all
     together cost less than one exact Hessian. The gradient is always exact, so a sample changes
     only the way to the optimum.
+
+    Where an exact Hessian costs far more than any sample, the largest, of half the rows, is drawn
+    anew up to ``repeats`` times.
     """
 
     def __init__(
@@ -26,17 +29,25 @@ class HessianCache:
         lifetime: int = 1,
         sampler: Sampler | None = None,
         stride: int = 1,
+        repeats: int = 0,
     ) -> None:
         self.matrix: np.ndarray | None = None
         self.is_exact = False  # whether it is from all rows, at the current point
         self._exact, self._lifetime, self._sampler = exact, lifetime, sampler
         self._stride = stride  # of the next sample
+        self._repeats = repeats
+        self._is_new_repeat = False  # whether it is such a sample, at the current point
         self._steps_left = 0.0
         self._last_size = np.inf
 
     @property
     def is_rough(self) -> bool:
         return self._steps_left == np.inf
+
+    @property
+    def tries(self) -> int | None:
+        """How many lengths a step may try. A new Hessian can cost less than a long search."""
+        return (5 if self._is_new_repeat else 2) if self.is_rough else None
 
     def inherit(self, matrix: np.ndarray) -> None:
         """Start with the Hessian of a like problem, and treat it as a sample's."""
@@ -60,13 +71,15 @@ class HessianCache:
         return slow
 
     def distrust(self) -> None:
-        """Make the next Hessian exact, after a step that failed."""
+        """Make the next Hessian better, after a step that failed: a repeat, or else exact."""
+        if self._is_new_repeat:
+            self._repeats = 0
         self._steps_left, self._stride = 0, 1
 
     def learn(self, step: np.ndarray, gradient_change: np.ndarray) -> None:
         """A self-scaling BFGS update."""
         self._steps_left -= 1
-        self.is_exact = False
+        self.is_exact = self._is_new_repeat = False
         if (matrix := self.matrix) is None or self._steps_left <= 0:
             return
         predicted = matrix @ step
@@ -78,8 +91,10 @@ class HessianCache:
             matrix += np.outer(gradient_change, gradient_change / seen)
 
     def _form(self, x: np.ndarray) -> np.ndarray:
-        while self._sampler and self._stride > 1:
-            matrix = self._sampler(x, self._stride)
+        while self._sampler and (self._stride > 1 or self._repeats):
+            self._is_new_repeat = self._stride <= 2 and self._repeats > 0
+            self._repeats -= self._is_new_repeat
+            matrix = self._sampler(x, max(self._stride, 2))
             self._stride //= 4 if matrix is None else 2
             if matrix is not None:
                 self._steps_left = np.inf

@@ -54,11 +54,9 @@ def _advance(problem: Problem, point: Point, hessians: HessianCache) -> Point | 
         return _End(target, is_complete)
     if hessians.gives_up_on(step):
         return _advance(problem, point, hessians)
-    # A sample can be far out, and then a new Hessian costs less than a long search.
-    tries = 2 if hessians.is_rough else None
     if problem.is_noise(point, target) and not unsettled.any():
         return _End(point.x, is_complete)
-    reached = problem.backtrack(point, lambda length: target - (1 - length) * step, tries)
+    reached = problem.backtrack(point, lambda length: target - (1 - length) * step, hessians.tries)
     if reached is None and not hessians.is_exact:
         hessians.distrust()
         return _advance(problem, point, hessians)
