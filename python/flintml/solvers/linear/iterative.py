@@ -102,8 +102,8 @@ def minimize_over_rows(
     def cheaply(problem: Problem) -> Solution:
         # Later, sure rows make some columns' curvature small, and no sample would seem even.
         if (stride := _even_stride(objective, start.state, softmax_stride)) > 1:
-            steps, hessian = lifetime or _MAX_PASSES_PER_HESSIAN, objective.hessian
-            hessians = HessianCache(hessian, steps, hessian, stride, _REPEATED_SAMPLES)
+            steps, sampler = lifetime or _MAX_PASSES_PER_HESSIAN, objective.estimate_hessian
+            hessians = HessianCache(objective.hessian, steps, sampler, stride, _REPEATED_SAMPLES)
             return newton(problem, start.state, hessians)
         if lifetime is None:
             cheap_steps = int(

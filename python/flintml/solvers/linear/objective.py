@@ -73,12 +73,16 @@ class DistributedObjective:
         gradient = self._pull_back(sums[1:].reshape(-1, self.outputs).T)
         return float(sums[0]) + self.scaling.fixed_penalty, gradient.ravel()
 
-    def hessian(self, x: np.ndarray, stride: int = 1) -> np.ndarray:
+    def hessian(self, x: np.ndarray) -> np.ndarray:
+        return self.estimate_hessian(x, 1)
+
+    def estimate_hessian(self, x: np.ndarray, stride: int) -> np.ndarray:
+        """The Hessian of one row in ``stride``."""
         return self._arrange(self._sum_over_ranks(HESSIAN, x, stride))
 
     def sampled_hessian(self, x: np.ndarray, stride: int) -> np.ndarray | None:
-        """The Hessian of one row in ``stride``, or None if a few rows seem to decide a column."""
-        hessian = self.hessian(x, stride)
+        """That estimate, or None if a few rows seem to decide a column."""
+        hessian = self.estimate_hessian(x, stride)
         sizes = np.diagonal(hessian).reshape(self.scaling.shape) / (1 + self.scaling.means() ** 2)
         return hessian if (sizes.max(axis=1) < _UNEVEN * sizes.min(axis=1)).all() else None
 
