@@ -19,7 +19,7 @@ Usage: ./build.sh COMMAND [ARGUMENTS]
   docs   build the manual in site/
   bench  time flintml against MLlib; --help lists the options
   gpu    on a machine with a GPU: its tests and benchmark, in stages; --help lists them
-  dist   build the wheel and the source archive in dist/
+  dist   build the wheel and the source archive in dist/, which takes a few minutes
 
 Each first sets up what it needs of .venv, a JDK and the jar.
 USAGE

@@ -108,4 +108,5 @@ nav:
       - dev/architecture.md
       - dev/glossary.md
       - dev/adding-an-estimator.md
+      - dev/kernels.md
       - dev/testing.md

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flintml.compute.array_types import F64_1D, F64_2D, I32_1D
+
 
 @dataclass(frozen=True)
 class Tree:
@@ -33,14 +35,14 @@ class Tree:
 class Forest(NamedTuple):
     """Trees end to end, for the scoring kernels."""
 
-    roots: np.ndarray
-    feature: np.ndarray
-    right: np.ndarray
-    threshold: np.ndarray
-    arity: np.ndarray
-    category_starts: np.ndarray
-    categories: np.ndarray
-    values: np.ndarray  # nodes × outputs
+    roots: I32_1D
+    feature: I32_1D
+    right: I32_1D
+    threshold: F64_1D
+    arity: I32_1D
+    category_starts: I32_1D
+    categories: I32_1D
+    values: F64_2D  # nodes × outputs
 
     @classmethod
     def of(cls, trees: list[Tree], values: list[np.ndarray]) -> "Forest":

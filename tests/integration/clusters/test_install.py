@@ -12,6 +12,14 @@ from tests.support.processes import ROOT, SCRIPTS, call
 
 PIP_INSTALL = "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--ignore-installed"
 ATTACH = "from flintml.spark.classic import jar; print(jar._attach(None))"
+FIT = """
+from pyspark.sql import SparkSession
+from flintml.clustering import KMeans
+
+spark = SparkSession.builder.master("local[1]").config("spark.ui.enabled", "false").getOrCreate()
+rows = spark.range(100).selectExpr("array(double(id % 2), 5d) AS features")
+assert sorted(map(list, KMeans(k=2).fit(rows).clusterCenters())) == [[0, 5], [1, 5]]
+"""
 
 
 @pytest.fixture
@@ -22,12 +30,13 @@ def source(tmp_path):
         shutil.copytree(
             ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("*.jar", "__pycache__")
         )
-    for file in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+    for file in ("pyproject.toml", "hatch_build.py", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / file, copy)
     return copy
 
 
-def install_wheel(source, python, **environment):
+def install_wheel(source, python, kernels="none", **environment):
+    environment["FLINTML_PRECOMPILE"] = kernels
     call(sys.executable, "-m", "build", "--no-isolation", cwd=source, **environment)
     call(python, *PIP_INSTALL, *source.glob("dist/*.whl"), cwd=source)
     shutil.rmtree(source)
@@ -56,8 +65,9 @@ def test_the_demo_in_the_checkout(spark, monkeypatch, capsys):
 
 @pytest.mark.slow
 def test_a_wheel_in_a_read_only_place_with_no_home(source, bare_python):
-    install_wheel(source, bare_python)
+    install_wheel(source, bare_python, kernels="*")
     place = bare_python.parents[1]
+    (next(place.glob("lib/*/site-packages")) / "numba.py").write_text("raise ImportError")
     # File modes bind root only once it gives up the right to override them.
     unprivileged = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all"] * (
         os.geteuid() == 0
@@ -85,7 +95,8 @@ def test_a_git_url(source, bare_python):
     )
     for step in (["init"], ["add", "."], ["commit", "-m", "Copy"]):
         call(*git, *step, cwd=source)
-    call(bare_python, *PIP_INSTALL, f"git+{source.as_uri()}", cwd=source.parent)
+    url = f"git+{source.as_uri()}"
+    call(bare_python, *PIP_INSTALL, url, cwd=source.parent, FLINTML_PRECOMPILE="*.hashing.*")
     shutil.rmtree(source)
     # A user's first script: the environment is not activated, and has no pandas.
     call(
@@ -95,6 +106,15 @@ def test_a_git_url(source, bare_python):
         PYSPARK_PYTHON=None,
         PATH=os.defpath,
     )
+
+
+def test_a_wheel_fits_without_numba(source, bare_python):
+    install_wheel(source, bare_python, kernels="*.nearest.dense.*,*.hashing.*")
+    (packages,) = bare_python.parents[1].glob("lib/*/site-packages")
+    (wheel,) = packages.glob("flintml-*.dist-info/WHEEL")
+    assert "Tag: py3-none-linux_x86_64" in wheel.read_text()
+    (packages / "numba.py").write_text("raise ImportError('It must not be needed.')")
+    call(bare_python, "-c", FIT, cwd=packages.parent, PYSPARK_PYTHON=bare_python)
 
 
 def test_a_build_without_javac(source, bare_python):

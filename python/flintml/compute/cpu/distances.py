@@ -8,11 +8,12 @@ from typing import TypeVar
 
 import numpy as np
 
+from flintml.compute.array_types import F64_1D, I64_1D, Float_2D
 from flintml.compute.block import Matrix, is_dense
 from flintml.compute.cpu.jit import inline, strict_kernel
 
 T = TypeVar("T")
-CsrParts = tuple[np.ndarray, np.ndarray, np.ndarray]  # values, columns and starts
+CsrParts = tuple[F64_1D, I64_1D, I64_1D]  # values, columns and starts
 
 
 @inline
@@ -69,7 +70,7 @@ def csr_parts(x: Matrix) -> CsrParts:
 
 
 @strict_kernel
-def _dense_squares(a: np.ndarray, i: np.ndarray, b: np.ndarray, j: np.ndarray) -> np.ndarray:
+def _dense_squares(a: Float_2D, i: I64_1D, b: Float_2D, j: I64_1D) -> np.ndarray:
     squares = np.empty(len(i))
     for pair in range(len(i)):
         squares[pair] = square_between(a, i[pair], b, j[pair])
@@ -77,7 +78,7 @@ def _dense_squares(a: np.ndarray, i: np.ndarray, b: np.ndarray, j: np.ndarray) -
 
 
 @strict_kernel
-def _sparse_squares(a: CsrParts, i: np.ndarray, b: CsrParts, j: np.ndarray) -> np.ndarray:
+def _sparse_squares(a: CsrParts, i: I64_1D, b: CsrParts, j: I64_1D) -> np.ndarray:
     squares = np.empty(len(i))
     for pair in range(len(i)):
         squares[pair] = sparse_square_between(a, i[pair], b, j[pair])

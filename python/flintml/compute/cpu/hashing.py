@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from flintml.compute.array_types import U64_1D, Float_2D
 from flintml.compute.block import Block, Matrix, is_dense
 from flintml.compute.cpu.jit import inline, kernel
 
@@ -28,7 +29,7 @@ class RowHasher:
 
     def __call__(self, x: Matrix) -> np.ndarray:
         if is_dense(x):
-            return mix(_scrambled_sums(x, self._dense_factors(x.shape[1])))
+            return mix(_scrambled_sums(np.ascontiguousarray(x), self._dense_factors(x.shape[1])))
         bits = _scrambled_sums(x.data[:, None], np.ones(1, np.uint64))
         running = np.zeros(len(bits) + 1, np.uint64)
         np.cumsum(bits * _factors(x.indices), out=running[1:])
@@ -51,7 +52,7 @@ def _factors(columns: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _scrambled_sums(x: np.ndarray, factors: np.ndarray) -> np.ndarray:
+def _scrambled_sums(x: Float_2D, factors: U64_1D) -> np.ndarray:
     sums = np.empty(len(x), np.uint64)
     for i in range(len(x)):
         total = np.uint64(0)

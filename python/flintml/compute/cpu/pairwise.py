@@ -5,12 +5,15 @@ from collections.abc import Callable
 
 import numpy as np
 
+from flintml.compute.array_types import F64_1D, F64_2D, I32_1D, I64_1D, I64_2D, Float_2D, Out
 from flintml.compute.block import Matrix, is_dense
-from flintml.compute.cpu.distances import CsrParts, fold_columns
+from flintml.compute.cpu.distances import fold_columns
 from flintml.compute.cpu.jit import inline, kernel
 from flintml.compute.cpu.threads import on_threads
 from flintml.compute.neighbors.heaps import offer
 from flintml.compute.neighbors.index import Found, in_order, nothing_found
+
+_Csr = tuple[F64_1D, I32_1D, I64_1D]  # values, columns and starts
 
 
 class Measure(enum.IntEnum):
@@ -53,9 +56,9 @@ class PairwiseIndex:
 def _arrays(x: Matrix) -> np.ndarray | tuple[np.ndarray, ...]:
     """Return the rows' arrays in one of few sets of types, since each is compiled anew."""
     if is_dense(x):
-        return np.require(x, requirements=["C", "W"])
+        return np.ascontiguousarray(x)
     parts = (x.data, np.float64), (x.indices, np.int32), (x.indptr, np.int64)
-    return tuple(np.require(array, dtype, ["C", "W"]) for array, dtype in parts)
+    return tuple(np.ascontiguousarray(array, dtype) for array, dtype in parts)
 
 
 @inline
@@ -98,15 +101,15 @@ def _score(measure: int, p: float, one: float, other: float) -> float:
 
 @kernel
 def _scan_dense(
-    queries: np.ndarray,
-    items: np.ndarray,
-    keys: np.ndarray,
+    queries: Float_2D,
+    items: Float_2D,
+    keys: I64_1D,
     measure: int,
     p: float,
     first: int,
     last: int,
-    scores: np.ndarray,
-    rows: np.ndarray,
+    scores: Out[F64_2D],
+    rows: Out[I64_2D],
 ) -> None:
     for query in range(first, last):
         for item in range(len(keys)):
@@ -120,15 +123,15 @@ def _scan_dense(
 
 @kernel
 def _scan_sparse(
-    queries: CsrParts,
-    items: CsrParts,
-    keys: np.ndarray,
+    queries: _Csr,
+    items: _Csr,
+    keys: I64_1D,
     measure: int,
     p: float,
     first: int,
     last: int,
-    scores: np.ndarray,
-    rows: np.ndarray,
+    scores: Out[F64_2D],
+    rows: Out[I64_2D],
 ) -> None:
     for query in range(first, last):
         for item in range(len(keys)):

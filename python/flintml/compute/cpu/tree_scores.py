@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from flintml.compute.array_types import F64_2D, I32_1D, I64_1D, Float_1D, Out
 from flintml.compute.block import Matrix, is_dense
 from flintml.compute.cpu.jit import inline, kernel
 from flintml.compute.tree import Forest, Tree
@@ -31,10 +32,10 @@ def _find(array: np.ndarray, begin: int, end: int, wanted: float) -> int:
 
 @kernel
 def _add_scores(
-    rows: tuple[np.ndarray, ...],
+    rows: tuple[Float_1D, I32_1D, I32_1D] | tuple[Float_1D, I64_1D, I64_1D],
     num_features: int,
     forest: Forest,
-    scores: np.ndarray,
+    scores: Out[F64_2D],
 ) -> None:
     values, columns, starts = rows
     roots, features, right, thresholds, arities, category_starts, categories, outputs = forest

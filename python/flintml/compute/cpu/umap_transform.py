@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from flintml.compute.array_types import F32_2D, F64_2D, I64_2D, U64_1D, Out
 from flintml.compute.cpu.hashing import mix
 from flintml.compute.cpu.jit import inline, kernel
 
@@ -49,10 +50,10 @@ def _move(
 
 @kernel
 def place_rows(
-    neighbors: np.ndarray,
-    distances: np.ndarray,
-    streams: np.ndarray,
-    embedding: np.ndarray,
+    neighbors: I64_2D,
+    distances: F64_2D,
+    streams: U64_1D,
+    embedding: F32_2D,
     connectivity: float,
     a: float,
     b: float,
@@ -60,7 +61,7 @@ def place_rows(
     negatives: int,
     rate: float,
     epochs: int,
-    places: np.ndarray,
+    places: Out[F32_2D],
 ) -> None:
     """Start each row among its neighbors, and descend. ``streams`` seed the rows' own draws."""
     k, width = neighbors.shape[1], embedding.shape[1]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.sparse import csr_array
 
+from flintml.compute.array_types import U32_3D
 from flintml.compute.block import Block, Matrix, is_dense
 from flintml.compute.cpu.jit import kernel
 from flintml.compute.cuda.blocks import upload
@@ -63,7 +64,7 @@ def _rounded(x: Matrix, rounding: Rounding) -> tuple[Matrix, np.ndarray]:
 
 
 @kernel
-def _unpack(marks: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _unpack(marks: U32_3D) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The fields of ``Candidates``, from the two words for each query and 32 items."""
     flat, words, marked, count = marks.reshape(-1), marks.shape[1], 0, 0
     places = np.empty(len(flat) // 2, np.int64)

@@ -6,6 +6,7 @@ bounds from a box are exact.
 
 import numpy as np
 
+from flintml.compute.array_types import F64_1D, F64_2D, I64_1D, I64_2D, Float_2D, Out
 from flintml.compute.cpu.distances import square_between
 from flintml.compute.cpu.jit import inline, strict_kernel
 from flintml.compute.dbscan.index import RadiusIndex
@@ -14,7 +15,7 @@ from flintml.compute.dbscan.union_find import find, unite
 _LEAF_ROWS = 32
 _STACK = 64  # more than any tree's depth
 # The rows; each node's first and last row plus one; and its box's lowest and highest corner.
-Nodes = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+Nodes = tuple[F64_2D, I64_2D, F64_2D, F64_2D]
 
 
 class KDTreeIndex(RadiusIndex):
@@ -43,7 +44,7 @@ class KDTreeIndex(RadiusIndex):
 
 
 @strict_kernel
-def _build(tree: Nodes, order: np.ndarray) -> None:
+def _build(tree: Out[Nodes], order: Out[I64_1D]) -> None:
     x, spans, lows, highs = tree
     spans[1, 1] = len(x)
     for node in range(1, len(spans)):
@@ -110,7 +111,7 @@ def _nearer_child(lows: np.ndarray, node: int, queries: np.ndarray, i: int) -> i
 
 
 @strict_kernel
-def _count(tree: Nodes, limit: float, queries: np.ndarray, missing: np.ndarray) -> None:
+def _count(tree: Nodes, limit: float, queries: Float_2D, missing: Out[I64_1D]) -> None:
     x, spans, lows, highs = tree
     stack = np.empty(_STACK, np.int64)
     for i in range(len(queries)):
@@ -136,11 +137,11 @@ def _count(tree: Nodes, limit: float, queries: np.ndarray, missing: np.ndarray) 
 def _link(
     tree: Nodes,
     limit: float,
-    queries: np.ndarray,
-    nodes: np.ndarray,
-    reach: np.ndarray,
-    parents: np.ndarray,
-    members: np.ndarray,
+    queries: Float_2D,
+    nodes: I64_1D,
+    reach: I64_1D,
+    parents: Out[I64_1D],
+    members: Out[I64_1D],
 ) -> None:
     """``members`` has a row of each node whose rows are known to be in one set, or else -1."""
     x, spans, lows, highs = tree
@@ -186,11 +187,11 @@ def _link(
 def _nearest(
     tree: Nodes,
     limit: float,
-    queries: np.ndarray,
-    mine: np.ndarray,
-    labels: np.ndarray,
-    squares: np.ndarray,
-    found: np.ndarray,
+    queries: Float_2D,
+    mine: I64_1D,
+    labels: I64_1D,
+    squares: Out[F64_1D],
+    found: Out[I64_1D],
 ) -> None:
     x, spans, lows, highs = tree
     stack = np.empty(_STACK, np.int64)

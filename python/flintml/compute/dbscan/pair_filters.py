@@ -1,15 +1,21 @@
 """Pair filters: one matrix product rules most pairs of two tiles in or out as neighbors."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from flintml.compute.array_types import F32_1D, F32_2D, F64_1D, F64_2D, I64_1D, Float_2D, Out
 from flintml.compute.block import Matrix
 from flintml.compute.cpu.distances import csr_parts
 from flintml.compute.cpu.jit import kernel
 
 _STRIDE = 32  # scores that one vectorised test passes over
+# The pairs' floors, the queries' and the items' doubts, and a limit from below and from above.
+_Bounds = (
+    tuple[F32_2D, F32_1D, F32_1D, np.float32, np.float32]
+    | tuple[F64_2D, F64_1D, F64_1D, float, float]
+)
 
 
 class Candidates(NamedTuple):
@@ -55,8 +61,8 @@ class DensePairFilter:
             left, doubts = _operand(queries, origin, scale, error)
             with np.errstate(over="ignore", invalid="ignore"):
                 floors = left @ right.T
-            bounds = np.float32(1 - error), np.float32(1 + error)
-            return Candidates(*_collect(floors, doubts, item_doubts, *bounds))
+            limits = np.float32(1 - error), np.float32(1 + error)
+            return Candidates(*_collect((floors, doubts, item_doubts, *limits)))
 
         return find_candidates
 
@@ -83,7 +89,8 @@ class SparsePairFilter:
             own_floors, doubts = _lengths(parts[0], parts[2])
             floors = np.add.outer(own_floors, item_floors)
             _subtract_products(floors, *parts, used, *lists)
-            return Candidates(*_collect(floors, doubts, item_doubts, limit - slack, limit + slack))
+            limits = limit - slack, limit + slack
+            return Candidates(*_collect((floors, doubts, item_doubts, *limits)))
 
         return find_candidates
 
@@ -111,7 +118,7 @@ def _lengths(values: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.nda
 
 @kernel
 def _operand(
-    x: np.ndarray, origin: np.ndarray, scale: float, error: float
+    x: Float_2D, origin: F64_1D, scale: float, error: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Rows of (x, |x|² less its error, 1), and twice each error."""
     num_features = x.shape[1]
@@ -131,14 +138,14 @@ def _operand(
 
 @kernel
 def _subtract_products(
-    floors: np.ndarray,
-    values: np.ndarray,
-    columns: np.ndarray,
-    starts: np.ndarray,
-    used: np.ndarray,
-    listed: np.ndarray,
-    owners: np.ndarray,
-    firsts: np.ndarray,
+    floors: Out[F64_2D],
+    values: F64_1D,
+    columns: I64_1D,
+    starts: I64_1D,
+    used: I64_1D,
+    listed: F64_1D,
+    owners: I64_1D,
+    firsts: I64_1D,
 ) -> None:
     for i in range(len(floors)):
         place = 0
@@ -153,10 +160,9 @@ def _subtract_products(
 
 
 @kernel
-def _collect(
-    floors: np.ndarray, doubts: np.ndarray, item_doubts: np.ndarray, low: Any, high: Any
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _collect(bounds: _Bounds) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A square is at least its floor, and at most that plus both doubts. NaN says nothing."""
+    floors, doubts, item_doubts, low, high = bounds
     flat, num_items = floors.reshape(-1), floors.shape[1]
     found = 0
     places = np.empty(len(flat) + 1, np.int32)  # Only what is written takes memory.

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from flintml.compute.array_types import F64_2D, I64_1D, Float_2D
 from flintml.compute.block import small_slices
 from flintml.compute.cpu.jit import kernel
 from flintml.compute.dbscan.pair_filters import middle_of
@@ -73,13 +74,13 @@ def finder(queries: np.ndarray) -> Callable[[Region, np.ndarray, int], np.ndarra
 
 @kernel
 def _inside(
-    queries: np.ndarray,
-    lows: np.ndarray,
-    highs: np.ndarray,
-    points: np.ndarray,
+    queries: Float_2D,
+    lows: F64_2D,
+    highs: F64_2D,
+    points: F64_2D,
     box_limit: float,
     ball_limit: float,
-    scores: np.ndarray,
+    scores: I64_1D,
     floor: int,
 ) -> np.ndarray:
     low, high, center = points[0], points[1], points[2]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from flintml.compute.array_types import I64_1D, Out
 from flintml.compute.cpu.jit import inline, kernel
 
 
@@ -23,7 +24,7 @@ def unite(parents: np.ndarray, a: int, b: int) -> int:
 
 
 @kernel
-def roots_of(parents: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+def roots_of(parents: Out[I64_1D], nodes: I64_1D) -> np.ndarray:
     roots = np.empty(len(nodes), np.int64)
     for i in range(len(nodes)):
         roots[i] = find(parents, nodes[i])
@@ -31,6 +32,6 @@ def roots_of(parents: np.ndarray, nodes: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def unite_pairs(parents: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
+def unite_pairs(parents: Out[I64_1D], a: I64_1D, b: I64_1D) -> None:
     for i in range(len(a)):
         unite(parents, a[i], b[i])

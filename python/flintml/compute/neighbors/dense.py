@@ -6,6 +6,7 @@ among the best are measured, difference by difference, in float64.
 
 import numpy as np
 
+from flintml.compute.array_types import F32_2D, F64_1D, F64_2D, I64_1D, I64_2D, Float_2D, Out
 from flintml.compute.block import Matrix
 from flintml.compute.cpu.jit import inline, kernel
 from flintml.compute.matrices import stored_as
@@ -68,15 +69,15 @@ def _limit(worst: float, unit: float, floor: float) -> np.float32:
 
 @kernel
 def _scan(
-    bounds: np.ndarray,
-    floors: np.ndarray,
+    bounds: F32_2D,
+    floors: F64_1D,
     unit: float,
-    queries: np.ndarray,
-    items: np.ndarray,
+    queries: F64_2D,
+    items: Float_2D,
     first: int,
-    scores: np.ndarray,
-    rows: np.ndarray,
-    keys: np.ndarray,
+    scores: Out[F64_2D],
+    rows: Out[I64_2D],
+    keys: I64_1D,
 ) -> None:
     for i in range(len(bounds)):
         limit = _limit(scores[i, 0], unit, floors[i])

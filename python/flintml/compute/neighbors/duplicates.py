@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from flintml.compute.array_types import F64_2D, I64_1D, I64_2D, Float_2D, Out
 from flintml.compute.cpu.jit import kernel
 from flintml.compute.cpu.threads import on_threads
 from flintml.compute.neighbors.dense import squared_distance
@@ -62,15 +63,15 @@ class Duplicates:
 
 @kernel
 def _rank(
-    rows: np.ndarray,
-    members: np.ndarray,
-    starts: np.ndarray,
-    keys: np.ndarray,
+    rows: Float_2D,
+    members: I64_1D,
+    starts: I64_1D,
+    keys: I64_1D,
     by_product: bool,
-    queries: np.ndarray,
-    candidates: np.ndarray,
-    scores: np.ndarray,
-    items: np.ndarray,
+    queries: Float_2D,
+    candidates: I64_2D,
+    scores: Out[F64_2D],
+    items: Out[I64_2D],
 ) -> None:
     last_met = np.zeros(len(rows), np.int32)  # by which query, counting from 1
     query, measured = np.empty(queries.shape[1]), np.empty(candidates.shape[1])

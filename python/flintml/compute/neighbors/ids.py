@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from flintml.compute.array_types import I64_1D, U8_1D
 from flintml.compute.cpu.jit import kernel
 
 
@@ -31,7 +32,7 @@ def keys_of(ids: pa.Array) -> np.ndarray:
 
 
 @kernel
-def _hash_texts(ends: np.ndarray, text: np.ndarray) -> np.ndarray:
+def _hash_texts(ends: I64_1D, text: U8_1D) -> np.ndarray:
     """FNV-1a."""
     hashes = np.full(len(ends), np.uint64(0xCBF29CE484222325))
     for row in range(len(ends)):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from flintml.compute.array_types import F64_2D, I64_1D, I64_2D, Out
 from flintml.compute.cpu.jit import kernel
 from flintml.compute.neighbors.heaps import offer
 from flintml.compute.neighbors.index import Found
@@ -27,7 +28,7 @@ class ProductScan:
 
 @kernel
 def _offer_all(
-    tile: np.ndarray, first: int, scores: np.ndarray, rows: np.ndarray, keys: np.ndarray
+    tile: F64_2D, first: int, scores: Out[F64_2D], rows: Out[I64_2D], keys: I64_1D
 ) -> None:
     for i in range(len(tile)):
         for j in range(tile.shape[1]):

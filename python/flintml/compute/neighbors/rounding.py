@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from flintml.compute.array_types import F32_2D, F64_1D, Float_2D, Out
 from flintml.compute.block import Matrix
 from flintml.compute.cpu.jit import kernel
 
@@ -53,7 +54,7 @@ def _scale_for(reach: float, most: int = 100) -> float:
 
 
 @kernel
-def _round(x: np.ndarray, origin: np.ndarray, scale: float, rounded: np.ndarray) -> np.ndarray:
+def _round(x: Float_2D, origin: F64_1D, scale: float, rounded: Out[F32_2D]) -> np.ndarray:
     norms = np.empty(len(x))
     for i in range(len(x)):
         total = 0.0

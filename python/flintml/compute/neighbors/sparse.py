@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
+from flintml.compute.array_types import F64_1D, F64_2D, I64_1D, I64_2D, Out
 from flintml.compute.block import Matrix
 from flintml.compute.cpu.distances import CsrParts, csr_parts, sparse_square_between
 from flintml.compute.cpu.jit import strict_kernel
@@ -34,13 +35,13 @@ class SparseScan:
 @strict_kernel
 def _scan(
     queries: CsrParts,
-    lists: np.ndarray,
+    lists: I64_1D,
     items: CsrParts,
     postings: CsrParts,
-    floors: np.ndarray,
-    scores: np.ndarray,
-    rows: np.ndarray,
-    keys: np.ndarray,
+    floors: F64_1D,
+    scores: Out[F64_2D],
+    rows: Out[I64_2D],
+    keys: I64_1D,
 ) -> None:
     values, _, starts = queries
     posted_values, posted_rows, posted_starts = postings

@@ -3,6 +3,7 @@
 import numpy as np
 
 from flintml.comm.liveness import long_running
+from flintml.compute.array_types import F64_1D, F64_2D, Out
 from flintml.compute.cpu.jit import kernel
 from flintml.solvers.optimize.problem import Box, orthant
 
@@ -119,12 +120,12 @@ def _walk(
 
 @kernel
 def _descend(
-    hessian: np.ndarray,
-    l1: np.ndarray,
-    lower: np.ndarray,
-    upper: np.ndarray,
-    x: np.ndarray,
-    slope: np.ndarray,
+    hessian: F64_2D,
+    l1: F64_1D,
+    lower: F64_1D,
+    upper: F64_1D,
+    x: Out[F64_1D],
+    slope: Out[F64_1D],
     sweeps: int,
 ) -> None:
     for _ in range(sweeps):

@@ -9,6 +9,7 @@ from flintml.comm import liveness
 from flintml.comm.alltoall import alltoall
 from flintml.comm.base import Communicator
 from flintml.comm.liveness import long_running
+from flintml.compute.array_types import F64_1D, I32_1D, I64_1D
 from flintml.compute.block import Block, Matrix, is_dense
 from flintml.compute.cpu.hashing import mix
 from flintml.compute.cpu.jit import kernel
@@ -172,11 +173,11 @@ def _by_column(
 
 @kernel
 def _thresholds(
-    starts: np.ndarray,
-    values: np.ndarray,
-    rows: np.ndarray,
-    weights: np.ndarray,
-    arities: np.ndarray,
+    starts: I64_1D,
+    values: F64_1D,
+    rows: I64_1D,
+    weights: I64_1D,
+    arities: I32_1D,
     bins: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """How many each column has, and all of them. A category is a bin of its own.

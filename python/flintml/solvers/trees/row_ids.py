@@ -8,6 +8,7 @@ import numpy as np
 
 from flintml.comm.alltoall import alltoall
 from flintml.comm.base import Communicator
+from flintml.compute.array_types import I64_1D, U64_1D
 from flintml.compute.cpu.hashing import mix
 from flintml.compute.cpu.jit import kernel
 from flintml.compute.memory import Memory
@@ -96,7 +97,7 @@ def _ask_owners(hashes: np.ndarray, counts: np.ndarray, comm: Communicator) -> n
 
 
 @kernel
-def _count_earlier(hashes: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _count_earlier(hashes: U64_1D, counts: I64_1D) -> tuple[np.ndarray, np.ndarray]:
     """For each hash: the sum of the counts of its earlier copies, and where its first copy is."""
     size = 1 << (int(np.log2(len(hashes) + 1)) + 2)
     table, seen = np.full(size, -1, np.int32), np.zeros(len(hashes), np.int64)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flintml.compute.array_types import F64_1D, I32_1D, I32_2D, I64_1D, I64_2D, Out
 from flintml.compute.binned_shard import CUT, FEATURE, MASK
 from flintml.compute.cpu.hashing import mix
 from flintml.compute.cpu.jit import inline, kernel
@@ -29,7 +30,7 @@ class Criteria(NamedTuple):
 
 
 @kernel
-def draw_features(nodes: np.ndarray, salt: np.uint64, num_features: int, count: int) -> np.ndarray:
+def draw_features(nodes: I64_1D, salt: np.uint64, num_features: int, count: int) -> np.ndarray:
     """Choose ``count`` features for each node (nodes × count), by a partial shuffle.
 
     A node's features follow from its id, wherever and whenever it is grown.
@@ -49,7 +50,7 @@ def draw_features(nodes: np.ndarray, salt: np.uint64, num_features: int, count: 
 
 @kernel
 def fill_zero_bins(
-    sums: np.ndarray, features: np.ndarray, slots: np.ndarray, totals: np.ndarray, zeros: np.ndarray
+    sums: Out[I64_2D], features: I32_2D, slots: I64_1D, totals: I64_2D, zeros: I32_1D
 ) -> None:
     """Add what sparse rows left out, the rest of a node's totals, to each bin of zero."""
     count = features.shape[1]
@@ -138,16 +139,16 @@ def _banded_key(sums: np.ndarray, units: np.ndarray, criteria: Criteria) -> floa
 
 @kernel
 def find_splits(
-    sums: np.ndarray,
-    features: np.ndarray,
-    slots: np.ndarray,
-    totals: np.ndarray,
-    arities: np.ndarray,
+    sums: I64_2D,
+    features: I32_2D,
+    slots: I64_1D,
+    totals: I64_2D,
+    arities: I32_1D,
     criteria: Criteria,
-    units: np.ndarray | None,
-    rules: np.ndarray,
-    gains: np.ndarray,
-    lefts: np.ndarray,
+    units: F64_1D | None,
+    rules: Out[I64_2D],
+    gains: Out[F64_1D],
+    lefts: Out[I64_2D],
 ) -> None:
     """Fill in each node's rule, its gain, and the totals of its left child.
 

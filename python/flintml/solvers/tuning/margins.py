@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from flintml.compute.array_types import F64_2D, Float_2D
 from flintml.compute.block import Block, Matrix, is_dense
 from flintml.compute.cpu.jit import kernel
 from flintml.compute.matrices import stack, stored_as
@@ -39,7 +40,7 @@ class Margins:
 
 
 @kernel
-def _dots(x: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+def _dots(x: Float_2D, coefficients: F64_2D) -> np.ndarray:
     products = np.empty((len(x), len(coefficients)))
     for row in range(len(x)):
         for output in range(len(coefficients)):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flintml.compute.array_types import F32_1D, F32_2D, F64_1D, I32_1D, Out
 from flintml.compute.block import Matrix, is_dense
 from flintml.compute.cpu.instructions import LANES, at_most, lowest_bit, prefetch
 from flintml.compute.cpu.jit import inline, kernel
@@ -62,8 +63,8 @@ class Drift:
 
 
 class _Kept(NamedTuple):
-    labels: np.ndarray
-    bounds: np.ndarray  # rows × groups
+    labels: I32_1D
+    bounds: Out[F32_2D]  # rows × groups
 
 
 class RowBounds:
@@ -103,7 +104,7 @@ def _score(rounded: np.ndarray, centers: Centers, c: Any) -> Any:
 
 @kernel
 def _assign_by_bounds(
-    rows: Assigned, centers: Centers, moves: np.ndarray, unit: float, kept: _Kept
+    rows: Assigned, centers: Centers, moves: F32_1D, unit: float, kept: _Kept
 ) -> int:
     """Assign rows for as long as the bounds pay, and return how many."""
     index, x, bounds = np.uint64, rows.x, kept.bounds
@@ -166,12 +167,12 @@ def _assign_by_bounds(
 
 @kernel
 def _reset(
-    labels: np.ndarray,
+    labels: I32_1D,
     centers: Centers,
-    products: np.ndarray,
-    norms: np.ndarray,
+    products: Out[F32_2D],
+    norms: F64_1D,
     unit: float,
-    bounds: np.ndarray,
+    bounds: Out[F32_2D],
 ) -> None:
     index, half_squares, groups = np.uint64, centers.half_squares, bounds.shape[1]
     least = np.empty(groups, np.float32)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flintml.compute.array_types import F32_1D, F32_2D, F64_1D, F64_2D, I32_1D, Float_2D, Out
 from flintml.compute.cpu.instructions import LANES, at_most, lowest, lowest_bit
 from flintml.compute.cpu.jit import inline, kernel
 
@@ -21,22 +22,22 @@ class Centers(NamedTuple):
     times ``scale`` squared, is its norm² + 2 * (score ± ``margin_for``).
     """
 
-    exact: np.ndarray
-    origin: np.ndarray
+    exact: F64_2D
+    origin: F64_1D
     scale: float
-    rounded: np.ndarray  # (exact - origin) * scale
-    half_squares: np.ndarray
+    rounded: F32_2D  # (exact - origin) * scale
+    half_squares: F32_1D
     radius: float
-    residual_sums: np.ndarray  # k × features: the weighted sums of row - center
+    residual_sums: Out[F64_2D]  # k × features: the weighted sums of row - center
 
 
 class Assigned(NamedTuple):
     """Rows, and room for each one's nearest center and its squared distance."""
 
-    x: np.ndarray
-    weights: np.ndarray
-    labels: np.ndarray
-    distances: np.ndarray
+    x: Float_2D
+    weights: F64_1D
+    labels: Out[I32_1D]
+    distances: Out[F64_1D]
 
 
 class DenseSearch:
@@ -134,13 +135,13 @@ def add_residual(rows: Assigned, i: int, centers: Centers, label: Any) -> None:
 
 
 @kernel
-def _round_rows(x: np.ndarray, centers: Centers, rounded: np.ndarray, norms: np.ndarray) -> None:
+def _round_rows(x: Float_2D, centers: Centers, rounded: Out[F32_2D], norms: Out[F64_1D]) -> None:
     for i in range(len(x)):
         norms[i] = round_row(x, i, centers, rounded, i)
 
 
 @kernel
-def _assign(rows: Assigned, centers: Centers, products: np.ndarray, norms: np.ndarray) -> None:
+def _assign(rows: Assigned, centers: Centers, products: F32_2D, norms: F64_1D) -> None:
     half_squares = centers.half_squares
     scores = blank_scores(len(half_squares))
     for i in range(len(norms)):

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 from scipy.sparse import csr_array
 
+from flintml.compute.array_types import F64_1D, F64_2D, I32_1D, I64_1D, Out
 from flintml.compute.block import Matrix, is_dense
 from flintml.compute.cpu.jit import kernel
 from flintml.compute.matrices import row_squares, shared_origin
@@ -70,15 +71,15 @@ class SparseSearch:
         return residual_sums
 
 
-Parts = tuple[np.ndarray, np.ndarray, np.ndarray]
+Parts = tuple[I32_1D, I32_1D, F64_1D] | tuple[I64_1D, I64_1D, F64_1D]
 
 
 def _parts(x: Matrix) -> Parts:
-    return x.indptr, x.indices, x.data
+    return x.indptr, x.indices, x.data.astype(float, copy=False)
 
 
 @kernel
-def _multiply(rows: Parts, by_column: Parts, products: np.ndarray) -> None:
+def _multiply(rows: Parts, by_column: Parts, products: Out[F64_2D]) -> None:
     starts, centers, values = by_column
     for i in range(len(products)):
         for entry in range(rows[0][i], rows[0][i + 1]):
@@ -88,7 +89,7 @@ def _multiply(rows: Parts, by_column: Parts, products: np.ndarray) -> None:
 
 
 @kernel
-def _measure(rows: Parts, centers: Parts, distances: np.ndarray) -> None:
+def _measure(rows: Parts, centers: Parts, distances: Out[F64_2D]) -> None:
     """Replace each negative entry by that pair's squared distance, and the rest by infinity."""
     for i in range(distances.shape[0]):
         for c in range(distances.shape[1]):
@@ -104,7 +105,7 @@ def _measure(rows: Parts, centers: Parts, distances: np.ndarray) -> None:
 
 
 @kernel
-def _add_rows(rows: Parts, weights: np.ndarray, labels: np.ndarray, sums: np.ndarray) -> None:
+def _add_rows(rows: Parts, weights: F64_1D, labels: I64_1D, sums: Out[F64_2D]) -> None:
     starts, columns, values = rows
     for i in range(len(labels)):
         for entry in range(starts[i], starts[i + 1]):

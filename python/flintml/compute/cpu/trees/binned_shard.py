@@ -1,6 +1,7 @@
 """A binned shard on the host."""
 
 from collections.abc import Callable, MutableMapping
+from typing import cast
 
 import numpy as np
 
@@ -15,8 +16,6 @@ from flintml.compute.binned_shard import (
 from flintml.compute.cpu.threads import on_threads
 from flintml.compute.cpu.trees import entries, histograms, rows, sweeps
 from flintml.compute.memory.arrays import SpillableDict
-
-Arrays = tuple[np.ndarray, ...]
 
 FIXED = {*Bins._fields, *BinnedData._fields}  # the arrays that no pass changes
 # A node with few of the features and many of the rows is read from a copy that lies by columns.
@@ -179,8 +178,8 @@ class CpuBinnedShard(InMemoryBinnedShard):
         own["predictions"], own["targets"], self._boosted = predictions, targets, True
         return np.append(losses, exponent_counts)
 
-    def _bins(self) -> Arrays:
-        return *(self._own[name] for name in Bins._fields[:-1]), self._zeros
+    def _bins(self) -> entries.BinArrays:
+        return self._own["values"], self._own["columns"], self._own["starts"], self._zeros
 
     def _by_columns(self) -> np.ndarray:
         if self._columns is None:
@@ -189,7 +188,7 @@ class CpuBinnedShard(InMemoryBinnedShard):
             histograms.transpose(values, self._columns)
         return self._columns
 
-    def _single_bins(self, reads: int) -> tuple[Arrays, tuple[int, int]]:
+    def _single_bins(self, reads: int) -> tuple[entries.BinArrays, tuple[int, int]]:
         """The bins, and the strides of rows and features. By columns, once that would have paid."""
         self._reads += reads
         pays = self._reads * _BINS_PER_READ > self._rows * self._num_features
@@ -200,10 +199,10 @@ class CpuBinnedShard(InMemoryBinnedShard):
     def _targets(self) -> np.ndarray:
         return self._own["targets" if self._boosted else "labels"]
 
-    def _parts(self) -> Arrays:
+    def _parts(self) -> entries.Parts:
         """Kernels are compiled for the length of this tuple. The first stands for the count."""
         amounts = (self._own[f"part {part}"] for part in range(1, self._layout.parts))
-        return np.empty(0, np.int64), *amounts
+        return cast(entries.Parts, (np.empty(0, np.int64), *amounts))
 
 
 def _share(

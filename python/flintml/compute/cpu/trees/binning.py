@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
+from flintml.compute.array_types import F64_1D, I64_1D, U8_2D, U16_2D, U32_2D, Float_2D, Out
 from flintml.compute.binned_shard import Bins
 from flintml.compute.block import is_dense
 from flintml.compute.cpu.jit import kernel
@@ -93,7 +94,7 @@ class BinEdges:
 
 @kernel
 def _search(
-    x: np.ndarray, features: np.ndarray, heaps: np.ndarray, starts: np.ndarray, bins: np.ndarray
+    x: Float_2D, features: I64_1D, heaps: F64_1D, starts: I64_1D, bins: Out[U8_2D | U16_2D | U32_2D]
 ) -> None:
     """Four rows at a time, whose searches overlap. No step branches on a value."""
     index, last = np.uint64, len(x) - 1

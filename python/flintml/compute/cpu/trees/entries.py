@@ -4,11 +4,25 @@ from typing import Any
 
 import numpy as np
 
+from flintml.compute.array_types import (
+    F64_1D,
+    I32_1D,
+    I64_1D,
+    I64_2D,
+    U8_1D,
+    U16_1D,
+    U32_1D,
+    U64_1D,
+    Bool_1D,
+    Out,
+)
 from flintml.compute.binned_shard import COPY_BITS, CUT, FEATURE, MASK
 from flintml.compute.cpu.hashing import mix
 from flintml.compute.cpu.jit import inline, kernel
 
-Arrays = tuple[np.ndarray, ...]
+Bin_1D = U8_1D | U16_1D | U32_1D
+BinArrays = tuple[Bin_1D, I32_1D, I64_1D, I32_1D]  # the fields of ``Bins``
+Parts = tuple[I64_1D] | tuple[I64_1D, I64_1D] | tuple[I64_1D, I64_1D, I64_1D]
 
 COPIES = (1 << COPY_BITS) - 1
 AHEAD = 16  # A node's rows lie far apart, so each is asked for this many before its turn.
@@ -37,15 +51,15 @@ def copies_of(row_id: np.uint64, salt: np.uint64, cdf: np.ndarray) -> int:
 
 @kernel
 def bag_rows(
-    ids: np.ndarray,
-    held_out: np.ndarray,
-    salts: np.ndarray,
-    cdf: np.ndarray,
-    groups: np.ndarray,
-    parts: Arrays,
-    entries: np.ndarray,
-    spans: np.ndarray,
-    totals: np.ndarray,
+    ids: U64_1D,
+    held_out: Bool_1D,
+    salts: U64_1D,
+    cdf: F64_1D,
+    groups: U16_1D,
+    parts: Parts,
+    entries: Out[I64_1D],
+    spans: Out[I64_2D],
+    totals: Out[I64_2D],
 ) -> None:
     """Fill in all trees' entries, and each tree's span and totals."""
     count, everyone = 0, draws_all(cdf)
@@ -64,7 +78,7 @@ def bag_rows(
 
 
 @inline
-def _sparse_bin(bins: Arrays, row: int, feature: int) -> int:
+def _sparse_bin(bins: BinArrays, row: int, feature: int) -> int:
     low, high = bins[2][row], bins[2][row + 1]
     while low < high:
         middle = (low + high) // 2
@@ -83,14 +97,14 @@ def _goes_left(rules: np.ndarray, node: Any, value: Any) -> bool:
 
 @kernel
 def partition(
-    nodes: np.ndarray,
-    bins: Arrays,
+    nodes: I64_1D,
+    bins: BinArrays,
     strides: tuple[int, int],
-    entries: np.ndarray,
-    spans: np.ndarray,
-    rules: np.ndarray,
-    middles: np.ndarray,
-    others: np.ndarray,
+    entries: Out[I64_1D],
+    spans: I64_2D,
+    rules: I64_2D,
+    middles: Out[I64_1D],
+    others: Out[I64_1D],
 ) -> None:
     """Split each node's entries by its rule, stably, so that the next pass reads forwards."""
     index, values, sparse = np.uint64, bins[0], len(bins[2]) > 0
@@ -118,7 +132,7 @@ def partition(
 
 @kernel
 def find_leaves(
-    bins: Arrays, strides: tuple[int, int], rules: np.ndarray, right: np.ndarray, leaves: np.ndarray
+    bins: BinArrays, strides: tuple[int, int], rules: I64_2D, right: I32_1D, leaves: Out[U32_1D]
 ) -> None:
     """Send every row down one tree, and fill in its leaf."""
     index, values, sparse = np.uint64, bins[0], len(bins[2]) > 0

@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from flintml.compute.array_types import I32_2D, I64_1D, I64_2D, U8_2D, U16_1D, U16_2D, U32_2D, Out
 from flintml.compute.binned_shard import COPY_BITS
 from flintml.compute.cpu.instructions import add_pair, prefetch
 from flintml.compute.cpu.jit import kernel
-from flintml.compute.cpu.trees.entries import AHEAD, COPIES, group_of
+from flintml.compute.cpu.trees.entries import AHEAD, COPIES, BinArrays, Parts, group_of
 
-Arrays = tuple[np.ndarray, ...]
+Bin_2D = U8_2D | U16_2D | U32_2D
 
 # The histograms that are filled in one sweep over a node's rows should fit the fastest cache.
 _SWEEP_FEATURES = 64
@@ -15,15 +16,15 @@ _SWEEP_FEATURES = 64
 
 @kernel
 def add_dense(
-    nodes: np.ndarray,
-    bins: Arrays,
-    entries: np.ndarray,
-    spans: np.ndarray,
-    features: np.ndarray,
-    slots: np.ndarray,
-    groups: np.ndarray,
-    parts: Arrays,
-    sums: np.ndarray,
+    nodes: I64_1D,
+    bins: BinArrays,
+    entries: I64_1D,
+    spans: I64_2D,
+    features: I32_2D,
+    slots: I64_1D,
+    groups: U16_1D,
+    parts: Parts,
+    sums: Out[I64_2D],
 ) -> None:
     """Add dense bins to the nodes' histograms, row by row."""
     # Indices are unsigned, which spares a test for a negative one at every access.
@@ -70,15 +71,15 @@ def add_dense(
 
 @kernel
 def add_sparse(
-    nodes: np.ndarray,
-    bins: Arrays,
-    entries: np.ndarray,
-    spans: np.ndarray,
-    features: np.ndarray,
-    slots: np.ndarray,
-    groups: np.ndarray,
-    parts: Arrays,
-    sums: np.ndarray,
+    nodes: I64_1D,
+    bins: BinArrays,
+    entries: I64_1D,
+    spans: I64_2D,
+    features: I32_2D,
+    slots: I64_1D,
+    groups: U16_1D,
+    parts: Parts,
+    sums: Out[I64_2D],
 ) -> None:
     """Add the stored bins of CSR rows to the nodes' histograms."""
     values, columns, starts, zeros = bins
@@ -102,7 +103,7 @@ def add_sparse(
 
 
 @kernel
-def transpose(values: np.ndarray, columns: np.ndarray) -> None:
+def transpose(values: Bin_2D, columns: Out[Bin_2D]) -> None:
     """Transpose ``values`` into ``columns`` in tiles, several times as fast as NumPy does."""
     for top in range(0, len(values), 64):
         for column in range(len(columns)):
@@ -112,15 +113,15 @@ def transpose(values: np.ndarray, columns: np.ndarray) -> None:
 
 @kernel
 def add_by_column(
-    nodes: np.ndarray,
-    source: Arrays,
-    entries: np.ndarray,
-    spans: np.ndarray,
-    features: np.ndarray,
-    slots: np.ndarray,
-    groups: np.ndarray,
-    parts: Arrays,
-    sums: np.ndarray,
+    nodes: I64_1D,
+    source: tuple[Bin_2D, Out[I64_1D]],
+    entries: I64_1D,
+    spans: I64_2D,
+    features: I32_2D,
+    slots: I64_1D,
+    groups: U16_1D,
+    parts: Parts,
+    sums: Out[I64_2D],
 ) -> None:
     """Add dense bins to the nodes' histograms, column by column.
 
@@ -137,7 +138,7 @@ def add_by_column(
             for part in range(1, len(parts)):
                 words[at * size + index(part)] = copies * parts[part][row]
 
-    for pair in np.argsort(features[nodes].ravel()):
+    for pair in np.argsort(features[nodes].ravel(), kind="mergesort"):
         node = nodes[pair // count]
         column = columns[features[node, pair % count]]
         place = index(slots[node * count + pair % count]) * channels

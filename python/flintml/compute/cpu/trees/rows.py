@@ -8,6 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from flintml.compute.array_types import (
+    F64_1D,
+    F64_2D,
+    I64_1D,
+    I64_3D,
+    U8_1D,
+    U16_1D,
+    U32_1D,
+    U64_1D,
+    Bool_1D,
+    Out,
+)
 from flintml.compute.binned_shard import EXPONENTS, LOSSES
 from flintml.compute.cpu.instructions import add_fixed_point, keep_largest
 from flintml.compute.cpu.jit import inline, strict_kernel
@@ -35,7 +47,7 @@ def _moments(weight: float, target: float) -> tuple[float, float, float, float]:
 
 @strict_kernel
 def find_bands(
-    targets: np.ndarray, weights: np.ndarray, center: float, bands: np.ndarray, found: np.ndarray
+    targets: F64_1D, weights: F64_1D, center: float, bands: F64_2D, found: Out[U16_1D]
 ) -> None:
     """Fill in each row's band. ``bands`` has a row for each ``Band``."""
     for row in range(len(targets)):
@@ -47,13 +59,13 @@ def find_bands(
 
 @strict_kernel
 def in_units(
-    targets: np.ndarray,
-    weights: np.ndarray,
-    held_out: np.ndarray,
+    targets: F64_1D,
+    weights: F64_1D,
+    held_out: Bool_1D,
     center: float,
-    bands: np.ndarray,
-    scales: np.ndarray,
-    amounts: np.ndarray,
+    bands: U16_1D,
+    scales: F64_1D,
+    amounts: Out[I64_1D],
 ) -> None:
     """Each row's weighted target times its band's scale. ``bands`` is empty if there is one."""
     first = scales[0]
@@ -65,16 +77,16 @@ def in_units(
 
 @strict_kernel
 def find_peaks(
-    leaves: np.ndarray,
-    targets: np.ndarray,
-    weights: np.ndarray,
+    leaves: U32_1D,
+    targets: F64_1D,
+    weights: F64_1D,
     center: float,
-    held_out: np.ndarray,
-    ids: np.ndarray,
+    held_out: Bool_1D,
+    ids: U64_1D,
     salt: np.uint64,
-    cdf: np.ndarray,
-    copies: np.ndarray,
-    peaks: np.ndarray,
+    cdf: F64_1D,
+    copies: Out[U8_1D],
+    peaks: Out[F64_2D],
 ) -> None:
     """Fill in each row's ``copies``, and the largest size of each leaf's moments."""
     if draws_all(cdf):
@@ -90,14 +102,14 @@ def find_peaks(
 
 @strict_kernel
 def add_to_leaves(
-    leaves: np.ndarray,
-    targets: np.ndarray,
-    weights: np.ndarray,
+    leaves: U32_1D,
+    targets: F64_1D,
+    weights: F64_1D,
     center: float,
-    copies: np.ndarray,
-    scales: np.ndarray,
+    copies: U8_1D,
+    scales: F64_2D,
     fraction: float,
-    sums: np.ndarray,
+    sums: Out[I64_3D],
 ) -> None:
     for row in range(len(leaves)):
         moments = _moments(copies[row] * _weight(weights, row), targets[row] - center)
@@ -106,14 +118,14 @@ def add_to_leaves(
 
 @strict_kernel
 def boost(
-    leaves: np.ndarray,
-    steps: np.ndarray,
+    leaves: U32_1D,
+    steps: F64_1D,
     kind: int,
-    labels: np.ndarray,
-    weights: np.ndarray,
-    held_out: np.ndarray,
-    predictions: np.ndarray,
-    targets: np.ndarray,
+    labels: F64_1D,
+    weights: F64_1D,
+    held_out: Bool_1D,
+    predictions: Out[F64_1D],
+    targets: Out[F64_1D],
 ) -> tuple[float, float]:
     """Update the predictions, set MLlib's negative gradients as targets, and sum the losses."""
     training = validating = 0.0
@@ -137,7 +149,7 @@ def boost(
 
 @strict_kernel
 def count_exponents(
-    targets: np.ndarray, weights: np.ndarray, held_out: np.ndarray, floors: np.ndarray
+    targets: F64_1D, weights: F64_1D, held_out: Bool_1D, floors: F64_1D
 ) -> np.ndarray:
     """Count the training rows by the exponent of w·target, for each floor of weight."""
     index, size = np.uint64, len(floors) * EXPONENTS

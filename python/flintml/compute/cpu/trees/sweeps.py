@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from flintml.compute.array_types import I32_2D, I64_1D, I64_2D, U8_1D, U16_1D, Out
 from flintml.compute.binned_shard import COPY_BITS
 from flintml.compute.cpu.instructions import add_to_eight, prefetch
 from flintml.compute.cpu.jit import inline, kernel
-from flintml.compute.cpu.trees.entries import AHEAD, COPIES, group_of
-
-Arrays = tuple[np.ndarray, ...]
+from flintml.compute.cpu.trees.entries import AHEAD, COPIES, Parts, group_of
 
 _FEATURES = 64
 _USUAL_BINS = 32  # With this distance known to the compiler, a sweep takes a fifth less time.
@@ -27,7 +26,7 @@ def suits(dtype: np.dtype, num_features: int, features: int, channels: int) -> b
 
 
 @inline
-def _amounts(entry: int, groups: np.ndarray, parts: Arrays) -> tuple[int, int, int, int]:
+def _amounts(entry: int, groups: np.ndarray, parts: Parts) -> tuple[int, int, int, int]:
     """What an entry adds to each channel."""
     row, copies = np.uint64(entry >> COPY_BITS), entry & COPIES
     own = group_of(groups, row)
@@ -52,15 +51,15 @@ def _add_row(
 
 @kernel
 def add_rows(
-    nodes: np.ndarray,
-    source: tuple[np.ndarray, int, int],
-    entries: np.ndarray,
-    spans: np.ndarray,
-    features: np.ndarray,
-    slots: np.ndarray,
-    groups: np.ndarray,
-    parts: Arrays,
-    sums: np.ndarray,
+    nodes: I64_1D,
+    source: tuple[U8_1D, int, int],
+    entries: I64_1D,
+    spans: I64_2D,
+    features: I32_2D,
+    slots: I64_1D,
+    groups: U16_1D,
+    parts: Parts,
+    sums: Out[I64_2D],
 ) -> None:
     """Add dense one-byte bins to the nodes' histograms.
 
