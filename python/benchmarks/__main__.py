@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -13,11 +14,14 @@ from benchmarks.cases import BY_NAME, STANDARD
 from benchmarks.collectives import suite as collectives
 from benchmarks.comparison import Comparison
 from benchmarks.data import Dataset
+from benchmarks.limits import installed
 from benchmarks.limits.trial import Trial
 from benchmarks.measure import Result, measure
 from benchmarks.session import cached, require_native_blas, start_spark
 from benchmarks.whole_job import suite as whole_job
 from benchmarks.whole_job.jobs import SCRIPTS
+
+_FROM_A_WHEEL = "WholeJob", "Installed", "Kernels"
 
 
 def main() -> int:
@@ -27,8 +31,12 @@ def main() -> int:
     results: list[Result] = []
     comparisons: list[Comparison] = []
 
-    if "WholeJob" in options.only:
-        comparisons += _shown(whole_job.compare(options.jobs, options.data, options.wheel))
+    if set(options.only) & set(_FROM_A_WHEEL):
+        with tempfile.TemporaryDirectory() as folder:
+            wheel = options.wheel or whole_job.build_wheel(Path(folder))
+            if "WholeJob" in options.only:
+                comparisons += _shown(whole_job.compare(options.jobs, options.data, wheel))
+            comparisons += _shown(installed.compare(trial, wheel, options.only))
     for name in filter(suite.ON_THEIR_OWN.__contains__, options.only):
         comparisons += _shown(suite.ON_THEIR_OWN[name](trial))
     if set(options.only) & {*BY_NAME, *suite.IN_THE_SESSION}:
@@ -56,7 +64,7 @@ def main() -> int:
 
 
 def _parse_options() -> argparse.Namespace:
-    names = ["WholeJob", *BY_NAME, *suite.IN_THE_SESSION, *suite.ON_THEIR_OWN, "Collectives"]
+    names = [*_FROM_A_WHEEL, *BY_NAME, *suite.IN_THE_SESSION, *suite.ON_THEIR_OWN, "Collectives"]
     parser = argparse.ArgumentParser(prog="./build.sh bench", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument(
@@ -67,7 +75,7 @@ def _parse_options() -> argparse.Namespace:
         help="those to fit in the parts that fit all six",
     )
     parser.add_argument("--jobs", nargs="+", choices=SCRIPTS, default=[*SCRIPTS], help="whole jobs")
-    parser.add_argument("--wheel", type=Path, help="for whole jobs; by default one is built")
+    parser.add_argument("--wheel", type=Path, help="to install; by default one is built")
     parser.add_argument("--data", type=Path, default=whole_job.DATA, help="keeps their tables")
     parser.add_argument("--rows", type=int, default=suite.STANDARD_ROWS, help="scales every case")
     parser.add_argument("--width", type=int, default=256)

@@ -25,7 +25,7 @@ _ROW_BYTES = 8 + 12 * len(data.FLIGHT_NUMBERS + data.WEATHER + data.FLIGHT_STRIN
 def compare(names: Sequence[str], cache: Path, wheel: Path | None) -> Iterator[Comparison]:
     """Run the named jobs from a newly installed wheel, which is built first if none is given."""
     with tempfile.TemporaryDirectory() as folder:
-        wheel = wheel or _build_wheel(Path(folder))
+        wheel = wheel or build_wheel(Path(folder))
 
         @functools.cache
         def timed(name: str, ours: bool) -> ScriptRun:
@@ -55,7 +55,7 @@ def compare(names: Sequence[str], cache: Path, wheel: Path | None) -> Iterator[C
             )
 
 
-def _build_wheel(folder: Path) -> Path:
+def build_wheel(folder: Path) -> Path:
     root = Path(__file__).parents[3]
     subprocess.run([sys.executable, "-m", "build", "--wheel", "--outdir", folder, root], check=True)
     return next(folder.glob("*.whl"))
