@@ -9,6 +9,7 @@ from typing import ClassVar
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import NumericType
 
+from flintml.compute.cpu.jit import report_compiling
 from flintml.compute.extras import import_extra
 from flintml.errors import warn
 from flintml.estimator.base import BaseEstimator
@@ -20,6 +21,7 @@ from flintml.solvers.umap.settings import GraphSettings, fit_curve
 from flintml.spark.data.block_format import RowSpec
 from flintml.spark.data.columns import select_inputs
 from flintml.spark.data.validation import describe_features
+from flintml.spark.display import progress
 from flintml.spark.resources.devices import choose_device
 from flintml.spark.runtime.job import in_memory_job
 from flintml.spark.runtime.retry import require_batch, run_row_job
@@ -79,14 +81,16 @@ class UMAP(BaseEstimator[UMAPModel], UMAPParams):
             a, b = fit_curve(self._get("min_dist"), self._get("spread"))
         settings = self._layout_settings(a, b)
         lacking = _lacking_for_gpus(dataset.sparkSession, conf.device)
-        if lacking:
-            import_extra("umap")
-
-        with ExitStack() as cleanup:
+        with ExitStack() as display, ExitStack() as cleanup:
             # The layout gains from a GPU, even where the graph has no kernel.
             job = in_memory_job(
                 "UMAP", self._graph_settings(inputs.spec), find_graph, gpu_library=lacking
             )
+            display.enter_context(progress.watching(dataset.sparkSession, job, conf))
+            if lacking:
+                progress.on_driver("import")
+                report_compiling()
+                import_extra("umap")
             graph, report = run_row_job({"rows": inputs}, job, conf)
             cleanup.callback(graph.release)
             batches = list(graph.batches())
@@ -100,6 +104,7 @@ class UMAP(BaseEstimator[UMAPModel], UMAPParams):
             else:
                 # On the driver, which has all its cores and keeps umap-learn's kernels compiled.
                 cleanup.close()
+                progress.on_driver("layout")
                 found = layout.read_graph(batches)
                 embedding = layout.lay_out(found, settings, layout.with_umap_learn)
         seconds = {"layout": time.perf_counter() - begun}

@@ -12,11 +12,14 @@ import threading
 import time
 from types import SimpleNamespace
 
+import numba.extending
 import numpy as np
 import pytest
 
+from flintml.comm import liveness
 from flintml.comm.control.config import GroupConfig
 from flintml.comm.control.coordinator import Coordinator
+from flintml.compute.cpu.jit import report_compiling
 from flintml.regression import LinearRegression
 from flintml.solvers.kmeans import KMeansSettings
 from flintml.solvers.tuning.plan import TuningSettings
@@ -98,6 +101,37 @@ def test_a_bar_follows_the_ranks_from_loading_to_the_loss(eager):
         ending, cursor = on_screen(read("\n"))
     assert ending.startswith("flintml: KMeans finished in 0:0") and cursor == ""
     assert ending.endswith(", iteration 5, loss 0.125")
+
+
+def test_the_line_says_when_a_rank_or_the_driver_compiles(eager):
+    def compile_until(shown):
+        def waits(x):
+            raise NotImplementedError
+
+        @numba.extending.overload(waits)
+        def _(x):
+            read(shown)
+            return lambda x: x
+
+        report_compiling()
+        numba.njit(lambda x: waits(x))(1)
+
+    def work(session, task):
+        with session.join(session.meet(1, 4)):
+            token = liveness.current.set(session.liveness)
+            compile_until("solve, compiling kernels")
+            liveness.current.reset(token)
+
+    config = GroupConfig(heartbeat=60, timeout=60, report_progress=False)
+    with terminal() as read, contextlib.closing(Coordinator(HOST, 1, config)) as coordinator:
+        with watching(None, JOB, Conf()):
+            with watching(None, JOB, Conf()):
+                progress.follow(coordinator)
+                assert run(coordinator, work) == [None]
+            progress.on_driver("layout")
+            compile_until("layout, compiling kernels")
+            assert not liveness.current.get().compilations
+        assert read("\n").count("finished") == 1
 
 
 def test_an_error_finds_a_clean_line(eager):

@@ -21,7 +21,7 @@ _PACKAGES = {"flintml": "flintml", "pyspark": "pyspark", "NumPy": "numpy"}
 
 
 def describe_process(java: str) -> Facts:
-    """This process's host, versions and BLAS, or under "unusable" why flintml cannot run in it."""
+    """This process's host, versions, BLAS and kernels, or under "unusable" why it cannot fit."""
     versions = {name: _version(module) for name, module in _PACKAGES.items()}
     facts = {
         "host": socket.gethostname(),
@@ -32,9 +32,14 @@ def describe_process(java: str) -> Facts:
         for module in ("flintml.spark.worker.task", "pyarrow", "numba", "scipy.linalg"):
             importlib.import_module(module)
         from threadpoolctl import threadpool_info
+
+        from flintml.compute.cpu.aot.loader import find_code
+
+        code = find_code()
     except Exception as error:
         return {**facts, "unusable": _text(error)}
-    return {**facts, "blas": [pool for pool in threadpool_info() if pool["user_api"] == "blas"]}
+    blas = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
+    return {**facts, "blas": blas, "kernels": {"target": code.target, "obstacle": code.obstacle}}
 
 
 def describe_task(jvm: tuple[str, str], token: str, gpus: int | None, pause: float) -> Facts:

@@ -21,6 +21,7 @@ def driver_findings(facts: Facts) -> Iterator[Finding]:
         yield _unusable(facts)
     else:
         yield _blas(facts)
+        yield _kernels(facts["kernels"])
 
 
 def executor_findings(facts: Facts, driver: Facts, no_gpu: Status) -> Iterator[Finding]:
@@ -38,6 +39,7 @@ def executor_findings(facts: Facts, driver: Facts, no_gpu: Status) -> Iterator[F
         yield _unusable(facts)
         return
     yield _blas(facts)
+    yield _kernels(facts["kernels"])
     yield from dict.fromkeys(_gpus(facts["gpus"], no_gpu))
 
 
@@ -77,6 +79,17 @@ def _blas(facts: Facts) -> Finding:
         "BLAS",
         f"{text} in a task of {facts['cpus']} core(s), so tasks fight for cores. Unset "
         "OMP_NUM_THREADS, OPENBLAS_NUM_THREADS and MKL_NUM_THREADS, or raise spark.task.cpus.",
+    )
+
+
+def _kernels(code: Facts) -> Finding:
+    if code["obstacle"] is None:
+        return Finding("ok", "kernels", f"precompiled for {code['target']}")
+    return Finding(
+        "note",
+        "kernels",
+        f"First fits are slow, since they compile: {code['obstacle']}. A wheel that was built on "
+        "x86-64 Linux has the kernels for that platform.",
     )
 
 

@@ -14,6 +14,7 @@ class ProgressState:
     loaded: int = 0  # ranks
     iteration: int | None = None
     objective: float | None = None
+    compiling: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ class ProgressLabel:
             detail = f", {state.objective:.0%}"
         else:
             detail = self._reached(state, f"/{self.limit}" if self.limit else "")
-        return f"{self.name} {_clock(seconds)} {state.phase}{detail}"
+        compiling = ", compiling kernels" if state.compiling else ""
+        return f"{self.name} {_clock(seconds)} {state.phase}{compiling}{detail}"
 
     def ending(self, state: ProgressState, seconds: float, succeeded: bool) -> str:
         verb = "finished in" if succeeded else "stopped after"

@@ -1,6 +1,7 @@
 """Shows a job's progress, once it has run for a few seconds."""
 
 import contextlib
+import dataclasses
 import sys
 import threading
 import time
@@ -9,6 +10,7 @@ from contextvars import ContextVar
 
 from pyspark.sql import SparkSession
 
+from flintml.comm import liveness
 from flintml.comm.control.coordinator import Coordinator
 from flintml.spark.conf import Conf
 from flintml.spark.display.labels import ProgressState
@@ -32,8 +34,12 @@ def log(conf: Conf, line: str) -> None:
 
 @contextlib.contextmanager
 def watching(spark: SparkSession, job: Job, conf: Conf) -> Iterator[None]:
-    """Show progress during all of a job's attempts. Until then, it costs one sleeping thread."""
-    if conf.progress == "off" or (conf.progress == "auto" and conf.verbose):
+    """Show progress during all of a job's attempts. Until then, it costs one sleeping thread.
+
+    Within the block, further jobs of the same name share the display.
+    """
+    shown = (outer := _current.get()) is not None and outer.name == job.name
+    if shown or conf.progress == "off" or (conf.progress == "auto" and conf.verbose):
         yield
         return
     display = _ProgressDisplay(spark, job, conf.progress)
@@ -62,6 +68,12 @@ def out_of_sight(ranks: int) -> None:
     _look_at(lambda: ProgressState("run", ranks))
 
 
+def on_driver(phase: str) -> None:
+    """Note that this thread begins a phase of the job itself."""
+    compilations = liveness.current.get().compilations
+    _look_at(lambda: ProgressState(phase, compiling=bool(compilations)))
+
+
 def _look_at(source: Callable[[], ProgressState]) -> None:
     if display := _current.get():
         display.source = source
@@ -76,11 +88,13 @@ def _state_of(coordinator: Coordinator) -> ProgressState:
     loaded = sum(rank.phase != "load" for rank in ranks)
     phase = "load" if loaded < size else min((rank.phase for rank in ranks), key=_PHASES.index)
     reached = next((rank.reached for rank in ranks if rank.reached), ())
-    return ProgressState(phase, size, loaded, *reached)
+    compiling = any(rank.compiling for rank in ranks if rank.present)
+    return dataclasses.replace(ProgressState(phase, size, loaded, *reached), compiling=compiling)
 
 
 class _ProgressDisplay:
     def __init__(self, spark: SparkSession, job: Job, mode: str) -> None:
+        self.name = job.name
         self.source: Callable[[], ProgressState] = ProgressState
         self._started = time.monotonic()
         self._ended = threading.Event()
