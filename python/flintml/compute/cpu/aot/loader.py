@@ -18,8 +18,17 @@ PACKAGE = Path(__file__).parents[3]
 OBJECTS = Path(__file__).with_name("objects")
 MANIFEST = "manifest.json"
 
-_ENTRY = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.py_object)
-_engines: list[Any] = []  # They own the loaded code, which returned arrays need to free themselves.
+_METH_O = 8  # CPython's flag for a function of one argument
+_loaded: list[Any] = []  # Code is never freed, since returned arrays call it to free themselves.
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
 
 
 def _raise(pickled: bytes) -> NoReturn:
@@ -85,12 +94,19 @@ def load(kernel: str, signature: TupleType) -> Callable[[tuple], Any]:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
-    _engines.append(engine := llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine))
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
     symbol = symbol_of(kernel, signature)
     code = (OBJECTS / find_code().target / f"{symbol}.o").read_bytes()
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    return functools.partial(_ENTRY(engine.get_function_address(symbol)), CONSTANTS)
+    # A built-in function is quicker to call than one of ctypes.
+    method = _MethodDef(b"kernel", engine.get_function_address(symbol), _METH_O, None)
+    _loaded.append((engine, method))
+    parameters = ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    create = ctypes.PYFUNCTYPE(ctypes.py_object, *parameters)(
+        ("PyCFunction_NewEx", ctypes.pythonapi)
+    )
+    return create(ctypes.addressof(method), CONSTANTS, None)
 
 
 def _host_features() -> set[str]:

@@ -3,17 +3,17 @@
 
 %Owner = type { i64, ptr } ; references, data
 
-declare noalias ptr @malloc(i64)
-declare void @free(ptr)
+declare noalias ptr @PyMem_RawMalloc(i64)
+declare void @PyMem_RawFree(ptr)
 declare ptr @PyCapsule_GetPointer(ptr, ptr)
 
 define ptr @NRT_Allocate(i64 %size) {
-  %memory = call ptr @malloc(i64 %size)
+  %memory = call ptr @PyMem_RawMalloc(i64 %size)
   ret ptr %memory
 }
 
 define void @NRT_Free(ptr %memory) {
-  call void @free(ptr %memory)
+  call void @PyMem_RawFree(ptr %memory)
   ret void
 }
 
@@ -21,7 +21,7 @@ define ptr @NRT_MemInfo_alloc_aligned(i64 %size, i32 %alignment) {
   %step = zext i32 %alignment to i64
   %padding = add i64 %step, 16
   %total = add i64 %size, %padding
-  %owner = call ptr @malloc(i64 %total)
+  %owner = call ptr @PyMem_RawMalloc(i64 %total)
   %failed = icmp eq ptr %owner, null
   br i1 %failed, label %done, label %fill
 fill:
@@ -64,7 +64,7 @@ count:
   %unused = icmp eq i64 %new, 0
   br i1 %unused, label %release, label %done
 release:
-  call void @free(ptr %owner)
+  call void @PyMem_RawFree(ptr %owner)
   br label %done
 done:
   ret void

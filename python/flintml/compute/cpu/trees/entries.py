@@ -132,7 +132,7 @@ def partition(
 
 @kernel
 def find_leaves(
-    bins: BinArrays, strides: tuple[int, int], rules: I64_2D, right: I32_1D, leaves: Out[U32_1D]
+    bins: BinArrays, strides: tuple[int, int], rules: I64_2D, right: I64_1D, leaves: Out[U32_1D]
 ) -> None:
     """Send every row down one tree, and fill in its leaf."""
     index, values, sparse = np.uint64, bins[0], len(bins[2]) > 0
