@@ -1,6 +1,8 @@
 """Rows go from Arrow through the stages and back with nothing lost."""
 
-import pickle
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,31 +12,10 @@ from numpy.testing import assert_array_equal
 from flintml.compute.matrices import stored_as
 from flintml.errors import InvalidDataError
 from flintml.serving.arrow import as_text, batch_of, rows_of
-from flintml.serving.stages.base import FittedStage
-from flintml.serving.stages.catalog import stage_of
 from flintml.serving.stages.text import term_counts
+from tests.serving.in_memory import VECTOR, apply, dense, sparse
 
 NAN = float("nan")
-VECTOR = pa.struct(
-    {
-        "type": pa.int8(),
-        "size": pa.int32(),
-        "indices": pa.list_(pa.int32()),
-        "values": pa.list_(pa.float64()),
-    }
-)
-
-
-def dense(*values):
-    return {"type": 1, "values": list(values)}
-
-
-def sparse(size, indices=(), values=()):
-    return {"type": 0, "size": size, "indices": list(indices), "values": list(values)}
-
-
-def apply(rows, name, data=None, **params):
-    stage_of(pickle.loads(pickle.dumps(FittedStage(name, params, data or {})))).apply(rows)
 
 
 def trips(batch, types=None):
@@ -100,3 +81,59 @@ def test_terms_are_counted_once_however_they_are_encoded():
         terms, *counts = term_counts(form)
         found = dict(zip(terms.to_pylist(), zip(*counts, strict=True), strict=True))
         assert found == {"a": (3, 2), "b": (1, 1), None: (1, 1)}
+
+
+@pytest.mark.parametrize("picked", [[0, 1, 2], [0], [1]], ids=str)
+def test_a_nan_factor_spoils_only_the_zeros_that_spark_stores(picked):
+    cells = [sparse(2, [1], [3]), dense(0, 1), sparse(2, [0], [0])]
+    rows = rows_of(pa.record_batch({"v": pa.array([cells[n] for n in picked], VECTOR)}), {})
+    apply(rows, "IDFModel", {"idf": np.array([NAN, 2])}, inputCol="v", outputCol="w")
+    expected = np.array([[0, 6], [NAN, 2], [NAN, 0]])[picked]
+    assert_array_equal(stored_as(rows.vectors("w"), dense=True), expected)
+
+
+def test_wide_rows_stay_sparse_through_a_min_max_scaler():
+    lowest, highest = np.zeros(10**6), np.full(10**6, 4.0)
+    lowest[1], highest[2] = -4, 0
+    cells = [sparse(10**6, [0, 1], [1, 2]), sparse(10**6)]
+    rows = rows_of(pa.record_batch({"v": pa.array(cells, VECTOR)}), {})
+    data = {"originalMin": lowest, "originalMax": highest}
+    apply(rows, "MinMaxScalerModel", data, inputCol="v", outputCol="w", min=0, max=1)
+    assert rows.vectors("w").nnz == 5
+    assert rows.vectors("w")[:, :3].toarray().tolist() == [[0.25, 0.75, 0.5], [0, 0.5, 0.5]]
+
+
+def test_components_in_memory_project_rows():
+    rows = rows_of(pa.record_batch({"v": pa.array([dense(1, 2)], VECTOR)}), {})
+    data = {"pc": np.array([[3.0], [4.0]]), "explainedVariance": np.ones(1)}
+    apply(rows, "PCAModel", data, inputCol="v", outputCol="w", k=1)
+    assert rows.vectors("w").tolist() == [[11]]
+
+
+def test_arrow_rows_are_transformed_without_importing_pandas():
+    program = """
+import sys, pyarrow as pa
+from flintml.serving.arrow import batch_of, rows_of
+from flintml.serving.stages.text import term_counts
+from flintml.serving.strings import from_strings
+from tests.serving.in_memory import apply
+rows = rows_of(pa.RecordBatch.from_arrays([from_strings(["É a", "b"])], names=["t"]), {})
+apply(rows, "Tokenizer", inputCol="t", outputCol="w")
+apply(rows, "HashingTF", inputCol="w", outputCol="v", numFeatures=9, binary=False)
+term_counts(rows_of(batch_of(rows, ["w", "v"]), {}).tokens("w"))
+assert "pandas" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=Path(__file__).parents[2])
+
+
+def test_a_batch_whose_rows_are_all_skipped_goes_on_through_the_stages():
+    rows = rows_of(pa.record_batch({"s": ["a b", None]}), {})
+    io = {"inputCol": "s", "outputCol": "i"}
+    apply(rows, "StringIndexerModel", {"labelsArray": [["c"]]}, handleInvalid="skip", **io)
+    apply(rows, "Tokenizer", inputCol="s", outputCol="w")
+    apply(rows, "NGram", inputCol="w", outputCol="g", n=2)
+    apply(rows, "HashingTF", inputCol="g", outputCol="h", numFeatures=9, binary=False)
+    apply(rows, "VectorAssembler", inputCols=["i", "h"], outputCol="v", handleInvalid="error")
+    rows = rows_of(batch_of(rows, ["s", "i", "w", "v"]), {"v": "vector(10)"})
+    assert rows.vectors("v").shape == (0, 10)
+    assert [len(part) for part in term_counts(rows.tokens("w"))] == [0, 0, 0]

@@ -32,7 +32,11 @@ def rows_of(batch: pa.RecordBatch, types: Mapping[str, str]) -> Rows:
         if pa.types.is_struct(array.type):
             column = _read_vectors(name, array, vector_size(rows.type_of(name)) or 0)
         elif pa.types.is_floating(array.type) or pa.types.is_integer(array.type):
-            column = AddedColumn(name, to_numpy(array), nulls=nulls_of(array))
+            column = AddedColumn(
+                name,
+                to_numpy(array.cast(pa.float64(), safe=False), fill=np.nan),
+                nulls=nulls_of(array),
+            )
         else:
             column = AddedColumn(name, StringColumn(well_formed(array)))
         if column is None:
@@ -81,12 +85,11 @@ def _write_vectors(rows: Rows, name: str) -> pa.StructArray:
 def _read_vectors(name: str, vectors: pa.StructArray, width: int) -> AddedColumn | None:
     """None if the sizes differ. ``width`` is for a batch that has no vector."""
     fields = dict(zip((field.name for field in vectors.type), vectors.flatten(), strict=True))
-    nulls, sparse = nulls_of(vectors), to_numpy(fields["type"]) == 0
+    nulls, sparse = nulls_of(vectors), to_numpy(fields["type"], fill=1) == 0
     values, starts = flattened(fields["values"])
     indices, index_starts = flattened(fields["indices"])
     values, indices, counts = to_numpy(values), to_numpy(indices), np.diff(starts)
-    sizes = np.where(nulls_of(fields["size"]), counts, to_numpy(fields["size"]))
-    sizes = np.where(sparse, sizes, np.maximum(sizes, counts))[~nulls]
+    sizes = np.maximum(to_numpy(fields["size"]), counts)[~nulls]  # Spark gives no dense one's.
     if len(sizes) and (sizes != (width := int(sizes[0]))).any():
         return None
 

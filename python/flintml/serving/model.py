@@ -14,6 +14,7 @@ from flintml.serving.column_types import key_of
 from flintml.serving.stages.base import Stage
 from flintml.serving.stages.categories import StringIndexer
 from flintml.serving.stages.models import ModelStage
+from flintml.serving.strings import StringColumn
 from flintml.serving.table import AddedColumn, Rows
 
 
@@ -50,12 +51,12 @@ class LocalModel:
         names = [made.name if made else name for name, made in replaced.items()]
         if not is_frame(rows):
             given = zip(names, map(found.remaining, found.given.values()), strict=True)
-            return dict(given) | {made.name: made.values for made in found.added.values()}
+            return dict(given) | {made.name: _plain(made) for made in found.added.values()}
         scored = found.remaining(rows).copy(deep=False)
         if any(replaced.values()):
             scored.columns = names
         for made in found.added.values():
-            scored[made.name] = made.values if made.values.ndim == 1 else _cells(made)
+            scored[made.name] = _plain(made) if made.values.ndim == 1 else _cells(made)
         return scored
 
     def predict(self, rows: Any) -> np.ndarray:
@@ -178,6 +179,10 @@ def _input_columns(stages: list[Stage]) -> list[str]:
         needed |= {name: None for name in inputs if name.strip("`").lower() not in made}
         made.update(name.lower() for name in stage.outputs)
     return list(needed)
+
+
+def _plain(made: AddedColumn) -> Any:
+    return np.asarray(made.values) if isinstance(made.values, StringColumn) else made.values
 
 
 def _cells(made: AddedColumn) -> np.ndarray:

@@ -168,8 +168,12 @@ class Rows:
         return x
 
     def vectors_or_nan(self, name: str) -> tuple[Matrix, np.ndarray]:
-        """A float64 array or CSR, and which rows are NaN since they have no vector."""
-        if (column := self.column(name)).ndim == 2:
+        """A float64 array or CSR, and which rows have no vector. In an array, those are NaN."""
+        column = self.column(name)
+        if column.ndim == 2 and not is_dense(column) and key_of(name) in self.added:
+            column.sort_indices()  # It needs none of the checks of a user's matrix.
+            x, missing = column, self._null_vectors(name)
+        elif column.ndim == 2:
             x, missing = cells.as_matrix(column, name), self._null_vectors(name)
         else:
             x, missing = self._stacked(name)

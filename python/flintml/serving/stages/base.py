@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from flintml.compute.block import Matrix
+from flintml.compute.block import Matrix, is_dense
 from flintml.formats.metadata import Header, saved_before
 from flintml.formats.parquet import Kind, data_rows, only_row
 from flintml.predictors.base import check_num_features
@@ -118,6 +118,10 @@ def with_nan_rows(x: csr_array, nulls: np.ndarray) -> csr_array:
     return x + csr_array(nulls[:, None]) @ csr_array(np.full((1, x.shape[1]), np.nan))
 
 
+def always_sparse(rows: Rows) -> np.ndarray:
+    return np.ones(len(rows), bool)
+
+
 def same_storage(source: str) -> Storage:
     return lambda rows: rows.sparse_in_spark(source)
 
@@ -127,7 +131,8 @@ def smaller_storage(name: str) -> Storage:
 
     def sparse(rows: Rows) -> np.ndarray:
         x = rows.column(name)
-        return 1.5 * ((x != 0).sum(axis=1) + 1) < x.shape[1]
+        counts = np.diff(x.indptr) if not is_dense(x) and x.data.all() else (x != 0).sum(axis=1)
+        return 1.5 * (counts + 1) < x.shape[1]
 
     return sparse
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from flintml import registry
-from flintml.serving.stages import categories, models, numbers, vectors
+from flintml.serving.stages import categories, models, numbers, text, vectors
 from flintml.serving.stages.base import FittedStage, Stage, StageSource
 
 READERS: dict[str, Callable[[StageSource], Stage]] = {
@@ -20,6 +20,12 @@ READERS: dict[str, Callable[[StageSource], Stage]] = {
     "ImputerModel": numbers.Imputer,
     "Bucketizer": numbers.Bucketizer,
     "Binarizer": numbers.Binarizer,
+    "Tokenizer": text.RegexTokenizer,
+    "RegexTokenizer": text.RegexTokenizer,
+    "StopWordsRemover": text.StopWordsRemover,
+    "NGram": text.NGram,
+    "HashingTF": text.HashingTF,
+    "CountVectorizerModel": text.CountVectorizer,
     "VectorAssembler": vectors.VectorAssembler,
     "VectorSizeHint": vectors.VectorSizeHint,
     "StandardScalerModel": vectors.standard_scaler,

@@ -10,13 +10,14 @@ from flintml.serving.cells import objects
 from flintml.serving.stages.base import (
     ColumnStage,
     StageSource,
+    always_sparse,
     handle,
     same_storage,
     vectors_of,
     with_nan_rows,
 )
 from flintml.serving.stages.labels import Labels
-from flintml.serving.strings import StringColumn, as_text, encoded, to_numpy
+from flintml.serving.strings import StringColumn, as_text, encoded
 from flintml.serving.table import Rows
 
 
@@ -51,13 +52,12 @@ class StringIndexer(ColumnStage):
 
     def _indices(self, rows: Rows, name: str, labels: Labels, kind: str | None) -> np.ndarray:
         """-1 for an invalid row. To Spark a null is not the label NaN, and skip drops both."""
-        if isinstance(column := rows.column(name), StringColumn):
-            terms, places = encoded(column.array)
-            terms = to_numpy(terms)
-            found = np.append(labels.of_texts(terms), -1)
+        if isinstance(rows.column(name), StringColumn):
+            terms, places = encoded(rows.texts(name))
+            found = np.append(labels.index.find(terms), -1.0)
             if self._policy == "skip" and kind in ("float", "double"):
-                found[:-1][terms == "NaN"] = -1
-            return found[places]
+                found[found == labels.index.by_term.get("NaN")] = -1
+            return found.take(places)
         values = rows.values(name)
         indices = labels.indices(values, kind)
         if "NaN" in labels:
@@ -106,7 +106,7 @@ class OneHotEncoder(ColumnStage):
             indices = np.where(known, values, size).astype(np.int32)
             width = size + self._keep - self._drop_last
             x = _one_hot(indices, width, nulls, dense=width <= rows.max_dense_categories)
-            rows.add(output, x, nulls=nulls, storage=lambda rows: np.ones(len(rows), bool))
+            rows.add(output, x, nulls=nulls, storage=always_sparse)
 
 
 def _one_hot(indices: np.ndarray, width: int, nulls: np.ndarray, dense: bool) -> Matrix:

@@ -20,6 +20,7 @@ from flintml.errors import InvalidDataError
 from flintml.serving import cells
 from flintml.serving.column_types import how_to_give
 from flintml.serving.strings import decode
+from flintml.serving.text.lookup import TermIndex
 
 _NUMBER = re.compile(r"\s*[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d{1,4})?|Infinity)\s*")
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?")
@@ -37,8 +38,9 @@ class Labels:
 
     def __init__(self, name: str, texts: list[str]) -> None:
         self.texts, self._name = texts, name
-        # pyspark's from_arrays_of_labels pads the shorter lists with nulls.
-        self._by_text = {text: index for index, text in enumerate(texts) if text is not None}
+        self.index = TermIndex(texts)
+        self._by_text: dict[Any, int] = self.index.by_term
+        self._by_text.pop(None, None)  # pyspark's from_arrays_of_labels pads lists with nulls.
 
     # The other tables are slow to build, and a column of text never needs them.
     @functools.cached_property
@@ -74,13 +76,6 @@ class Labels:
     def __contains__(self, text: str) -> bool:
         return text in self._by_text
 
-    def of_texts(self, texts: np.ndarray) -> np.ndarray:
-        """The index of each value that is a label as it stands, and otherwise -1."""
-        try:
-            return np.fromiter(map(self._by_text.get, texts, repeat(-1)), float, len(texts))
-        except TypeError:
-            raise InvalidDataError(f"Column {self._name!r} holds vectors. Give labels.") from None
-
     def indices(self, values: np.ndarray, kind: str | None) -> np.ndarray:
         """Each value's index, or -1 if it is None or unseen. ``kind`` is the type, if known."""
         if values.dtype != object:
@@ -89,7 +84,10 @@ class Labels:
             distinct, which = np.unique(keys, return_inverse=True)
             found = [self._index(value, kind) for value in distinct.view(values.dtype)]
             return np.array(found, float)[which]
-        indices = self.of_texts(values)
+        try:
+            indices = np.fromiter(map(self._by_text.get, values, repeat(-1)), float, len(values))
+        except TypeError:
+            raise InvalidDataError(f"Column {self._name!r} holds vectors. Give labels.") from None
         index: Any = functools.cache(lambda value, *_: self._index(value, kind))
         others = values[unknown := indices < 0]
         # Equal values may be other labels: True and 1, or -0.0 and 0.0.

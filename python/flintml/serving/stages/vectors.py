@@ -1,13 +1,14 @@
 """The stages that put vectors together, scale them or pick from them."""
 
 from abc import abstractmethod
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
 from flintml.compute.block import Matrix, is_dense
-from flintml.compute.matrices import scale_rows, stored_as
+from flintml.compute.matrices import scale_rows, stack, stored_as
 from flintml.errors import InvalidDataError
 from flintml.formats.parquet import as_row
 from flintml.serving.column_types import key_of
@@ -48,14 +49,31 @@ class VectorAssembler(Stage):
                 handle("error", rows, missing, name, "has no value")
             parts.append(part)
             skipped |= missing
-        if all(map(is_dense, parts)):
-            joined = np.hstack(parts)
-        else:
-            joined = sparse.csr_array(sparse.hstack([stored_as(x, False) for x in parts], "csr"))
-            joined.eliminate_zeros()
-        rows.add(self.outputs[0], joined, storage=smaller_storage(self.outputs[0]))
+        rows.add(self.outputs[0], _joined(parts), storage=smaller_storage(self.outputs[0]))
         if self._policy == "skip":
             rows.skip(skipped)
+
+
+def _joined(parts: list[Matrix]) -> Matrix:
+    if all(map(is_dense, parts)):
+        joined = np.hstack(parts)
+        joined += 0.0  # Spark leaves out a -0, as it does a 0.
+        return joined
+    blocks = []
+    for dense, group in groupby(parts, is_dense):
+        run = list(group)
+        blocks += [_storing_all(np.hstack(run))] if dense else run
+    x = sparse.csr_array(sparse.hstack(blocks, "csr"), copy=len(blocks) == 1)
+    x.eliminate_zeros()
+    return x
+
+
+def _storing_all(x: np.ndarray) -> sparse.csr_array:
+    """Dense rows as CSR with explicit zeros, which is far quicker than to look for them."""
+    count, width = x.shape
+    indices = np.tile(np.arange(width, dtype=np.int32), count)
+    starts = np.arange(count + 1, dtype=np.int32 if x.size < 2**31 else np.int64) * width
+    return sparse.csr_array((x.ravel(), indices, starts), x.shape)
 
 
 class VectorSizeHint(Stage):
@@ -90,7 +108,10 @@ class VectorMap(Stage):
             if self._num_features is None
             else vectors_of(rows, name, self._num_features)
         )
-        rows.add(self.outputs[0], self._map(x), storage=self._storage())
+        rows.add(self.outputs[0], self._map(self._prepare(x, rows)), storage=self._storage())
+
+    def _prepare(self, x: Matrix, rows: Rows) -> Matrix:
+        return x
 
     def _storage(self) -> Storage | None:
         return same_storage(self.inputs[0])
@@ -109,6 +130,17 @@ class Scaler(VectorMap):
         self._factors, self._shift, self._num_features = factors, shift, len(factors)
         if shift is not None and len(shift) != len(factors):
             raise ValueError("its vectors differ in length")
+        self._keeps_zeros = bool(np.isfinite(factors).all())
+
+    def _prepare(self, x: Matrix, rows: Rows) -> Matrix:
+        """Zero times NaN is NaN, so then just those zeros must be stored that Spark stores."""
+        if self._keeps_zeros or self._shift is not None:
+            return x
+        if (dense := ~rows.sparse_in_spark(self.inputs[0])).all():
+            return stored_as(x, dense=True)
+        x = stored_as(x, dense=False)
+        both = stack([_storing_all(x[dense].toarray()), x[~dense]])
+        return both[np.argsort(np.argsort(~dense, kind="stable"))]
 
     def _storage(self) -> Storage | None:
         return super()._storage() if self._shift is None else None
@@ -118,7 +150,9 @@ class Scaler(VectorMap):
             return (stored_as(x, dense=True) - self._shift) * self._factors
         if is_dense(x):
             return x * self._factors
-        return sparse.csr_array((x.data * self._factors[x.indices], x.indices, x.indptr), x.shape)
+        return sparse.csr_array(
+            (x.data * self._factors.take(x.indices), x.indices, x.indptr), x.shape
+        )
 
 
 def standard_scaler(saved: StageSource) -> Scaler:
@@ -163,14 +197,28 @@ class MinMaxScaler(Scaler):
         lowest, highest = saved.row(originalMin="vector", originalMax="vector")
         self._low, self._high = saved.number("min"), saved.number("max")
         super().__init__(saved, _over(self._high - self._low, highest - lowest), lowest)
+        self._lowest = lowest
+        with np.errstate(all="ignore"):  # the features in which a 0 does not stay one
+            self._filled = np.flatnonzero(
+                self._rescaled(np.zeros(len(lowest)), slice(None))
+            ).astype(np.int32)
 
     def _storage(self) -> Storage:
         return smaller_storage(self.outputs[0])
 
     def _map(self, x: Matrix) -> Matrix:
-        x = stored_as(x, dense=True)
-        constant = (self._factors == 0) & ~np.isnan(x)
-        return np.where(constant, (self._low + self._high) / 2, super()._map(x) + self._low)
+        if is_dense(x) or 2 * len(filled := self._filled) > x.shape[1]:
+            return self._rescaled(stored_as(x, dense=True), slice(None))
+        values = self._rescaled(x.data, x.indices)
+        values[np.isin(x.indices, filled)] = 0
+        rest = sparse.csr_array((values, x.indices, x.indptr), x.shape)
+        full = _storing_all(self._rescaled(x[:, filled].toarray(), filled))
+        return rest + sparse.csr_array((full.data, filled[full.indices], full.indptr), x.shape)
+
+    def _rescaled(self, values: np.ndarray, features: np.ndarray | slice) -> np.ndarray:
+        factors = self._factors[features]
+        scaled = (values - self._lowest[features]) * factors + self._low
+        return np.where((factors == 0) & ~np.isnan(values), (self._low + self._high) / 2, scaled)
 
 
 class Normalizer(VectorMap):

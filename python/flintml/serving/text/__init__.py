@@ -1,0 +1,1 @@
+"""Java's and Spark's operations on strings, for whole Arrow arrays."""
