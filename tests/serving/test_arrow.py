@@ -31,7 +31,7 @@ def trips(batch, types=None):
 
 def test_numbers_and_strings_keep_their_nulls():
     columns = {"x": [1.0, None, NAN], "s": ["é", None, ""], "t": [["a", None], None, []]}
-    for rows in trips(pa.record_batch(columns)):
+    for rows in trips(pa.RecordBatch.from_pydict(columns)):
         assert_array_equal(rows.numbers("x"), [1, NAN, NAN])
         assert rows.nulls("x", np.isnan(rows.numbers("x"))).tolist() == [False, True, False]
         assert rows.texts("s").to_pylist() == columns["s"]
@@ -44,7 +44,7 @@ def test_numbers_and_strings_keep_their_nulls():
 def test_vectors_keep_their_values_storage_and_nulls(picked):
     cells = [dense(1, 0, 2), sparse(3, [0, 2], [0, 5]), None, sparse(3), dense(0, 0, NAN)]
     expected = np.array([[1, 0, 2], [0, 0, 5], [NAN] * 3, [0, 0, 0], [0, 0, NAN]])[picked]
-    batch = pa.record_batch({"v": pa.array([cells[n] for n in picked], VECTOR)})
+    batch = pa.RecordBatch.from_pydict({"v": pa.array([cells[n] for n in picked], VECTOR)})
     for rows in (
         trips(batch, {"v": "vector(3)"}) if picked else [rows_of(batch, {"v": "vector(3)"})]
     ):
@@ -57,7 +57,7 @@ def test_vectors_keep_their_values_storage_and_nulls(picked):
 
 
 def test_vectors_of_several_sizes_last_until_a_stage_skips_or_refuses_them():
-    batch = pa.record_batch({"v": pa.array([dense(1, 2), sparse(3), None], VECTOR)})
+    batch = pa.RecordBatch.from_pydict({"v": pa.array([dense(1, 2), sparse(3), None], VECTOR)})
     *_, rows = trips(batch, {"v": "vector"})
     with pytest.raises(InvalidDataError, match="vectors of 2 and of 3 values"):
         rows.vectors("v")
@@ -68,7 +68,7 @@ def test_vectors_of_several_sizes_last_until_a_stage_skips_or_refuses_them():
 @pytest.mark.parametrize(("policy", "expected"), [("keep", [1, 0, 2, 2]), ("skip", [1])])
 def test_an_indexer_reads_sparks_text_for_a_number(policy, expected):
     columns = {"x": [1e10, NAN, None, 2.0], as_text("x"): ["1.0E10", "NaN", None, "2.0"]}
-    rows = rows_of(pa.record_batch(columns), {"x": "double"})
+    rows = rows_of(pa.RecordBatch.from_pydict(columns), {"x": "double"})
     data = {"labelsArray": [["NaN", "1.0E10"]]}
     apply(rows, "StringIndexerModel", data, inputCol="x", outputCol="i", handleInvalid=policy)
     assert batch_of(rows, ["i"])["i"].to_pylist() == expected
@@ -86,7 +86,9 @@ def test_terms_are_counted_once_however_they_are_encoded():
 @pytest.mark.parametrize("picked", [[0, 1, 2], [0], [1]], ids=str)
 def test_a_nan_factor_spoils_only_the_zeros_that_spark_stores(picked):
     cells = [sparse(2, [1], [3]), dense(0, 1), sparse(2, [0], [0])]
-    rows = rows_of(pa.record_batch({"v": pa.array([cells[n] for n in picked], VECTOR)}), {})
+    rows = rows_of(
+        pa.RecordBatch.from_pydict({"v": pa.array([cells[n] for n in picked], VECTOR)}), {}
+    )
     apply(rows, "IDFModel", {"idf": np.array([NAN, 2])}, inputCol="v", outputCol="w")
     expected = np.array([[0, 6], [NAN, 2], [NAN, 0]])[picked]
     assert_array_equal(stored_as(rows.vectors("w"), dense=True), expected)
@@ -96,7 +98,7 @@ def test_wide_rows_stay_sparse_through_a_min_max_scaler():
     lowest, highest = np.zeros(10**6), np.full(10**6, 4.0)
     lowest[1], highest[2] = -4, 0
     cells = [sparse(10**6, [0, 1], [1, 2]), sparse(10**6)]
-    rows = rows_of(pa.record_batch({"v": pa.array(cells, VECTOR)}), {})
+    rows = rows_of(pa.RecordBatch.from_pydict({"v": pa.array(cells, VECTOR)}), {})
     data = {"originalMin": lowest, "originalMax": highest}
     apply(rows, "MinMaxScalerModel", data, inputCol="v", outputCol="w", min=0, max=1)
     assert rows.vectors("w").nnz == 5
@@ -104,7 +106,7 @@ def test_wide_rows_stay_sparse_through_a_min_max_scaler():
 
 
 def test_components_in_memory_project_rows():
-    rows = rows_of(pa.record_batch({"v": pa.array([dense(1, 2)], VECTOR)}), {})
+    rows = rows_of(pa.RecordBatch.from_pydict({"v": pa.array([dense(1, 2)], VECTOR)}), {})
     data = {"pc": np.array([[3.0], [4.0]]), "explainedVariance": np.ones(1)}
     apply(rows, "PCAModel", data, inputCol="v", outputCol="w", k=1)
     assert rows.vectors("w").tolist() == [[11]]
@@ -127,7 +129,7 @@ assert "pandas" not in sys.modules
 
 
 def test_a_batch_whose_rows_are_all_skipped_goes_on_through_the_stages():
-    rows = rows_of(pa.record_batch({"s": ["a b", None]}), {})
+    rows = rows_of(pa.RecordBatch.from_pydict({"s": ["a b", None]}), {})
     io = {"inputCol": "s", "outputCol": "i"}
     apply(rows, "StringIndexerModel", {"labelsArray": [["c"]]}, handleInvalid="skip", **io)
     apply(rows, "Tokenizer", inputCol="s", outputCol="w")
@@ -137,3 +139,12 @@ def test_a_batch_whose_rows_are_all_skipped_goes_on_through_the_stages():
     rows = rows_of(batch_of(rows, ["s", "i", "w", "v"]), {"v": "vector(10)"})
     assert rows.vectors("v").shape == (0, 10)
     assert [len(part) for part in term_counts(rows.tokens("w"))] == [0, 0, 0]
+
+
+def test_large_strings_are_read_as_others_are():
+    large = pa.large_string()
+    columns = {"s": pa.array(["A b"], large), "t": pa.array([["a", "b"]], pa.list_(large))}
+    rows = rows_of(pa.RecordBatch.from_pydict(columns), {})
+    apply(rows, "Tokenizer", inputCol="s", outputCol="w")
+    apply(rows, "NGram", inputCol="t", outputCol="g", n=2)
+    assert batch_of(rows, ["w", "g"]).to_pylist() == [{"w": ["a", "b"], "g": ["a b"]}]

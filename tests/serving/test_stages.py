@@ -222,7 +222,9 @@ def test_the_other_stages_and_settings(spark, tmp_path, source):
 def test_a_stage_that_cannot_be_scored_is_named(spark, tmp_path):
     refused = {
         r"stages/0_DCT.*org.apache.spark.ml.feature.DCT.*cannot score": f.DCT(),
-        r"the pattern \(a\)\\1, which has no translation": f.RegexTokenizer(pattern=r"(a)\1"),
+        r"the pattern \(a\)\\1, which has no translation": f.RegexTokenizer(
+            pattern=r"(a)\1", inputCol="t"
+        ),
         "VectorSlicer that picks by names": f.VectorSlicer(names=["a"], inputCol="v"),
     }
     for message, stage in refused.items():

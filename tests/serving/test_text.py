@@ -83,7 +83,7 @@ def test_tokenizers_split_as_java_does(spark):
         ]
     given = texts(1500)
     df = spark.createDataFrame([[text] for text in given], "text string").coalesce(1)
-    assert_as_in_spark(df, stages, pa.record_batch({"text": ["cut off", *given]})[1:])
+    assert_as_in_spark(df, stages, pa.RecordBatch.from_pydict({"text": ["cut off", *given]})[1:])
 
 
 def test_tokens_are_filtered_and_counted_as_in_spark(spark):
@@ -104,14 +104,14 @@ def test_tokens_are_filtered_and_counted_as_in_spark(spark):
             for n, args in enumerate([(1.0, False), (2.0, True), (1.5, False), (0.2, False)])
         ),
     ]
-    assert_as_in_spark(df, stages, pa.record_batch({"w": given}))
+    assert_as_in_spark(df, stages, pa.RecordBatch.from_pydict({"w": given}))
 
 
 def test_invalid_utf8_is_read_as_java_reads_it(spark):
     rng, pieces = random.Random(0), b"a \x80\x90\xa0\xbf\xc0\xc3\xe0\xe2\xed\xf0\xf4\xff"
     given = [bytes(rng.choices(pieces, k=6)) for _ in range(2000)]
     df = spark.createDataFrame([[text] for text in given], "raw binary").coalesce(1)
-    batch = pa.record_batch({"text": pa.array(given).view(pa.string())})
+    batch = pa.RecordBatch.from_pydict({"text": pa.array(given).view(pa.string())})
     stages = [f.Tokenizer(inputCol="text", outputCol="w"), f.HashingTF(inputCol="w")]
     assert_as_in_spark(df.selectExpr("string(raw) AS text"), stages, batch)
 

@@ -27,7 +27,7 @@ __all__ = ["as_text", "batch_of", "rows_of"]
 def rows_of(batch: pa.RecordBatch, types: Mapping[str, str]) -> Rows:
     """The rows of a batch from Spark or from ``batch_of``. ``types`` is by ``key_of`` each name."""
     ragged: dict[str, np.ndarray] = {}
-    rows = Rows(ragged, batch.num_rows, types, max_dense_categories=0)
+    rows = Rows(ragged, batch.num_rows, types, prefers_sparse=True)
     for name, array in zip(batch.schema.names, batch.columns, strict=True):
         if pa.types.is_struct(array.type):
             column = _read_vectors(name, array, vector_size(rows.type_of(name)) or 0)
@@ -38,7 +38,7 @@ def rows_of(batch: pa.RecordBatch, types: Mapping[str, str]) -> Rows:
                 nulls=nulls_of(array),
             )
         else:
-            column = AddedColumn(name, StringColumn(well_formed(array)))
+            column = AddedColumn(name, StringColumn(well_formed(_with_small_offsets(array))))
         if column is None:
             ragged[name] = cells.objects(array.to_pylist())
         else:
@@ -49,6 +49,13 @@ def rows_of(batch: pa.RecordBatch, types: Mapping[str, str]) -> Rows:
 def batch_of(rows: Rows, names: list[str]) -> pa.RecordBatch:
     """Some columns of the rows that no stage has skipped."""
     return pa.RecordBatch.from_arrays([_array_of(rows, name) for name in names], names=names)
+
+
+def _with_small_offsets(strings: pa.Array) -> pa.Array:
+    """Spark sends large strings under ``spark.sql.execution.arrow.useLargeVarTypes``."""
+    if pa.types.is_list(strings.type) and pa.types.is_large_string(strings.type.value_type):
+        return strings.cast(pa.list_(pa.string()))
+    return strings.cast(pa.string()) if pa.types.is_large_string(strings.type) else strings
 
 
 def _array_of(rows: Rows, name: str) -> pa.Array:

@@ -44,9 +44,9 @@ class Rows:
         given: Mapping[str, Any],
         count: int,
         types: Mapping[str, str] | None = None,
-        max_dense_categories: int = 64,
+        prefers_sparse: bool = False,
     ) -> None:
-        self.max_dense_categories = max_dense_categories  # Wider one-hot vectors are sparse.
+        self.prefers_sparse = prefers_sparse  # even for narrow vectors, which pays for many rows
         self.given = given
         self.added: dict[str, AddedColumn] = {}  # by key_of the name, as are the types
         self.types: dict[str, str | None] = dict(types or {})
@@ -124,9 +124,13 @@ class Rows:
             values = cells.as_floats(self.values(name), name)
         return values.astype(np.float32).astype(float) if self.type_of(name) == "float" else values
 
+    def text_column(self, name: str) -> str:
+        """The column of Spark's casts of this one to strings, or else this one."""
+        return as_text(name) if key_of(as_text(name)) in self.added else name
+
     def texts(self, name: str) -> pa.Array:
         """A column of strings, or the strings that Spark cast a column to."""
-        return self._strings(as_text(name) if self.has(as_text(name)) else name, listed=False)
+        return self._strings(self.text_column(name), listed=False)
 
     def tokens(self, name: str) -> pa.ListArray:
         """A column of lists of strings. The strings may be dictionary-encoded."""

@@ -17,8 +17,10 @@ from flintml.serving.stages.base import (
     with_nan_rows,
 )
 from flintml.serving.stages.labels import Labels
-from flintml.serving.strings import StringColumn, as_text, encoded
+from flintml.serving.strings import StringColumn, encoded
 from flintml.serving.table import Rows
+
+_MAX_DENSE = 64  # One-hot vectors of more categories are sparse.
 
 
 class StringIndexer(ColumnStage):
@@ -36,7 +38,7 @@ class StringIndexer(ColumnStage):
 
     def apply(self, rows: Rows) -> None:
         for name, output, labels in zip(self.inputs, self.outputs, self._labels, strict=True):
-            source = as_text(name) if rows.has(as_text(name)) else name
+            source = rows.text_column(name)
             if not rows.has(source):  # As in MLlib, so that rows need no label to be scored.
                 continue
             indices = self._indices(rows, source, labels, rows.type_of(name))
@@ -105,7 +107,9 @@ class OneHotEncoder(ColumnStage):
                 rows.refuse(~known & ~nulls, name, f"holds no index from 0 to {size - 1}", remedy)
             indices = np.where(known, values, size).astype(np.int32)
             width = size + self._keep - self._drop_last
-            x = _one_hot(indices, width, nulls, dense=width <= rows.max_dense_categories)
+            x = _one_hot(
+                indices, width, nulls, dense=width <= _MAX_DENSE and not rows.prefers_sparse
+            )
             rows.add(output, x, nulls=nulls, storage=always_sparse)
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from flintml.compute.block import Matrix, is_dense
-from flintml.compute.matrices import scale_rows, stack, stored_as
+from flintml.compute.matrices import NARROW, scale_rows, stack, stored_as
 from flintml.errors import InvalidDataError
 from flintml.formats.parquet import as_row
 from flintml.serving.column_types import key_of
@@ -198,17 +198,21 @@ class MinMaxScaler(Scaler):
         self._low, self._high = saved.number("min"), saved.number("max")
         super().__init__(saved, _over(self._high - self._low, highest - lowest), lowest)
         self._lowest = lowest
-        with np.errstate(all="ignore"):  # the features in which a 0 does not stay one
-            self._filled = np.flatnonzero(
-                self._rescaled(np.zeros(len(lowest)), slice(None))
-            ).astype(np.int32)
+        with np.errstate(all="ignore"):
+            at_zero = self._rescaled(np.zeros(len(lowest)), slice(None))
+        self._filled = np.flatnonzero(at_zero).astype(np.int32)  # where a 0 does not stay one
 
     def _storage(self) -> Storage:
         return smaller_storage(self.outputs[0])
 
+    def _prepare(self, x: Matrix, rows: Rows) -> Matrix:
+        pays = (rows.prefers_sparse or x.shape[1] > NARROW) and 2 * len(self._filled) < x.shape[1]
+        return x if pays else stored_as(x, dense=True)
+
     def _map(self, x: Matrix) -> Matrix:
-        if is_dense(x) or 2 * len(filled := self._filled) > x.shape[1]:
-            return self._rescaled(stored_as(x, dense=True), slice(None))
+        if is_dense(x):
+            return self._rescaled(x, slice(None))
+        filled = self._filled
         values = self._rescaled(x.data, x.indices)
         values[np.isin(x.indices, filled)] = 0
         rest = sparse.csr_array((values, x.indices, x.indptr), x.shape)

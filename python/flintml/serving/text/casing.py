@@ -8,7 +8,7 @@ from itertools import pairwise
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flintml.serving.strings import bytes_of, from_strings
+from flintml.serving.strings import bytes_of, from_strings, to_numpy
 
 _SIGMA = "\u03a3"
 _FINAL_SIGMA = "\u03c2"
@@ -35,7 +35,7 @@ def lowercase(strings: pa.Array, turkic: bool = False) -> pa.Array:
         return pc.ascii_lower(strings)
     # Arrow maps each character by itself, to one other. These few need more.
     special = pc.match_substring_regex(strings, f"[{_SIGMA}{_DOTTED_I}{'I' * turkic}]")
-    if special.true_count:
+    if to_numpy(special).any():  # true_count crashes pyarrow 15.
         texts = [_resolved(text, turkic) for text in strings.filter(special).to_pylist()]
         strings = pc.replace_with_mask(strings, special, from_strings(texts))
     return pc.utf8_lower(strings)
