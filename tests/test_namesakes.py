@@ -73,7 +73,7 @@ def test_nothing_large_is_imported_until_it_is_used_in_any_form(tmp_path):
         from flintml import functions, Transformer
         import pyspark.ml
         assert shared is pyspark.ml.param.shared and flintml.linalg is pyspark.ml.linalg
-        assert functions.vector_to_array and flintml.evaluation is pyspark.ml.evaluation
+        assert functions.vector_to_array and flintml.fpm is pyspark.ml.fpm
         assert flintml.clustering.KMeans.__module__.startswith("flintml.")
         assert issubclass(flintml.Pipeline, pyspark.ml.Pipeline)
     """

@@ -90,6 +90,13 @@ META_ESTIMATORS = (
 BY_CLASS_NAME = {
     name: entry for entry in ESTIMATORS + META_ESTIMATORS for name in (entry.estimator, entry.model)
 }
+# The classes of ``flintml.evaluation``, which are always saved under MLlib's names.
+EVALUATORS = (
+    "BinaryClassificationEvaluator",
+    "ClusteringEvaluator",
+    "MulticlassClassificationEvaluator",
+    "RegressionEvaluator",
+)
 # A saved class's name starts with one of these, by what can load it.
 SAVED_PREFIXES = "org.apache.spark.ml.", "pyspark.ml.", "flintml."
 
@@ -105,6 +112,8 @@ def public_name(cls: type) -> str:
 def class_for(saved_as: str) -> Any:
     """Import flintml's class for a name in a saved file. Return None if it has none."""
     package, _, name = saved_as.rpartition(".")
+    if name in EVALUATORS and package == "org.apache.spark.ml.evaluation":
+        return import_name(f"flintml.evaluation.{name}")
     if (entry := BY_CLASS_NAME.get(name)) is None:
         return None
     prefixes = SAVED_PREFIXES if entry.in_mllib else SAVED_PREFIXES[-1:]

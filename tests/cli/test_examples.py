@@ -10,7 +10,8 @@ from tests.support.commands import FLINTML, fit_lines, run
 from tests.support.processes import SPARK_HOME
 
 EXAMPLES = SPARK_HOME / "examples/src/main/python/ml"
-OURS = set().union(*REPLACED.values()) - REPLACED["pipeline"]  # those that log their fits
+# The classes that log their fits
+OURS = set().union(*REPLACED.values()) - REPLACED["pipeline"] - REPLACED["evaluation"]
 IN_CI = ["pipeline_example"]
 
 

@@ -6,6 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
+from flintml.subclasses import all_subclasses
+
 # Huber's loss is straight at an outlier. This share of the curvature of the parabola that touches
 # it there keeps a Hessian of few inliers solvable.
 _OUTLIER_CURVATURE = 0.01
@@ -50,10 +52,7 @@ class Loss(ABC):
 
 def known_losses() -> list[type[Loss]]:
     """Every loss whose module has been imported."""
-    found = Loss.__subclasses__()
-    for loss in found:
-        found.extend(loss.__subclasses__())
-    return found
+    return all_subclasses(Loss)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import functools
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
@@ -20,6 +20,7 @@ from flintml.estimator import fit_hook
 from flintml.redirect.names import REPLACED
 from flintml.spark.classic.stock_models import stock_estimator
 from flintml.spark.stock_errors import also
+from flintml.subclasses import all_subclasses
 
 _originals: dict[Any, Callable] = {}
 _lock = threading.Lock()
@@ -30,7 +31,7 @@ def wrap_all() -> None:
     """Set flintml's hook, and wrap those of pyspark's estimators that are not wrapped yet."""
     with _lock:
         fit_hook.hook = functools.partial(_logged, ours=True)
-        with_mixins = {base for cls in _descendants(Estimator) for base in cls.__mro__}
+        with_mixins = {base for cls in all_subclasses(Estimator) for base in cls.__mro__}
         for cls in with_mixins - _originals.keys() - {Estimator}:
             # A pipeline's stages have their own lines.
             if (
@@ -48,12 +49,6 @@ def unwrap_all() -> None:
         for cls, fit in _originals.items():
             cls._fit = fit
         _originals.clear()
-
-
-def _descendants(cls: Any) -> Iterator[Any]:
-    for child in cls.__subclasses__():
-        yield child
-        yield from _descendants(child)
 
 
 def _wrapped(stock_fit: Callable) -> Callable:

@@ -13,6 +13,7 @@ from typing import Any
 from flintml import registry
 
 _SHARED = {name: entry.package for name, entry in registry.BY_CLASS_NAME.items() if entry.in_mllib}
+_SHARED |= dict.fromkeys(registry.EVALUATORS, "evaluation")
 # By module of pyspark.ml, the names of the classes that flintml has too.
 REPLACED = {
     module: {name for name, package in _SHARED.items() if package == module}

@@ -1,16 +1,15 @@
-"""What the ranks must compute to give a stock evaluator's number."""
+"""What the ranks must compute to give an evaluator's number."""
 
 from typing import Any
 
-from pyspark.ml import evaluation as stock
-
+from flintml import registry
+from flintml.errors import InvalidParamError
 from flintml.estimator.base import MLlibEstimator
+from flintml.evaluation import evaluators
 from flintml.solvers.tuning.curves import Binary
-from flintml.solvers.tuning.metrics import Multiclass, Regression
+from flintml.solvers.tuning.metrics import Multiclass
 from flintml.solvers.tuning.plan import Metric
 from flintml.solvers.tuning.silhouette import Silhouette
-
-_DISTANCES = {"squaredeuclidean": False, "cosine": True}
 
 
 class UnsharedError(Exception):
@@ -22,29 +21,14 @@ def metric_of(evaluator: Any) -> Metric:
 
     A param that is out of range leaves the evaluator itself to say so.
     """
-    kind, get = type(evaluator), evaluator.getOrDefault
-    if kind is stock.RegressionEvaluator:
-        if get("metricName") in Regression.NAMES:
-            return Regression(get("metricName"), get("throughOrigin"))
-    elif kind is stock.BinaryClassificationEvaluator:
-        if get("metricName") in Binary.NAMES and get("numBins") >= 0:
-            return Binary(get("metricName"), get("numBins"))
-    elif kind is stock.MulticlassClassificationEvaluator:
-        metric = Multiclass(*map(get, ("metricName", "metricLabel", "beta", "eps")))
-        in_range = metric.label >= 0 and metric.beta > 0 and 0 < metric.eps < 0.5
-        if metric.name in Multiclass.NAMES and in_range:
-            return metric
-    elif kind is stock.ClusteringEvaluator:
-        measure = get("distanceMeasure").lower()
-        if get("metricName").lower() == "silhouette" and measure in _DISTANCES:
-            return Silhouette(_DISTANCES[measure])
-    else:
-        raise UnsharedError(f"The ranks cannot compute the metrics of a {kind.__name__}.")
-    raise UnsharedError(f"The ranks do not know this {kind.__name__}'s metric, or its params.")
-
-
-def weight_column(evaluator: Any) -> str:
-    return evaluator.getWeightCol() if evaluator.isDefined("weightCol") else ""
+    name = type(evaluator).__name__
+    ours = getattr(evaluators, name) if name in registry.EVALUATORS else None
+    if ours is None or type(evaluator) not in (ours, ours._stock_class):
+        raise UnsharedError(f"The ranks cannot compute the metrics of a {name}.")
+    try:
+        return ours._metric_of(evaluator)
+    except InvalidParamError:
+        raise UnsharedError(f"The ranks do not know this {name}'s metric, or its params.") from None
 
 
 def output_of(estimator: MLlibEstimator, evaluator: Any, metric: Metric) -> str:

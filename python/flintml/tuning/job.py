@@ -10,6 +10,7 @@ from pyspark.ml import Model
 from pyspark.sql import DataFrame
 
 from flintml.compute.memory import ModelSize
+from flintml.evaluation.rows import weight_column
 from flintml.solvers.tuning.plan import Candidate, SearchResult, TuningSettings, is_squared_error
 from flintml.solvers.tuning.rows import FoldRows
 from flintml.solvers.tuning.search import search_grid
@@ -18,7 +19,7 @@ from flintml.spark.data.columns import Inputs, numeric
 from flintml.spark.report import FitReport
 from flintml.spark.runtime.job import Job
 from flintml.spark.runtime.retry import run_job
-from flintml.tuning.evaluators import metric_of, weight_column
+from flintml.tuning.evaluators import metric_of
 from flintml.tuning.fold_frames import FoldFrames
 from flintml.tuning.grid import SharedFit
 

@@ -7,13 +7,14 @@ list. That list and the fits under way are private names, and without them nothi
 import functools
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from pyspark.ml import Estimator, Model, Pipeline, PipelineModel
 
 from flintml.errors import warn
 from flintml.spark.report import FitReport
+from flintml.subclasses import all_subclasses
 
 _AUTOLOG = "mlflow.pyspark.ml"
 # MLflow's own list lacks PCA, so ours is logged where another model of features would be.
@@ -26,7 +27,7 @@ def allow_autologging() -> None:
     if not isinstance(allowed, set):
         return
     prefixes = tuple(name[:-1] for name in allowed.copy() if name.endswith("*"))
-    for cls in set(_subclasses(Model)):
+    for cls in all_subclasses(Model):
         if cls.__module__.startswith("flintml."):
             stock = _name(getattr(cls, "_stock_class", None) or _stock_base(cls))
             if {stock, _STANDS_FOR.get(stock)} & allowed or stock.startswith(prefixes):
@@ -71,13 +72,6 @@ def autolog_report(estimator: Estimator, report: FitReport) -> None:
             mlflow.log_metrics(metrics)
     except Exception as error:  # A tracking server that is down must not cost the model.
         warn(f"MLflow did not record the fit's metrics: {error}")
-
-
-def _subclasses(cls: type) -> Iterator[type]:
-    children: list[type] = cls.__subclasses__()
-    for child in children:
-        yield child
-        yield from _subclasses(child)
 
 
 def _stock_base(cls: type) -> type:

@@ -32,6 +32,20 @@ class Binary:
     def accumulator(self, memory: Memory) -> MetricAccumulator:
         return _Curve(self, memory)
 
+    def step(self, count: int) -> int:
+        """The curve keeps one in this many of ``count`` distinct scores, and the last."""
+        return max(count // self.bins if self.bins else 1, 1)
+
+    def join(self, stretches: np.ndarray) -> float:
+        """The whole area, from each range's area, first point and last point, by falling score."""
+        stretches = stretches[~np.isnan(stretches[:, 0])]
+        firsts, lasts = stretches[:, 1:3], stretches[:, 3:]
+        roc = self.name == "areaUnderROC"
+        left = np.vstack([[0, 0 if roc else firsts[0, 1]], lasts])
+        right = np.vstack([firsts, [1, 1] if roc else lasts[-1]])
+        gaps = (right[:, 0] - left[:, 0]) @ (right[:, 1] + left[:, 1]) / 2
+        return float(stretches[:, 0].sum() + gaps)
+
 
 class _Curve:
     """A run is a Block of distinct rising keys (x), and their positive (y) and negative weight."""
@@ -56,7 +70,7 @@ class _Curve:
         starts = np.vstack([np.zeros(3), ends[:-1]])[comm.rank :: comm.size]
         stretches = [self._stretch(*pair, ends[-1]) for pair in zip(own, starts, strict=True)]
         own.close()
-        return self._join(_in_order(comm, np.array(stretches)))
+        return self._metric.join(_in_order(comm, np.array(stretches)))
 
     def _edges(self, comm: Communicator) -> np.ndarray:
         """Between ranges of about equal size, a whole number of them for each rank."""
@@ -83,9 +97,9 @@ class _Curve:
 
     def _stretch(self, run: Block, before: np.ndarray, totals: np.ndarray) -> list[float]:
         """The area under this run's points, then its first and last point. NaN if it has none."""
-        count, bins = int(totals[0]), self._metric.bins
+        count = int(totals[0])
         places = int(before[0]) + np.arange(1, len(run) + 1)
-        kept = (places % max(count // bins if bins else 1, 1) == 0) | (places == count)
+        kept = (places % self._metric.step(count) == 0) | (places == count)
         if not kept.any():
             return [np.nan] * 5
         true = before[1] + run.labels.cumsum()[kept]
@@ -97,15 +111,6 @@ class _Curve:
             called = true + false
             x, y = recall, np.divide(true, called, out=np.ones(len(true)), where=called > 0)
         return [np.diff(x) @ (y[1:] + y[:-1]) / 2, x[0], y[0], x[-1], y[-1]]
-
-    def _join(self, stretches: np.ndarray) -> float:
-        stretches = stretches[~np.isnan(stretches[:, 0])]
-        firsts, lasts = stretches[:, 1:3], stretches[:, 3:]
-        roc = self._metric.name == "areaUnderROC"
-        left = np.vstack([[0, 0 if roc else firsts[0, 1]], lasts])
-        right = np.vstack([firsts, [1, 1] if roc else lasts[-1]])
-        gaps = (right[:, 0] - left[:, 0]) @ (right[:, 1] + left[:, 1]) / 2
-        return float(stretches[:, 0].sum() + gaps)
 
 
 def _merged(keys: np.ndarray, positive: np.ndarray, negative: np.ndarray) -> Block:

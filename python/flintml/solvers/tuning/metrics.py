@@ -1,7 +1,7 @@
 """The stock evaluators' metrics that come from a few sums. Each follows MLlib's formula."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,6 +19,25 @@ class MetricAccumulator(Protocol):
         """The metric over all ranks' rows. It is a collective."""
 
 
+class ErrorSums(NamedTuple):
+    """Σw, Σw², and the weighted sums of the absolute and the squared errors."""
+
+    weight: float
+    weight_squares: float
+    absolute: float
+    squared: float
+
+
+class ClassWeights(NamedTuple):
+    """For each class: its rows, their weight, and the weight rightly and wrongly put in it."""
+
+    classes: np.ndarray
+    rows: np.ndarray
+    weights: np.ndarray
+    right: np.ndarray
+    wrong: np.ndarray
+
+
 @dataclass(frozen=True)
 class Regression:
     """A metric of ``RegressionEvaluator``."""
@@ -30,6 +49,11 @@ class Regression:
 
     def accumulator(self, memory: Memory) -> MetricAccumulator:
         return _Errors(self)
+
+    def of_errors(self, sums: ErrorSums) -> float:
+        """Compute "rmse", "mse" or "mae"."""
+        mean = (sums.absolute if self.name == "mae" else sums.squared) / sums.weight
+        return float(np.sqrt(mean) if self.name == "rmse" else mean)
 
     def r2(
         self, error: float, mean: float, variance: float, weight: float, squares: float
@@ -73,6 +97,29 @@ class Multiclass:
     def accumulator(self, memory: Memory) -> MetricAccumulator:
         return _LogLoss(self.eps) if self.name == "logLoss" else _Confusion(self)
 
+    def of_classes(self, counts: ClassWeights) -> float:
+        """Compute any metric but "logLoss". One that is by label needs rows of that label."""
+        with np.errstate(all="ignore"):
+            classes, _, weights, right, wrong = (column[counts.rows > 0] for column in counts)
+            total = weights.sum()
+            if self.name in ("accuracy", "hammingLoss"):
+                return float((right if self.name == "accuracy" else counts.wrong).sum() / total)
+            name = "weightedFMeasure" if self.name == "f1" else self.name
+            square = 1.0 if self.name == "f1" else self.beta**2
+            precision = np.where(right + wrong == 0, 0, right / (right + wrong))
+            recall = right / weights
+            harmonic = (1 + square) * precision * recall / (square * precision + recall)
+            values = {
+                "precision": precision,
+                "recall": recall,
+                "truepositiverate": recall,
+                "falsepositiverate": wrong / (total - weights),
+                "fmeasure": np.where(precision + recall == 0, 0, harmonic),
+            }[name.removeprefix("weighted").removesuffix("ByLabel").lower()]
+            if name.startswith("weighted"):
+                return float((values * weights / total).sum())
+            return float(values[classes == self.label][0])
+
 
 class _Errors:
     def __init__(self, metric: Regression) -> None:
@@ -94,11 +141,10 @@ class _Errors:
             self._runs.append(run)
 
     def result(self, comm: Communicator) -> float:
-        weight, weight_squares, absolute, squared = comm.allreduce(self._sums)
-        name = self._metric.name
+        sums, name = ErrorSums(*comm.allreduce(self._sums)), self._metric.name
         if name not in ("r2", "var"):
-            mean = (absolute if name == "mae" else squared) / weight
-            return float(np.sqrt(mean) if name == "rmse" else mean)
+            return self._metric.of_errors(sums)
+        weight, weight_squares, _, squared = sums
         runs = np.concatenate(comm.allgather(np.reshape(self._runs, (-1, 5))))
         weights = runs[:, 0]
         means = runs[:, 1::2]
@@ -131,7 +177,7 @@ class _LogLoss:
 
 
 class _Confusion:
-    """Per class: its rows, their weight, and the weight rightly and wrongly put in it."""
+    """Sums the ``ClassWeights`` of classes that count from 0."""
 
     def __init__(self, metric: Multiclass) -> None:
         self._metric = metric
@@ -148,32 +194,12 @@ class _Confusion:
     def result(self, comm: Communicator) -> float:
         self._widen(int(comm.allreduce(np.array(self._sums.shape[1]), "max")))
         sums, metric = comm.allreduce(self._sums), self._metric
-        present = np.flatnonzero(sums[0])
-        _, weights, right, wrong = sums[:, present]
-        total = weights.sum()
-        if metric.name in ("accuracy", "hammingLoss"):
-            return float((right if metric.name == "accuracy" else sums[3]).sum() / total)
-        name = "weightedFMeasure" if metric.name == "f1" else metric.name
-        square = 1.0 if metric.name == "f1" else metric.beta**2
-        with np.errstate(all="ignore"):
-            precision = np.where(right + wrong == 0, 0, right / (right + wrong))
-            recall = right / weights
-            harmonic = (1 + square) * precision * recall / (square * precision + recall)
-            values = {
-                "precision": precision,
-                "recall": recall,
-                "truepositiverate": recall,
-                "falsepositiverate": wrong / (total - weights),
-                "fmeasure": np.where(precision + recall == 0, 0, harmonic),
-            }[name.removeprefix("weighted").removesuffix("ByLabel").lower()]
-            if name.startswith("weighted"):
-                return float((values * weights).sum() / total)
-        if metric.label not in present:
+        if metric.name.endswith("ByLabel") and metric.label not in np.flatnonzero(sums[0]):
             raise InvalidParamError(
                 f"metricLabel is {metric.label:g}, but a fold has no validation row of that class. "
                 "Name another, or use foldCol to spread rare classes."
             )
-        return float(values[present == metric.label][0])
+        return metric.of_classes(ClassWeights(np.arange(sums.shape[1]), *sums))
 
     def _widen(self, classes: int) -> None:
         if (more := classes - self._sums.shape[1]) > 0:

@@ -96,13 +96,15 @@ def select_inputs(
     return Inputs(df.select(*selected), spec)
 
 
-def feature_column(df: DataFrame, features: str | list[str]) -> tuple[Column, Kind]:
+def feature_column(
+    df: DataFrame, features: str | list[str], role: str = "features"
+) -> tuple[Column, Kind]:
     """The features as one column: of Vectors, or an array of float or of double."""
     if isinstance(features, list):
         columns, fields = zip(*(numeric(df, name, "feature") for name in features), strict=True)
         kind = _element_kind([field.dataType for field in fields])
         return functions.array(*(column.cast(kind) for column in columns)), kind
-    column, field = resolve(df, features, "features")
+    column, field = resolve(df, features, role)
     found = field.dataType
     if isinstance(found, VectorUDT):
         return column, "vector"
@@ -111,7 +113,7 @@ def feature_column(df: DataFrame, features: str | list[str]) -> tuple[Column, Ki
         return column.cast(f"array<{kind}>"), kind
     old_api = type(found).__module__.startswith("pyspark.mllib")
     raise InvalidDataError(
-        f"Features column {features!r} has the type "
+        f"{role.capitalize()} column {features!r} has the type "
         + (
             "of pyspark.mllib's vectors. Convert it with MLUtils.convertVectorColumnsToML."
             if old_api

@@ -1,4 +1,6 @@
 package org.apache.spark;
 
 /** Compile-only: the real type comes from Spark. */
-public abstract class TaskContext {}
+public abstract class TaskContext {
+  public static native int getPartitionId();
+}
