@@ -32,6 +32,17 @@ def alltoall(comm: Communicator, part_for: Callable[[int], Part]) -> Part:
     return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
 
 
+def merge_everywhere(comm: Communicator, own: Part, merge: Callable[[Part], Part]) -> Part:
+    """Give every rank the merge of all ranks' parts, in a logarithmic number of steps.
+
+    ``merge`` gets two parts joined. Neither their order nor repeated entries may matter to it.
+    """
+    for digit in range((comm.size - 1).bit_length()):
+        peers = peers_at(comm, 1 << digit)
+        own = merge([np.concatenate([array, comm.sendrecv(array, *peers)]) for array in own])
+    return own
+
+
 def peers_at(comm: Communicator, shift: int) -> tuple[int, int]:
     """The ranks ``shift`` steps up and down the ring: where to send, and where to receive from."""
     return (comm.rank + shift) % comm.size, (comm.rank - shift) % comm.size

@@ -7,6 +7,8 @@ Fit: TypeAlias = Callable[[Any], Any]  # from a DataFrame to a model
 
 # The hook gets the estimator, its fit and the DataFrame, and returns the model.
 hook: Callable[[Any, Fit, Any], Any] | None = None
+# It gets an estimator that a pipeline has fitted without calling its fit, and what to say of it.
+log: Callable[[Any, str], None] | None = None
 
 
 def run_fit(estimator: Any, fit: Fit, dataset: Any) -> Any:

@@ -1,4 +1,7 @@
-"""Matrices as Arrow columns, in batches of a bounded size. Sparse ones stay sparse."""
+"""Matrices as Arrow columns, in batches of a bounded size. Sparse ones stay sparse.
+
+A batch is stored and sent as an Arrow stream of its own.
+"""
 
 import itertools
 from collections.abc import Iterator
@@ -10,6 +13,8 @@ from scipy import sparse
 
 from flintml.compute.block import Matrix, is_dense
 from flintml.compute.matrices import stack
+
+STREAM = b"\xff"  # how every Arrow stream begins
 
 
 def to_batches(x: Matrix, size: int, **others: np.ndarray) -> Iterator[pa.RecordBatch]:
@@ -37,6 +42,24 @@ def with_type(x: Matrix, dtype: DTypeLike) -> Matrix:
     if is_dense(x):
         return x.astype(dtype, copy=False)
     return sparse.csr_array((x.data.astype(dtype), x.indices, x.indptr), shape=x.shape)
+
+
+def write_stream(batch: pa.RecordBatch) -> bytes:
+    """Encode one batch as an Arrow stream."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as stream:
+        stream.write_batch(batch)
+    return sink.getvalue().to_pybytes()
+
+
+def is_stream(record: bytes) -> bool:
+    """Whether a record is an Arrow stream."""
+    return record.startswith(STREAM)
+
+
+def read_stream(record: bytes | pa.Buffer) -> pa.RecordBatch:
+    """Decode the first batch of an Arrow stream."""
+    return pa.ipc.open_stream(record).read_next_batch()
 
 
 def _to_column(array: np.ndarray) -> pa.Array:

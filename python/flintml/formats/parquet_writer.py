@@ -135,6 +135,13 @@ def _type_json(kind: pa.DataType) -> Any:
             "elementType": _type_json(element.type),
             "containsNull": element.nullable,
         }
+    if pa.types.is_map(kind):
+        return {
+            "type": "map",
+            "keyType": _type_json(kind.key_type),
+            "valueType": _type_json(kind.item_type),
+            "valueContainsNull": True,
+        }
     return _SQL_NAMES[kind]
 
 

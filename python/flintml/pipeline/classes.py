@@ -10,9 +10,12 @@ from pyspark.sql.types import StructType
 from flintml.errors import warn
 from flintml.estimator.compat.mlflow import allow_autologging
 from flintml.estimator.read_write import ReadWriteMixin, SavedFolder
+from flintml.pipeline.fitting import fit_stages
 from flintml.pipeline.parts import SavePlan, load_pipeline
+from flintml.pipeline.report import PipelineReport
 from flintml.pipeline.scoring import apply_stages
 from flintml.serving import column_types
+from flintml.spark.data.columns import type_name
 from flintml.spark.storage.folder import Folder
 
 
@@ -45,7 +48,8 @@ class Pipeline(_PipelineFiles, stock.Pipeline):
     """A sequence of transformers and estimators that is fitted as one.
 
     ``fit`` runs the stages in order, and fits each estimator on the output of the stages before it.
-    This subclass of ``pyspark.ml.Pipeline`` returns flintml's ``PipelineModel``, and a failed
+    This subclass of ``pyspark.ml.Pipeline`` fits the usual feature stages and the estimator after
+    them in one job, which reads the rows once. It returns flintml's ``PipelineModel``, and a failed
     overwrite leaves the old files in place.
 
     Args:
@@ -64,7 +68,10 @@ class Pipeline(_PipelineFiles, stock.Pipeline):
 
     def _fit(self, dataset: DataFrame) -> "PipelineModel":
         allow_autologging()
-        return fitted_on(dataset, super()._fit(dataset).stages)
+        stages, report = fit_stages(self.getStages(), dataset)
+        model = fitted_on(dataset, stages)
+        model.pipeline_report = report
+        return model
 
 
 class PipelineModel(_PipelineFiles, stock.PipelineModel):
@@ -83,6 +90,9 @@ class PipelineModel(_PipelineFiles, stock.PipelineModel):
         [LinearRegressionModel: uid=..., numFeatures=1]
     """
 
+    pipeline_report: PipelineReport | None = None
+    """Where each stage was fitted, and why. None once the model has been saved and loaded."""
+
     _column_types: dict[str, str] | None = None  # of the rows that it was fitted on
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
@@ -91,6 +101,7 @@ class PipelineModel(_PipelineFiles, stock.PipelineModel):
     def copy(self, extra: Any = None) -> "PipelineModel":
         copied = PipelineModel(super().copy(extra).stages)
         copied._column_types = self._column_types
+        copied.pipeline_report = self.pipeline_report
         return copied
 
     def _extras(self) -> dict[str, Any]:
@@ -111,8 +122,7 @@ def fitted_on(dataset: DataFrame, stages: list[Any]) -> PipelineModel:
 def _types_in(schema: StructType, prefix: str) -> Iterator[tuple[str, str]]:
     for field in schema.fields:
         name, kind = prefix + field.name, field.dataType
-        size = field.metadata.get("ml_attr", {}).get("num_attrs")
         if isinstance(kind, StructType):
             yield from _types_in(kind, f"{name}.")
         else:
-            yield name, f"vector({size})" if size else kind.simpleString()
+            yield name, type_name(field)

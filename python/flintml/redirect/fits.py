@@ -32,6 +32,7 @@ def wrap_all() -> None:
     with _lock:
         fit_hook.hook = functools.partial(_logged, ours=True)
         with_mixins = {base for cls in all_subclasses(Estimator) for base in cls.__mro__}
+        fit_hook.log = _log
         for cls in with_mixins - _originals.keys() - {Estimator}:
             # A pipeline's stages have their own lines.
             if (
@@ -45,7 +46,7 @@ def wrap_all() -> None:
 
 def unwrap_all() -> None:
     with _lock:
-        fit_hook.hook = None
+        fit_hook.hook = fit_hook.log = None
         for cls, fit in _originals.items():
             cls._fit = fit
         _originals.clear()

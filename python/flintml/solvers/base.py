@@ -1,8 +1,8 @@
 """What a solver reports during its work, and what it returns."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -50,3 +50,8 @@ class FitResult(Generic[P]):
 
     predictor: P
     convergence: Convergence = Convergence()
+
+
+def with_metadata(settings: Any, metadata: Mapping[str, Any]) -> Any:
+    """A solver's settings, with those parts of ``RowSpec.metadata`` that they have fields for."""
+    return replace(settings, **{k: v for k, v in metadata.items() if hasattr(settings, k)})

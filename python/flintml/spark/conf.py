@@ -31,6 +31,7 @@ class Conf:
     managed_memory: bool = False
     memory_per_rank: int | None = None
     progress: str = "auto"
+    fuse_pipelines: bool = True
     # An estimator's params of the same names override these.
     device: str = "auto"
     num_workers: int | None = None
@@ -91,6 +92,7 @@ _SETTINGS: dict[str, tuple[Callable[[str], Any], str]] = {
     "progress": _choice(
         {name: name for name in ("auto", "bar", "log", "off")} | {"true": "auto", "false": "off"}
     ),
+    "fusePipelines": _SWITCH,
     "device": _choice({name: name for name in DEVICES}),
     "numWorkers": _COUNT,
     "float32Inputs": _SWITCH,

@@ -7,11 +7,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from pyspark.ml import Model
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 
 from flintml.compute.memory import ModelSize
 from flintml.evaluation.rows import weight_column
-from flintml.solvers.tuning.plan import Candidate, SearchResult, TuningSettings, is_squared_error
+from flintml.pipeline.job import fit_and_solve
+from flintml.pipeline.planning import UnfusedError, plan_fusion
+from flintml.solvers.tuning.plan import (
+    TRAIN_ONLY,
+    Candidate,
+    SearchResult,
+    TuningSettings,
+    is_squared_error,
+)
 from flintml.solvers.tuning.rows import FoldRows
 from flintml.solvers.tuning.search import search_grid
 from flintml.spark.data.block_format import RowSpec
@@ -48,17 +56,83 @@ def search_on_ranks(
 ) -> SearchOutcome:
     """Fit and measure points that have the same ``job_key``, in one job."""
     first, split = points[0].estimator, frames.split
-    conf, weight = first._conf(split.dataset.sparkSession), weight_column(evaluator)
-    own_weight = weight not in ("", first._get("weightCol"))
+    conf = first._conf(split.dataset.sparkSession)
     parts = []
     for frame, numbers in frames.numbered():
         for point in points:
             point.estimator._check_outputs(frame.columns)
-        extras = [numbers, numeric(frame, weight, "weight")[0]] if own_weight else [numbers]
-        parts.append(first._inputs(frame, conf, extras))
+        parts.append(first._inputs(frame, conf, _extras(frame, numbers, first, evaluator)))
     spec = parts[0].spec
     inputs = Inputs(functools.reduce(lambda a, b: a.union(b), (p.frame for p in parts)), spec)
+    job = _search_job(points, frames, evaluator, spec, refit, keep_fits)
+    # The user's own frame may be cached, and so tell how large the rows are.
+    origin = inputs.frame if frames.stages else split.dataset
+    findings, report = run_job(origin, inputs, job, conf)
+    if findings.needs_rows:
+        findings, report = run_job(origin, inputs, _holding_rows(job), conf)
+    return SearchOutcome(points, job.settings, findings, report, spec)
 
+
+def search_after_stages(
+    points: list[SharedFit], stages: list[Any], frames: FoldFrames, evaluator: Any, keep_fits: bool
+) -> tuple[SearchOutcome, FoldFrames]:
+    """Search one fold, in a job that first fits these stages to the fold's training rows.
+
+    It also returns the frames after the stages. Raises ``UnfusedError`` if no job can do all that.
+    """
+    first = points[0].estimator
+    if frames.whole is None:
+        raise UnfusedError("The training and validation rows are in two frames.")
+    ((frame, numbers),) = frames.numbered()
+    fusion = plan_fusion([*stages, first], frame)
+    weight = weight_column(evaluator)
+    if fusion.estimator is not first or (
+        weight != first._get("weightCol") and weight in fusion.made
+    ):
+        raise UnfusedError("Spark must run a stage.")
+    assert fusion.spec is not None
+    for point in points:
+        point.estimator._check_outputs([*frame.columns, *fusion.made])
+    conf = first._conf(frame.sparkSession)
+    job = _search_job(points, frames, evaluator, fusion.spec, refit=False, keep_fits=keep_fits)
+    run = functools.partial(
+        fit_and_solve,
+        fusion,
+        conf=conf,
+        extras=_extras(frame, numbers, first, evaluator),
+        training=numbers == TRAIN_ONLY,
+        adapt=TuningSettings.with_metadata,
+    )
+    if (fit := run(job)).solved.needs_rows:
+        fit = run(_holding_rows(job))
+    frames = functools.reduce(FoldFrames.through, fit.models, frames)
+    spec = first._inputs(frames.training(), conf).spec
+    first._job(spec)  # It may refuse the metadata.
+    if not fit.solved_with(spec):
+        raise UnfusedError("Spark gave the columns other metadata.")
+    return SearchOutcome(points, job.settings, fit.solved, fit.report, spec), frames
+
+
+def _extras(frame: DataFrame, numbers: Column, estimator: Any, evaluator: Any) -> list[Column]:
+    """Each row's fold, and the evaluator's weight if that is not the estimator's."""
+    if (weight := weight_column(evaluator)) in ("", estimator._get("weightCol")):
+        return [numbers]
+    return [numbers, numeric(frame, weight, "weight")[0]]
+
+
+def _holding_rows(job: Job) -> Job:
+    return dataclasses.replace(job, settings=dataclasses.replace(job.settings, from_moments=False))
+
+
+def _search_job(
+    points: list[SharedFit],
+    frames: FoldFrames,
+    evaluator: Any,
+    spec: RowSpec,
+    refit: bool,
+    keep_fits: bool,
+) -> Job:
+    weight = weight_column(evaluator)
     jobs = [point.estimator._job(spec) for point in points]
     settings: list[Any] = [(job.fit_grid, job.settings) for job in jobs]
     keys = [pickle.dumps(own) for own in settings]  # Bounds are arrays, so == would not do.
@@ -76,12 +150,10 @@ def search_on_ranks(
         weighted=bool(weight),
         from_moments=weight == (spec.weight or "") and is_squared_error(metric),
         first_fold=frames.folds[0],
-        fold_column=split.fold_column,
+        fold_column=frames.split.fold_column,
         weight_column=weight,
     )
-    # The user's own frame may be cached, and so tell how large the rows are.
-    origin = inputs.frame if frames.stages else split.dataset
-    job = Job(
+    return Job(
         name="Tuning",
         measure="metric",
         settings=search,
@@ -89,11 +161,6 @@ def search_on_ranks(
         load=FoldRows,
         model_size=functools.partial(_largest_model, jobs),
     )
-    findings, report = run_job(origin, inputs, job, conf)
-    if findings.needs_rows:
-        search = dataclasses.replace(search, from_moments=False)
-        findings, report = run_job(origin, inputs, dataclasses.replace(job, settings=search), conf)
-    return SearchOutcome(points=points, search=search, findings=findings, report=report, spec=spec)
 
 
 def _candidate(point: SharedFit, place: int) -> Candidate:

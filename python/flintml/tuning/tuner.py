@@ -1,5 +1,6 @@
 """Walks a grid as a tree, so that points which agree on a pipeline's first stages share them."""
 
+import contextlib
 import functools
 import time
 from collections.abc import Callable
@@ -13,12 +14,16 @@ from pyspark.ml import Estimator, Model, Transformer
 from pyspark.sql import SparkSession
 
 from flintml.pipeline.classes import fitted_on
+from flintml.pipeline.fitting import fit_stages
+from flintml.pipeline.planning import UnfusedError
+from flintml.pipeline.stock_stages import StockModelError
+from flintml.preprocessing.plan import StageError
 from flintml.solvers.tuning.plan import best_candidate
 from flintml.spark.backend import is_connect
 from flintml.spark.report import FitReport
 from flintml.tuning.fold_frames import FoldFrames, is_rowwise
 from flintml.tuning.grid import GridPoint, grouped, is_pipeline
-from flintml.tuning.job import search_on_ranks
+from flintml.tuning.job import SearchOutcome, search_after_stages, search_on_ranks
 from flintml.tuning.report import TuningReport
 from flintml.tuning.splits import Split
 
@@ -107,13 +112,25 @@ class Tuner:
         return tasks
 
     def _advance(self, points: list[GridPoint], frames: FoldFrames) -> list[Task]:
+        """Go through the next stage, or from an estimator through all that the points share."""
         steps, depth = points[0].steps, len(frames.stages)
-        stage = steps[depth].prepared()
-        if not isinstance(stage, Transformer):
-            if any(isinstance(step.stage, Estimator) for step in steps[depth + 1 :]):
-                self._stage_fits.append(stage.uid)
-            stage = stage.fit(frames.training())
-        return self._branches(points, frames.through(stage))
+        if isinstance(stage := steps[depth].prepared(), Transformer):
+            return self._branches(points, frames.through(stage))
+        end = _shared_depth(points, depth)
+        stages = [stage, *(step.prepared() for step in steps[depth + 1 : end])]
+        last = max(n for n, step in enumerate(steps) if isinstance(step.stage, Estimator))
+        self._stage_fits += [s.uid for s in stages[: last - depth] if isinstance(s, Estimator)]
+
+        shared = [point.shared for point in points if point.shared and point.shared.depth == end]
+        if len(shared) == len(points) and all(s.job_key == shared[0].job_key for s in shared):
+            # Without the shared job, Spark decides whether a stage's fault matters.
+            with contextlib.suppress(UnfusedError, StageError, StockModelError):
+                searched, after = search_after_stages(
+                    shared, stages, frames, self._evaluator.copy(), self._collect
+                )
+                return self._record(points, after, searched)
+        models, _ = fit_stages(stages, frames.training())
+        return self._branches(points, functools.reduce(FoldFrames.through, models, frames))
 
     def _evaluate(self, points: list[GridPoint], frames: FoldFrames) -> list[Task]:
         assert frames.fold is not None
@@ -130,6 +147,11 @@ class Tuner:
         searched = search_on_ranks(
             shared, frames, self._evaluator.copy(), self._one_job, self._collect
         )
+        return self._record(points, frames, searched)
+
+    def _record(
+        self, points: list[GridPoint], frames: FoldFrames, searched: SearchOutcome
+    ) -> list[Task]:
         self._reports.append(searched.report)
         numbers = [point.number for point in points]
         self._metrics[np.ix_(frames.folds, numbers)] = searched.findings.metrics
@@ -165,6 +187,15 @@ class Tuner:
         if self._in_pipeline:
             return "shared", "The rows differ with the stages before the last estimator."
         return "shared", "The grid changes which columns are read, or how."
+
+
+def _shared_depth(points: list[GridPoint], depth: int) -> int:
+    """Where the points part, or one of them ends or reaches its search. They share ``depth``."""
+    limit = min(point.shared.depth if point.shared else len(point.steps) for point in points)
+    end = depth + 1
+    while end < limit and all(point.steps[end] == points[0].steps[end] for point in points):
+        end += 1
+    return end
 
 
 def _takes_one_job(points: list[GridPoint]) -> bool:

@@ -9,9 +9,9 @@ from scipy.spatial.distance import cdist
 from flintml.compute.block import Block
 from flintml.compute.cpu import Cpu
 from flintml.compute.neighbors.index_params import IndexParams
+from flintml.formats.batches import read_stream, write_stream
 from flintml.solvers.base import no_progress
 from flintml.solvers.neighbors import jobs
-from flintml.spark.data.block_format import read_stream, write_stream
 from tests.support.ranks import run_ranks
 
 ALGORITHMS = ["ivfflat", "ivfpq", "cagra"]

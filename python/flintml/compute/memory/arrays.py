@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from flintml.compute.memory import Memory
-from flintml.compute.memory.files import SpillFile
+from flintml.compute.memory.files import Disks, SpillFile
 
 ALL = slice(None)
 
@@ -44,6 +44,17 @@ class OnDisk:
         self._offset = offset
         self._count = count
         self.dtype = dtype
+
+    @classmethod
+    def allot(cls, memory: Memory, disks: Disks, count: int, dtype: np.dtype) -> "OnDisk":
+        """Take room for a new array, or raise ``NoRoomError``."""
+        size = count * dtype.itemsize
+        try:
+            place = disks.allot(size)
+        except OSError as error:
+            raise memory.no_disk(size, error) from error
+        memory.spilled += size
+        return cls(memory, *place, dtype, count)
 
     def __len__(self) -> int:
         return self._count
@@ -90,12 +101,7 @@ class ArrayStore:
         if not size or size <= self._memory.free - self._reserve:
             self.held += size
             return InMemory(aligned(count, dtype))
-        try:
-            place = self._disks.allot(size)
-        except OSError as error:
-            raise self._memory.no_disk(size, error) from error
-        self._memory.spilled += size
-        return OnDisk(self._memory, *place, dtype, count)
+        return OnDisk.allot(self._memory, self._disks, count, dtype)
 
     def keep(self, array: np.ndarray) -> StoredArray:
         kept = self.empty(len(array), array.dtype)

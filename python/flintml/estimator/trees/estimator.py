@@ -83,12 +83,9 @@ class TreeEstimator(MLlibEstimator[M], TreeParams):
         validation.enforce(self, {"impurity": validation.any_case(*self.supportedImpurities)})
 
     def _settings(self, spec: RowSpec) -> dict[str, Any]:
-        names = ((feature, spec.feature_name(feature)) for feature, _ in spec.arities)
         return {
             "impurity": self._get("impurity").lower(),
-            "num_classes": None if self._binary_labels else spec.num_classes,
-            "arities": spec.arities,
-            "names": tuple((feature, name) for feature, name in names if name is not None),
+            **spec.metadata,
             "max_depth": self._get("maxDepth"),
             "max_bins": self._get("maxBins"),
             "min_instances": self._get("minInstancesPerNode"),

@@ -1,11 +1,13 @@
 """What a search takes, and what it gives."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from flintml.errors import InvalidDataError
+from flintml.solvers.base import with_metadata
 from flintml.solvers.grid import GridSolver
 from flintml.solvers.tuning.curves import Binary
 from flintml.solvers.tuning.metrics import Multiclass, Regression
@@ -46,6 +48,11 @@ class TuningSettings:
     first_fold: int = 0
     fold_column: str = ""
     weight_column: str = ""
+
+    def with_metadata(self, metadata: Mapping[str, Any]) -> "TuningSettings":
+        """These settings, with the columns' metadata in each job's own."""
+        settings = tuple((solver, with_metadata(own, metadata)) for solver, own in self.settings)
+        return replace(self, settings=settings)
 
     @property
     def max_iter(self) -> int:

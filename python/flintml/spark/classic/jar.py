@@ -2,6 +2,7 @@
 
 import functools
 import weakref
+from collections.abc import Iterable
 from pathlib import Path
 
 from py4j.java_gateway import JavaGateway, JavaObject
@@ -35,6 +36,11 @@ def pack_rows(spark: SparkSession, rows: JavaObject, spec: RowSpec, streamed: bo
     ``streamed`` promises that the blocks go straight to Python, and that Spark stores none.
     """
     return _pack(_loader(spark), rows, spec, streamed)
+
+
+def pack_columns(spark: SparkSession, rows: JavaObject, kinds: Iterable[str]) -> JavaObject:
+    """A JavaRDD of batches of a pipeline's raw columns, from one of Spark's internal rows."""
+    return rows.mapPartitions(new_object(spark, "ColumnPacker").configure(",".join(kinds)))
 
 
 def flatten(

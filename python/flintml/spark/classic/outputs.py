@@ -12,7 +12,7 @@ from pyspark.serializers import CPickleSerializer
 from pyspark.sql import DataFrame, SparkSession, functions
 from pyspark.sql.types import StructType
 
-from flintml.spark.data.block_format import read_stream
+from flintml.formats.batches import read_stream
 from flintml.spark.data.records import BATCH, NOTE, is_kind, read_notes, unpack_batches
 from flintml.spark.runtime import results
 from flintml.spark.runtime.version_check import checked

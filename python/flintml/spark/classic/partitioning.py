@@ -14,6 +14,7 @@ from flintml.spark.classic.outputs import StoredRdd, as_frame, release
 from flintml.spark.data import arrow
 from flintml.spark.data.block_format import RowSpec
 from flintml.spark.data.columns import Inputs
+from flintml.spark.data.table_format import TableSpec
 from flintml.spark.runtime.version_check import checked
 
 
@@ -88,9 +89,12 @@ class Source:
         return (self._rows if count <= self.partitions else self._spread(count)).coalesce(count)
 
     def _pack(self, rows: JavaObject, streamed: bool = False) -> JavaObject:
-        if self.route == "jar":
-            return jar.pack_rows(self._spark, rows, self._inputs.spec, streamed)
-        return _pack_with_arrow(self._frame_of(rows), self._inputs.spec)
+        spec = self._inputs.spec
+        if self.route != "jar":
+            return _pack_with_arrow(self._frame_of(rows), spec)
+        if isinstance(spec, RowSpec):
+            return jar.pack_rows(self._spark, rows, spec, streamed)
+        return jar.pack_columns(self._spark, rows, spec.columns.values())
 
     def _for_barrier(self, blocks: JavaObject) -> JavaObject | None:
         """The blocks in a form that a barrier stage takes, or None if that needs a copy."""
@@ -149,7 +153,7 @@ def known_size(df: DataFrame) -> int | None:
     return int(str(cached.get().cachedRepresentation().stats().sizeInBytes())) if loaded else None
 
 
-def _pack_with_arrow(frame: DataFrame, spec: RowSpec) -> JavaObject:
+def _pack_with_arrow(frame: DataFrame, spec: RowSpec | TableSpec) -> JavaObject:
     """A JavaRDD of packed blocks, from a frame of ``spec.fields``."""
     pack = checked(functools.partial(arrow.pack_batches, spec=spec))
     blocks = arrow.for_packing(frame, spec).mapInArrow(pack, "block binary")

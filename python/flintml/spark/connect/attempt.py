@@ -22,6 +22,7 @@ from flintml.spark.data import arrow
 from flintml.spark.data.block_format import RowSpec
 from flintml.spark.data.columns import Inputs
 from flintml.spark.data.records import BATCH, NOTE, PIECE, is_kind, read_notes
+from flintml.spark.data.table_format import TableSpec
 from flintml.spark.data.validation import no_rows
 from flintml.spark.display import progress
 from flintml.spark.resources.gpu_placement import GpuPlacement
@@ -153,7 +154,7 @@ def _pack(inputs: Inputs, copies: contextlib.ExitStack) -> _Packed:
     )
 
 
-def _blocks(spec: RowSpec, batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
+def _blocks(spec: RowSpec | TableSpec, batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
     yield b""  # So that an empty partition is counted too.
     for batch in batches:
         yield from arrow.pack_batch(batch, spec)

@@ -24,12 +24,12 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
 
 from flintml.errors import ModelFileError
+from flintml.formats.batches import write_stream
 from flintml.formats.metadata import SIDE_FILE, SIDE_KEY
 from flintml.formats.parquet import LARGE_ARRAYS, large_array_piece
 from flintml.formats.parquet_writer import SPARK_SCHEMA_KEY
 from flintml.spark.connect import tables
 from flintml.spark.connect.server import Server
-from flintml.spark.data.block_format import write_stream
 from flintml.spark.data.records import unpack_batches
 from flintml.spark.runtime.results import FETCH_BYTES, result_limit
 from flintml.spark.runtime.version_check import checked

@@ -9,9 +9,9 @@ from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
+from flintml.formats.batches import read_stream
 from flintml.spark.connect import tables
 from flintml.spark.connect.server import Server
-from flintml.spark.data.block_format import read_stream
 from flintml.spark.data.records import unpack_batches
 from flintml.spark.runtime import results
 from flintml.spark.runtime.version_check import checked

@@ -1,19 +1,29 @@
 """The input path through Arrow: slower than the jar's, and needing nothing in the JVM."""
 
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, functions
 from pyspark.sql.pandas.utils import require_minimum_pandas_version
+from pyspark.sql.types import UserDefinedType
 from scipy.sparse import csr_array
 
 from flintml.compute.block import Matrix
 from flintml.errors import FlintError
-from flintml.spark.data.block_format import Null, RowSpec, pack, pack_null
+from flintml.formats.batches import write_stream
+from flintml.spark.data.block_format import (
+    BLOCK_VALUES,
+    Null,
+    RowSpec,
+    pack,
+    pack_null,
+    rows_per_block,
+)
 
-_BLOCK_VALUES = 1 << 17
-_MIN_ROWS = 256
+if TYPE_CHECKING:  # It brings in modules that only the ranks of a pipeline need.
+    from flintml.spark.data.table_format import TableSpec
 
 
 def as_struct(vectors: Column) -> Column:
@@ -34,23 +44,27 @@ def require_pandas(purpose: str) -> None:
         ) from error
 
 
-def for_packing(frame: DataFrame, spec: RowSpec) -> DataFrame:
+def for_packing(frame: DataFrame, spec: "RowSpec | TableSpec") -> DataFrame:
     """A frame of ``spec.fields``, as ``pack_batch`` reads it."""
     require_pandas("to send rows to Python without flintml's jar")
-    if spec.kind == "vector":
-        return frame.withColumn("features", as_struct(frame["features"]))
-    return frame
+    vectors = [field.name for field in frame.schema if isinstance(field.dataType, UserDefinedType)]
+    return frame.withColumns({name: as_struct(frame[name]) for name in vectors})
 
 
-def pack_batches(batches: Iterable[pa.RecordBatch], spec: RowSpec) -> Iterator[pa.RecordBatch]:
+def pack_batches(
+    batches: Iterable[pa.RecordBatch], spec: "RowSpec | TableSpec"
+) -> Iterator[pa.RecordBatch]:
     """Pack a partition's batches, for ``mapInArrow``: each row that it puts out is a block."""
     for batch in batches:
         for block in pack_batch(batch, spec):
             yield pa.record_batch([pa.array([block], pa.binary())], names=["block"])
 
 
-def pack_batch(batch: pa.RecordBatch, spec: RowSpec) -> Iterator[bytes]:
+def pack_batch(batch: pa.RecordBatch, spec: "RowSpec | TableSpec") -> Iterator[bytes]:
     """A batch's rows as packed blocks, or the record that stands for its first null."""
+    if not isinstance(spec, RowSpec):
+        yield write_stream(batch)
+        return
     if (null := _find_null(batch, spec)) is not None:
         yield pack_null(null)
         return
@@ -58,7 +72,7 @@ def pack_batch(batch: pa.RecordBatch, spec: RowSpec) -> Iterator[bytes]:
     ids = rest.pop() if spec.id else None
     scalars = [column.to_numpy() for column in rest]
     dtype = np.float32 if spec.single_precision else np.float64
-    for rows, x in read_matrices(features, dtype, _BLOCK_VALUES):
+    for rows, x in read_matrices(features, dtype, BLOCK_VALUES):
         yield pack(x, [column[rows] for column in scalars], None if ids is None else ids.take(rows))
 
 
@@ -79,7 +93,7 @@ def read_matrices(
         zip(sparse.tolist(), widths.tolist(), strict=True)
     ):
         alike = np.flatnonzero((sparse == is_sparse) & (widths == num_features))
-        step = max(_MIN_ROWS, block_values // (1 + int(counts[alike].mean())))
+        step = rows_per_block(counts[alike].mean(), block_values)
         for rows in np.split(alike, range(step, len(alike), step)):
             with np.errstate(over="ignore"):  # BlockValidator refuses what became infinite.
                 values = lists.take(rows).flatten().to_numpy().astype(dtype)

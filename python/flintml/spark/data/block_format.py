@@ -17,7 +17,7 @@ Rows that a job puts out are Arrow streams of one batch each.
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -29,10 +29,11 @@ from flintml.compute.neighbors.ids import id_arrays, text_array
 Kind = Literal["vector", "double", "float"]
 IdType = Literal["long", "binary"]
 
-STREAM = b"\xff"  # how every Arrow stream begins
+BLOCK_VALUES = 1 << 17
 
 _HEADER = struct.Struct("<6i8x")
 _DENSE, _SPARSE, _NULL = range(3)
+_MIN_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,16 @@ class RowSpec:
     def feature_name(self, index: int) -> str | None:
         """The name of the column that a feature came from, if that is known."""
         return self.names.get(index) if isinstance(self.features, str) else self.features[index]
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What a solver's settings can take from the columns' metadata, by their fields' names."""
+        names = ((feature, self.feature_name(feature)) for feature, _ in self.arities)
+        return {
+            "num_classes": None if self.binary_labels else self.num_classes,
+            "arities": self.arities,
+            "names": tuple((feature, name) for feature, name in names if name is not None),
+        }
 
     @property
     def scalars(self) -> list[str]:
@@ -124,19 +135,6 @@ def pack_null(null: Null) -> bytes:
     return _HEADER.pack(_NULL, null.field, null.element, 0, 0, 0)
 
 
-def write_stream(batch: pa.RecordBatch) -> bytes:
-    """Encode one batch as an Arrow stream."""
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batch.schema) as stream:
-        stream.write_batch(batch)
-    return sink.getvalue().to_pybytes()
-
-
-def is_stream(record: bytes) -> bool:
-    """Whether a record is an Arrow stream."""
-    return record.startswith(STREAM)
-
-
-def read_stream(record: bytes | pa.Buffer) -> pa.RecordBatch:
-    """Decode the first batch of an Arrow stream."""
-    return pa.ipc.open_stream(record).read_next_batch()
+def rows_per_block(values_per_row: float, block_values: int = BLOCK_VALUES) -> int:
+    """Rows that fit the CPU's cache, yet are enough to keep a matrix product busy."""
+    return max(_MIN_ROWS, block_values // (1 + int(values_per_row)))

@@ -4,7 +4,7 @@ import difflib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from pyspark.errors import AnalysisException, IllegalArgumentException
 from pyspark.ml.linalg import VectorUDT
@@ -23,6 +23,8 @@ from flintml.errors import InvalidDataError
 from flintml.spark.data.block_format import IdType, Kind, RowSpec
 from flintml.spark.data.validation import describe_features
 
+S = TypeVar("S")  # a RowSpec, or for a pipeline's raw columns a TableSpec
+
 
 class MissingColumnError(InvalidDataError, IllegalArgumentException):
     """A column does not exist.
@@ -35,14 +37,14 @@ class MissingColumnError(InvalidDataError, IllegalArgumentException):
 
 
 @dataclass(frozen=True)
-class Inputs:
+class Inputs(Generic[S]):
     """A frame of (features, [label], [weight], [validation], [extras], [id]), and what they were.
 
     The columns are known by position. Renaming them would make Spark copy every row once more.
     """
 
     frame: DataFrame
-    spec: RowSpec
+    spec: S
 
 
 def select_inputs(
@@ -75,7 +77,7 @@ def select_inputs(
     if ids is not None:
         column, id_type = id_column(df, ids)
         selected.append(column)
-    attributes = _feature_attributes(df, features)
+    attributes = feature_attributes(df, features)
     spec = RowSpec(
         features=features,
         label=label,
@@ -163,6 +165,12 @@ def quoted(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
+def type_name(field: StructField) -> str:
+    """A column's type as ``load_local`` names it: Spark's, with a vector's size if known."""
+    size = field.metadata.get("ml_attr", {}).get("num_attrs")
+    return f"vector({size})" if size else field.dataType.simpleString()
+
+
 def _element_kind(types: list) -> Kind:
     return "float" if all(isinstance(found, FloatType) for found in types) else "double"
 
@@ -190,10 +198,10 @@ def _flags(df: DataFrame, name: str) -> Column:
 
 def _declared_classes(df: DataFrame, label: str) -> int | None:
     """The class count that StringIndexer, or the like, left in the label's metadata."""
-    return _arity(_attribute(df, label, "label"))
+    return arity_of(_attribute(df, label, "label"))
 
 
-def _feature_attributes(df: DataFrame, features: str | list[str]) -> dict[int, dict[str, Any]]:
+def feature_attributes(df: DataFrame, features: str | list[str]) -> dict[int, dict[str, Any]]:
     """What the metadata says of each feature, by its index."""
     if isinstance(features, list):
         return dict(enumerate(_attribute(df, name, "feature") for name in features))
@@ -207,7 +215,7 @@ def _declared_arities(
     """Each feature that the metadata calls categorical, with its number of categories."""
     arities = []
     for index, attribute in sorted(attributes.items()):
-        if arity := _arity(attribute):
+        if arity := arity_of(attribute):
             arities.append((index, arity))
         elif attribute.get("type") == "nominal":
             raise InvalidDataError(
@@ -221,7 +229,8 @@ def _attribute(df: DataFrame, name: str, role: str) -> dict[str, Any]:
     return resolve(df, name, role)[1].metadata.get("ml_attr", {})
 
 
-def _arity(attribute: dict[str, Any]) -> int | None:
+def arity_of(attribute: dict[str, Any]) -> int | None:
+    """A categorical attribute's number of categories, if its metadata says."""
     if attribute.get("type") == "binary":
         return 2
     if attribute.get("type") == "nominal":

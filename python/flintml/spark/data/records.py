@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyspark.serializers import CPickleSerializer
 from pyspark.sql import Column, functions
 
-from flintml.spark.data.block_format import STREAM, read_stream
+from flintml.formats.batches import STREAM, read_stream
 
 NOTE = b"\x80"  # how every pickle begins
 BATCH = STREAM

@@ -118,9 +118,10 @@ def unequal_widths(spec: RowSpec, one: int, other: int) -> InvalidDataError:
     )
 
 
-def no_rows(spec: RowSpec) -> InvalidDataError:
+def no_rows(spec: object) -> InvalidDataError:
     """The error for an input without rows."""
-    weighted = f" with a positive weight in {spec.weight!r}" if spec.weight else ""
+    weight = spec.weight if isinstance(spec, RowSpec) else None
+    weighted = f" with a positive weight in {weight!r}" if weight else ""
     return InvalidDataError(
         f"The DataFrame has no rows{weighted}. Check the filters and joins that made it."
     )

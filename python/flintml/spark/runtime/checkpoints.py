@@ -40,7 +40,8 @@ class CheckpointStore:
             from flintml.spark.classic import hadoop_folder
 
             solver = f"{job.solve.__module__}.{job.solve.__qualname__}"
-            key = hashlib.sha256(repr((solver, job.settings, __version__)).encode()).hexdigest()
+            work = solver, job.settings, job.stages and job.stages.identity, __version__
+            key = hashlib.sha256(repr(work).encode()).hexdigest()
             try:
                 hadoop_folder.HadoopFolder(spark, directory).create()
             except ModelFileError as error:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,9 @@ from flintml.solvers.grid import GridSolver
 from flintml.spark.data.block_format import RowSpec
 from flintml.spark.data.validation import no_rows
 from flintml.spark.worker.reader import InputReader
+
+if TYPE_CHECKING:
+    from flintml.spark.worker.features import FusedStages
 
 # What a job reports as its objective: a loss, the metric of its latest fit if it tunes, or the
 # share of its work that is done.
@@ -73,6 +76,8 @@ class Job:
         stores_rows: Whether ``solve`` returns a ``RankOutput``, whose batches stay on executors.
         takes_checkpoints: False if there is never a checkpoint, so ``checkpointDir`` is not used.
         uses_all_slots: Whether the work is worth a rank on every slot, however few the rows are.
+        stages: A pipeline's feature stages. The input is then their raw columns, from which the
+            ranks make the rows that ``load`` reads, and the result is a ``FusedResult``.
     """
 
     settings: Any
@@ -88,6 +93,7 @@ class Job:
     stores_rows: bool = False
     takes_checkpoints: bool = True
     uses_all_slots: bool = False
+    stages: "FusedStages | None" = None
 
 
 def in_memory_job(

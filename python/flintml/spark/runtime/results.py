@@ -20,7 +20,7 @@ from flintml.comm import auth, wire
 from flintml.comm.control.config import RendezvousInfo
 from flintml.comm.deadline import Deadline
 from flintml.errors import CollectiveTimeoutError, RankFailedError
-from flintml.spark.data.block_format import write_stream
+from flintml.formats.batches import write_stream
 from flintml.spark.data.records import PIECE, note
 from flintml.spark.resources.memory import parse_size
 from flintml.spark.worker.task import RankResult

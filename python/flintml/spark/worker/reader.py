@@ -3,7 +3,7 @@
 import itertools
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -14,11 +14,15 @@ from flintml.compute.block import Block
 from flintml.compute.memory import Memory
 from flintml.compute.memory.blocks import size_of
 from flintml.errors import InvalidDataError
-from flintml.spark.data.block_format import RowSpec, is_stream, read_stream
+from flintml.formats.batches import is_stream, read_stream
+from flintml.spark.data.block_format import RowSpec
 from flintml.spark.data.validation import BlockValidator, unequal_widths
 
+if TYPE_CHECKING:  # It brings in modules that only the ranks of a pipeline need.
+    from flintml.spark.data.table_format import TableSpec
+
 # An input without a spec is an earlier job's rows.
-Specs = Mapping[str, RowSpec | None]
+Specs = Mapping[str, "RowSpec | TableSpec | None"]
 
 _SEAL = b"."
 _HELD_ROWS = "The rows of a neighbor estimator"
@@ -52,7 +56,8 @@ def from_spark(packed: Iterable[bytes], session: RankSession, sealed: bool) -> I
 class InputReader(Iterator[Any]):
     """An iterator over a rank's inputs, one after another, which can also look ahead.
 
-    An input from a DataFrame comes as checked blocks, and an earlier job's rows as Arrow batches.
+    An input from a DataFrame comes as checked blocks. A pipeline's raw columns and an earlier
+    job's rows come as Arrow batches.
     """
 
     def __init__(self, specs: Specs, records: Iterable[bytes]) -> None:
@@ -65,7 +70,9 @@ class InputReader(Iterator[Any]):
     @property
     def spec(self) -> RowSpec:
         """The spec that errors about all inputs speak of."""
-        return next(filter(None, self._specs.values()), RowSpec("features"))
+        return next(
+            (s for s in self._specs.values() if isinstance(s, RowSpec)), RowSpec("features")
+        )
 
     def __next__(self) -> Any:
         return next(self.named())[1]
@@ -118,7 +125,12 @@ class InputReader(Iterator[Any]):
     def _read(self, records: Iterator[bytes]) -> Generator[tuple[str, Any], None, None]:
         for name, spec in self._specs.items():
             own = itertools.takewhile(len, records)
-            for piece in self._blocks(name, spec, own) if spec else _batches(own):
+            pieces: Iterator[Any]
+            if isinstance(spec, RowSpec):
+                pieces = self._blocks(name, spec, own)
+            else:
+                pieces = filter(len, map(spec.unpack, own)) if spec else _batches(own)
+            for piece in pieces:
                 self.rows += len(piece)
                 yield name, piece
 

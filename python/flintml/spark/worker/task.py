@@ -18,7 +18,7 @@ from flintml.compute.cpu import Cpu
 from flintml.compute.cpu.threads import blas_threads
 from flintml.compute.cuda import Cuda
 from flintml.compute.device import Device
-from flintml.compute.memory import Memory
+from flintml.compute.memory import Holder, Memory
 from flintml.errors import RankFailedError
 from flintml.solvers.base import Checkpoint
 from flintml.spark.data.validation import no_rows, unequal_widths
@@ -101,14 +101,10 @@ class RankTask:
         afterwards.callback(return_freed_memory)
         inputs = InputReader(self.specs, from_spark(packed, session, self.sealed))
         afterwards.callback(inputs.close)
-        if not inputs.has_next():
-            if self._gpu_is_optional:
-                session.vote("")
-            _check_roster(session.meet(0, inputs.num_features), inputs)
-            return None
+        run = self._load_and_solve if self.job.stages is None else self._fit_stages_and_solve
         with ExitStack() as now:
             try:
-                return self._load_and_solve(session, info, inputs, now)
+                return run(session, info, inputs, now)
             except Exception as error:
                 # The device could block until NCCL's abort ends, and that until peers hear why.
                 afterwards.push(now.pop_all())
@@ -117,11 +113,46 @@ class RankTask:
                 error.__context__ = None
                 raise error.with_traceback(None) from text
 
+    def _fit_stages_and_solve(
+        self, session: RankSession, info: TaskInfo, columns: InputReader, scope: ExitStack
+    ) -> RankResult | None:
+        """Fit a pipeline's stages in a group of its own, since they may leave a rank no rows."""
+        stages = self.job.stages
+        assert stages is not None
+        memory = scope.enter_context(closing(replace(self.memory, on_gpu=False).open()))
+        table = stages.load(columns, memory, session.client.raise_if_aborted)
+        _check_roster(roster := session.meet(columns.rows, 0), columns)
+        if columns.rows:
+            with session.join(roster, phase="features") as comm:
+                stages.fit(table, comm)
+        session.load_again()
+        session.spilled += memory.spilled
+
+        rows = scope.enter_context(closing(stages.assemble(table)))
+        settings = stages.with_metadata(self.job.settings, rows.spec.metadata)
+        task = replace(self, job=replace(self.job, settings=settings))
+        output = task._load_and_solve(session, info, rows, scope, memory.holders)
+        return output and replace(output, result=stages.result(table, rows.spec, output.result))
+
     def _load_and_solve(
-        self, session: RankSession, info: TaskInfo, inputs: InputReader, scope: ExitStack
-    ) -> RankResult:
-        """Open the device in ``scope``, and use it. The rows end first, so it can free them all."""
+        self,
+        session: RankSession,
+        info: TaskInfo,
+        inputs: InputReader,
+        scope: ExitStack,
+        holders: Iterable[Holder] = (),
+    ) -> RankResult | None:
+        """Open the device in ``scope``, and use it. The rows end first, so it can free them all.
+
+        ``holders`` have some of the rank's memory already.
+        """
+        if not inputs.has_next():
+            if self._gpu_is_optional:
+                session.vote("")
+            _check_roster(session.meet(0, inputs.num_features), inputs)
+            return None
         memory, objection = self._vote_on_device(session, inputs, scope)
+        memory.holders.update(holders)
         claim = self.gpu if objection is None else None
         device: Device = scope.enter_context(claim.open() if claim else Cpu())
         device.memory = memory
@@ -135,7 +166,7 @@ class RankTask:
             if isinstance(device, Cuda) and (explained := device.gpu.explain(error)):
                 raise explained from error
             raise
-        session.spilled = memory.spilled
+        session.spilled += memory.spilled
         return replace(result, gpu_objection=objection)
 
     def _vote_on_device(

@@ -1,0 +1,113 @@
+"""Makes MLlib's own model of a feature stage from the data that ranks have fitted."""
+
+import math
+import tempfile
+import uuid
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.ml import Transformer, feature
+from pyspark.ml.linalg import DenseVector, SparseVector
+from pyspark.sql import SparkSession, functions
+
+from flintml.errors import FlintError, ModelFileError
+from flintml.formats.metadata import write_header
+from flintml.formats.parquet import Schema
+from flintml.formats.parquet_writer import dense_vector, sparse_vector, write_table
+from flintml.serving.stages.base import FittedStage
+from flintml.spark.backend import backend_of
+from flintml.spark.classic.stock_features import new_feature_model
+from flintml.spark.stock_errors import spark_errors
+
+# Each model's saved columns, which are also what its constructor takes.
+_SCHEMAS: dict[str, Schema] = {
+    "StringIndexerModel": {"labelsArray": pa.list_(pa.list_(pa.string()))},
+    "OneHotEncoderModel": {"categorySizes": pa.list_(pa.int32())},
+    "VectorIndexerModel": {
+        "numFeatures": pa.int32(),
+        "categoryMaps": pa.map_(pa.int32(), pa.map_(pa.float64(), pa.int32())),
+    },
+    "StandardScalerModel": {"std": "vector", "mean": "vector"},
+    "MinMaxScalerModel": {"originalMin": "vector", "originalMax": "vector"},
+    "MaxAbsScalerModel": {"maxAbs": "vector"},
+    "RobustScalerModel": {"range": "vector", "median": "vector"},
+    "CountVectorizerModel": {"vocabulary": pa.list_(pa.string())},
+    "IDFModel": {"idf": "vector", "docFreq": pa.list_(pa.int64()), "numDocs": pa.int64()},
+}
+
+
+class StockModelError(FlintError):
+    """This Spark does not let flintml build one of its models."""
+
+
+def stock_model(estimator: Any, fitted: FittedStage, spark: SparkSession) -> Transformer:
+    """The model that the estimator's own ``fit`` would return, if that had found this data."""
+    if fitted.name == "Bucketizer":
+        return estimator._copyValues(feature.Bucketizer(**fitted.params))
+    data = {
+        name: _stored(value, compress=name != "idf") if isinstance(value, np.ndarray) else value
+        for name, value in fitted.data.items()
+    }
+    refusals: tuple[type[Exception], ...] = ModelFileError, *spark_errors()
+    try:
+        if backend_of(spark).has_jvm:
+            return new_feature_model(spark, estimator, fitted.name, data)
+        if fitted.name == "ImputerModel":
+            return estimator._copyValues(_imputer_model(spark, estimator, fitted.data))
+        return estimator._copyValues(_loaded(spark, estimator.uid, fitted.name, data))
+    except refusals as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise StockModelError(f"Cannot build a {fitted.name} in this Spark: {cause}") from error
+
+
+def _stored(values: np.ndarray, compress: bool) -> DenseVector | SparseVector:
+    """A vector in the storage that MLlib's ``compressed`` chooses."""
+    indices = np.flatnonzero(values)
+    if compress and 1.5 * (len(indices) + 1) < len(values):
+        return SparseVector(len(values), indices, values[indices])
+    return DenseVector(values)
+
+
+def _loaded(spark: SparkSession, uid: str, name: str, data: dict[str, Any]) -> Any:
+    """Have a Connect server load the model, since a client can call no constructor."""
+    schema = _SCHEMAS[name]
+    metadata = {
+        "class": f"org.apache.spark.ml.feature.{name}",
+        "uid": uid,
+        "timestamp": 0,
+        "sparkVersion": spark.version,
+        "paramMap": {},
+        "defaultParamMap": {},
+    }
+    backend = backend_of(spark)
+    # The one folder that a server and its executors can be expected to share.
+    warehouse = backend.setting("spark.sql.warehouse.dir")
+    if warehouse is None:
+        raise ModelFileError("spark.sql.warehouse.dir is hidden.")
+    folder = backend.folder(f"{warehouse.rstrip('/')}/flintml-{uuid.uuid4().hex}")
+    try:
+        with tempfile.TemporaryDirectory(prefix="flintml-") as staging:
+            write_table(Path(staging, "data"), schema, [tuple(_cell(data[n]) for n in schema)])
+            write_header(Path(staging), metadata, {})
+            folder.write_model(Path(staging))
+        return getattr(feature, name).load(str(folder))
+    finally:
+        folder.remove()
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, SparseVector):
+        return sparse_vector(value.size, value.indices, value.values)
+    return dense_vector(value.values) if isinstance(value, DenseVector) else value
+
+
+def _imputer_model(spark: SparkSession, imputer: Any, surrogates: dict[str, float]) -> Any:
+    """The means of one row of the surrogates. A loaded model may go on reading its files."""
+    row = [functions.lit(value).alias(name) for name, value in surrogates.items()]
+    exact = imputer.copy({imputer.strategy: "mean", imputer.missingValue: math.nan})
+    model = exact._fit(spark.range(0, 1, 1, 1).select(*row))
+    for param in (model.strategy, model.missingValue):
+        model.clear(param)
+    return model

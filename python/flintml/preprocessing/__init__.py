@@ -1,0 +1,1 @@
+"""Fits a pipeline's feature stages on the ranks. ``serving`` applies them."""
