@@ -66,6 +66,7 @@ nav:
       - status.md
   - Guide:
       - guide/input.md
+      - guide/pipelines.md
       - guide/tuning.md
       - guide/saving.md
       - guide/serving.md

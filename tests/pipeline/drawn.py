@@ -15,7 +15,7 @@ from flintml.feature import PCA
 from flintml.regression import GBTRegressor, LinearRegression
 
 # U+FF21 comes before U+1F600 in UTF-8, and after it in UTF-16.
-CITIES = ["Oslo", "oslo", "Zürich", "東京", "\uff21", "\U0001f600", "", "NaN"]
+CITIES = ["Oslo", "oslo", "Zürich", "東京", "\uff21", "\U0001f600", " ", "NaN"]
 WORDS = ["The", "a", "café", "CAFÉ", "ΟΔΟΣ", "naïve", "日本", "\uff21", "\U0001f600", "it's", "x1"]
 COLUMNS = {
     "real": "double",

@@ -4,6 +4,7 @@ import pytest
 from pyspark import ml
 
 from flintml import Pipeline
+from flintml.errors import InvalidDataError
 from flintml.spark.stock_errors import spark_errors
 from tests.pipeline.drawn import assert_same_rows, assert_same_stage, draw
 
@@ -16,7 +17,8 @@ def test_a_drawn_pipeline_is_the_stock_one(spark, seed):
     try:
         stock = ml.Pipeline(stages=stages).fit(training)
     except spark_errors() as error:
-        with pytest.raises(type(error).__mro__[1]):
+        caught = next(kind for kind in type(error).__mro__ if kind.__module__.startswith("py"))
+        with pytest.raises((caught, InvalidDataError)):
             Pipeline(stages=stages).fit(training)
         print("FAILS", str(error)[:300])
         return

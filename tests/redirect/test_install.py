@@ -93,7 +93,7 @@ def test_a_pipeline_logs_each_stage_and_comes_back_from_a_file(df, logged, tmp_p
     scaler = feature.StandardScaler(inputCol="features", outputCol="scaled")
     pipeline = ml.Pipeline(stages=[scaler, classification.LogisticRegression(featuresCol="scaled")])
     fitted = pipeline.fit(df)
-    lines = ["StandardScaler was fitted by stock MLlib", "LogisticRegression was fitted by flintml"]
+    lines = ["StandardScaler was fitted by flintml", "LogisticRegression was fitted by flintml"]
     assert logged() == lines
     model = fitted.stages[-1]
     assert type(model) is classification.LogisticRegressionModel

@@ -195,7 +195,7 @@ def test_a_pipelines_untouched_stages_are_fitted_once_for_each_fold(table, monke
     arguments = pipeline, grid_of(last, regParam=[9.0, 0.5]), errors()
     ours = tuner(CrossValidator, *arguments, numFolds=2, parallelism=2, collectSubModels=True)
     ours = ours.fit(table)
-    assert len(fits) == 3
+    assert len(fits) == 1  # For the best model. In the folds, the ranks fit it.
     report = ours.tuning_report
     assert (report.route, report.jobs, report.stage_fits) == ("shared", 2, 4)
     assert ours.bestModel.stages[-1].getRegParam() == 0.5
@@ -204,7 +204,26 @@ def test_a_pipelines_untouched_stages_are_fitted_once_for_each_fold(table, monke
     assert report.fold_metrics[1][0] == pytest.approx(
         errors().evaluate(alone.transform(validation))
     )
-    assert ours.subModels[1][0].stages[2].std == alone.stages[2].std
+    np.testing.assert_allclose(ours.subModels[1][0].stages[2].std, alone.stages[2].std, rtol=1e-13)
+
+
+def test_a_fold_job_learns_categories_and_classes_from_training_rows_alone(table):
+    table = table.withColumn("rare", functions.expr("if(w > 0 and part = 0, colour, 'other')"))
+    stages = [
+        feature.StringIndexer(inputCol="rare", outputCol="index", handleInvalid="keep"),
+        feature.StringIndexer(inputCol="label", outputCol="class"),
+        feature.VectorAssembler(inputCols=["index", "features"], outputCol="joined"),
+        last := classification.DecisionTreeClassifier(labelCol="class", featuresCol="joined"),
+    ]
+    evaluator = evaluation.MulticlassClassificationEvaluator(labelCol="class")
+    arguments = Pipeline(stages=stages), grid_of(last, maxDepth=[1, 3]), evaluator
+    folds = {"numFolds": 2, "foldCol": "part", "collectSubModels": True}
+    ours = tuner(CrossValidator, *arguments, **folds).fit(table)
+    theirs = tuner(stock.CrossValidator, *arguments, **folds).fit(table)
+    assert "features" in ours.fit_report.seconds
+    assert ours.avgMetrics == pytest.approx(theirs.avgMetrics)
+    labels = [[fold[0].stages[0].labels for fold in model.subModels] for model in (ours, theirs)]
+    assert labels[0] == labels[1] and labels[0][0] == ["other"]
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ from flintml.serving.column_types import key_of
 from flintml.serving.stages.base import FittedStage
 from flintml.serving.stages.catalog import stage_of
 from flintml.spark.backend import backend_for
+from flintml.spark.conf import Conf
 from flintml.spark.data.block_format import RowSpec
 from flintml.spark.data.columns import quoted
 
@@ -134,8 +135,8 @@ def plan_fusion(stages: Sequence[Any], dataset: DataFrame) -> Fusion:
     if _is_ours(stages[0]) and (len(stages) == 1 or type(stages[0]).__name__ not in STAGES):
         raise UnfusedError("No feature stage that ranks can run comes right before it.")
     _step_of(stages[0])
-    backend = backend_for(dataset)
-    if not backend.conf().fuse_pipelines:
+    conf = backend_for(dataset).conf()
+    if not conf.fuse_pipelines:
         raise UnfusedError("spark.flintml.fusePipelines is false.")
     if dataset.isStreaming:
         raise UnfusedError("The DataFrame is a stream.")
@@ -144,7 +145,7 @@ def plan_fusion(stages: Sequence[Any], dataset: DataFrame) -> Fusion:
     obstacle = ""
     for place, stage in enumerate(stages):
         try:
-            if _is_ours(stage) and (place == len(stages) - 1 or not _is_feature_stage(stage)):
+            if _is_ours(stage) and (place == len(stages) - 1 or not _is_feature_stage(stage, conf)):
                 fusion.end_with(stage)
                 break
             fusion.add(stage)
@@ -182,9 +183,11 @@ def _is_ours(stage: Any) -> bool:
     return isinstance(stage, MLlibEstimator) and type(stage).__module__.startswith("flintml.")
 
 
-def _is_feature_stage(estimator: MLlibEstimator) -> bool:
+def _is_feature_stage(estimator: MLlibEstimator, conf: Conf) -> bool:
     """Whether it is a PCA that asks for nothing but what ranks give every feature stage."""
     if type(estimator).__name__ not in STAGES or any(map(estimator.isSet, RUN_PARAMS)):
+        return False
+    if conf.device == "cuda" or conf.float32_inputs:
         return False
     return isinstance(estimator._get("inputCol"), str) and (estimator._get("k") or 0) > 0
 

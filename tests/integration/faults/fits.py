@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 from pyspark.ml.evaluation import MulticlassClassificationEvaluator
 
+from flintml import Pipeline, feature
 from flintml.classification import GBTClassifier, LogisticRegression, RandomForestClassifier
 from flintml.clustering import DBSCAN, KMeans
 from flintml.knn import ApproximateNearestNeighbors, NearestNeighbors
@@ -85,6 +86,21 @@ def tuning():
         )
         model = validator.fit(df)
         return np.append(model.avgMetrics, numbers(model.bestModel))
+
+    return SimpleNamespace(fit=fit)
+
+
+def pipeline():
+    def fit(df):
+        columns = df.selectExpr("features[0] a", "features[1] b", "string(id % 5) kind", "label")
+        stages = [
+            feature.Imputer(inputCols=["a", "b"], outputCols=["a", "b"], strategy="median"),
+            feature.StringIndexer(inputCol="kind", outputCol="index"),
+            feature.VectorAssembler(inputCols=["a", "b", "index"], outputCol="joined"),
+            feature.MinMaxScaler(inputCol="joined", outputCol="features"),
+            logistic(),
+        ]
+        return Pipeline(stages=stages).fit(columns).stages[-1]
 
     return SimpleNamespace(fit=fit)
 
