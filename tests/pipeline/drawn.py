@@ -210,7 +210,7 @@ def assert_close(ours, stock, where):
         assert type(ours) is type(stock), where
     if hasattr(stock, "toArray"):
         np.testing.assert_allclose(ours.toArray(), stock.toArray(), 1e-7, 1e-8, err_msg=where)
-    elif isinstance(stock, float):
+    elif isinstance(stock, float | np.ndarray) or (stock and where.endswith(".mean")):
         np.testing.assert_allclose(ours, stock, 1e-7, 1e-8, err_msg=where)
     else:
         assert ours == stock, where

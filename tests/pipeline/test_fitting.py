@@ -64,7 +64,7 @@ def test_every_model_is_mllibs(table, tmp_path):
     # Older versions of Spark leave the order of tied terms open.
     table = table.withColumn("text", functions.expr("if(level = 0, 'a b b', if(flag, 'c', 'c C'))"))
     model = fitted_as_stock(stages, table)
-    assert set(jobs_of(model)) == {0}
+    assert set(jobs_of(model)) == {0}, str(model.pipeline_report)
 
     model.save(path := str(tmp_path / "model"))
     scored = model.transform(table)
@@ -110,16 +110,14 @@ def test_other_stages_run_between_jobs_and_the_report_says_why(table):
 
 
 @pytest.mark.parametrize(
-    ("first", "reason"),
+    ("kind", "column", "reason"),
     [
-        (lambda: feature.Bucketizer([0, 1, 9], "LEVEL", "x"), "not the exact name"),
-        (lambda: type("Bucketizer", (feature.Bucketizer,), {})(), "none of the feature stages"),
+        (feature.Bucketizer, "LEVEL", "not the exact name"),
+        (type("Bucketizer", (feature.Bucketizer,), {}), "level", "none of the feature stages"),
     ],
 )
-def test_a_stage_that_ranks_could_get_wrong_runs_by_itself(table, first, reason):
-    first = first()
-    if not first.isSet("splits"):
-        first.setParams(splits=[0, 1, 9], inputCol="level", outputCol="x")
+def test_a_stage_that_ranks_could_get_wrong_runs_by_itself(table, kind, column, reason):
+    first = kind(splits=[0, 1, 9], inputCol=column, outputCol="x")
     model = Pipeline(stages=[first, assembler("x"), regression()]).fit(table)
     assert jobs_of(model) == [None, 0, 0]
     assert reason in model.pipeline_report.stages[0].reason

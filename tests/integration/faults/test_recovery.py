@@ -35,10 +35,10 @@ def test_killed_trees_resume(df, plant, undisturbed, make):
 
 
 def test_a_pipeline_survives_losses_among_its_stages_and_in_its_solve(df, plant, undisturbed):
-    with plant(Fault("kill", 1, "features"), Fault("kill", 2, "iteration 5")) as plan:
+    with plant(Fault("kill", 1, "features"), Fault("kill", 0, "iteration 3")) as plan:
         model = fits.pipeline().fit(df)
     assert (len(plan.victims()), model.fit_report.attempts) == (2, 3)
-    assert 1 <= model.fit_report.resumed_from <= 5
+    assert 1 <= model.fit_report.resumed_from < 3
     fits.assert_same(model, undisturbed(fits.pipeline))
 
 
