@@ -36,7 +36,7 @@ class DenseScan:
         floors, unit = (1 - rounding.slack) * query_norms, rounding.scale**2
         space = np.empty(min(len(queries), _QUERY_TILE) * _ITEM_TILE, np.float32)
         for first in range(0, len(self._items), _ITEM_TILE):
-            items = self._items[first : first + _ITEM_TILE]
+            items = np.ascontiguousarray(self._items[first : first + _ITEM_TILE])
             right, norms = rounding.apply(items, extra=1)
             right[:, -1] = (1 - rounding.slack) * norms / 2
             for start in range(0, len(queries), _QUERY_TILE):

@@ -44,6 +44,7 @@ class DenseSearch:
     """Assigns dense rows to fixed centers, and keeps the centers' residual sums."""
 
     def __init__(self, exact: np.ndarray) -> None:
+        exact = np.ascontiguousarray(exact, float)
         origin = exact.mean(axis=0)
         shifted = exact - origin
         scale = 1 / max(float(np.abs(shifted).max()), 1e-300)
