@@ -8,10 +8,17 @@ from contextlib import ExitStack
 
 import numpy as np
 
+from flintml.compute.array_types import F64_1D, F64_2D, Float_2D, Out
 from flintml.compute.block import Block, Matrix, is_dense
 from flintml.compute.columns import ColumnSums
 from flintml.compute.cpu.jit import kernel
-from flintml.compute.cpu.products import SMALL_GRAM, add_gram, add_transposed_product
+from flintml.compute.cpu.products import (
+    SMALL_GRAM,
+    Csr,
+    add_gram,
+    add_transposed_product,
+    csr_arrays,
+)
 from flintml.compute.cpu.threads import blas_threads
 from flintml.compute.shift import Shifter
 
@@ -83,12 +90,11 @@ class _Adder:
             return
         w, wy = w.astype(float), np.zeros(rows) if block.y is None else factors[1].astype(float)
         if is_dense(block.x):
-            sums = _sum_dense(block.x, total.origin, w, wy)
+            sums = _sum_dense(np.ascontiguousarray(block.x), total.origin, w, wy)
             total.sums += sums[:2].T
             total.products[:, 0] += sums[2]
         else:
-            x = self._shift(block.x)
-            _add_sparse(total.sums, total.products, x.indptr, x.indices, x.data, w, wy)
+            _add_sparse(total.sums, total.products, csr_arrays(self._shift(block.x)), w, wy)
 
     def _add_products(self, x: Matrix, w: np.ndarray | None, factors: list[np.ndarray]) -> None:
         add_gram(self.total.products, x, w, self._in_place)
@@ -97,7 +103,7 @@ class _Adder:
 
 
 @kernel
-def _sum_dense(x: np.ndarray, origin: np.ndarray, w: np.ndarray, wy: np.ndarray) -> np.ndarray:
+def _sum_dense(x: Float_2D, origin: F64_1D, w: F64_1D, wy: F64_1D) -> np.ndarray:
     """Sum w·x, w·y·x and w·x², reading four places at once as ``dense_logistic`` explains."""
     rows, num_features = x.shape
     quarter, result = rows // 4, np.zeros((3, num_features))
@@ -121,15 +127,8 @@ def _sum_dense(x: np.ndarray, origin: np.ndarray, w: np.ndarray, wy: np.ndarray)
 
 
 @kernel
-def _add_sparse(
-    sums: np.ndarray,
-    squares: np.ndarray,
-    starts: np.ndarray,
-    columns: np.ndarray,
-    values: np.ndarray,
-    w: np.ndarray,
-    wy: np.ndarray,
-) -> None:
+def _add_sparse(sums: Out[F64_2D], squares: Out[F64_2D], x: Csr, w: F64_1D, wy: F64_1D) -> None:
+    starts, columns, values = x
     for row in range(len(w)):
         weight, weighted_label = w[row], wy[row]
         for entry in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):

@@ -6,8 +6,10 @@ works on a row from each quarter of the block at a time.
 
 import numpy as np
 
+from flintml.compute.array_types import F64_1D, Float_2D, Out
 from flintml.compute.block import Block
 from flintml.compute.cpu.jit import kernel
+from flintml.compute.cpu.products import doubles
 
 _UNWEIGHTED = np.empty(0)
 
@@ -21,13 +23,15 @@ class DenseLogisticSums:
 
     def add(self, x: np.ndarray, block: Block) -> float:
         """Add to the gradient, and return the loss."""
-        weights = _UNWEIGHTED if block.w is None else block.w
-        return _add(self.gradient, self._model, x, block.labels, weights)
+        weights = _UNWEIGHTED if block.w is None else doubles(block.w)
+        return _add(
+            self.gradient, self._model, np.ascontiguousarray(x), doubles(block.labels), weights
+        )
 
 
 @kernel
 def _add(
-    gradient: np.ndarray, model: np.ndarray, x: np.ndarray, labels: np.ndarray, weights: np.ndarray
+    gradient: Out[F64_1D], model: F64_1D, x: Float_2D, labels: F64_1D, weights: F64_1D
 ) -> float:
     rows, num_features = x.shape
     quarter, last = (rows + 3) // 4, rows - 1

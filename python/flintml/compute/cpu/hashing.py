@@ -8,6 +8,7 @@ import numpy as np
 from flintml.compute.array_types import U64_1D, Float_2D
 from flintml.compute.block import Block, Matrix, is_dense
 from flintml.compute.cpu.jit import inline, kernel
+from flintml.compute.cpu.products import Csr, csr_arrays
 
 
 @inline
@@ -25,15 +26,14 @@ class RowHasher:
     """
 
     def __init__(self) -> None:
-        self._dense_factors = functools.cache(lambda count: _factors(np.arange(count)))
+        self._dense_factors = functools.cache(
+            lambda count: _factors(np.arange(count, dtype=np.uint64))
+        )
 
     def __call__(self, x: Matrix) -> np.ndarray:
         if is_dense(x):
             return mix(_scrambled_sums(np.ascontiguousarray(x), self._dense_factors(x.shape[1])))
-        bits = _scrambled_sums(x.data[:, None], np.ones(1, np.uint64))
-        running = np.zeros(len(bits) + 1, np.uint64)
-        np.cumsum(bits * _factors(x.indices), out=running[1:])
-        return mix(np.diff(running[x.indptr]))
+        return mix(_sparse_scrambled_sums(csr_arrays(x)))
 
     def with_scalars(self, block: Block) -> np.ndarray:
         """Hash each row together with its label, weight and validation flag."""
@@ -47,8 +47,17 @@ class RowHasher:
         return hashes
 
 
-def _factors(columns: np.ndarray) -> np.ndarray:
-    return mix(columns.astype(np.uint64) + np.uint64(1)) | np.uint64(1)
+@inline
+def _factors(columns: Any) -> Any:
+    return mix(columns + np.uint64(1)) | np.uint64(1)
+
+
+@inline
+def _scramble(value: float) -> Any:
+    # Adding zero turns -0.0 into 0.0, whose bits add nothing.
+    bits = np.float64(np.float64(value) + 0.0).view(np.uint64)
+    bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+    return bits ^ (bits >> np.uint64(29))
 
 
 @kernel
@@ -57,9 +66,18 @@ def _scrambled_sums(x: Float_2D, factors: U64_1D) -> np.ndarray:
     for i in range(len(x)):
         total = np.uint64(0)
         for j in range(x.shape[1]):
-            # Adding zero turns -0.0 into 0.0, whose bits add nothing.
-            bits = np.float64(np.float64(x[i, j]) + 0.0).view(np.uint64)
-            bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
-            total += (bits ^ (bits >> np.uint64(29))) * factors[j]
+            total += _scramble(x[i, j]) * factors[j]
         sums[i] = total
+    return sums
+
+
+@kernel
+def _sparse_scrambled_sums(x: Csr) -> np.ndarray:
+    starts, columns, values = x
+    sums = np.empty(len(starts) - 1, np.uint64)
+    for row in range(len(sums)):
+        total = np.uint64(0)
+        for entry in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+            total += _scramble(values[entry]) * _factors(np.uint64(columns[entry]))
+        sums[row] = total
     return sums

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from flintml.compute.array_types import F64_1D, F64_2D, F64_3D, I64_1D, Out
 from flintml.compute.block import Matrix, is_dense
 from flintml.compute.cpu.jit import kernel
-from flintml.compute.cpu.products import DENSE_GRAM_SHARE, add_gram
+from flintml.compute.cpu.products import DENSE_GRAM_SHARE, Csr, add_gram, csr_arrays, doubles
 from flintml.compute.cpu.sampling import GOLDEN
 
 _LANES = 8  # A dense kernel's loops run to a multiple of this, which leaves them no scalar end.
@@ -21,7 +22,7 @@ class MarginHessian:
         curved = np.flatnonzero(weights)
         if _stays_sparse(x):
             ends = np.array([0, len(curved)])
-            _add_sparse(self._gram, x.indptr, x.indices, x.data, ends, curved, weights[curved])
+            _add_sparse(self._gram, csr_arrays(x), ends, curved, weights[curved])
         elif len(curved):
             if 2 * len(curved) < len(weights):  # The loss is straight at most rows.
                 x, weights = x[curved], weights[curved]
@@ -45,7 +46,6 @@ class SoftmaxHessian:
         self._grams = np.zeros((pairs, self._size, width))
         self._credits = np.arange(pairs) * GOLDEN % 1  # toward each pair's next term
         self._ends = np.zeros(pairs + 1, np.int64)
-        self._batch = np.zeros((4, width))
 
     def add(self, x: Matrix, probabilities: np.ndarray, weights: np.ndarray) -> None:
         """Add rows. They must be few enough for a temporary with a value for each term."""
@@ -54,11 +54,11 @@ class SoftmaxHessian:
             floors = (by_class * (1 - by_class)) @ weights * (self._outputs / 2 / len(weights))
         most = len(self._grams) * len(weights)
         terms = self._ends, np.empty(most, np.int64), np.empty(most)
-        _choose_terms(by_class, weights.astype(float), floors, self._credits, *terms)
+        _choose_terms(by_class, doubles(weights), floors, self._credits, *terms)
         if _stays_sparse(x):
-            _add_sparse(self._grams, x.indptr, x.indices, x.data, *terms)
+            _add_sparse(self._grams, csr_arrays(x), *terms)
         else:
-            _add_dense(self._grams, np.ascontiguousarray(_dense(x)), *terms, self._batch)
+            _add_dense(self._grams, doubles(_dense(x)), *terms)
 
     def triangles(self) -> np.ndarray:
         first, second = np.tril_indices(self._outputs)
@@ -91,13 +91,13 @@ def _scaled_with_ones(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 @kernel
 def _choose_terms(
-    probabilities: np.ndarray,
-    weights: np.ndarray,
-    floors: np.ndarray,
-    credits: np.ndarray,
-    ends: np.ndarray,
-    rows: np.ndarray,
-    factors: np.ndarray,
+    probabilities: F64_2D,
+    weights: F64_1D,
+    floors: F64_1D,
+    credits: Out[F64_1D],
+    ends: Out[I64_1D],
+    rows: Out[I64_1D],
+    factors: Out[F64_1D],
 ) -> None:
     """Systematic sampling: terms under a pair's floor add up, until one can stand for them."""
     pair, count = 0, 0
@@ -124,16 +124,9 @@ def _choose_terms(
 
 
 @kernel
-def _add_dense(
-    grams: np.ndarray,
-    x: np.ndarray,
-    ends: np.ndarray,
-    rows: np.ndarray,
-    factors: np.ndarray,
-    batch: np.ndarray,
-) -> None:
-    """Four terms at a time, which are first copied to ``batch``."""
-    num_features = x.shape[1]
+def _add_dense(grams: Out[F64_3D], x: F64_2D, ends: I64_1D, rows: I64_1D, factors: F64_1D) -> None:
+    """Four terms at a time."""
+    num_features, batch = x.shape[1], np.zeros((4, grams.shape[2]))
     a, b, c, d = batch[0], batch[1], batch[2], batch[3]
     for number in range(len(grams)):
         end = ends[number + 1]
@@ -151,15 +144,8 @@ def _add_dense(
 
 
 @kernel
-def _add_sparse(
-    grams: np.ndarray,
-    starts: np.ndarray,
-    columns: np.ndarray,
-    values: np.ndarray,
-    ends: np.ndarray,
-    rows: np.ndarray,
-    factors: np.ndarray,
-) -> None:
+def _add_sparse(grams: Out[F64_3D], x: Csr, ends: I64_1D, rows: I64_1D, factors: F64_1D) -> None:
+    starts, columns, values = x
     last, one = grams.shape[1] - 1, np.uintp(1)
     for number in range(len(grams)):
         with_ones = grams[number, last]

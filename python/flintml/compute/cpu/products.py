@@ -3,6 +3,7 @@
 import numpy as np
 
 from flintml.comm.liveness import long_running
+from flintml.compute.array_types import F64_1D, F64_2D, I32_1D, I64_1D, Out, Strided
 from flintml.compute.block import Matrix, is_dense
 from flintml.compute.cpu.jit import kernel
 
@@ -11,6 +12,19 @@ from flintml.compute.cpu.jit import kernel
 SMALL_GRAM = 512
 DENSE_GRAM_SHARE = 0.2  # Sparse rows that store more of their values multiply faster as dense.
 
+# Where each row starts, and the stored columns and values.
+Csr = tuple[I32_1D, I32_1D, F64_1D] | tuple[I64_1D, I64_1D, F64_1D]
+
+
+def csr_arrays(x: Matrix) -> Csr:
+    """Return CSR rows as kernels take them."""
+    return x.indptr.astype(x.indices.dtype, copy=False), x.indices, doubles(x.data)
+
+
+def doubles(array: np.ndarray) -> np.ndarray:
+    """Return an array as contiguous float64, which it usually is already."""
+    return np.ascontiguousarray(array, np.float64)
+
 
 def multiply(x: Matrix, matrix: np.ndarray) -> np.ndarray:
     """Return x·matrix, where ``matrix`` is features × k and C-ordered."""
@@ -18,7 +32,7 @@ def multiply(x: Matrix, matrix: np.ndarray) -> np.ndarray:
         return (matrix.T @ x.T).T
     if matrix.shape[1] > 1:
         return x @ matrix
-    return _sparse_dots(x.indptr, x.indices, x.data, matrix[:, 0])[:, None]
+    return _sparse_dots(csr_arrays(x), doubles(matrix[:, 0]))[:, None]
 
 
 def add_transposed_product(total: np.ndarray, x: Matrix, factors: np.ndarray) -> None:
@@ -29,9 +43,9 @@ def add_transposed_product(total: np.ndarray, x: Matrix, factors: np.ndarray) ->
         else:
             total += x.T @ factors
     elif factors.shape[1] == 1:
-        _add_sparse_rows(total[:, 0], x.indptr, x.indices, x.data, factors[:, 0])
+        _add_sparse_rows(total[:, 0], csr_arrays(x), doubles(factors[:, 0]))
     else:
-        _add_sparse_transposed(total, x.indptr, x.indices, x.data, np.ascontiguousarray(factors))
+        _add_sparse_transposed(total, csr_arrays(x), doubles(factors))
 
 
 @long_running
@@ -53,16 +67,15 @@ def add_gram(
         dsyrk(1.0, x.T, beta=1.0, c=total.T, overwrite_c=True)
     else:
         weights = np.ones(x.shape[0]) if weights is None else weights
-        _add_sparse_gram(total, x.indptr, x.indices, x.data, weights)
+        _add_sparse_gram(total, csr_arrays(x), doubles(weights))
 
 
 # Indices are cast to unsigned, or Numba would test each for a count from the end.
 
 
 @kernel
-def _sparse_dots(
-    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, vector: np.ndarray
-) -> np.ndarray:
+def _sparse_dots(x: Csr, vector: F64_1D) -> np.ndarray:
+    starts, columns, values = x
     dots = np.empty(len(starts) - 1)
     for row in range(len(dots)):
         dot = 0.0
@@ -73,13 +86,8 @@ def _sparse_dots(
 
 
 @kernel
-def _add_sparse_rows(
-    total: np.ndarray,
-    starts: np.ndarray,
-    columns: np.ndarray,
-    values: np.ndarray,
-    factors: np.ndarray,
-) -> None:
+def _add_sparse_rows(total: Out[Strided[F64_1D]], x: Csr, factors: F64_1D) -> None:
+    starts, columns, values = x
     for row in range(len(factors)):
         factor = factors[row]
         for entry in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
@@ -87,13 +95,8 @@ def _add_sparse_rows(
 
 
 @kernel
-def _add_sparse_transposed(
-    total: np.ndarray,
-    starts: np.ndarray,
-    columns: np.ndarray,
-    values: np.ndarray,
-    factors: np.ndarray,
-) -> None:
+def _add_sparse_transposed(total: Out[F64_2D], x: Csr, factors: F64_2D) -> None:
+    starts, columns, values = x
     for row in range(len(factors)):
         for entry in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
             column, value = np.uint32(columns[entry]), values[entry]
@@ -102,15 +105,11 @@ def _add_sparse_transposed(
 
 
 @kernel
-def _add_sparse_gram(
-    total: np.ndarray,
-    starts: np.ndarray,
-    columns: np.ndarray,
-    values: np.ndarray,
-    weights: np.ndarray,
-) -> None:
+def _add_sparse_gram(total: Out[F64_2D], x: Csr, weights: F64_1D) -> None:
+    starts, columns, values = x
     for row in range(len(weights)):
-        for entry in range(starts[row], starts[row + 1]):
-            scaled = weights[row] * values[entry]
-            for earlier in range(starts[row], entry + 1):
-                total[columns[entry], columns[earlier]] += scaled * values[earlier]
+        start = np.uintp(starts[row])
+        for entry in range(start, np.uintp(starts[row + 1])):
+            sums, scaled = total[np.uint32(columns[entry])], weights[row] * values[entry]
+            for earlier in range(start, entry + np.uintp(1)):
+                sums[np.uint32(columns[earlier])] += scaled * values[earlier]

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from flintml.compute.array_types import F64_1D, F64_2D, Float_2D, Out
 from flintml.compute.block import Block, is_dense
 from flintml.compute.cpu.jit import kernel
-from flintml.compute.cpu.products import add_transposed_product
+from flintml.compute.cpu.products import add_transposed_product, doubles
 from flintml.compute.shift import Shifter
 
 _FEW = 12  # For so many vectors, BLAS spends longer repacking the rows than multiplying.
@@ -23,7 +24,7 @@ def scatter_times(blocks: Iterator[Block], origin: np.ndarray, vectors: np.ndarr
             if paired is None or sums is None:
                 paired, sums = np.zeros((2, count + count % 2, len(vectors)))
                 paired[:count] = vectors.T
-            _add_few(sums, whole.x, origin, paired)
+            _add_few(sums, np.ascontiguousarray(whole.x), doubles(origin), paired)
             continue
         for block in whole.pieces(count):
             x = shift(block.x)
@@ -40,7 +41,7 @@ def scatter_times(blocks: Iterator[Block], origin: np.ndarray, vectors: np.ndarr
 
 
 @kernel
-def _add_few(sums: np.ndarray, x: np.ndarray, origin: np.ndarray, vectors: np.ndarray) -> None:
+def _add_few(sums: Out[F64_2D], x: Float_2D, origin: F64_1D, vectors: F64_2D) -> None:
     """Four rows by two vectors at a time, which fills the registers. Vectors and sums are rows."""
     rows, num_features = x.shape
     last = rows - 1

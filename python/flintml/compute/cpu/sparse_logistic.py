@@ -7,13 +7,16 @@ worked out.
 
 import numpy as np
 
+from flintml.compute.array_types import F64_1D, Out
 from flintml.compute.block import Block, Matrix
 from flintml.compute.cpu.instructions import prefetch
 from flintml.compute.cpu.jit import kernel
+from flintml.compute.cpu.products import Csr, csr_arrays, doubles
 
 _BATCH = 4  # rows
 _AHEAD = 16  # rows
 _LINE = 8  # values
+_UNWEIGHTED = np.empty(0)
 
 
 class SparseLogisticSums:
@@ -26,19 +29,13 @@ class SparseLogisticSums:
 
     def add(self, x: Matrix, block: Block) -> float:
         """Add to the gradient, and return the loss."""
-        table = self._table.reshape(-1)
-        return _add(table, x.indptr, x.indices, x.data, block.labels, block.w)
+        weights = _UNWEIGHTED if block.w is None else doubles(block.w)
+        return _add(self._table.reshape(-1), csr_arrays(x), doubles(block.labels), weights)
 
 
 @kernel
-def _add(
-    table: np.ndarray,
-    starts: np.ndarray,
-    columns: np.ndarray,
-    values: np.ndarray,
-    labels: np.ndarray,
-    weights: np.ndarray | None,
-) -> float:
+def _add(table: Out[F64_1D], x: Csr, labels: F64_1D, weights: F64_1D) -> float:
+    starts, columns, values = x
     one, two, rows = np.uintp(1), np.uintp(2), len(labels)
     total, margins, slopes = 0.0, np.empty(_BATCH), np.empty(_BATCH)
     growth = 0.0  # Without weights, one logarithm serves many rows: log1p(growth) is their sum.
@@ -58,7 +55,7 @@ def _add(
             signed_margin = sign * margins[row - first]
             small = np.exp(-abs(signed_margin))
             slope = sign * (small if signed_margin < 0 else 1) / (1 + small)
-            if weights is None:
+            if not len(weights):
                 total += max(signed_margin, 0.0)
                 growth += small + growth * small
             else:
