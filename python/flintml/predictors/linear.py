@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
+import scipy  # It loads scipy.special at first use, which a fit never makes.
 from scipy.sparse import csr_array
-from scipy.special import expit, softmax
 
 from flintml.compute.block import Matrix
 from flintml.compute.matrices import count_nonzero, stored_as
@@ -151,14 +151,14 @@ class LogisticPredictor(LinearPredictor):
     def outputs_from_margins(self, margins: np.ndarray) -> Outputs:
         if self.multinomial:
             raw = margins
-            probability = softmax(raw, axis=1)
+            probability = scipy.special.softmax(raw, axis=1)
             certain = np.isposinf(raw)
             rows = certain.any(axis=1)
             probability[rows] = np.arange(raw.shape[1]) == certain[rows].argmax(axis=1)[:, None]
             prediction = best_class(raw, probability, self.thresholds)
         else:
             raw = np.hstack([-margins, margins])
-            probability = expit(raw)
+            probability = scipy.special.expit(raw)
             prediction = 1.0 * (raw[:, 1] > self._least_margin())
         return {"rawPredictionCol": raw, "probabilityCol": probability, "predictionCol": prediction}
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
-from scipy.special import expit
+import scipy  # It loads scipy.special at first use, which a fit never makes.
 
 from flintml.compute.block import Matrix, is_dense
 from flintml.compute.cpu.tree_scores import tree_scores
@@ -121,7 +121,7 @@ class TreePredictor(MLlibPredictor):
             return dict(zip(("predictionCol", "varianceCol"), values.T, strict=False))
         if self.link == "margin":
             raw = np.hstack([-sums, sums])
-            first = expit(-2 * sums)
+            first = scipy.special.expit(-2 * sums)
             probability = np.hstack([first, 1 - first])
         else:
             raw = sums
