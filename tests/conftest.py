@@ -9,6 +9,7 @@ import pytest
 os.environ.update(
     PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP="127.0.0.1", OPENBLAS_NUM_THREADS="1"
 )
+os.environ["FLINTML_CHECK_KERNEL_TYPES"] = "1"  # A call that a wheel has no code for is an error.
 os.environ.setdefault("CUPY_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache/cupy"))
 # On small data the JVM's optimising compiler costs far more than it saves. Verifying Spark's
 # classes and collecting to make room for them are a quarter of a JVM's start.

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from flintml.compute.cpu import jit
-from flintml.compute.cpu.aot import loader
+from flintml.compute.cpu.aot import build, loader
 from flintml.compute.cpu.aot.targets import TARGETS, is_covered_platform
 from tests.compute.aot import kernels
 from tests.support.processes import ROOT, call
@@ -156,3 +156,12 @@ def test_code_is_not_loaded_once_a_source_has_changed(installed, monkeypatch, tm
 def test_a_build_refuses_a_kernel_that_needs_numba(tmp_path):
     with pytest.raises(AssertionError, match=r"with_a_list needs .* from Numba"):
         call(sys.executable, "-c", BUILD, tmp_path, "*.with_a_list", cwd=ROOT)
+
+
+def test_every_kernel_declares_its_types():
+    assert [name for name, own in build.find_kernels().items() if not own.signatures] == []
+
+
+def test_an_undeclared_type_is_an_error_in_tests():
+    with pytest.raises(TypeError, match=r"scale_rows do not allow \(strided float64\[2D\], "):
+        kernels.scale_rows(X[:, ::2], X[0], np.zeros(5))
