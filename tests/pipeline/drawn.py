@@ -33,9 +33,9 @@ COLUMNS = {
 }
 MODEL_DATA = (
     "labelsArray categorySizes categoryMaps std mean originalMin originalMax maxAbs range median "
-    "vocabulary idf docFreq numDocs pc explainedVariance coefficientMatrix coefficients "
+    "vocabulary idf docFreq numDocs pc explainedVariance coefficientMatrix "
     "featureImportances totalNumNodes"
-).split()
+)
 
 
 def untidy_table(spark, rng, rows, unseen=False):
@@ -207,7 +207,7 @@ def draw(spark, seed):
 
 def assert_close(ours, stock, where):
     if isinstance(stock, Vector):
-        assert type(ours) is type(stock), where
+        assert type(ours) is type(stock), (where, ours, stock)
     if hasattr(stock, "toArray"):
         np.testing.assert_allclose(ours.toArray(), stock.toArray(), 1e-7, 1e-8, err_msg=where)
     elif isinstance(stock, float | np.ndarray) or (stock and where.endswith(".mean")):
@@ -225,8 +225,10 @@ def assert_same_stage(ours, stock):
             {p.name: v for p, v in getattr(m, params).items()} for m in (ours, stock)
         )
         np.testing.assert_equal(given, expected, name)
-    for member in filter(lambda member: hasattr(type(stock), member), MODEL_DATA):
+    for member in filter(lambda member: hasattr(type(stock), member), MODEL_DATA.split()):
         assert_close(getattr(ours, member), getattr(stock, member), f"{name}.{member}")
+    if name == "LinearRegressionModel":
+        assert_close(ours.coefficients, stock.coefficients, name)
     if name == "ImputerModel":
         assert_same_rows(ours.surrogateDF, stock.surrogateDF)
 

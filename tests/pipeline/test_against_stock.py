@@ -20,7 +20,6 @@ def test_a_drawn_pipeline_is_the_stock_one(spark, seed):
         caught = next(kind for kind in type(error).__mro__ if kind.__module__.startswith("py"))
         with pytest.raises((caught, InvalidDataError)):
             Pipeline(stages=stages).fit(training)
-        print("FAILS", str(error)[:300])
         return
     ours = Pipeline(stages=stages).fit(training)
 

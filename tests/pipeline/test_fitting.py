@@ -213,3 +213,10 @@ def test_stages_are_fitted_one_by_one_where_ranks_cannot_start(table, monkeypatc
     model = Pipeline(stages=stages).fit(table)
     assert model.stages[1].labels[0] == "yes"
     assert "No barrier stage." in str(model.pipeline_report)
+
+
+def test_vectors_are_sparse_where_this_spark_makes_them_so(spark):
+    # Two values among five are on the line, which differs between versions.
+    rows = spark.range(8).selectExpr("-id - 1 a", "-1 b", "id c", "id d", "id e", "id target")
+    scaler = feature.MinMaxScaler(inputCol="features", outputCol="scaled")
+    fitted_as_stock([assembler(*"abcde"), scaler, regression()], rows)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from pyspark.ml import Estimator, Transformer
 from pyspark.sql import Column, DataFrame, functions
 from pyspark.sql.types import DoubleType, StructField
+from pyspark.util import VersionUtils
 
 from flintml.estimator.base import MLlibEstimator
 from flintml.pipeline.planning import Fusion, kind_of
@@ -100,7 +101,7 @@ def _plan(fusion: Fusion, raw: RawColumns, wanted: tuple[str, ...]) -> FeaturePl
         attributes={name: _attributes(fusion.dataset, field) for name, field in own.items()},
         wanted=wanted,
         training=_TRAINING if _TRAINING in raw else None,
-        spark_3=fusion.dataset.sparkSession.version.startswith("3."),
+        spark_version=VersionUtils.majorMinorVersion(fusion.dataset.sparkSession.version),
     )
 
 

@@ -218,6 +218,10 @@ def _step_of(stage: Any) -> Step:
         valid = False
     if not valid:
         raise UnfusedError("A param is missing or unusual.")
+    lowers = name == "Tokenizer" or params.get("toLowercase")
+    # A new StopWordsRemover has the JVM's default locale, by which tokenizers lower case.
+    if lowers and feature.StopWordsRemover().getLocale().partition("_")[0] in ("az", "lt", "tr"):
+        raise UnfusedError("The JVM's language has its own rules for lower case.")
     return Step(name=name, params=params, inputs=list(inputs), outputs=list(outputs))
 
 

@@ -16,7 +16,7 @@ from flintml.errors import FlintError, ModelFileError
 from flintml.formats.metadata import write_header
 from flintml.formats.parquet import Schema
 from flintml.formats.parquet_writer import dense_vector, sparse_vector, write_table
-from flintml.serving.stages.base import FittedStage
+from flintml.serving.stages.base import FittedStage, compresses_to_sparse
 from flintml.spark.backend import backend_of
 from flintml.spark.classic.stock_features import new_feature_model
 from flintml.spark.stock_errors import spark_errors
@@ -46,10 +46,7 @@ def stock_model(estimator: Any, fitted: FittedStage, spark: SparkSession) -> Tra
     """The model that the estimator's own ``fit`` would return, if that had found this data."""
     if fitted.name == "Bucketizer":
         return estimator._copyValues(feature.Bucketizer(**fitted.params))
-    data = {
-        name: _stored(value, compress=name != "idf") if isinstance(value, np.ndarray) else value
-        for name, value in fitted.data.items()
-    }
+    data = {column: _stored(fitted, column) for column in fitted.data}
     refusals: tuple[type[Exception], ...] = ModelFileError, *spark_errors()
     try:
         if backend_of(spark).has_jvm:
@@ -62,10 +59,12 @@ def stock_model(estimator: Any, fitted: FittedStage, spark: SparkSession) -> Tra
         raise StockModelError(f"Cannot build a {fitted.name} in this Spark: {cause}") from error
 
 
-def _stored(values: np.ndarray, compress: bool) -> DenseVector | SparseVector:
-    """A vector in the storage that MLlib's ``compressed`` chooses."""
-    indices = np.flatnonzero(values)
-    if compress and 1.5 * (len(indices) + 1) < len(values):
+def _stored(fitted: FittedStage, column: str) -> Any:
+    """A column of the data. An array becomes a vector, in the storage that MLlib would choose."""
+    if not isinstance(values := fitted.data[column], np.ndarray):
+        return values
+    indices, is_old = np.flatnonzero(values), fitted.saved_before(4, 1)
+    if column != "idf" and compresses_to_sparse(len(indices), len(values), is_old):
         return SparseVector(len(values), indices, values[indices])
     return DenseVector(values)
 

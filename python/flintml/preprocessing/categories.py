@@ -32,7 +32,9 @@ def fit_string_indexer(step: Step, table: Table, comm: Communicator) -> FittedSt
             labels, counts = pc.value_counts(rows.texts(name).drop_null()).flatten()
             counter.add(labels, to_numpy(counts))
     by_count, by_label = LABEL_ORDERS[step.params["stringOrderType"]]
-    order = ordering(by_count, by_label, utf16=table.plan.spark_3 and by_count is not None)
+    # Spark 3 breaks ties on the driver, and Spark 4 in SQL.
+    utf16 = table.plan.spark_version < (4, 0) and by_count is not None
+    order = ordering(by_count, by_label, utf16)
     labels = [_texts(counter.first(comm, order)) for counter in counters]
     for name, own in zip(step.inputs, labels, strict=True):
         if not own:

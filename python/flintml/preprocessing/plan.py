@@ -44,7 +44,7 @@ class FeaturePlan:
     attributes: Mapping[str, Attributes]
     wanted: tuple[str, ...] = ()  # the columns that are read after the last step
     training: str | None = None  # a column that is 0 in the rows that no stage may learn from
-    spark_3: bool = False  # which breaks ties between labels in another order
+    spark_version: tuple[int, int] = 4, 1
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """A rank's rows, as the stages that have been fitted so far leave them."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 
@@ -50,6 +51,7 @@ class Table:
 
     def add(self, fitted: FittedStage) -> None:
         """Add the next step's model."""
+        fitted = dataclasses.replace(fitted, spark_version=self.plan.spark_version)
         with blaming(fitted.name):
             self._pending.append(stage_of(fitted))
         self.fitted.append(fitted)

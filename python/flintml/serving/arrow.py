@@ -27,7 +27,7 @@ __all__ = ["as_text", "batch_of", "rows_of"]
 def rows_of(batch: pa.RecordBatch, types: Mapping[str, str]) -> Rows:
     """The rows of a batch from Spark or from ``batch_of``. ``types`` is by ``key_of`` each name."""
     ragged: dict[str, np.ndarray] = {}
-    rows = Rows(ragged, batch.num_rows, types, prefers_sparse=True)
+    rows = Rows(ragged, batch.num_rows, types, prefers_sparse=True, numbered=False)
     for name, array in zip(batch.schema.names, batch.columns, strict=True):
         if pa.types.is_struct(array.type):
             column = _read_vectors(name, array, vector_size(rows.type_of(name)) or 0)

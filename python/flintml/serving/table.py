@@ -45,6 +45,7 @@ class Rows:
         count: int,
         types: Mapping[str, str] | None = None,
         prefers_sparse: bool = False,
+        numbered: bool = True,
     ) -> None:
         self.prefers_sparse = prefers_sparse  # even for narrow vectors, which pays for many rows
         self.given = given
@@ -52,6 +53,7 @@ class Rows:
         self.types: dict[str, str | None] = dict(types or {})
         self.kept: np.ndarray = np.arange(count)  # the positions that no stage has skipped
         self._count = count
+        self._numbered = numbered  # whether a row's position would mean anything to the user
 
     def __len__(self) -> int:
         return len(self.kept)
@@ -202,8 +204,8 @@ class Rows:
     def refuse(self, bad: np.ndarray, name: str, fault: str, remedy: str) -> None:
         if bad.any():
             count = f" (the first of {bad.sum():,})" if bad.sum() > 1 else ""
-            row = self.kept[bad.argmax()]
-            raise InvalidDataError(f"Column {name!r} {fault} in row {row:,}{count}. {remedy}.")
+            where = f" in row {self.kept[bad.argmax()]:,}{count}" if self._numbered else ""
+            raise InvalidDataError(f"Column {name!r} {(fault + where).rstrip(',')}. {remedy}.")
 
     def _strings(self, name: str, listed: bool) -> pa.Array:
         column = self.column(name)

@@ -25,8 +25,8 @@ class StageSource(ABC):
     def row(self, **kinds: Kind) -> tuple:
         """These columns of the model's only row of data."""
 
-    def saved_before(self, major: int, minor: int) -> bool:
-        return False
+    @abstractmethod
+    def saved_before(self, major: int, minor: int) -> bool: ...
 
     def each(self, one: str, several: str, kind: type = str) -> list[Any]:
         """A param's values, whether the stage reads one column or several."""
@@ -56,6 +56,10 @@ class FittedStage(StageSource):
     name: str  # MLlib's class, without its package
     params: dict[str, Any]  # with the defaults
     data: dict[str, Any]  # by column, as ``StageFiles.row`` reads them
+    spark_version: tuple[int, int] = 4, 1  # whose stage it stands for
+
+    def saved_before(self, major: int, minor: int) -> bool:
+        return self.spark_version < (major, minor)
 
     def row(self, **kinds: Kind) -> tuple:
         return tuple(self.data[column] for column in kinds)
@@ -86,6 +90,7 @@ class Stage(ABC):
 
     def __init__(self, saved: StageSource) -> None:
         self.name = saved.name
+        self.before_4_1 = saved.saved_before(4, 1)
 
     @abstractmethod
     def apply(self, rows: Rows) -> None: ...
@@ -126,13 +131,18 @@ def same_storage(source: str) -> Storage:
     return lambda rows: rows.sparse_in_spark(source)
 
 
-def smaller_storage(name: str) -> Storage:
+def compresses_to_sparse(nonzeros: Any, size: int, before_4_1: bool) -> Any:
+    """Whether ``Vector.compressed`` gives a sparse vector. Spark 4.1 moved the line a little."""
+    return 1.5 * nonzeros + (1.5 if before_4_1 else 2) < size
+
+
+def smaller_storage(name: str, before_4_1: bool) -> Storage:
     """The ``Storage`` of a column whose vectors Spark makes with ``Vector.compressed``."""
 
     def sparse(rows: Rows) -> np.ndarray:
         x = rows.column(name)
         counts = np.diff(x.indptr) if not is_dense(x) and x.data.all() else (x != 0).sum(axis=1)
-        return 1.5 * (counts + 1) < x.shape[1]
+        return compresses_to_sparse(counts, x.shape[1], before_4_1)
 
     return sparse
 
@@ -142,5 +152,5 @@ def handle(policy: str, rows: Rows, bad: np.ndarray, name: str, fault: str) -> N
     if policy == "skip":
         rows.skip(bad)
     elif policy == "error":
-        remedy = 'Filter out those rows, or save the stage with handleInvalid="keep" or "skip"'
+        remedy = 'Filter out those rows, or give the stage handleInvalid="keep" or "skip"'
         rows.refuse(bad, name, fault, remedy)

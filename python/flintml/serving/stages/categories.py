@@ -103,7 +103,7 @@ class OneHotEncoder(ColumnStage):
             known = (values >= 0) & (values < size)
             nulls = rows.nulls(name, np.isnan(values), matters=self._keep)
             if not self._keep:
-                remedy = 'Filter out those rows, or save the stage with handleInvalid="keep"'
+                remedy = 'Filter out those rows, or give the stage handleInvalid="keep"'
                 rows.refuse(~known & ~nulls, name, f"holds no index from 0 to {size - 1}", remedy)
             indices = np.where(known, values, size).astype(np.int32)
             width = size + self._keep - self._drop_last

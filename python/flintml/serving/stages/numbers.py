@@ -124,4 +124,6 @@ class Binarizer(ColumnStage):
         for name, output, limit in zip(self.inputs, self.outputs, self._thresholds, strict=True):
             x = rows.vectors(name) if rows.holds_vectors(name) else rows.numbers(name)
             x = x if is_dense(x) or limit >= 0 else stored_as(x, dense=True)
-            rows.add(output, (x > limit).astype(float), storage=smaller_storage(output))
+            rows.add(
+                output, (x > limit).astype(float), storage=smaller_storage(output, self.before_4_1)
+            )

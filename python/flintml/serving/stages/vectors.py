@@ -49,7 +49,11 @@ class VectorAssembler(Stage):
                 handle("error", rows, missing, name, "has no value")
             parts.append(part)
             skipped |= missing
-        rows.add(self.outputs[0], _joined(parts), storage=smaller_storage(self.outputs[0]))
+        rows.add(
+            self.outputs[0],
+            _joined(parts),
+            storage=smaller_storage(self.outputs[0], self.before_4_1),
+        )
         if self._policy == "skip":
             rows.skip(skipped)
 
@@ -203,7 +207,7 @@ class MinMaxScaler(Scaler):
         self._filled = np.flatnonzero(at_zero).astype(np.int32)  # where a 0 does not stay one
 
     def _storage(self) -> Storage:
-        return smaller_storage(self.outputs[0])
+        return smaller_storage(self.outputs[0], self.before_4_1)
 
     def _prepare(self, x: Matrix, rows: Rows) -> Matrix:
         pays = (rows.prefers_sparse or x.shape[1] > NARROW) and 2 * len(self._filled) < x.shape[1]

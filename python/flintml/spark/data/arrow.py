@@ -48,7 +48,7 @@ def for_packing(frame: DataFrame, spec: "RowSpec | TableSpec") -> DataFrame:
     """A frame of ``spec.fields``, as ``pack_batch`` reads it."""
     require_pandas("to send rows to Python without flintml's jar")
     vectors = [field.name for field in frame.schema if isinstance(field.dataType, UserDefinedType)]
-    return frame.withColumns({name: as_struct(frame[name]) for name in vectors})
+    return frame.withColumns({n: as_struct(frame[n]) for n in vectors}) if vectors else frame
 
 
 def pack_batches(
