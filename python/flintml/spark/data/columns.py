@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from pyspark.errors import AnalysisException, IllegalArgumentException
-from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame, functions
 from pyspark.sql.types import (
     ArrayType,
@@ -108,6 +107,9 @@ def feature_column(
         return functions.array(*(column.cast(kind) for column in columns)), kind
     column, field = resolve(df, features, role)
     found = field.dataType
+    # Workers import this module too, and pyspark.ml would cost each new one half a second.
+    from pyspark.ml.linalg import VectorUDT
+
     if isinstance(found, VectorUDT):
         return column, "vector"
     if isinstance(found, ArrayType) and isinstance(found.elementType, NumericType):
