@@ -67,6 +67,7 @@ nav:
   - Guide:
       - guide/input.md
       - guide/pipelines.md
+      - guide/evaluation.md
       - guide/tuning.md
       - guide/saving.md
       - guide/serving.md
@@ -93,6 +94,7 @@ nav:
           - reference/api/flintml.md
           - reference/api/classification.md
           - reference/api/clustering.md
+          - reference/api/evaluation.md
           - reference/api/feature.md
           - reference/api/knn.md
           - reference/api/pipeline.md

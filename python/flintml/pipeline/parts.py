@@ -1,10 +1,12 @@
 """Saves a pipeline's or a validator's parts for stock Spark to read, and loads them as ours."""
 
+import contextlib
 import copy
 import enum
 import posixpath
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,7 @@ from flintml.estimator.persistence import PersistenceMixin
 from flintml.estimator.read_write import SavedFolder
 from flintml.formats.metadata import file_errors, write_header
 from flintml.spark.backend import is_connect
+from flintml.spark.classic import stock_files
 from flintml.spark.classic.stock_models import load_in_jvm
 from flintml.spark.storage.folder import Folder, literal
 
@@ -96,14 +99,24 @@ class SavePlan:
         for name, part in self._parts.items():
             if isinstance(part, PersistenceMixin) and type(part).write is PersistenceMixin.write:
                 part._write_into(root.child(name), self._spark.version)  # with no swap of its own
+            elif not is_connect(self._spark) and stock_files.can_write(part):
+                with _staged(root.child(name)) as staging:
+                    stock_files.write_stage(self._spark, part, staging)
             else:
                 if root.rewrites_to_move:
                     _wait_until_gone(root.child(name))
                 part.write().session(self._spark).save(root.child(name).as_typed())
         for name, (metadata, side) in self._headers.items():
-            with tempfile.TemporaryDirectory(prefix="flintml-") as staging:
-                write_header(Path(staging), metadata, side)
-                (root.child(name) if name else root).write_model(Path(staging))
+            with _staged(root.child(name) if name else root) as staging:
+                write_header(staging, metadata, side)
+
+
+@contextlib.contextmanager
+def _staged(target: Folder) -> Iterator[Path]:
+    """A local folder to write in, which is then copied to the target."""
+    with tempfile.TemporaryDirectory(prefix="flintml-") as staging:
+        yield Path(staging)
+        target.write_model(Path(staging))
 
 
 def _wait_until_gone(folder: Folder) -> None:

@@ -7,35 +7,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from pyspark.ml import Transformer, feature
 from pyspark.ml.linalg import DenseVector, SparseVector
 from pyspark.sql import SparkSession, functions
 
 from flintml.errors import FlintError, ModelFileError
+from flintml.formats.features import FEATURE_SCHEMAS
 from flintml.formats.metadata import write_header
-from flintml.formats.parquet import Schema
-from flintml.formats.parquet_writer import dense_vector, sparse_vector, write_table
+from flintml.formats.parquet_writer import write_table
 from flintml.serving.stages.base import FittedStage, compresses_to_sparse
 from flintml.spark.backend import backend_of
 from flintml.spark.classic.stock_features import new_feature_model
+from flintml.spark.classic.stock_files import as_cell
 from flintml.spark.stock_errors import spark_errors
-
-# Each model's saved columns, which are also what its constructor takes.
-_SCHEMAS: dict[str, Schema] = {
-    "StringIndexerModel": {"labelsArray": pa.list_(pa.list_(pa.string()))},
-    "OneHotEncoderModel": {"categorySizes": pa.list_(pa.int32())},
-    "VectorIndexerModel": {
-        "numFeatures": pa.int32(),
-        "categoryMaps": pa.map_(pa.int32(), pa.map_(pa.float64(), pa.int32())),
-    },
-    "StandardScalerModel": {"std": "vector", "mean": "vector"},
-    "MinMaxScalerModel": {"originalMin": "vector", "originalMax": "vector"},
-    "MaxAbsScalerModel": {"maxAbs": "vector"},
-    "RobustScalerModel": {"range": "vector", "median": "vector"},
-    "CountVectorizerModel": {"vocabulary": pa.list_(pa.string())},
-    "IDFModel": {"idf": "vector", "docFreq": pa.list_(pa.int64()), "numDocs": pa.int64()},
-}
 
 
 class StockModelError(FlintError):
@@ -71,7 +55,7 @@ def _stored(fitted: FittedStage, column: str) -> Any:
 
 def _loaded(spark: SparkSession, uid: str, name: str, data: dict[str, Any]) -> Any:
     """Have a Connect server load the model, since a client can call no constructor."""
-    schema = _SCHEMAS[name]
+    schema = FEATURE_SCHEMAS[name]
     metadata = {
         "class": f"org.apache.spark.ml.feature.{name}",
         "uid": uid,
@@ -88,18 +72,12 @@ def _loaded(spark: SparkSession, uid: str, name: str, data: dict[str, Any]) -> A
     folder = backend.folder(f"{warehouse.rstrip('/')}/flintml-{uuid.uuid4().hex}")
     try:
         with tempfile.TemporaryDirectory(prefix="flintml-") as staging:
-            write_table(Path(staging, "data"), schema, [tuple(_cell(data[n]) for n in schema)])
+            write_table(Path(staging, "data"), schema, [tuple(as_cell(data[n]) for n in schema)])
             write_header(Path(staging), metadata, {})
             folder.write_model(Path(staging))
         return getattr(feature, name).load(str(folder))
     finally:
         folder.remove()
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, SparseVector):
-        return sparse_vector(value.size, value.indices, value.values)
-    return dense_vector(value.values) if isinstance(value, DenseVector) else value
 
 
 def _imputer_model(spark: SparkSession, imputer: Any, surrogates: dict[str, float]) -> Any:

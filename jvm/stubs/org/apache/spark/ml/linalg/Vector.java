@@ -5,4 +5,10 @@ public interface Vector {
   int size();
 
   double apply(int index);
+
+  double[] toArray();
+
+  SparseVector toSparse();
+
+  Vector compressed();
 }

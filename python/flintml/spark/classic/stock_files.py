@@ -1,0 +1,56 @@
+"""Writes the files of MLlib's feature stages on the driver. MLlib runs a Spark job for each."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from pyspark.ml import feature
+from pyspark.ml.linalg import DenseVector, SparseVector
+from pyspark.ml.wrapper import JavaTransformer
+from pyspark.sql import SparkSession
+
+from flintml.formats.features import FEATURE_SCHEMAS
+from flintml.formats.parquet_writer import dense_vector, sparse_vector, write_table
+
+_PARAMS_WRITER = "org.apache.spark.ml.util.DefaultParamsWriter"
+# A VectorIndexerModel's Scala maps have no quick way to Python.
+_MODELS = {"ImputerModel", *FEATURE_SCHEMAS} - {"VectorIndexerModel"}
+
+
+def can_write(stage: Any) -> bool:
+    """Whether this is one of MLlib's own feature stages, and its files are known."""
+    name = type(stage).__name__
+    if not isinstance(stage, JavaTransformer) or type(stage) is not vars(feature).get(name):
+        return False
+    return name in _MODELS or stage._to_java().write().getClass().getName() == _PARAMS_WRITER
+
+
+def write_stage(spark: SparkSession, stage: Any, folder: Path) -> None:
+    """Write what the stage's own ``save`` would, into an empty local folder."""
+    jvm: Any = spark._jvm
+    name, model, none = type(stage).__name__, stage._to_java(), jvm.scala.Option.empty()
+    writer = getattr(jvm, _PARAMS_WRITER)
+    metadata = writer.getMetadataToSave(model, spark.sparkContext._jsc.sc(), none, none)
+    (folder / "metadata").mkdir()
+    (folder / "metadata/part-00000").write_text(metadata + "\n", encoding="utf-8")
+    if name == "ImputerModel":
+        surrogates = stage.surrogateDF.first()
+        schema = dict.fromkeys(surrogates.asDict(), pa.float64())
+        write_table(folder / "data", schema, [tuple(surrogates)])
+    elif name in _MODELS:
+        to_json = jvm.com.fasterxml.jackson.databind.ObjectMapper().writeValueAsString
+        row = tuple(  # Py4J would make a call for each element of an array.
+            as_cell(getattr(stage, column))
+            if kind == "vector"
+            else json.loads(to_json(getattr(model, column)()))
+            for column, kind in FEATURE_SCHEMAS[name].items()
+        )
+        write_table(folder / "data", FEATURE_SCHEMAS[name], [row])
+
+
+def as_cell(value: Any) -> Any:
+    """A value for ``write_table``, which takes vectors in another form than pyspark's."""
+    if isinstance(value, SparseVector):
+        return sparse_vector(value.size, value.indices, value.values)
+    return dense_vector(value.values) if isinstance(value, DenseVector) else value
