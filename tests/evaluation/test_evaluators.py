@@ -79,6 +79,7 @@ def assert_as_mllib(kind, frame, **params):
     assert ours.isLargerBetter() == theirs.isLargerBetter()
 
 
+@pytest.mark.in_ci("rmse", "r2", "var")
 @pytest.mark.parametrize("name", Regression.NAMES)
 def test_regression(scored, name):
     assert_as_mllib(RegressionEvaluator, scored, labelCol="target", metricName=name, weightCol="w")
@@ -97,7 +98,7 @@ def test_r2_keeps_its_digits_beside_a_large_mean(scored):
     assert 1 - found == pytest.approx(scale * (1 - r2_score(labels, predictions)), rel=1e-6)
 
 
-@pytest.mark.in_ci("r2-*")
+@pytest.mark.in_ci("r2-unweighted-nan")
 @pytest.mark.parametrize(
     "rows",
     [
@@ -174,6 +175,7 @@ def test_many_runs_and_ranges_give_the_same_area(spark, monkeypatch):
     assert exact == pytest.approx(roc_auc_score(*np.array(frame.collect()).T), rel=1e-12)
 
 
+@pytest.mark.in_ci("cosine")
 @pytest.mark.parametrize("measure", ["squaredEuclidean", "cosine"])
 def test_silhouette(scored, measure):
     params = {"featuresCol": "probability", "distanceMeasure": measure, "weightCol": "w"}

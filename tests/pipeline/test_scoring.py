@@ -144,7 +144,7 @@ def test_given_tokens_are_counted(spark, vocabulary):
         ({"encoding": "error"}, "level = -1", "Negative value: -1.0"),
     ],
 )
-@pytest.mark.in_ci("*NaN*", "*Unseen*")
+@pytest.mark.in_ci("*Unseen*")
 def test_a_bad_row_gives_the_stock_error(tidy, untidy, options, rows, message):
     stages, kinds = fit(table_stages(**options)[:-1], tidy), set()
     for kind in (PipelineModel, ml.PipelineModel):
@@ -154,6 +154,7 @@ def test_a_bad_row_gives_the_stock_error(tidy, untidy, options, rows, message):
     assert len(kinds) == 1
 
 
+@pytest.mark.in_ci("string*")
 @pytest.mark.parametrize("change", ["string(level) AS words", "1 AS counts", "array(1) AS words"])
 def test_so_does_a_bad_schema(tidy, change):
     model = feature.CountVectorizerModel.from_vocabulary(["a"], "words", "counts")
@@ -165,6 +166,7 @@ def test_so_does_a_bad_schema(tidy, change):
     assert len(errors) == 1
 
 
+@pytest.mark.in_ci("sql")
 @pytest.mark.parametrize(
     "between",
     [
@@ -178,6 +180,7 @@ def test_a_stage_may_replace_a_column_that_an_earlier_one_read(tidy, between):
     assert_as_stock(fit([first, between(), *rest[:1]], tidy), tidy)
 
 
+@pytest.mark.slow
 def test_it_needs_no_jar(tidy, without_jar):
     assert_as_stock(fit([*text_stages(), *table_stages()[:-1]], tidy), tidy)
 
@@ -206,15 +209,14 @@ def files(root):
 
 
 def test_feature_stages_are_saved_as_mllib_saves_them_without_a_job(spark, tidy, tmp_path):
-    columns = {"inputCol": "vector"}
     stages = [
         *table_stages(),
         *text_stages()[:2],
         feature.IDF(inputCol="counts", outputCol="größe"),
         feature.Bucketizer(splits=[-math.inf, 0, math.inf], inputCol="x", outputCol="bucket"),
-        feature.MinMaxScaler(**columns),
-        feature.MaxAbsScaler(**columns),
-        feature.RobustScaler(**columns),
+        feature.MinMaxScaler(inputCol="vector", outputCol="ranged"),
+        feature.MaxAbsScaler(inputCol="vector", outputCol="bounded"),
+        feature.RobustScaler(inputCol="vector", outputCol="robust"),
     ]
     stages = fit(stages, tidy)
     spark.sparkContext.setJobGroup("saving", "")
