@@ -234,7 +234,8 @@ def assert_same_stage(ours, stock):
 
 
 def assert_same_rows(ours, stock):
-    assert ours.schema == stock.schema  # with the metadata
+    for own, other in zip(ours.schema, stock.schema, strict=True):
+        assert own == other, (own.jsonValue(), other.jsonValue())  # with the metadata
     given, expected = ours.collect(), stock.collect()
     assert len(given) == len(expected)
     for own, other in zip(given, expected, strict=True):

@@ -44,8 +44,8 @@ def regression(**params):
     return LinearRegression(labelCol="target", regParam=0.1, **params)
 
 
-def test_every_model_is_mllibs(table, tmp_path):
-    stages = [
+def every_stage():
+    return [
         feature.Imputer(inputCols=["real", "whole"], outputCols=["real", "filled"]),
         feature.StringIndexer(inputCol="city", outputCol="index", handleInvalid="keep"),
         feature.QuantileDiscretizer(inputCol="target", outputCol="bucket", numBuckets=3),
@@ -61,11 +61,17 @@ def test_every_model_is_mllibs(table, tmp_path):
         feature.StandardScaler(inputCol="features", outputCol="scaled"),
         regression(featuresCol="scaled"),
     ]
+
+
+def test_every_model_is_mllibs(table):
     # Older versions of Spark leave the order of tied terms open.
     table = table.withColumn("text", functions.expr("if(level = 0, 'a b b', if(flag, 'c', 'c C'))"))
-    model = fitted_as_stock(stages, table)
+    model = fitted_as_stock(every_stage(), table)
     assert set(jobs_of(model)) == {0}, str(model.pipeline_report)
 
+
+def test_its_files_load_in_stock_spark_and_without_spark(table, tmp_path):
+    model = Pipeline(stages=every_stage()).fit(table)
     model.save(path := str(tmp_path / "model"))
     scored = model.transform(table)
     assert_same_rows(ml.PipelineModel.load(path).transform(table), scored)

@@ -83,8 +83,6 @@ def _loaded(spark: SparkSession, uid: str, name: str, data: dict[str, Any]) -> A
 def _imputer_model(spark: SparkSession, imputer: Any, surrogates: dict[str, float]) -> Any:
     """The means of one row of the surrogates. A loaded model may go on reading its files."""
     row = [functions.lit(value).alias(name) for name, value in surrogates.items()]
-    exact = imputer.copy({imputer.strategy: "mean", imputer.missingValue: math.nan})
-    model = exact._fit(spark.range(0, 1, 1, 1).select(*row))
-    for param in (model.strategy, model.missingValue):
-        model.clear(param)
-    return model
+    defaults = {imputer.strategy: "mean", imputer.missingValue: math.nan}
+    averaging = imputer.copy({p: value for p, value in defaults.items() if imputer.isSet(p)})
+    return averaging._fit(spark.range(0, 1, 1, 1).select(*row))
