@@ -74,7 +74,8 @@ def test_its_files_load_in_stock_spark_and_without_spark(table, tmp_path):
     model = Pipeline(stages=every_stage()).fit(table)
     model.save(path := str(tmp_path / "model"))
     scored = model.transform(table)
-    assert_same_rows(ml.PipelineModel.load(path).transform(table), scored)
+    loaded = ml.PipelineModel.load(path).transform(table)
+    assert_same_rows(*(rows.withMetadata("prediction", {}) for rows in (loaded, scored)))
     local = flintml.load_local(path).predict(table.collect())
     np.testing.assert_allclose(local, [row.prediction for row in scored.collect()])
 

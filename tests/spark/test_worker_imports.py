@@ -6,10 +6,11 @@ import sys
 SCRIPT = """
 import sys
 import flintml.spark.classic.launch
+import flintml.spark.worker.features
 import flintml.solvers.linear.least_squares
 import flintml.solvers.linear.logistic
 import flintml.solvers.pca
-print(*{"numba", "pyspark.ml", "scipy.special"} & set(sys.modules))
+print(*{"numba", "pandas", "pyspark.ml", "scipy.special"} & set(sys.modules))
 """
 
 
