@@ -89,7 +89,7 @@ def test_a_logged_pipeline_predicts_the_same_without_flintml(mlflow, df, kind):
 def test_autologging_a_lone_estimator(mlflow, df):
     mlflow.pyspark.ml.autolog(log_datasets=False)
     model = LinearRegression(featuresCols=COLUMNS, regParam=0.25).fit(df)
-    rmse = RegressionEvaluator().evaluate(scored := model.transform(df))
+    rmse = flintml.evaluation.RegressionEvaluator().evaluate(scored := model.transform(df))
     run = last_run(mlflow)
     assert run.data.params.items() >= {"regParam": "0.25", "featuresCols": str(COLUMNS)}.items()
     assert run.data.metrics["training_objective"] == model.fit_report.objective
