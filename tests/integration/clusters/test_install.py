@@ -12,6 +12,10 @@ from tests.support.processes import ROOT, SCRIPTS, call
 
 PIP_INSTALL = "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--ignore-installed"
 ATTACH = "from flintml.spark.classic import jar; print(jar._attach(None))"
+# The driver needs it for umap-learn.
+WORKERS_LACK_NUMBA = (
+    "import sys; 'pyspark.daemon' in sys.orig_argv and sys.modules.update(numba=None)"
+)
 FIT = """
 from pyspark.sql import SparkSession
 from flintml.clustering import KMeans
@@ -67,7 +71,7 @@ def test_the_demo_in_the_checkout(spark, monkeypatch, capsys):
 def test_a_wheel_in_a_read_only_place_with_no_home(source, bare_python):
     install_wheel(source, bare_python, kernels="*")
     place = bare_python.parents[1]
-    (next(place.glob("lib/*/site-packages")) / "numba.py").write_text("raise ImportError")
+    (next(place.glob("lib/*/site-packages")) / "workers.pth").write_text(WORKERS_LACK_NUMBA)
     # File modes bind root only once it gives up the right to override them.
     unprivileged = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all"] * (
         os.geteuid() == 0
