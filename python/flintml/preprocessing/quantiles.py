@@ -71,24 +71,34 @@ class SortedColumns:
 
     @long_running
     def _sort_waiting(self) -> None:
-        if not self._waiting:
-            return
-        x = stack(self._waiting)
-        self._waiting = []
+        parts, self._waiting = self._waiting, []
         self._waiting_values = 0
-        if is_dense(x):
-            values = np.array(x.T, order="C")
-            values.sort()
-            starts = np.arange(x.shape[1]) * len(x)
-            sizes = len(x) - np.isnan(values).sum(axis=1)
+        if not parts:
+            return
+        if all(map(is_dense, parts)):
+            run = self._sort_dense(parts)
         else:
-            stored = np.bincount(x.indices, minlength=x.shape[1])
-            self._zeros += x.shape[0] - stored
-            values = x.data[np.lexsort((x.data, x.indices))]
-            starts = stored.cumsum() - stored
-            sizes = stored - np.bincount(x.indices[np.isnan(x.data)], minlength=x.shape[1])
-        if values.size:
-            self._runs.append(_Run(self._store.keep(values.ravel()), starts, starts + sizes))
+            run = self._sort_sparse(stack(parts))
+        if len(run.values):
+            self._runs.append(run)
+
+    def _sort_dense(self, parts: list[Matrix]) -> _Run:
+        width, rows = len(self._zeros), sum(map(len, parts))
+        kept = self._store.empty(width * rows, np.float64)
+        values = kept.view().reshape(width, rows)  # Sorting in place spares two copies.
+        np.concatenate([part.T for part in parts], axis=1, out=values)
+        values.sort()
+        kept.write(0, values.ravel())
+        starts = np.arange(width) * rows
+        return _Run(kept, starts, starts + [column.searchsorted(np.nan) for column in values])
+
+    def _sort_sparse(self, x: Matrix) -> _Run:
+        stored = np.bincount(x.indices, minlength=x.shape[1])
+        self._zeros += x.shape[0] - stored
+        values = x.data[np.lexsort((x.data, x.indices))]
+        starts = stored.cumsum() - stored
+        sizes = stored - np.bincount(x.indices[np.isnan(x.data)], minlength=x.shape[1])
+        return _Run(self._store.keep(values), starts, starts + sizes)
 
     @long_running
     def _around(

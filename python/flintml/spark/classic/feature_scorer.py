@@ -154,7 +154,7 @@ def _columns(stage: Any, side: str) -> list[str]:
 def _only_adds_columns(stage: Any, df: DataFrame) -> bool:
     """Whether a stage reads whole columns by their exact names, and replaces none."""
     inputs, outputs = _columns(stage, "input"), _columns(stage, "output")
-    present = df.columns
+    present = list(df._jdf.columns())  # Py4J takes 40 ms for a schema with long metadata.
     after = [name.lower() for name in present + outputs]
     plain = all(name and "." not in name and "`" not in name for name in inputs + outputs)
     return plain and bool(inputs) and set(inputs) <= set(present) and len(set(after)) == len(after)
