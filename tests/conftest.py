@@ -1,27 +1,19 @@
 import functools
 import os
 import sys
+import tempfile
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
 
-os.environ.update(
-    PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP="127.0.0.1", OPENBLAS_NUM_THREADS="1"
-)
+from tests.support.sessions import ON_HOSTS, QUICK_JVM, QUIET, WORKER_PATH, session
+
+os.environ.update(PYSPARK_PYTHON=sys.executable, OPENBLAS_NUM_THREADS="1")
+if not ON_HOSTS:
+    os.environ.update(SPARK_LOCAL_IP="127.0.0.1", JAVA_TOOL_OPTIONS=QUICK_JVM)
 os.environ["FLINTML_CHECK_KERNEL_TYPES"] = "1"  # A call that a wheel has no code for is an error.
 os.environ.setdefault("CUPY_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache/cupy"))
-# On small data the JVM's optimising compiler costs far more than it saves. Verifying Spark's
-# classes and collecting to make room for them are a quarter of a JVM's start.
-os.environ["JAVA_TOOL_OPTIONS"] = (
-    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC "
-    "-XX:MetaspaceSize=256m -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
-)
-
-QUIET = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false"}
-WORKER_PATH = os.pathsep.join(
-    str(Path(__file__).parents[1] / part) for part in ("tests/support/warm", "")
-)
 
 # Tests without Spark go early, since they compile each kernel once, where ranks would all do it at
 # the same time. Long files come next, so that the processes end together.
@@ -65,6 +57,8 @@ def _is_left_out(item, config):
         return True
     if item.nodeid.startswith("tests/integration/stores/") and not config.getoption("--stores"):
         return True
+    if item.nodeid.startswith("tests/integration/hosts/") and not ON_HOSTS:
+        return True
     if config.getoption("--connect"):  # One process cannot have both kinds of session.
         return item.get_closest_marker("classic") is not None
     return item.nodeid.startswith("tests/integration/connect/")
@@ -103,9 +97,7 @@ def store_settings(request, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def spark(request, tmp_path_factory, store_settings):
-    """The one session that all tests in this process share. It has four slots."""
-    from pyspark.sql import SparkSession
-
+    """The one session that all tests in this process share."""
     settings = {
         **QUIET,
         **store_settings,
@@ -118,16 +110,8 @@ def spark(request, tmp_path_factory, store_settings):
         "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
         "spark.executorEnv.PYTHONPATH": WORKER_PATH,
     }
-    if request.config.getoption("--connect"):
-        from tests.integration.connect.server import connected
-
-        with connected(settings) as session:
-            yield session
-        return
-    session = SparkSession.builder.master("local[4]").config(map=settings).getOrCreate()
-    session.sparkContext.setLogLevel("OFF")
-    yield session
-    session.stop()
+    with session(settings, request.config.getoption("--connect")) as spark:
+        yield spark
 
 
 @pytest.fixture(scope="module")
@@ -161,6 +145,23 @@ def set_conf(spark):
     yield set_until_the_end
     for key in set(keys):
         spark.conf.unset(key)
+
+
+@pytest.fixture
+def configure(set_conf):
+    """Set flintml's own settings, by their short names, until the test ends."""
+
+    def set_all(**settings):
+        for name, value in settings.items():
+            set_conf(f"spark.flintml.{name}", str(value))
+
+    return set_all
+
+
+@pytest.fixture
+def shared_path(tmp_path):
+    """A new folder that executors see too."""
+    return Path(tempfile.mkdtemp(dir=os.environ["FLINTML_CLUSTER"])) if ON_HOSTS else tmp_path
 
 
 @pytest.fixture

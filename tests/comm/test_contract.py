@@ -15,6 +15,7 @@ from tests.support.ranks import run_ranks, socket_group
 # Each takes (size, timeout) and returns a group's communicators in rank order.
 BACK_ENDS = {
     "sockets": socket_group,
+    "TLS": functools.partial(socket_group, host="127.0.0.2"),  # Calls come from 127.0.0.1.
     "synced sockets": synced_group,
     "nccl": nccl_group,
     "synced nccl": synced_nccl_group,

@@ -4,7 +4,9 @@ import collections
 import contextlib
 import math
 import queue
+import select
 import socket
+import ssl
 import struct
 import threading
 
@@ -83,25 +85,33 @@ def test_only_a_caller_with_the_key_is_handled(listener):
     assert handled.empty()
 
 
-def test_a_listener_without_the_key_is_refused_and_its_callers_proof_is_of_no_use(listener):
-    def echo_the_proof(server):
-        with server.accept()[0] as sock:
-            sock.sendall(bytes(32))
-            answer = sock.recv(64, socket.MSG_WAITALL)
-            sock.sendall(answer[32:])
-            return answer
+def test_a_caller_that_trusts_any_listener_and_has_no_key_is_not_handled(listener):
+    handled = []
+    listener.serve(KEY, handled.append)
+    context = ssl.create_default_context()
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    sock = context.wrap_socket(socket.create_connection(listener.address, TIMEOUT))
+    with sock, pytest.raises(OSError, match="CERTIFICATE_REQUIRED"):
+        sock.recv(1)
+    assert not handled
 
-    def call(server):
-        with pytest.raises(ConnectionRefusedError, match="secret"):
-            auth.dial(server.getsockname(), KEY, deadline())
 
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        answer, _ = on_threads(lambda side: side(server), [echo_the_proof, call])
+@pytest.mark.parametrize(("host", "encrypted"), [("127.0.0.1", False), ("127.0.0.2", True)])
+def test_only_a_connection_between_two_addresses_stays_encrypted(host, encrypted):
+    with contextlib.closing(auth.Listener(host)) as listener:
+        listener.serve(KEY, lambda sock: wire.send_bytes(sock, b"a row of numbers", deadline()))
+        with auth.dial(listener.address, KEY, deadline()) as sock:
+            wire.wait([(sock, select.POLLIN)], deadline())
+            on_the_wire = socket.socket.recv(sock, 99, socket.MSG_PEEK)
+            assert wire.receive_bytes(sock, 16, deadline()) == b"a row of numbers"
+    assert (b"row" not in on_the_wire) is encrypted
 
-    listener.serve(KEY, lambda sock: None)
-    with socket.create_connection(listener.address) as sock:
-        sock.sendall(answer)
-        assert len(read_until_dropped(sock)) == 32  # the challenge, and no proof
+
+def test_an_address_of_another_machine_is_given_out_and_not_bound():
+    with contextlib.closing(auth.Listener("192.0.2.200", behind="127.0.0.1")) as listener:
+        listener.serve(KEY, lambda sock: None)
+        assert listener.address[0] == "192.0.2.200"
+        auth.dial(("127.0.0.1", listener.address[1]), KEY, deadline()).close()
 
 
 def test_garbage_does_not_harm_a_group(listener):
@@ -132,7 +142,7 @@ def test_a_silent_caller_is_dropped_in_time(listener, monkeypatch):
     monkeypatch.setattr(auth, "_HANDSHAKE_SECONDS", 0.1)
     listener.serve(KEY, lambda sock: None)
     with socket.create_connection(listener.address) as sock:
-        assert len(read_until_dropped(sock)) == 32
+        assert read_until_dropped(sock) == b""
 
 
 BAD_MESSAGES = {

@@ -154,7 +154,7 @@ def test_a_bad_caller_is_dropped_and_the_fit_goes_on(listeners, proves, messages
                 wire.send_bytes(sock, data, deadline())
                 if stops:
                     sock.shutdown(socket.SHUT_WR)
-            assert len(read_until_dropped(sock)) <= (0 if proves else 32)  # only a challenge
+            assert len(read_until_dropped(sock)) <= (0 if proves else 32)  # only an alert
 
     check()
 

@@ -16,9 +16,9 @@ import flintml
 from flintml.classification import GBTClassifier
 from flintml.feature import PCA
 from flintml.regression import LinearRegression
-from tests.conftest import QUIET
 from tests.serving.comparing import plain, saved_models, without
 from tests.support.frames import sample
+from tests.support.sessions import QUIET
 
 X, Y = sample()
 COLUMNS = list("abcd")

@@ -5,8 +5,8 @@ import weakref
 
 from flintml.spark.resources import devices
 from flintml.spark.runtime import retry
-from tests.conftest import WORKER_PATH
 from tests.support.processes import ROOT, submit
+from tests.support.sessions import WORKER_PATH
 from tests.support.standins import nccl
 
 STANDINS = ROOT / "tests/support/standins"

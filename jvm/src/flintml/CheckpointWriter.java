@@ -25,23 +25,33 @@ public final class CheckpointWriter implements FlatMapFunction<Iterator<byte[]>,
 
   private String folder;
   private SerializableConfiguration settings;
+  private long patienceMilliseconds;
   private transient Path previous;
 
-  public CheckpointWriter configure(String folder, Configuration settings) {
+  /** @param seconds after which a write is given up, and no other is tried */
+  public CheckpointWriter configure(String folder, Configuration settings, double seconds) {
+    this.patienceMilliseconds = (long) Math.ceil(1000 * seconds);
     this.folder = folder;
     this.settings = new SerializableConfiguration(settings);
     return this;
   }
 
   @Override
-  public Iterator<byte[]> call(Iterator<byte[]> records) {
+  public Iterator<byte[]> call(Iterator<byte[]> records) throws InterruptedException {
     List<byte[]> results = new ArrayList<>();
     long due = System.nanoTime(), cost = Long.MAX_VALUE;
+    boolean blocked = false;
     while (records.hasNext()) {
       byte[] record = records.next();
       long started = System.nanoTime();
-      if (record[0] == CHECKPOINT && started - due >= 0) {
-        write(record);
+      if (record[0] == CHECKPOINT && started - due >= 0 && !blocked) {
+        Thread writer = new Thread(() -> write(record), "flintml-checkpoints");
+        writer.setDaemon(true);
+        writer.start();
+        writer.join(patienceMilliseconds);
+        if (blocked = writer.isAlive()) {
+          System.err.println("flintml: the fit goes on without " + folder + ", which is stuck");
+        }
         cost = Math.min(cost, System.nanoTime() - started);
         due = System.nanoTime() + WORK_PER_WRITE * cost;
       } else if (record[0] != CHECKPOINT && record[0] != PADDING) {

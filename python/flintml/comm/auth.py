@@ -1,78 +1,81 @@
-"""Connections on which both ends have proved a shared key, before anything is parsed."""
+"""Connections on which both ends have proved a shared key by TLS, before anything is parsed."""
 
 import contextlib
 import errno
-import hmac
 import secrets
 import select
 import socket
 import threading
 from collections.abc import Callable
 
-from flintml.comm import wire
+from flintml.comm import tls, wire
 from flintml.comm.deadline import TICK_SECONDS, Deadline
 from flintml.comm.locks import WatchedLock
 from flintml.errors import CollectiveTimeoutError, FlintError
 
-_TOKEN_BYTES = 32
+_SAME_HOST, _OTHER_HOST = b"=", b"!"
 _HANDSHAKE_SECONDS = 30.0
 _MAX_UNAUTHENTICATED = 256
+
+Handler = Callable[[socket.socket], bool | None]
 
 
 def dial(address: wire.Address, key: bytes, deadline: Deadline) -> socket.socket:
     """Connect to a ``Listener``, and return the socket once both ends have proved the key."""
-    sock = wire.connect(address, deadline)
-    with wire.probing(sock):  # A listener that closes just then can drop the call without a word.
+    # A listener that closes just then can drop the call without a word.
+    with wire.connect(address, deadline) as sock, wire.probing(sock):
         return prove(sock, key, deadline)
 
 
-def prove(sock: socket.socket, key: bytes, deadline: Deadline) -> socket.socket:
-    """Do the caller's half of the handshake, and close the socket if that fails."""
-    try:
-        theirs = wire.receive_bytes(sock, _TOKEN_BYTES, deadline)
-        ours = secrets.token_bytes(_TOKEN_BYTES)
-        wire.send_bytes(sock, ours + _proof(key, b"dialler", theirs + ours), deadline)
-        _expect(sock, _proof(key, b"listener", theirs + ours), deadline)
-    except BaseException:
-        sock.close()
-        raise
-    return sock
+def prove(
+    sock: socket.socket, key: bytes, deadline: Deadline, server: bool = False
+) -> socket.socket:
+    """Shake hands, and return a new socket for the connection. The caller closes both.
+
+    It is encrypted unless both ends find that they are on one host.
+    """
+    with contextlib.ExitStack() as cleanup:
+        secured = cleanup.enter_context(tls.secure(sock, key, deadline, server))
+        ours = _SAME_HOST if _stays_on_host(sock) else _OTHER_HOST
+        # The listener speaks last, so that no later byte can be taken for part of TLS.
+        if not server:
+            wire.send_bytes(secured, ours, deadline)
+        theirs = wire.receive_bytes(secured, len(ours), deadline)
+        if server:
+            wire.send_bytes(secured, ours, deadline)
+        if ours == theirs == _SAME_HOST:
+            return sock.dup()
+        cleanup.pop_all()
+        return secured
 
 
-def _challenge(sock: socket.socket, key: bytes, deadline: Deadline) -> None:
-    ours = secrets.token_bytes(_TOKEN_BYTES)
-    wire.send_bytes(sock, ours, deadline)
-    theirs = wire.receive_bytes(sock, _TOKEN_BYTES, deadline)
-    _expect(sock, _proof(key, b"dialler", ours + theirs), deadline)
-    wire.send_bytes(sock, _proof(key, b"listener", ours + theirs), deadline)
-
-
-def _proof(key: bytes, role: bytes, nonces: bytes) -> bytes:
-    return hmac.digest(key, role + nonces, "sha256")
-
-
-def _expect(sock: socket.socket, proof: bytes, deadline: Deadline) -> None:
-    if not hmac.compare_digest(wire.receive_bytes(sock, _TOKEN_BYTES, deadline), proof):
-        raise ConnectionRefusedError("the other end does not know this job's secret")
+def _stays_on_host(sock: socket.socket) -> bool:
+    return sock.getsockname()[0] == sock.getpeername()[0]
 
 
 class Listener:
-    """A listening port that admits only callers who know a key. It owns their connections."""
+    """A listening port that admits only callers who know a key. It owns their connections.
 
-    def __init__(self, host: str, ports: range | None = None) -> None:
-        self._server = _bind(host, ports or range(1))
+    Callers use ``host``. If that is not an address of this machine, as behind NAT or a service
+    address, it listens on ``behind``, or else on all addresses.
+    """
+
+    def __init__(self, host: str, ports: range | None = None, behind: str | None = None) -> None:
+        own = not behind and _is_own(host)
+        self._server = _bind(host if own else behind or _any_address(host), ports or range(1))
         self._server.setblocking(False)
-        self.address: wire.Address = self._server.getsockname()[:2]
+        bound, port = self._server.getsockname()[:2]
+        self.address: wire.Address = bound if own else host, port
         self._lock = WatchedLock("a listener's lock")
         self._closed = False
         self._acceptor: threading.Thread | None = None
         self._handlers: dict[socket.socket, threading.Thread] = {}
         self._unauthenticated: list[socket.socket] = []
 
-    def serve(self, key: bytes, handle: Callable[[socket.socket], None]) -> None:
+    def serve(self, key: bytes, handle: Handler) -> None:
         """Run ``handle`` on its own thread for each caller that proves the key.
 
-        The connection is closed when ``handle`` returns.
+        The connection is closed when ``handle`` returns, unless it returns True to keep it.
         """
         self._acceptor = _start_thread(self._accept, key, handle)
 
@@ -86,7 +89,7 @@ class Listener:
             thread.join(4 * TICK_SECONDS)
         self._server.close()
 
-    def _accept(self, key: bytes, handle: Callable[[socket.socket], None]) -> None:
+    def _accept(self, key: bytes, handle: Handler) -> None:
         poller = select.poll()
         poller.register(self._server, select.POLLIN)
         while not self._closed:
@@ -105,23 +108,36 @@ class Listener:
                 self._unauthenticated.append(sock)
                 self._handlers[sock] = _start_thread(self._admit, sock, key, handle)
 
-    def _admit(
-        self, sock: socket.socket, key: bytes, handle: Callable[[socket.socket], None]
-    ) -> None:
+    def _admit(self, sock: socket.socket, key: bytes, handle: Handler) -> None:
         try:
             try:
                 wire.configure(sock)
-                _challenge(sock, key, Deadline(_HANDSHAKE_SECONDS, "for a caller's proof"))
+                deadline = Deadline(_HANDSHAKE_SECONDS, "for a caller's proof")
+                proved = prove(sock, key, deadline, server=True)
             finally:
                 with self._lock, contextlib.suppress(ValueError):
                     self._unauthenticated.remove(sock)
-            handle(sock)
+            with contextlib.ExitStack() as cleanup:
+                if handle(cleanup.enter_context(proved)):
+                    cleanup.pop_all()
         except (OSError, CollectiveTimeoutError):
             pass  # A caller that fails or leaves is simply dropped.
         finally:
             with self._lock:
                 del self._handlers[sock]
                 sock.close()
+
+
+def _is_own(host: str) -> bool:
+    try:
+        _bind(host, range(1)).close()
+    except OSError as error:
+        return not (isinstance(error, socket.gaierror) or error.errno == errno.EADDRNOTAVAIL)
+    return True
+
+
+def _any_address(host: str) -> str:
+    return "::" if ":" in host else "0.0.0.0"
 
 
 def _bind(host: str, ports: range) -> socket.socket:

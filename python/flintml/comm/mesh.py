@@ -73,12 +73,14 @@ class Mesh:
         self._listener.close()
 
     def _dial(self, peer: int, deadline: Deadline) -> None:
-        with auth.dial(self._addresses[peer], self._key, deadline) as sock:
+        with contextlib.ExitStack() as cleanup:
+            sock = cleanup.enter_context(auth.dial(self._addresses[peer], self._key, deadline))
             wire.send_message(sock, {"rank": self._rank}, deadline)
             wire.receive_bytes(sock, len(_WELCOME), deadline)
             with self._changed:
                 self.raise_if_aborted()
                 self._add(peer, sock)
+            cleanup.pop_all()
 
     def _await(self, peer: int, deadline: Deadline) -> None:
         with self._changed:
@@ -94,11 +96,12 @@ class Mesh:
             if peer not in self._links:
                 raise ConnectionResetError("it left, or cannot be reached")
 
-    def _adopt(self, sock: socket.socket) -> None:
+    def _adopt(self, sock: socket.socket) -> bool:
+        """Serve a peer's call, and say whether its connection is now a link."""
         deadline = Deadline(30, "for a peer to name itself")
         peer = wire.receive_message(sock, deadline).get("rank")
         if not isinstance(peer, int):
-            return
+            return False
         with self._changed:
             if 0 <= peer < self._rank:
                 self._changed.wait_for(lambda: self._settled(peer))
@@ -106,11 +109,13 @@ class Mesh:
                 # Both under the lock, so that a peer that was welcomed is never taken for lost.
                 wire.send_bytes(sock, _WELCOME, deadline)
                 self._add(peer, sock)
+                return True
+        return False
 
     def _settled(self, peer: int) -> bool:
         """Whether the link exists, or never will."""
         return peer in self._links or self._abort_reason is not None
 
     def _add(self, peer: int, sock: socket.socket) -> None:
-        self._links[peer] = sock.dup()
+        self._links[peer] = sock
         self._changed.notify_all()

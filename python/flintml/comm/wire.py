@@ -36,7 +36,7 @@ def transfer(deadline: Deadline, send: Flow | None = None, receive: Flow | None 
         if flow is not None
     ]
     while pumps := [pump for pump in pumps if next(pump[2], False)]:
-        _wait([(sock, event) for sock, event, _ in pumps], deadline)
+        wait([(sock, event) for sock, event, _ in pumps], deadline)
         liveness.current.get().steps += 1
 
 
@@ -55,7 +55,8 @@ def _pump(sock: socket.socket, buffers: Iterable[memoryview], sending: bool) -> 
             rest = rest[moved:]
 
 
-def _wait(wanted: list[tuple[socket.socket, int]], deadline: Deadline) -> None:
+def wait(wanted: list[tuple[socket.socket, int]], deadline: Deadline) -> None:
+    """Wait until one of the sockets is ready for its event."""
     poller = select.poll()
     for sock, _ in wanted:
         poller.register(sock, sum(event for other, event in wanted if other is sock))
@@ -126,7 +127,7 @@ def connect(address: Address, deadline: Deadline) -> socket.socket:
             configure(sock)
             status = sock.connect_ex(target)
             if status == errno.EINPROGRESS:
-                _wait([(sock, select.POLLOUT)], deadline)
+                wait([(sock, select.POLLOUT)], deadline)
                 status = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
             # A call to a free port on this host can be given that very port, and answer itself.
             if status == 0 and sock.getsockname()[:2] == target[:2]:
@@ -151,6 +152,16 @@ def probing(sock: socket.socket) -> Iterator[None]:
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     yield
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 0)
+
+
+def give_up_after(sock: socket.socket, seconds: float) -> None:
+    """Have a connection fail once the other host has not answered for that long."""
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        milliseconds = int(min(1000 * seconds, 2**31 - 1))
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, PROBE_SECONDS)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, PROBE_SECONDS)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
 
 
 def hang_up(sock: socket.socket) -> None:

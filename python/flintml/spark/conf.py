@@ -3,8 +3,11 @@
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
 
 from flintml.errors import InvalidParamError
 from flintml.spark.resources.memory import parse_size
@@ -21,13 +24,15 @@ class Conf:
 
     heartbeat_timeout: float = 60.0
     timeout: float = 600.0
-    arrival_timeout: float = 30.0
+    arrival_timeout: float | None = None
     lock_timeout: float = math.inf
     sync_after_collective: bool = False
     max_attempts: int = 3
     checkpoint_dir: str | None = None
+    checkpoint_secret: str | None = field(default=None, repr=False)
     rendezvous: str = "auto"
     port_range: range | None = None
+    unencrypted_nccl: bool = False
     managed_memory: bool = False
     memory_per_rank: int | None = None
     progress: str = "auto"
@@ -85,8 +90,10 @@ _SETTINGS: dict[str, tuple[Callable[[str], Any], str]] = {
     "syncAfterCollective": _SWITCH,
     "maxAttempts": _COUNT,
     "checkpointDir": (lambda text: None if text.startswith("~") else text, "a path without ~"),
+    "checkpointSecret": (lambda text: text or None, "some text"),
     "rendezvous": _choice({name: name for name in ("auto", "driver", "allGather")}),
     "portRange": (_ports, "two ports, such as 40000-40100"),
+    "unencryptedNccl": _SWITCH,
     "managedMemory": _SWITCH,
     "memoryPerRank": (lambda text: parse_size(text) or None, "a positive size, such as 512m or 4g"),
     "progress": _choice(
@@ -98,6 +105,15 @@ _SETTINGS: dict[str, tuple[Callable[[str], Any], str]] = {
     "float32Inputs": _SWITCH,
     "verbose": _SWITCH,
 }
+KEYS = [PREFIX + name for name in _SETTINGS]
+
+
+def read_setting(spark: SparkSession, key: str, *default: str) -> str | None:
+    """A session's setting, or None if the server will not tell it."""
+    try:
+        return spark.conf.get(key, *default)
+    except PySparkException:
+        return None
 
 
 def parse_conf(settings: dict[str, str]) -> Conf:

@@ -20,7 +20,7 @@ from types import ModuleType
 import pyspark.ml
 
 from flintml.redirect import names
-from tests.conftest import QUIET, WORKER_PATH
+from tests.support.sessions import QUIET, WORKER_PATH
 
 HOME = Path(pyspark.__file__).parent
 ARCHIVE = HOME / "python/lib/pyspark.zip"

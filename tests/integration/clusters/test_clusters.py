@@ -7,7 +7,6 @@ import sys
 import numpy as np
 import pytest
 
-from tests.conftest import WORKER_PATH
 from tests.integration.clusters.diagnoses import assert_healthy_on_two_executors, flat
 from tests.integration.faults import fits
 from tests.support.processes import (
@@ -19,6 +18,7 @@ from tests.support.processes import (
     still_running,
     submit,
 )
+from tests.support.sessions import WORKER_PATH
 
 pytestmark = pytest.mark.timeout(600)
 

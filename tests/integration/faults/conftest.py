@@ -18,17 +18,8 @@ def undisturbed(spark):
 
 
 @pytest.fixture
-def plant(tmp_path):
-    return functools.partial(planted, tmp_path / "faults")
-
-
-@pytest.fixture
-def configure(set_conf):
-    def set_all(**settings):
-        for name, value in settings.items():
-            set_conf(f"spark.flintml.{name}", str(value))
-
-    return set_all
+def plant(shared_path):
+    return functools.partial(planted, shared_path / "faults")
 
 
 @pytest.fixture(scope="module")

@@ -17,6 +17,8 @@ from flintml.knn import ApproximateNearestNeighbors, NearestNeighbors
 from flintml.spark.classic.cluster import Cluster
 from flintml.tuning import CrossValidator
 from flintml.umap import UMAP
+from testbed import cluster as testbed
+from tests.support.sessions import ON_HOSTS
 
 
 def rows(spark, partitions=3, first=0):
@@ -129,10 +131,18 @@ def assert_same(model, expected):
     np.testing.assert_allclose(numbers(model), numbers(expected), rtol=1e-6, atol=1e-9)
 
 
+def _own_processes():
+    if not ON_HOSTS:
+        return psutil.Process().children(recursive=True)
+    hosts = testbed.Cluster.current()
+    pids = {pid for host in hosts.workers for pid in hosts.network.processes(host)}
+    return [process for process in psutil.process_iter() if process.pid in pids]
+
+
 def workers():
     """This application's Python workers: the children of Spark's daemon."""
     found = []
-    for process in psutil.Process().children(recursive=True):
+    for process in _own_processes():
         with contextlib.suppress(psutil.Error):
             if all("pyspark.daemon" in p.cmdline() for p in (process, process.parent())):
                 found.append(process)
@@ -140,9 +150,9 @@ def workers():
 
 
 def executors():
-    """The executors of a local-cluster that this process started."""
+    """The executors of a local-cluster that this process started, or of ci/cluster."""
     found = []
-    for process in psutil.Process().children(recursive=True):
+    for process in _own_processes():
         with contextlib.suppress(psutil.Error):
             if any(part.endswith(".CoarseGrainedExecutorBackend") for part in process.cmdline()):
                 found.append(process)

@@ -14,6 +14,7 @@ import psutil
 from flintml.comm import wire
 from flintml.comm.control.rank import RankSession
 from flintml.spark.classic import attempt
+from flintml.spark.connect import attempt as connect_attempt
 from flintml.spark.worker.rank0_coordinator import Rank0CoordinatedTask
 from flintml.spark.worker.task import RankTask
 
@@ -71,6 +72,13 @@ class Plan:
                 if struck < fault.times:
                     (self.folder / f"{number}.{struck}.fault").write_text(str(os.getpid()))
                     ACTIONS[fault.action](session)
+
+    def wait_for_victim(self):
+        limit = time.monotonic() + 60
+        while not any(self.victims()):
+            assert time.monotonic() < limit, "No fault struck."
+            time.sleep(0.05)
+        return psutil.Process(self.victims()[0])
 
     def victims(self):
         return [int(file.read_text() or 0) for file in sorted(self.folder.glob("*.fault"))]
@@ -139,5 +147,9 @@ def planted(folder, *faults):
     """Fits inside the block meet these faults."""
     Path(folder).mkdir(parents=True, exist_ok=True)
     plan = Plan(faults, Path(folder).absolute())
-    with mock.patch.object(attempt, "RankTask", functools.partial(_FaultyTask, plan=plan)):
+    faulty = functools.partial(_FaultyTask, plan=plan)
+    with (
+        mock.patch.object(attempt, "RankTask", faulty),
+        mock.patch.object(connect_attempt, "RankTask", faulty),
+    ):
         yield plan

@@ -3,10 +3,12 @@
 import os
 import random
 import time
+from dataclasses import replace
 
 import pytest
 
 from flintml.errors import CollectiveTimeoutError
+from flintml.spark.backend import is_connect
 from tests.integration.faults import fits
 from tests.integration.faults.inject import Fault
 from tests.support.processes import still_running
@@ -25,18 +27,21 @@ MAKERS = {
     fits.forest: 6,
     fits.boosting: 20,
     fits.tuning: 20,
+    fits.pipeline: 20,
 }
-# A search's rank is killed as it loads, a linear model's freezes, and boosting loses one in a
+# A search's rank is killed as it loads, a linear model's freezes, and a pipeline loses one in a
 # collective.
-CI_SEEDS = 1, 2, 61
-SEEDS = range(int(os.environ["CHAOS_TRIALS"])) if "CHAOS_TRIALS" in os.environ else CI_SEEDS
+CI_SEEDS = 1, 2, 181
+# A count, or the first seed and the one after the last, as in "400-500".
+TRIALS = os.environ.get("CHAOS_TRIALS")
+SEEDS = range(*map(int, TRIALS.split("-"))) if TRIALS else CI_SEEDS
 
 
 def draw(seed):
-    """Every 40 seeds in a row cover each action at each point, and 360 do so for every maker."""
+    """Every 40 seeds in a row cover each action at each point, and 400 do so for every maker."""
     rng = random.Random(seed)
     action, point = ACTIONS[seed % len(ACTIONS)], POINTS[seed % len(POINTS)]
-    make = list(MAKERS)[seed % len(MAKERS)]
+    make = list(MAKERS)[(seed + seed // 40 * 7) % len(MAKERS)]
     if action == "cut" and point in ("start", "result"):  # There is no connection then.
         point = "collective"
     if point == "collective":
@@ -47,7 +52,7 @@ def draw(seed):
 
 def test_the_seeds_cover_what_they_should():
     assert any(draw(seed)[0].point.startswith("collective") for seed in CI_SEEDS)
-    trials = [draw(seed) for seed in range(360)]
+    trials = [draw(seed) for seed in range(400)]
     kinds = {(fault.action, fault.point.split()[0], make) for fault, make, _ in trials}
     assert len(kinds) == (len(ACTIONS) * len(POINTS) - 2) * len(MAKERS)  # Two cannot be cut.
 
@@ -60,6 +65,11 @@ def test_the_seeds_cover_what_they_should():
 )
 def test_a_fit_ends_rightly(df, plant, configure, undisturbed, seed):
     fault, make, rank0_coordinates = draw(seed)
+    if is_connect(df):
+        rank0_coordinates = True
+        if fault.point == "result":  # There, rank 0 hands it to Spark.
+            fault = replace(fault, point="farewell")
+        configure(numWorkers=3)  # Dynamic allocation may have left fewer executors.
     expected = undisturbed(make)  # which may spend minutes compiling
     limit = time.monotonic() + HANG_SECONDS
     configure(
@@ -77,7 +87,7 @@ def test_a_fit_ends_rightly(df, plant, configure, undisturbed, seed):
     assert len(plan.victims()) == 1
     if fault.action == "raise":
         assert "planted fault" in str(outcome)
-    elif fault.action == "stall" and fault.point not in ("start", "result"):
+    elif fault.action == "stall" and fault.point not in ("start", "result", "farewell"):
         assert isinstance(outcome, CollectiveTimeoutError)
         assert f"from rank {fault.rank} on" in str(outcome)
     else:

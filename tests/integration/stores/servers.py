@@ -8,26 +8,9 @@ import urllib.request
 from http.client import HTTPException
 from pathlib import Path
 
-INSTALLED = Path(__file__).parents[3] / ".stores"
-USER, SECRET = "flintml-test", "flintml-test-secret"
-HOST = "127.0.0.1"
+from testbed.s3 import CLASS_PATH, INSTALLED, MINIO_VARIABLES, SECRET, USER, client_settings
 
-# With an endpoint and static credentials, the client asks no other address for either.
-CLIENT = {
-    "aws.credentials.provider": "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider",
-    "access.key": USER,
-    "secret.key": SECRET,
-    "endpoint.region": "us-east-1",
-    "path.style.access": "true",
-    "connection.ssl.enabled": "false",
-    "attempts.maximum": "2",
-    "retry.limit": "2",
-    # This client reads only plain numbers, where later Hadoops' defaults have units.
-    "threads.keepalivetime": "60",
-    "connection.establish.timeout": "30000",
-    "connection.timeout": "60000",
-    "multipart.purge.age": "86400",
-}
+HOST = "127.0.0.1"
 
 
 @contextlib.contextmanager
@@ -38,27 +21,15 @@ def serving(folder):
         ports = iter(_free_ports(9))
         seaweedfs = stack.enter_context(_seaweedfs(folder / "seaweedfs", ports))
         minio = stack.enter_context(_minio(folder / "minio", next(ports)))
-        client = CLIENT | {
-            "endpoint": minio,
-            "bucket.on-seaweedfs.endpoint": seaweedfs,
-            "buffer.dir": str(folder / "buffer"),
-        }
-        settings = {f"spark.hadoop.fs.s3a.{name}": value for name, value in client.items()}
-        yield settings | {"spark.driver.extraClassPath": f"{INSTALLED / 'jars'}/*"}
+        more = {"bucket.on-seaweedfs.endpoint": seaweedfs, "buffer.dir": str(folder / "buffer")}
+        yield client_settings(minio, **more) | {"spark.driver.extraClassPath": CLASS_PATH}
 
 
 @contextlib.contextmanager
 def _minio(folder, port):
     (folder / "data/on-minio").mkdir(parents=True)
-    variables = {
-        "MINIO_ROOT_USER": USER,
-        "MINIO_ROOT_PASSWORD": SECRET,
-        "MINIO_UPDATE": "off",
-        "MINIO_CALLHOME_ENABLE": "off",
-        "MINIO_BROWSER": "off",
-    }
     arguments = "minio", "server", "--address", f"{HOST}:{port}", "data"
-    with _running(folder, arguments, variables) as wait_for:
+    with _running(folder, arguments, MINIO_VARIABLES) as wait_for:
         wait_for("GET", f"http://{HOST}:{port}/minio/health/cluster")
         yield f"http://{HOST}:{port}"
 

@@ -31,7 +31,7 @@ def budget_in_the_solve(job, objection, megabytes=1):
     claim = mock.Mock(optional=True, open=Cpu)
     memory = planning.share_gpu_executor(Executor.of(YARN), 1, 8, None)
     task = RankTask(job, {"rows": None}, False, None, True, False, claim, memory)
-    session, seen = mock.Mock(vote=lambda _: objection), []
+    session, seen = mock.Mock(vote=lambda _: objection, spilled=0), []
     inputs = InputReader({"rows": RowSpec("x")}, [pack(np.zeros((MIB // 8, 1)), [])] * megabytes)
 
     def solve(self, session, device, *_):
@@ -67,7 +67,8 @@ def test_what_fits_only_without_cuda_is_refused_only_on_gpus(job, megabytes):
 class FakeBackend:
     """Each attempt calls ``run`` with its request. An error comes as from a rank."""
 
-    def __init__(self, run, ranks=2):
+    def __init__(self, run, ranks=2, settings=()):
+        self.setting = dict(settings).get
         self.application, self.run, self.ranks, self.requests = self, run, ranks, []
 
     def attempt(self, request, starts, rank0_coordinates):
@@ -79,10 +80,10 @@ class FakeBackend:
         ranks = [RankState(task, "host", rows=1) for task in range(self.ranks)]
         return AttemptResult(RankResult(), ranks, "jar", {}, None)
 
-    def fit(self, device="auto"):
+    def fit(self, device="auto", **conf):
         choice = DeviceChoice("cpu", "It was asked for.") if device == "cpu" else GPUS
         request = JobRequest(
-            {}, Job(None, None), Conf(device=device), mock.Mock(), choice.placement, None
+            {}, Job(None, None), Conf(device=device, **conf), mock.Mock(), choice.placement, None
         )
         attempts, device = retry._run_with_fallbacks(self, request, choice)
         return *attempts, device
@@ -133,3 +134,12 @@ def test_nccl_is_tried_again_after_a_while(monkeypatch):
     monkeypatch.setattr(retry, "_REMEMBERED_SECONDS", 0)
     backend = FakeBackend(hang_in_nccl)
     assert [backend.fit()[1], backend.fit()[1]] == [2, 2]
+
+
+@pytest.mark.parametrize("device", ["auto", "cuda"])
+@pytest.mark.parametrize("allowed", [False, True])
+def test_where_spark_encrypts_traffic_nccl_needs_consent(device, allowed):
+    backend = FakeBackend(lambda request: None, settings={"spark.network.crypto.enabled": "True"})
+    last, *_ = backend.fit(device, unencrypted_nccl=allowed)
+    assert [request.new_gpu_claim().nccl for request in backend.requests] == [allowed]
+    assert ("unencryptedNccl" in str(last.root.fallback)) is not allowed

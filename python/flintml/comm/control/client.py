@@ -162,18 +162,13 @@ def _connect(rendezvous: RendezvousInfo) -> socket.socket:
     config = rendezvous.config
     host, port = rendezvous.coordinator
     try:
-        sock = wire.connect(rendezvous.coordinator, Deadline(_CONNECT_SECONDS, "to connect"))
-        if hasattr(socket, "TCP_USER_TIMEOUT"):
+        with wire.connect((host, port), Deadline(_CONNECT_SECONDS, "to connect")) as sock:
             # A paused driver's kernel still acknowledges our beats, and the probes that take their
             # place once we hold them back. A lost driver's does not.
-            milliseconds = int(min(1000 * config.heartbeat, 2**31 - 1))
-            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, wire.PROBE_SECONDS)
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, wire.PROBE_SECONDS)
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
-        # Likewise it takes our call, and its proof comes when the pause is over.
-        timeout = config.heartbeat if config.rank0_coordinates else math.inf
-        return auth.prove(sock, rendezvous.secret, Deadline(timeout, "for its proof"))
+            wire.give_up_after(sock, config.heartbeat)
+            # Likewise it takes our call, and its proof comes when the pause is over.
+            timeout = config.heartbeat if config.rank0_coordinates else math.inf
+            return auth.prove(sock, rendezvous.secret, Deadline(timeout, "for its proof"))
     except (OSError, CollectiveTimeoutError) as error:
         # A coordinator on a rank may simply have died or frozen, which is worth another attempt.
         raise (RankFailedError if config.rank0_coordinates else FlintError)(

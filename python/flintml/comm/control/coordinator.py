@@ -40,7 +40,7 @@ class MissingRanksError(RankFailedError):
 class Coordinator:
     """The server that introduces one attempt's ranks, watches them, and keeps the root cause.
 
-    It serves ``size`` ranks on ``host`` until it is closed.
+    It serves ``size`` ranks until it is closed. ``host`` and ``behind`` are as for ``Listener``.
     """
 
     def __init__(
@@ -51,6 +51,7 @@ class Coordinator:
         log: Callable[[str], None] = lambda line: None,
         keep_checkpoint: Callable[[bytes], None] = lambda data: None,
         secret: bytes | None = None,
+        behind: str | None = None,
     ) -> None:
         self.size = size
         self.ranks: dict[int, RankState] = {}
@@ -68,7 +69,7 @@ class Coordinator:
         self._finished: set[int] = set()
         self._arrivals: Deadline | None = None
         self._closed = threading.Event()
-        self._listener = Listener(host, config.ports)
+        self._listener = Listener(host, config.ports, behind)
         secret = secret or secrets.token_bytes(32)
         self.rendezvous = RendezvousInfo(self._listener.address, secret, config)
         self._listener.serve(secret, self._serve)

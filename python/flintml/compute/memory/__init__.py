@@ -55,7 +55,7 @@ class Holder(Protocol):
 class Memory:
     """One rank's account of host memory and spill disk.
 
-    What a holder has counts for as long as that holder lives.
+    What a holder has counts for as long as that holder lives. ``encrypted`` is for spill files.
     """
 
     def __init__(
@@ -63,7 +63,9 @@ class Memory:
         limit: Limit | None = None,
         folders: Sequence[str] = (),
         model_limit: ModelLimit | None = None,
+        encrypted: bool = False,
     ) -> None:
+        self._encrypted = encrypted
         self.limit = limit or Limit()
         self.model_limit = model_limit or ModelLimit()
         self.spilled = 0  # bytes of disk that were taken, whether or not they are still in use
@@ -81,7 +83,7 @@ class Memory:
         return max(self.limit.size // 4, _MIN_WORK_BYTES)
 
     def open_disks(self) -> Disks:
-        disks = Disks(self._folders or [tempfile.gettempdir()])
+        disks = Disks(self._folders or [tempfile.gettempdir()], self._encrypted)
         self._disks.add(disks)
         return disks
 

@@ -1,6 +1,7 @@
 """One attempt at a job, planned anew from the user's DataFrame."""
 
 import contextlib
+import functools
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +18,7 @@ from flintml.spark.classic.outputs import Output, RowOutput, StoredRdd
 from flintml.spark.classic.partitioning import known_size
 from flintml.spark.data.validation import no_rows
 from flintml.spark.display import progress
-from flintml.spark.runtime import planning
+from flintml.spark.runtime import growth, planning
 from flintml.spark.runtime.request import AttemptResult, JobRequest
 from flintml.spark.worker import checkpoints
 from flintml.spark.worker.task import RankTask
@@ -32,92 +33,100 @@ class Attempt:
 
     spark: SparkSession
     request: JobRequest
+    starts: checkpoints.Checkpoints
+    rank0_coordinates: bool
 
-    def run(
-        self, starts: checkpoints.Checkpoints, rank0_coordinates: bool, max_ranks: int | None
-    ) -> AttemptResult:
+    def run(self) -> AttemptResult:
         progress.planning()
+        begun = time.perf_counter()
         request = self.request
-        cluster = Cluster(self.spark.sparkContext, request.conf.timeout, request.placement)
-        output = (RowOutput if request.job.stores_rows else Output)(self.spark)
-        try:
-            with _turn if cluster.dynamic else contextlib.nullcontext(), cluster.running():
-                return self._run(cluster, output, starts, rank0_coordinates, max_ranks)
-        except BaseException:
-            output.discard()
-            raise
+        sc = self.spark.sparkContext
+        with contextlib.ExitStack() as scope:
+            cluster = Cluster(sc, request.conf.timeout, request.placement)
+            if cluster.dynamic:
+                scope.enter_context(_turn)
+            with cluster.running():
+                cluster.potential_slots()  # It waits for a first executor.
+                sources = Sources(self.spark, dict(request.inputs))  # type: ignore[arg-type]
+            scope.callback(sources.close)  # A second plan uses what the first has stored.
 
-    def log(self, line: str) -> None:
-        progress.log(self.request.conf, line)
+            def run_ranks(max_ranks: int | None) -> AttemptResult:
+                output = (RowOutput if request.job.stores_rows else Output)(self.spark)
+                cluster = Cluster(sc, request.conf.timeout, request.placement)
+                try:
+                    with cluster.running():
+                        return self._run(cluster, sources, output, max_ranks, begun)
+                except BaseException:
+                    output.discard()
+                    raise
+
+            return growth.replanning(sc, request.conf, run_ranks)
 
     def _run(
         self,
         cluster: Cluster,
+        sources: Sources,
         output: Output,
-        starts: checkpoints.Checkpoints,
-        rank0_coordinates: bool,
         max_ranks: int | None,
+        begun: float,
     ) -> AttemptResult:
-        begun = time.perf_counter()
-        request = self.request
+        request, rank0_coordinates = self.request, self.rank0_coordinates
         folder = request.store.folder
         slots = cluster.potential_slots()
-        inputs: dict[str, Any] = dict(request.inputs)
-        first = next(iter(inputs.values()))
-        with contextlib.closing(Sources(self.spark, inputs)) as sources:
-            source = sources.first
-            if isinstance(first, StoredRdd):  # A rank's share of those cannot be split.
-                max_ranks = min(source.partitions, max_ranks or source.partitions)
-            elif source.partitions == 0:
-                raise no_rows(first.spec)
-            if rank0_coordinates:
-                lacks_jar = folder is not None and source.route != "jar"
-                _require_rank0_can_coordinate(cluster, lacks_jar)
-            size = None if request.origin is None else known_size(request.origin)
-            if cluster.dynamic:
-                # Besides the size, this brings out any error upstream. Among the ranks it would
-                # look like a lost worker, since outside a barrier stage Spark retries tasks.
-                size = sources.store() if size is None else size
-                if request.conf.num_workers is None:
-                    slots = planning.slots_to_ask_for(size, cluster.slots(), slots)
-            ranks, memory = planning.plan_ranks(
-                request, cluster.capacity(slots), source.partitions, size, max_ranks
+        first: Any = next(iter(request.inputs.values()))
+        source = sources.first
+        if isinstance(first, StoredRdd):  # A rank's share of those cannot be split.
+            max_ranks = min(source.partitions, max_ranks or source.partitions)
+        elif source.partitions == 0:
+            raise no_rows(first.spec)
+        if rank0_coordinates:
+            _require_rank0_can_coordinate(cluster, folder is not None and source.route != "jar")
+        size = None if request.origin is None else known_size(request.origin)
+        patience = None
+        if cluster.dynamic:
+            # Besides the size, this brings out any error upstream. Among the ranks it would
+            # look like a lost worker, since outside a barrier stage Spark retries tasks.
+            size = sources.store() if size is None else size
+            slots, patience = growth.plan_growth(
+                self.spark.sparkContext, request.conf, size, cluster.slots(), slots
             )
+        ranks, memory = planning.plan_ranks(
+            request, cluster.capacity(slots), source.partitions, size, max_ranks
+        )
 
-            planned = time.perf_counter()
-            # Cached rows have no work upstream that needs the other slots.
-            blocks = sources.blocks(ranks, slots if size is None else ranks)
-            if request.placement:
-                spread = request.placement.enforced
-            else:
-                spread = memory.threads is None or cluster.widen_tasks(memory.threads)
-            blocks = blocks if spread else source.scatter(blocks)
-            # A rank that coordinates would raise its own error before Spark could tell the cause.
-            sealed = source.route == "jar" and not rank0_coordinates
-            blocks = sources.seal(blocks) if sealed else blocks
-            cluster.reserve(blocks)
-            seconds = {"plan": planned - begun, "reshape": time.perf_counter() - planned}
+        planned = time.perf_counter()
+        # Cached rows have no work upstream that needs the other slots.
+        blocks = sources.blocks(ranks, slots if size is None else ranks)
+        if request.placement:
+            spread = request.placement.enforced
+        else:
+            spread = memory.threads is None or cluster.widen_tasks(memory.threads)
+        blocks = blocks if spread else source.scatter(blocks)
+        # A rank that coordinates would raise its own error before Spark could tell the cause.
+        sealed = source.route == "jar" and not rank0_coordinates
+        blocks = sources.seal(blocks) if sealed else blocks
+        cluster.reserve(blocks)
+        seconds = {"plan": planned - begun, "reshape": time.perf_counter() - planned}
 
-            config = request.group_config(rank0_coordinates, cluster.dynamic)
-            task = RankTask(
-                job=request.job,
-                specs=request.specs,
-                sealed=sealed,
-                checkpoints=None if rank0_coordinates and folder is None else starts,
-                local=cluster.local,
-                barrier=not cluster.dynamic,
-                gpu=request.new_gpu_claim(),
-                memory=memory,
+        config = request.group_config(rank0_coordinates, patience)
+        task = RankTask(
+            job=request.job,
+            specs=request.specs,
+            sealed=sealed,
+            checkpoints=None if rank0_coordinates and folder is None else self.starts,
+            local=cluster.local,
+            barrier=not cluster.dynamic,
+            gpu=request.new_gpu_claim(),
+            memory=memory,
+        )
+        if rank0_coordinates:
+            progress.out_of_sight(ranks)
+            root, states = launch_with_rank0_coordinator(
+                output, blocks, task, cluster, config, request.store
             )
-            if rank0_coordinates:
-                progress.out_of_sight(ranks)
-                root, states = launch_with_rank0_coordinator(
-                    output, blocks, task, cluster, config, folder
-                )
-            else:
-                root, states = launch(
-                    output, blocks, task, cluster, config, self.log, request.store.keep
-                )
+        else:
+            log = functools.partial(progress.log, request.conf)
+            root, states = launch(output, blocks, task, cluster, config, log, request.store.keep)
         return AttemptResult(
             root=root, ranks=states, route=source.route, seconds=seconds, rows=output.rows
         )

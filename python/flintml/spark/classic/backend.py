@@ -7,7 +7,7 @@ from pyspark import SparkContext
 from pyspark.sql import Column, DataFrame, SparkSession
 
 from flintml.spark.classic.attempt import Attempt
-from flintml.spark.classic.cluster import Cluster, TooFewSlotsError
+from flintml.spark.classic.cluster import Cluster
 from flintml.spark.classic.hadoop_folder import HadoopFolder
 from flintml.spark.classic.outputs import StoredRdd, materialize
 from flintml.spark.classic.repeatable import is_repeatable
@@ -18,8 +18,6 @@ from flintml.spark.runtime.version_check import checked
 from flintml.spark.worker import checkpoints
 
 T = TypeVar("T")
-
-_MAX_REPLANS = 20  # A cluster that keeps shrinking and growing must not keep a fit for ever.
 
 
 class ClassicBackend(Backend):
@@ -48,15 +46,7 @@ class ClassicBackend(Backend):
     def attempt(
         self, request: JobRequest, starts: checkpoints.Checkpoints, rank0_coordinates: bool
     ) -> AttemptResult:
-        attempt = Attempt(self.spark, request)
-        max_ranks = None
-        for _ in range(_MAX_REPLANS):
-            try:
-                return attempt.run(starts, rank0_coordinates, max_ranks)
-            except TooFewSlotsError as error:
-                max_ranks = error.slots
-                attempt.log(f"{error} Planning again.")
-        return attempt.run(starts, rank0_coordinates, max_ranks)
+        return Attempt(self.spark, request, starts, rank0_coordinates).run()
 
     def stored(self, rows: Any, remake: Callable[[], Any]) -> StoredRdd:
         return StoredRdd(self.spark, rows, remake)

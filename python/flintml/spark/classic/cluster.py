@@ -14,19 +14,21 @@ from pyspark.errors import PySparkException
 
 from flintml.comm.deadline import Deadline
 from flintml.errors import CollectiveTimeoutError, FlintError
+from flintml.spark.classic.jar import items
 from flintml.spark.classic.job_monitor import JobMonitor
+from flintml.spark.classic.private import or_else
+from flintml.spark.encryption import is_on
 from flintml.spark.resources.gpu_placement import GpuPlacement
 from flintml.spark.resources.memory import Executor
 from flintml.spark.runtime.errors import explain_spark_error
+from flintml.spark.runtime.growth import TooFewSlotsError
 from flintml.spark.runtime.planning import Capacity
 
-
-class TooFewSlotsError(FlintError):
-    """The ranks cannot all run at once. Planning again for fewer spends no attempt."""
-
-    def __init__(self, slots: int, ranks: int) -> None:
-        super().__init__(f"Only {slots} of {ranks} ranks could start.")
-        self.slots = slots
+_EXCLUSION = (
+    "spark.excludeOnFailure.enabled",
+    "spark.excludeOnFailure.application.enabled",
+    "spark.blacklist.enabled",
+)
 
 
 class Cluster:
@@ -51,9 +53,9 @@ class Cluster:
         self._timeout = timeout
         self._idle_deadline: Deadline | None = None
         self.local: bool = sc._jsc.isLocal()
-        enabled = self._conf.get("spark.dynamicAllocation.enabled", "false") or ""
         # Spark refuses barrier stages under dynamic allocation, which local mode ignores.
-        self.dynamic = enabled.strip().lower() == "true" and not self.local
+        self.dynamic = is_on(self._conf.get, "spark.dynamicAllocation.enabled") and not self.local
+        self._excludes = not self.local and any(is_on(self._conf.get, key) for key in _EXCLUSION)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -69,18 +71,18 @@ class Cluster:
 
     def slots(self) -> int:
         """How many tasks can run at once, however busy the executors are."""
-        return self._context.maxNumConcurrentTasks(self._profile)
+        return self._slots_for(self._profile)
 
     def rank_slots(self) -> int:
         """How many ranks can run at once: one to a slot, and on GPUs one to a GPU."""
-        slots = self._context.maxNumConcurrentTasks(self._rank_profile or self._profile)
+        slots = self._slots_for(self._rank_profile or self._profile)
         if self._placement is None:
             return slots
         return min(slots, self.executors() * self._placement.per_executor)
 
     def executors(self) -> int:
         """The number of executors, or 1 while there is none."""
-        return 1 if self.local else max(self._context.getExecutorIds().size(), 1)
+        return 1 if self.local else max(self._context.getExecutorIds().size() - self._excluded(), 1)
 
     def describe_executor(self) -> Executor:
         # In one call, since getAll makes several for each setting.
@@ -120,14 +122,12 @@ class Cluster:
         if self._rank_profile is not None:
             blocks._jrdd.withResources(self._rank_profile)
 
+    @or_else(False)
     def allows_profiles(self, gpu: bool = True) -> bool:
         """Whether a stage may ask the present executors for resources of its own."""
         if self.dynamic:  # It would wait for new executors, while the old ones keep the GPUs.
             return False
-        try:
-            return self._profiles.isSupported(self._task_profile(1, gpu))
-        except (Py4JJavaError, PySparkException):
-            return False
+        return self._profiles.isSupported(self._task_profile(1, gpu))
 
     def potential_slots(self) -> int:
         """How many slots to plan for. A fixed cluster must have an executor first."""
@@ -159,6 +159,21 @@ class Cluster:
         """Raise if the ranks no longer fit. Spark would keep their stage waiting ten minutes."""
         if not self.dynamic and (rank_slots := self.rank_slots()) < ranks:
             raise TooFewSlotsError(rank_slots, ranks)
+
+    def _slots_for(self, profile: JavaObject) -> int:
+        """Spark counts the slots of excluded executors too, though it gives them no task."""
+        slots = self._context.maxNumConcurrentTasks(profile)
+        if excluded := self._excluded():
+            slots -= math.ceil(slots * excluded / max(self._context.getExecutorIds().size(), 1))
+        return max(slots, 0)
+
+    @or_else(0)
+    def _excluded(self) -> int:
+        if not self._excludes:
+            return 0
+        return sum(
+            one.isExcluded() for one in items(self._context.statusStore().executorList(True))
+        )
 
     def _task_profile(self, cpus: int, gpu: bool = True) -> JavaObject:
         assert self._sc._jvm is not None

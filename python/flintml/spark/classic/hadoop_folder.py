@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import json
+import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator
@@ -19,6 +20,7 @@ from flintml.formats.metadata import HIDDEN
 from flintml.spark.storage.folder import VERIFIED, Folder, literal
 
 _SIZES = "_sizes.json"
+_VOLUMES = "/Volumes/"
 
 
 class HadoopFolder(Folder):
@@ -31,10 +33,12 @@ class HadoopFolder(Folder):
         self._Path = spark._jvm.org.apache.hadoop.fs.Path
         with self._naming_errors("open"):
             settings = spark._jsparkSession.sessionState().newHadoopConf()
-            self._fs = self._Path(path).getFileSystem(settings)
-            self._path = self._fs.makeQualified(self._Path(path))
+            mounted = _mounted_volume(path)
+            place = self._Path(mounted or path)
+            self._fs = place.getFileSystem(settings)
+            self._path = self._fs.makeQualified(place)
         self._scheme = self._path.toUri().getScheme()
-        self.renames_at_once = self._scheme in ("file", "hdfs")
+        self.renames_at_once = self._scheme in ("file", "hdfs") and not mounted
 
     def __str__(self) -> str:
         return self._path.toString()
@@ -252,3 +256,10 @@ class HadoopFolder(Folder):
         except (Py4JError, PySparkException) as error:
             cause = getattr(error, "java_exception", error)
             raise ModelFileError(f"Cannot {verb} {self._name}: {cause}") from error
+
+
+def _mounted_volume(path: str) -> str | None:
+    """The local form of a path in a Unity Catalog volume, which refuses Hadoop's own client."""
+    path = path.removeprefix("dbfs:")
+    on_databricks = "DATABRICKS_RUNTIME_VERSION" in os.environ
+    return f"file:{path}" if on_databricks and path.startswith(_VOLUMES) else None

@@ -1,9 +1,13 @@
 """Attaches and calls flintml's jar, which packs rows inside the JVM: the fast input path."""
 
+import contextlib
 import functools
+import hashlib
+import re
 import weakref
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from py4j.java_gateway import JavaGateway, JavaObject
 from py4j.protocol import Py4JError
@@ -11,9 +15,11 @@ from pyspark import SparkContext
 from pyspark.sql import SparkSession, functions
 
 from flintml.comm.locks import WatchedLock
+from flintml.spark.classic.private import or_else
 from flintml.spark.data.block_format import RowSpec
 
 JAR = Path(__file__).with_name("flintml.jar")
+_NAME = re.compile(r"flintml-[0-9a-f]{16}\.jar")
 _BYTES_PER_CALL = 8 << 20
 
 _lock = WatchedLock("the jar's attachment")
@@ -56,17 +62,18 @@ def flatten(
     arguments[1] = sc._jvm.PythonUtils.toSeq(shuffles).toList()
     locations = arguments[2] = sc._jvm.java.util.ArrayList()
     for index in range(rdd.getNumPartitions()):
-        near = items(sc._jsc.sc().getPreferredLocs(rdd, index)) if local else []
-        places = [place.toString() for place in near]
+        places = _places_near(sc, rdd, index) if local else []
         locations.add(sc._jvm.PythonUtils.toSeq(places).toList())
     constructor = _loader(spark).loadClass("flintml.FlatRDD").getConstructors()[0]
     return constructor.newInstance(arguments).toJavaRDD()
 
 
-def write_checkpoints(spark: SparkSession, records: JavaObject, folder: str) -> JavaObject:
+def write_checkpoints(
+    spark: SparkSession, records: JavaObject, folder: str, timeout: float
+) -> JavaObject:
     """The JavaRDD without its checkpoints, which go to ``folder`` as they come."""
     writer = new_object(spark, "CheckpointWriter")
-    writer.configure(folder, spark._jsparkSession.sessionState().newHadoopConf())
+    writer.configure(folder, spark._jsparkSession.sessionState().newHadoopConf(), float(timeout))
     return records.mapPartitions(writer)
 
 
@@ -92,6 +99,11 @@ def items(scala_sequence: JavaObject) -> list[JavaObject]:
     return [remaining.next() for _ in range(scala_sequence.size())]
 
 
+@or_else([])
+def _places_near(sc: SparkContext, rdd: JavaObject, partition: int) -> list[str]:
+    return [place.toString() for place in items(sc._jsc.sc().getPreferredLocs(rdd, partition))]
+
+
 def _loader(spark: SparkSession) -> JavaObject:
     loader = _attached[spark.sparkContext]
     assert not isinstance(loader, str), loader
@@ -111,7 +123,11 @@ def _attach(spark: SparkSession) -> JavaObject | str:
     try:
         loader = _class_loader(sc._gateway, JAR)
         loader.loadClass("flintml.BlockPacker")
-        sc._jsc.addJar(str(JAR))
+        content = JAR.read_bytes()
+        name = f"flintml-{hashlib.sha256(content).hexdigest()[:16]}.jar"
+        if set(_NAME.findall(sc._jsc.sc().listJars().mkString("\n"))) - {name}:
+            return "the application has another version's. Restart it, or install that version"
+        sc._jsc.addJar(_lasting_copy(sc, name, content))
     except Py4JError as error:
         return f"the driver could not load it: {_summary(error)}"
     try:
@@ -120,10 +136,27 @@ def _attach(spark: SparkSession) -> JavaObject | str:
         rows = row._jdf.queryExecution().toRdd().toJavaRDD()
         _pack(loader, rows, RowSpec("probe", kind="double"), streamed=True).count()
     except Py4JError as error:
-        if not any(sign in str(error) for sign in ("flintml.Block", "flintml/Block", JAR.name)):
+        if not any(sign in str(error) for sign in ("flintml.Block", "flintml/Block", name)):
             raise  # A cancelled job or a lost executor says nothing about the jar.
         return f"an executor could not run it: {_summary(error)}"
     return loader
+
+
+def _lasting_copy(sc: SparkContext, name: str, content: bytes) -> str:
+    """The path of a copy that the driver's JVM keeps until the application ends.
+
+    Spark reads an added jar again for each new executor, which fails all its tasks if the file has
+    gone with a notebook's environment. It also refuses a second path with the same name.
+    """
+    jvm: Any = sc._jvm
+    folder = jvm.java.io.File(jvm.org.apache.spark.SparkFiles.getRootDirectory(), "flintml-jar")
+    folder.mkdirs()
+    if not (copy := jvm.java.io.File(folder, name)).exists():
+        partial = jvm.java.io.File.createTempFile("partial", None, folder)
+        with contextlib.closing(jvm.java.io.FileOutputStream(partial)) as file:
+            file.write(content)
+        partial.renameTo(copy)
+    return copy.getPath()
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from flintml.comm.control.coordinator import Coordinator, MissingRanksError
 from flintml.comm.control.watchdog import RankState
 from flintml.comm.deadline import Deadline
 from flintml.errors import CollectiveTimeoutError, InvalidDataError, RankFailedError
-from flintml.spark.classic.cluster import Cluster, TooFewSlotsError
+from flintml.spark.classic.cluster import Cluster
 from flintml.spark.classic.job_monitor import KILL_SECONDS, JobMonitor
 from flintml.spark.classic.outputs import Output
 from flintml.spark.data.records import PIECE
@@ -22,6 +22,7 @@ from flintml.spark.display import progress
 from flintml.spark.runtime import results
 from flintml.spark.runtime.checkpoint_writer import AsyncCheckpointWriter
 from flintml.spark.runtime.errors import explain_spark_error
+from flintml.spark.runtime.growth import TooFewSlotsError
 from flintml.spark.worker.task import RankResult, RankTask
 
 # Time for ranks to leave by themselves, which keeps their workers warm for the next job.
@@ -41,6 +42,7 @@ def launch(
     """Run one rank on each partition of packed blocks. Return rank 0's output, and all states."""
     size = blocks.getNumPartitions()
     sc = blocks.context
+    host, behind = _driver_hosts(sc)
     assembler = results.ResultAssembler()
 
     def receive(data: bytes) -> None:
@@ -49,7 +51,7 @@ def launch(
     with (
         contextlib.closing(AsyncCheckpointWriter(keep_checkpoint)) as writer,
         contextlib.closing(
-            Coordinator(_driver_host(sc), size, config, log, receive)
+            Coordinator(host, size, config, log, receive, behind=behind)
         ) as coordinator,
     ):
         progress.follow(coordinator)
@@ -77,9 +79,12 @@ def _run(
     yield from results.records_of(task.run(rendezvous, packed), piece_bytes, send_to=rendezvous)
 
 
-def _driver_host(sc: SparkContext) -> str:
-    local = sc._jsc.isLocal()
-    return "127.0.0.1" if local else (sc._conf.get("spark.driver.host") or "").strip("[]")
+def _driver_hosts(sc: SparkContext) -> tuple[str, str]:
+    """The address that executors call, and the one that the driver listens on if that is set."""
+    if sc._jsc.isLocal():
+        return "127.0.0.1", ""
+    host, behind = (sc._conf.get(f"spark.driver.{key}") or "" for key in ("host", "bindAddress"))
+    return host.strip("[]"), behind.strip("[]")
 
 
 class _Overdue(Exception):

@@ -6,11 +6,12 @@ from operator import itemgetter
 from py4j.java_gateway import JavaObject
 from pyspark import RDD
 from pyspark.serializers import NoOpSerializer
-from pyspark.sql import DataFrame, functions
+from pyspark.sql import DataFrame, SparkSession, functions
 
 from flintml.errors import warn
 from flintml.spark.classic import jar
 from flintml.spark.classic.outputs import StoredRdd, as_frame, release
+from flintml.spark.classic.private import or_else
 from flintml.spark.data import arrow
 from flintml.spark.data.block_format import RowSpec
 from flintml.spark.data.columns import Inputs
@@ -42,11 +43,9 @@ class Source:
 
     def store(self) -> int:
         """Run all the work upstream now, and return the rows' bytes."""
-        self._stored = self._stored or self._keep(self._pack(self._rows))
-        return (
-            as_frame(self._spark, self._stored).selectExpr("sum(length(value))").collect()[0][0]
-            or 0
-        )
+        self._stored = self._stored or self._keep(self._pack(self._rows), now=False)
+        size = as_frame(self._spark, self._stored).selectExpr("sum(length(value))")
+        return size.collect()[0][0] or 0
 
     def pad(self, partitions: int) -> None:
         """Add empty partitions, up to that many."""
@@ -74,9 +73,8 @@ class Source:
 
     def scatter(self, blocks: RDD) -> RDD:
         """The blocks with no preferred places, so that Spark deals tasks to executors in turn."""
-        if self.route != "jar":
+        if self.route != "jar" or not (flat := _flatten(self._spark, blocks._jrdd, local=False)):
             return blocks
-        flat = jar.flatten(self._spark, blocks._jrdd, _shuffles_behind(blocks._jrdd), local=False)
         return RDD(flat, self._spark.sparkContext, NoOpSerializer())
 
     def close(self) -> None:
@@ -102,13 +100,9 @@ class Source:
         if rdd.isBarrier():  # It runs as a stage of its own, and its copy must not pass for one.
             copy = self._keep(blocks)
             return jar.flatten(self._spark, copy, []) if self.route == "jar" else copy
-        stage = jar.items(rdd.getNarrowAncestors())
-        partitions = rdd.getNumPartitions()
-        if all(ancestor.getNumPartitions() == partitions for ancestor in stage):
+        if _keeps_partitions(rdd):
             return blocks
-        if self.route != "jar":
-            return None
-        return jar.flatten(self._spark, blocks, _shuffles_behind(blocks))
+        return _flatten(self._spark, blocks) if self.route == "jar" else None
 
     def _spread(self, ranks: int) -> JavaObject:
         # Shuffled rows arrive in any order. Sorting them keeps the sums' bits the same.
@@ -121,11 +115,12 @@ class Source:
         frame = self._spark._jsparkSession.internalCreateDataFrame(rows.rdd(), schema, False)
         return DataFrame(frame, self._spark)
 
-    def _keep(self, blocks: JavaObject) -> JavaObject:
-        """Compute the blocks now, and cut their lineage."""
+    def _keep(self, blocks: JavaObject, now: bool = True) -> JavaObject:
+        """Store the blocks, and cut their lineage: ``now``, or in the first job that reads them."""
         blocks.rdd().localCheckpoint()
         self._copies.append(blocks.id())
-        blocks.count()
+        if now:
+            blocks.count()
         return blocks
 
 
@@ -133,12 +128,26 @@ def _rows_of(frame: DataFrame) -> JavaObject:
     return frame._jdf.queryExecution().toRdd().toJavaRDD()
 
 
-def _shuffles_behind(blocks: JavaObject) -> list[JavaObject]:
+@or_else(False)
+def _keeps_partitions(rdd: JavaObject) -> bool:
+    partitions = rdd.getNumPartitions()
+    return all(one.getNumPartitions() == partitions for one in jar.items(rdd.getNarrowAncestors()))
+
+
+@or_else(None)
+def _flatten(spark: SparkSession, blocks: JavaObject, local: bool = True) -> JavaObject | None:
+    return jar.flatten(spark, blocks, _shuffles_behind(spark, blocks), local)
+
+
+def _shuffles_behind(spark: SparkSession, blocks: JavaObject) -> list[JavaObject]:
+    assert spark._jvm is not None
+    shuffle = spark._jvm.org.apache.spark.ShuffleDependency._java_lang_class
     stage = [blocks.rdd(), *jar.items(blocks.rdd().getNarrowAncestors())]
     edges = [edge for rdd in stage for edge in jar.items(rdd.dependencies())]
-    return [edge for edge in edges if edge.getClass().getSimpleName() == "ShuffleDependency"]
+    return [edge for edge in edges if shuffle.isInstance(edge)]  # Plugins have subclasses.
 
 
+@or_else(None)
 def known_size(df: DataFrame) -> int | None:
     """The frame's bytes, if it is cached and loaded.
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from py4j.java_gateway import JavaObject
-from py4j.protocol import Py4JError
 from pyspark.sql import Column, DataFrame
 
 from flintml.spark.classic.jar import items
+from flintml.spark.classic.private import or_else
 
 _SOURCES = {"LogicalRelation", "HiveTableRelation", "DataSourceV2Relation", "LocalRelation"}
 _SOURCES |= {"Range"}
@@ -18,15 +18,11 @@ _STEPS |= {"SubqueryAlias", "View", "ResolvedHint"}
 _OPAQUE = "PYTHON_UDF", "CURRENT_LIKE", "PLAN_EXPRESSION"
 
 
+@or_else(False)  # A copy is always right.
 def is_repeatable(df: DataFrame, ids: Column) -> bool:
     """True only if the ids come straight from a source, through steps that are known."""
-    try:
-        return _is_repeatable(df.sparkSession._jvm, df.select(ids)._jdf.queryExecution().analyzed())
-    except Py4JError:  # Plans are no public interface, and a copy is always right.
-        return False
-
-
-def _is_repeatable(jvm: Any, plan: JavaObject) -> bool:
+    jvm: Any = df.sparkSession._jvm
+    plan = df.select(ids)._jdf.queryExecution().analyzed()
     patterns = jvm.org.apache.spark.sql.catalyst.trees.TreePattern
     opaque = (plan.containsPattern(getattr(patterns, name)()) for name in _OPAQUE)
     if any(opaque) or not all(map(_is_known, nodes := list(_nodes(plan)))):

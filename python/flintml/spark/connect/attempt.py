@@ -7,15 +7,17 @@ barrier stage would accept its lineage.
 import contextlib
 import functools
 import math
+import re
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession, functions
 
-from flintml.errors import FlintError, InvalidParamError, RankFailedError
+from flintml.errors import FlintError, RankFailedError
+from flintml.spark.conf import Conf
 from flintml.spark.connect import stored, tables
 from flintml.spark.connect.server import Server, SlotCount
 from flintml.spark.data import arrow
@@ -27,8 +29,10 @@ from flintml.spark.data.validation import no_rows
 from flintml.spark.display import progress
 from flintml.spark.resources.gpu_placement import GpuPlacement
 from flintml.spark.resources.memory import Executor
-from flintml.spark.runtime import planning, results
+from flintml.spark.runtime import growth, planning, results
 from flintml.spark.runtime.request import AttemptResult, JobRequest
+from flintml.spark.worker.freeze_guard import guarded
+from flintml.spark.worker.meeting_point import TOO_FEW
 from flintml.spark.worker.rank0_coordinator import Rank0CoordinatedTask
 from flintml.spark.worker.task import RankTask
 
@@ -51,97 +55,140 @@ def attempt(spark: SparkSession, request: JobRequest) -> AttemptResult:
     progress.planning()
     begun = time.perf_counter()
     server = Server(spark)
-    count = _count_slots(server, request)
+    conf = request.conf
+    if not server.dynamic:  # Only this job has a time limit on Spark 3.5, so it comes first.
+        _count_slots(server, conf)
     try:
-        with contextlib.ExitStack() as copies, server.running(request.conf.timeout):
-            return _run(server, request, count, copies, begun)
+        with contextlib.ExitStack() as copies:
+            started = time.perf_counter()
+            with server.running(conf.timeout):
+                packed = [
+                    _pack(one, conf, copies) if isinstance(one, Inputs) else _as_is(one)
+                    for one in request.inputs.values()
+                ]
+            seconds = {"plan": started - begun, "reshape": time.perf_counter() - started}
+            run = functools.partial(_run, server, request, packed, copies, seconds)
+            return growth.replanning(spark, conf, run)
     except FlintError as error:
         if type(error) in (FlintError, RankFailedError):  # The cluster may have shrunk.
             server.forget_slot_count()
         raise
 
 
-def _count_slots(server: Server, request: JobRequest) -> SlotCount:
-    asked = request.conf.num_workers
-    if asked == 1:
-        return SlotCount(1, 1)
-    if server.dynamic:
-        raise InvalidParamError(
-            "Under Spark Connect, ranks meet in a barrier stage, which Spark refuses under dynamic "
-            "allocation. Start the server with spark.dynamicAllocation.enabled=false, or set "
-            "num_workers=1, or use a classic session."
-        )
-    return server.count_slots(asked, request.conf.timeout)
+def _count_slots(server: Server, conf: Conf) -> SlotCount:
+    asked = conf.num_workers
+    return SlotCount(1, 1) if asked == 1 else server.count_slots(asked, conf.timeout)
 
 
 def _run(
     server: Server,
     request: JobRequest,
-    count: SlotCount,
+    packed: list[_Packed],
     copies: contextlib.ExitStack,
-    begun: float,
+    seconds: dict[str, float],
+    max_ranks: int | None,
 ) -> AttemptResult:
-    inputs: list[Any] = list(request.inputs.values())
-    started = time.perf_counter()
-    packed = [_pack(one, copies) if isinstance(one, Inputs) else _as_is(one.rows) for one in inputs]
-    first = inputs[0]
+    conf = request.conf
+    first: Any = next(iter(request.inputs.values()))
     partitions = packed[0].partitions
     size = packed[0].size
     if size == 0:
         raise no_rows(first.spec)
+    if size is None:
+        max_ranks = min(partitions, max_ranks or partitions)
+    count = _count_slots(server, conf)
     capacity = _capacity(server, count, request.placement)
-    max_ranks = partitions if size is None else None
+    patience = None
+    if server.dynamic:
+        potential = _potential_slots(server, capacity)
+        slots, patience = growth.plan_growth(
+            server.spark, conf, size or 0, capacity.rank_slots, potential
+        )
+        capacity = replace(capacity, rank_slots=slots)
     ranks, memory = planning.plan_ranks(request, capacity, partitions, size, max_ranks)
-    if ranks > max(partitions, packed[0].runs):  # So few rows that blocks must be cut.
-        packed[0] = _pack(Inputs(first.frame.repartition(ranks), first.spec), copies)
-    seconds = {"plan": started - begun, "reshape": time.perf_counter() - started}
 
     alone = ranks == 1  # It needs no barrier, and nobody calls it.
+    barrier = not (alone or server.dynamic)
+    config = request.group_config(rank0_coordinates=True, patience=patience)
     task = RankTask(
         job=request.job,
         specs=request.specs,
         sealed=False,
         checkpoints=None,
         local=server.local or alone,
-        barrier=not alone,
+        barrier=barrier,
         gpu=request.new_gpu_claim(),
         memory=memory,
     )
-    coordinated = Rank0CoordinatedTask(
-        task=task,
-        size=ranks,
-        config=request.group_config(rank0_coordinates=True),
-        piece_bytes=results.piece_bytes(server.settings.get),
-        notes_errors=True,
-    )
-    stage = tables.map_to_records(
-        _dealt(packed, ranks),
-        lambda batches: coordinated(_chained(batches)),
-        barrier=not alone,
-    )
+    try:
+        with server.running(conf.timeout):
+            if ranks > max(partitions, packed[0].runs):  # So few rows that blocks must be cut.
+                spread = Inputs(first.frame.repartition(ranks), first.spec)
+                packed = [_pack(spread, conf, copies), *packed[1:]]
+            coordinated = Rank0CoordinatedTask(
+                task=task,
+                size=ranks,
+                config=config,
+                piece_bytes=results.piece_bytes(server.settings.get),
+                notes_errors=True,
+                meeting_point=None
+                if alone or barrier
+                else server.start_meeting_point(config, ranks),
+            )
+            stage = tables.map_to_records(
+                _dealt(packed, ranks), lambda batches: coordinated(_chained(batches)), barrier
+            )
+            progress.out_of_sight(ranks)
+            return _collect(server, stage, request.job.stores_rows, copies, seconds)
+    except RankFailedError as error:
+        if started := re.match(rf"Only (\d+) {TOO_FEW}", str(error)):
+            server.forget_slot_count()
+            raise growth.TooFewSlotsError(int(started[1]), ranks) from None
+        raise
+
+
+def _collect(
+    server: Server,
+    stage: DataFrame,
+    stores_rows: bool,
+    copies: contextlib.ExitStack,
+    seconds: dict[str, float],
+) -> AttemptResult:
+    """Run the stage of ranks, and fetch its result."""
     output, release = tables.cache(stage)
     copies.callback(release)
-
-    progress.out_of_sight(ranks)
-    notes = read_notes(row.value for row in output.where(is_kind(NOTE)).collect())
+    pieces: Iterable[bytes]
+    if output is not stage:
+        notes = read_notes(row.value for row in output.where(is_kind(NOTE)).collect())
+        pieces = results.fetch(output.where(is_kind(PIECE)), tables.position(), server.settings.get)
+    elif stores_rows:
+        raise stored.no_storage()
+    else:  # A second query would run the ranks again.
+        records = [row.value for row in stage.collect()]
+        notes = read_notes(record for record in records if record.startswith(NOTE))
+        pieces = (record for record in records if record.startswith(PIECE))
     if "failure" in notes:
         raise notes["failure"].rebuild()
-    pieces = results.fetch(output.where(is_kind(PIECE)), tables.position(), server.settings.get)
+    ranks = notes["ranks"]
     return AttemptResult(
         root=results.with_whole_result(notes["root"], pieces),
-        ranks=notes["ranks"],
+        ranks=ranks,
         route="connect",
         seconds=seconds,
-        rows=stored.keep(output.where(is_kind(BATCH)), ranks) if request.job.stores_rows else None,
+        rows=stored.keep(output.where(is_kind(BATCH)), len(ranks)) if stores_rows else None,
     )
 
 
-def _pack(inputs: Inputs, copies: contextlib.ExitStack) -> _Packed:
+def _potential_slots(server: Server, capacity: planning.Capacity) -> int:
+    executors = int(server.settings.get("spark.dynamicAllocation.maxExecutors", 2**31))
+    return max(capacity.rank_slots, executors * (capacity.rank_slots_each or 1))
+
+
+def _pack(inputs: Inputs, conf: Conf, copies: contextlib.ExitStack) -> _Packed:
     """Pack and store an input. This runs all the work upstream, whose errors are no rank's."""
     frame = arrow.for_packing(inputs.frame.toDF(*inputs.spec.fields), inputs.spec)
-    table, release = tables.cache(
-        tables.map_to_records(frame, functools.partial(_blocks, inputs.spec))
-    )
+    pack = functools.partial(_blocks, inputs.spec, conf.heartbeat_timeout + conf.timeout)
+    table, release = tables.cache(tables.map_to_records(frame, pack))
     copies.callback(release)
     parts = table.groupBy("part").agg(functions.max("place"), functions.expr("sum(length(value))"))
     counts = parts.collect()
@@ -154,14 +201,18 @@ def _pack(inputs: Inputs, copies: contextlib.ExitStack) -> _Packed:
     )
 
 
-def _blocks(spec: RowSpec | TableSpec, batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
-    yield b""  # So that an empty partition is counted too.
-    for batch in batches:
-        yield from arrow.pack_batch(batch, spec)
+def _blocks(
+    spec: RowSpec | TableSpec, frozen_seconds: float, batches: Iterable[pa.RecordBatch]
+) -> Iterator[bytes]:
+    with guarded(frozen_seconds, frozen_seconds):
+        yield b""  # So that an empty partition is counted too.
+        for batch in batches:
+            yield from arrow.pack_batch(batch, spec)
 
 
-def _as_is(rows: stored.RecordTable) -> _Packed:
+def _as_is(earlier: Any) -> _Packed:
     """An earlier job's rows as an input. A rank's share of them cannot be split."""
+    rows: stored.RecordTable = earlier.rows
     return _Packed(rows.table, functions.col("part"), rows.ranks)
 
 

@@ -2,11 +2,10 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
-import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 
 from flintml.errors import InvalidParamError
@@ -16,7 +15,6 @@ from flintml.spark.connect.attempt import attempt
 from flintml.spark.connect.folder import ConnectFolder
 from flintml.spark.connect.server import Server
 from flintml.spark.connect.stored import StoredTable, can_checkpoint, materialize
-from flintml.spark.data import records
 from flintml.spark.interface import Backend, session_stopped
 from flintml.spark.runtime.request import AttemptResult, JobRequest
 from flintml.spark.worker import checkpoints
@@ -68,13 +66,8 @@ class ConnectBackend(Backend):
         return StoredTable(self.spark, rows, remake)
 
     def on_an_executor(self, probe: Callable[[], T]) -> T:
-        def run(batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
-            list(batches)
-            yield records.note("found", probe())
-
         with self._server.running(self.conf().timeout):
-            rows = tables.map_to_records(self.spark.range(0, 1, 1, 1), run).collect()
-        return records.read_notes(row.value for row in rows)["found"]
+            return tables.run_once(self.spark, probe)
 
     def allows_profiles(self) -> bool:
         return False

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import re
+import secrets
 import socket
 import threading
 import time
@@ -18,14 +19,24 @@ import pyarrow as pa
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
+from flintml.comm.control.config import GroupConfig
 from flintml.comm.deadline import Deadline
 from flintml.errors import CollectiveTimeoutError, FlintError
-from flintml.spark.connect.tables import map_to_records
+from flintml.spark.conf import KEYS, read_setting
+from flintml.spark.connect.tables import map_to_records, run_once
+from flintml.spark.encryption import is_on
 from flintml.spark.runtime.errors import explain_spark_error
+from flintml.spark.worker.meeting_point import MeetingPoint
 
 _CHECK_SECONDS = 0.5
 _HOLD_SECONDS = 1.0  # for which a task that counts slots keeps its slot
 _COUNT_SECONDS = 60.0  # for which a count is trusted
+# Of a server that hides its settings. These are right for any cluster, if a little slower.
+_ASSUMED = {
+    "spark.dynamicAllocation.enabled": "true",
+    "spark.io.encryption.enabled": "true",
+    "spark.network.crypto.enabled": "true",
+}
 
 
 @dataclass(frozen=True)
@@ -46,13 +57,18 @@ class Server:
     """A client's view of the Connect server. It reads the settings once: make one for each use."""
 
     def __init__(self, spark: SparkSession) -> None:
-        self._spark = spark
+        self.spark = spark
 
     @functools.cached_property
     def settings(self) -> dict[str, str]:
-        if hasattr(self._spark.conf, "getAll"):
-            return dict(self._spark.conf.getAll)
-        return {row[0]: row[1] for row in self._spark.sql("SET").collect()}  # Spark 3.5
+        """All of them, or where the server will not list them, flintml's own and assumed ones."""
+        try:
+            if hasattr(type(self.spark.conf), "getAll"):
+                return dict(self.spark.conf.getAll)
+            return {row[0]: row[1] for row in self.spark.sql("SET").collect()}  # Spark 3.5
+        except PySparkException:
+            own = {key: read_setting(self.spark, key) for key in KEYS}
+            return _ASSUMED | {key: text for key, text in own.items() if text is not None}
 
     @property
     def local(self) -> bool:
@@ -60,8 +76,7 @@ class Server:
 
     @property
     def dynamic(self) -> bool:
-        enabled = self.settings.get("spark.dynamicAllocation.enabled", "")
-        return enabled.strip().lower() == "true" and not self.local
+        return is_on(self.settings.get, "spark.dynamicAllocation.enabled") and not self.local
 
     def count_slots(self, wanted: int | None, timeout: float) -> SlotCount:
         """Find out how many tasks can run at once, looking for at least ``wanted``.
@@ -74,21 +89,33 @@ class Server:
         cpus = float(self.settings.get("spark.task.cpus", 1))
         if threads := re.fullmatch(r"local(?:\[(\d+).*])?", self.settings.get("spark.master", "")):
             return SlotCount(max(int(int(threads[1] or 1) / cpus), 1), 1)
-        known = _counted.get(self._spark)
+        known = _counted.get(self.spark)
         if known and time.monotonic() < known.until and (wanted or 0) <= known.asked:
             return known
         with self.running(timeout, brief=True):
-            splits = self._spark.range(1 << 16).selectExpr("spark_partition_id() as part")
+            splits = self.spark.range(1 << 16).selectExpr("spark_partition_id() as part")
             cores = splits.distinct().count()  # It waits for a first executor.
             asked = max(int(cores / cpus), wanted or 1)
             seen = self._count(asked)
             if seen[0] < asked:  # Workers that had to start first may have missed each other.
                 seen = max(seen, self._count(asked))
-        known = _counted[self._spark] = SlotCount(*seen, asked, time.monotonic() + _COUNT_SECONDS)
+        known = _counted[self.spark] = SlotCount(*seen, asked, time.monotonic() + _COUNT_SECONDS)
         return known
 
+    def start_meeting_point(self, config: GroupConfig, ranks: int) -> MeetingPoint:
+        point = MeetingPoint(
+            size=ranks,
+            arrival=config.arrival,
+            timeout=config.timeout,
+            heartbeat=config.heartbeat,
+            ports=(config.ports.start, config.ports.stop) if config.ports else None,
+            secret=secrets.token_hex(32),
+        )
+        driver_host = self.settings.get("spark.driver.host")
+        return run_once(self.spark, functools.partial(point.start, driver_host))
+
     def forget_slot_count(self) -> None:
-        _counted.pop(self._spark, None)
+        _counted.pop(self.spark, None)
 
     @contextlib.contextmanager
     def running(self, timeout: float, brief: bool = False) -> Iterator[None]:
@@ -97,7 +124,7 @@ class Server:
         They are found by a tag of our own, so the session's other jobs go on. Only from Spark 4.0
         does the server report on tasks, so before that only ``brief`` jobs have a limit.
         """
-        spark: Any = self._spark
+        spark: Any = self.spark
         monitor = _IdleMonitor(spark, timeout, brief)
         spark.addTag(monitor.tag)
         if reports := hasattr(spark, "registerProgressHandler"):  # from Spark 4.0
@@ -126,7 +153,7 @@ class Server:
         """The slots, and the executors that they are on."""
         hold = functools.partial(_hold_slot, uuid.uuid4().hex)
         spans = defaultdict(list)
-        for row in map_to_records(self._spark.range(0, tasks, 1, tasks), hold).collect():
+        for row in map_to_records(self.spark.range(0, tasks, 1, tasks), hold).collect():
             executor, start, end = bytes(row.value).decode().rsplit(" ", 2)
             spans[executor].append((float(start), float(end)))
         return max(sum(map(most_at_once, spans.values())), 1), max(len(spans), 1)

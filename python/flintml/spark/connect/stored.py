@@ -9,6 +9,7 @@ from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
+from flintml.errors import FlintError
 from flintml.formats.batches import read_stream
 from flintml.spark.connect import tables
 from flintml.spark.connect.server import Server
@@ -41,6 +42,14 @@ def can_checkpoint(spark: SparkSession) -> bool:
     return hasattr(type(spark.range(0)), "localCheckpoint") and not spark.version.startswith("3.")
 
 
+def no_storage() -> FlintError:
+    """The error for a job that stores rows, on a server that refuses to."""
+    return FlintError(
+        "Neighbor searches, DBSCAN and UMAP keep rows on the executors, but this server refuses "
+        "to cache a DataFrame. Use compute that allows it."
+    )
+
+
 def _wants_folder(spark: SparkSession) -> bool:
     server = Server(spark)
     return not server.local and "spark.checkpoint.dir" in server.settings and can_checkpoint(spark)
@@ -52,6 +61,8 @@ def _on_executors(df: DataFrame) -> DataFrame:
     if can_checkpoint(df.sparkSession):
         return df.localCheckpoint(storageLevel=level)
     table, release = tables.cache(df, level)
+    if table is df:
+        raise no_storage()
     # Every frame that is made from this one refers to its plan.
     weakref.finalize(table._plan, release).atexit = False
     table.count()

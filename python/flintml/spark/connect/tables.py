@@ -3,16 +3,23 @@
 import contextlib
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 import pyarrow as pa
 from pyspark import StorageLevel, TaskContext
-from pyspark.sql import Column, DataFrame, functions
+from pyspark.errors import PySparkException
+from pyspark.sql import Column, DataFrame, SparkSession, functions
 from pyspark.sql.types import BinaryType, IntegerType, LongType, StructType
 
+from flintml.spark.conf import read_setting
+from flintml.spark.data.records import note, read_notes
 from flintml.spark.runtime.version_check import checked
+
+T = TypeVar("T")
 
 SCHEMA = StructType().add("part", IntegerType()).add("place", LongType()).add("value", BinaryType())
 
+_BATCH_ROWS = "spark.sql.execution.arrow.maxRecordsPerBatch"
 _RECORDS_PER_BATCH = 16
 _KEYS_TRIED = 64  # for each partition, so that all of them miss it once in e⁶⁴ times
 
@@ -35,6 +42,17 @@ def map_to_records(
     return df.mapInArrow(checked(flintml_records), SCHEMA, barrier)
 
 
+def run_once(spark: SparkSession, work: Callable[[], T]) -> T:
+    """Call ``work`` in one task, and return what it returns."""
+
+    def run(batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
+        list(batches)
+        yield note("result", work())
+
+    rows = map_to_records(spark.range(0, 1, 1, 1), run).collect()
+    return read_notes(row.value for row in rows)["result"]
+
+
 def deal(df: DataFrame, number: Column, partitions: int) -> DataFrame:
     """Shuffle each row to the partition ``number`` modulo ``partitions``.
 
@@ -52,7 +70,7 @@ def spaced(df: DataFrame, *others: str) -> DataFrame:
 
     Spark fills a batch for Python by rows, and ten thousand records would not fit one.
     """
-    rows = int(df.sparkSession.conf.get("spark.sql.execution.arrow.maxRecordsPerBatch") or 0)
+    rows = int(read_setting(df.sparkSession, _BATCH_ROWS) or 10_000)
     nulls = f"array_repeat(cast(null as binary), {max(rows // _RECORDS_PER_BATCH, 0)})"
     return df.selectExpr(f"explode(concat(array(value), {nulls})) as value", *others)
 
@@ -66,6 +84,7 @@ def cache(df: DataFrame, level: StorageLevel | None = None) -> tuple[DataFrame, 
     """A frame that is stored when it is first read, and the function that releases it.
 
     It is a view. A plan that was sent again might not match the cached one, and run again.
+    If the server refuses to cache, it is ``df`` itself.
     """
     spark = df.sparkSession
     name = f"flintml_{uuid.uuid4().hex}"
@@ -78,6 +97,9 @@ def cache(df: DataFrame, level: StorageLevel | None = None) -> tuple[DataFrame, 
     try:
         spark.catalog.cacheTable(name, level)
         return spark.table(name), release
+    except PySparkException:
+        release()
+        return df, lambda: None
     except BaseException:
         release()
         raise

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flintml.compute.memory import SETTING, Limit, Memory, ModelLimit
+from flintml.spark.encryption import encrypts_disks
 
 MIB = 1 << 20
 _JVM_BYTES = 384 * MIB  # beside its heap: Spark's least overhead, which is meant for the JVM alone
@@ -39,6 +40,7 @@ class Executor:
     task_cpus: float
     container: int | None = None  # what YARN or Kubernetes allows beside that
     per_worker: int | None = None  # what Spark allows a Python worker
+    encrypts_disks: bool = False
 
     @classmethod
     def of(cls, settings: Mapping[str, str]) -> "Executor":
@@ -55,8 +57,9 @@ class Executor:
             text = settings.get("spark.memory.offHeap.size", "0")  # This one's unit is a byte.
             jvm += int(text) if text.isdecimal() else size("memory.offHeap.size")
         cores = None if local else int(settings.get("spark.executor.cores", 0)) or None
+        encrypted = encrypts_disks(settings.get)
         if not (kubernetes or master.startswith("yarn")):
-            return cls(jvm, cores, task_cpus)
+            return cls(jvm, cores, task_cpus, encrypts_disks=encrypted)
 
         # In cluster mode, Spark itself sets Kubernetes' factor to 0.4 for a Python application.
         factor = settings.get("spark.kubernetes.memoryOverheadFactor") if kubernetes else None
@@ -68,7 +71,8 @@ class Executor:
         cores = cores or 1
         # A pod gets that on top only if Spark knows the application to be Python's.
         added = not kubernetes or settings.get("spark.kubernetes.resource.type") == "python"
-        return cls(jvm, cores, task_cpus, overhead + python * added, python // cores or None)
+        container = overhead + python * added
+        return cls(jvm, cores, task_cpus, container, python // cores or None, encrypted)
 
     @property
     def slots(self) -> int | None:
@@ -104,7 +108,8 @@ class RankMemory:
         """Make the budget, on the rank's own machine."""
         folders = [name for name in os.environ.get("SPARK_LOCAL_DIRS", "").split(",") if name]
         machine = machine_bytes(), os.cpu_count() or 1, _free_addresses()
-        return Memory(self.limit(*machine), folders, self.model_limit(*machine))
+        encrypted = self.executor.encrypts_disks
+        return Memory(self.limit(*machine), folders, self.model_limit(*machine), encrypted)
 
     def limit(self, machine: int, cpus: int, addresses: int | None = None) -> Limit:
         """The most that rows may take. ``addresses`` are what a limited address space has left."""

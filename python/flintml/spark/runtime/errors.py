@@ -12,7 +12,7 @@ from flintml.spark.runtime.version_check import MISMATCH
 
 _LOST = re.compile(
     r"ExecutorLostFailure|FetchFailed|Python worker exited unexpectedly|PYTHON_WORKER_EXITED"
-    r"|Checkpoint block \S+ not found|SPARK-24819"
+    r"|Checkpoint block \S+ not found|SPARK-24819|TaskKilled|TaskResultLost"
 )
 _WRAPPED = re.compile(r"<flintml:([\w+/=]+)>")
 _INNER_ERROR = re.compile(r"\nCaused by: |finished unsuccessfully\.\n|failure: Lost task .*?\): ")

@@ -11,8 +11,6 @@ from flintml.spark.runtime.request import JobRequest
 # Less than this is not worth a rank of its own, and more than that is worth a shuffle.
 _SMALL_SHARE_BYTES = 8 << 20
 _LARGE_SHARE_BYTES = 128 << 20
-# This much is worth a slot that the cluster must first get.
-_GROWTH_SHARE_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -69,11 +67,6 @@ def plan_ranks(
     if capacity.can_spread:
         return ranks, share_executor(ranks, executor, capacity.executors, each, per_rank)
     return ranks, RankMemory(executor, min(each, ranks), per_rank)
-
-
-def slots_to_ask_for(size: int, present: int, potential: int) -> int:
-    """The slots to plan for under dynamic allocation: only as many as the data deserves."""
-    return max(present, min(math.ceil(size / _GROWTH_SHARE_BYTES), potential), 1)
 
 
 def choose_ranks(

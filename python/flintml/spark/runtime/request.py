@@ -65,12 +65,13 @@ class JobRequest:
             nccl=self.nccl,
         )
 
-    def group_config(self, rank0_coordinates: bool, dynamic: bool = False) -> GroupConfig:
+    def group_config(self, rank0_coordinates: bool, patience: float | None = None) -> GroupConfig:
+        """``patience`` is for ranks in an ordinary stage, which may not all start."""
         conf = self.conf
         return GroupConfig(
             heartbeat=conf.heartbeat_timeout,
             timeout=conf.timeout,
-            arrival=conf.arrival_timeout if dynamic else conf.timeout,
+            arrival=patience or conf.timeout,
             lock_timeout=conf.lock_timeout,
             sync_after_collective=conf.sync_after_collective,
             ports=conf.port_range,

@@ -18,6 +18,7 @@ from flintml.spark.conf import Conf
 from flintml.spark.data.columns import Inputs
 from flintml.spark.display.labels import ProgressLabel
 from flintml.spark.display.progress import watching
+from flintml.spark.encryption import encrypts_traffic
 from flintml.spark.interface import Backend
 from flintml.spark.report import FitReport
 from flintml.spark.resources.devices import DeviceChoice, choose_device
@@ -29,6 +30,10 @@ from flintml.spark.runtime.request import AttemptResult, JobRequest, StoredRows
 _MAX_RECOMPUTES = 20  # A cluster that keeps losing executors must not keep a job for ever.
 _REMEMBERED_SECONDS = 600  # for which later jobs avoid a route that failed
 _NO_ROOM = "With one rank for each GPU, the host has too little room"
+_NCCL_IS_UNENCRYPTED = (
+    "Spark encrypts this cluster's traffic, and NCCL cannot. To use it anyway, set "
+    "spark.flintml.unencryptedNccl=true."
+)
 
 # Per application: the ports on which its driver could not be reached, and when to try them again.
 _unreachable: weakref.WeakKeyDictionary[Any, tuple[range | None, float]] = (
@@ -95,7 +100,7 @@ def run_on_inputs(
     device = choose_device(spark, conf.device, job.gpu_library)
     if conf.managed_memory and device.name == "cpu":
         warn(f"spark.flintml.managedMemory does nothing, as this fit is on CPUs. {device.reason}")
-    store = CheckpointStore(spark, job, conf.checkpoint_dir if job.takes_checkpoints else None)
+    store = CheckpointStore(spark, backend.setting, job, conf)
     request = JobRequest(
         inputs=inputs, job=job, conf=conf, store=store, placement=device.placement, origin=origin
     )
@@ -133,7 +138,10 @@ def _run_with_fallbacks(
     nccl_problem = None
     failures = 0
     earlier_problem, until = _nccl_failed.get(backend.application, ("", 0.0))
-    if request.conf.nccl_optional and time.monotonic() < until:
+    if request.placement and not _allows_nccl(backend, request.conf):
+        nccl_problem = _NCCL_IS_UNENCRYPTED
+        request = replace(request, nccl=False)
+    elif request.conf.nccl_optional and time.monotonic() < until:
         nccl_problem = f"In an earlier job: {earlier_problem}"
         request = replace(request, nccl=False)
     while True:
@@ -160,6 +168,10 @@ def _run_with_fallbacks(
     if nccl_problem is not None and needed_nccl:
         last = replace(last, root=replace(last.root, fallback=nccl_problem))
     return _Attempts(last, failures + number, rank0_coordinates), device
+
+
+def _allows_nccl(backend: Backend, conf: Conf) -> bool:
+    return conf.unencrypted_nccl or not encrypts_traffic(backend.setting)
 
 
 def _run_with_retries(backend: Backend, request: JobRequest) -> _Attempts:

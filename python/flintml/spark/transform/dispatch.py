@@ -6,7 +6,7 @@ from pyspark.sql.pandas import utils
 from flintml.errors import FlintError, warn
 from flintml.predictors.base import MLlibPredictor
 from flintml.spark.backend import backend_of
-from flintml.spark.conf import PREFIX, parse_conf
+from flintml.spark.conf import PREFIX, parse_conf, read_setting
 from flintml.spark.resources.devices import choose_device
 from flintml.spark.resources.gpu_placement import GpuPlacement
 from flintml.spark.transform.task import OnGpu, Packing
@@ -28,7 +28,7 @@ def wants_gpus(spark: SparkSession, requested: str | None, gains: bool) -> OnGpu
     ``requested`` is the model's device, if it has one. "auto" takes them only if it ``gains``.
     """
     # No other setting matters here, so no other can fail or slow a transform.
-    requested = requested or parse_conf({_SETTING: spark.conf.get(_SETTING, "auto") or ""}).device
+    requested = requested or _default_device(spark)
     if requested == "cpu" or (requested == "auto" and not gains):
         return False
     try:
@@ -43,6 +43,11 @@ def wants_gpus(spark: SparkSession, requested: str | None, gains: bool) -> OnGpu
     if choice.broken:
         warn(f"This transform runs on CPUs. {choice.reason}")
     return choice.name == "cuda" and (requested == "cuda" or "auto")
+
+
+def _default_device(spark: SparkSession) -> str:
+    text = read_setting(spark, _SETTING, "auto")
+    return parse_conf({} if text is None else {_SETTING: text}).device
 
 
 def _require_own_gpu(spark: SparkSession, placement: GpuPlacement) -> None:

@@ -1,37 +1,42 @@
 """A rank's task when the coordinator is on rank 0, for a driver that executors cannot reach.
 
-Ranks learn its address from Spark's ``allGather``. All that the driver must know goes through
-Spark: the result as the task's output, and an error inside the task's own. That output is stored,
-so that a large result can be fetched in pieces. Rank 0 also puts out its checkpoints.
+Ranks learn its address from Spark's ``allGather``, or at a ``MeetingPoint``. All that the driver
+must know goes through Spark: the result as the task's output, and an error inside the task's own.
+That output is stored, so that a large result can be fetched in pieces. Rank 0 also puts out its
+checkpoints.
 """
 
-import concurrent.futures
 import contextlib
 import functools
 import json
 import secrets
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import TypeVar
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 
 from pyspark import BarrierTaskContext
 
 from flintml.comm.control.config import GroupConfig, RendezvousInfo
 from flintml.comm.control.coordinator import Coordinator
+from flintml.comm.deadline import Deadline
 from flintml.comm.failure import Failure
-from flintml.errors import RankFailedError
+from flintml.comm.wire import Address
+from flintml.errors import CollectiveTimeoutError, RankFailedError
+from flintml.spark.background import in_thread, within
 from flintml.spark.conf import Conf
 from flintml.spark.data.records import note
 from flintml.spark.display import progress
+from flintml.spark.encryption import CheckpointCipher
 from flintml.spark.runtime import results
 from flintml.spark.runtime.errors import wrap_for_spark
 from flintml.spark.worker import checkpoints
 from flintml.spark.worker.freeze_guard import guarded
+from flintml.spark.worker.meeting_point import MeetingPoint
 from flintml.spark.worker.task import RankResult, RankTask, TaskInfo
 
-T = TypeVar("T")
+# Takes rank 0's address or None, waits for all ranks, and returns that address.
+Exchange = Callable[[Address | None], Address]
 
 _POLL_SECONDS = 0.02
 _REPORT_SECONDS = 2.0  # for the ranks to say how things stood
@@ -51,25 +56,44 @@ class Rank0CoordinatedTask:
     piece_bytes: int
     # Whether an error that every rank has left for is a note. A server may cut an error's text.
     notes_errors: bool = False
+    announces_start: bool = False  # to the jar's StartWatch
+    meeting_point: MeetingPoint | None = None  # in an ordinary stage
+    cipher: CheckpointCipher = field(default_factory=CheckpointCipher)
     secret: bytes = field(default_factory=lambda: secrets.token_bytes(32), repr=False)
 
     def __call__(self, packed: Iterable[bytes]) -> Iterator[bytes]:
         info = self.task.task_info()
         delay = _PEERS_FIRST_SECONDS if self.size > 1 else 0
+        # Nobody else watches a lone rank, or one whose peers left.
+        guard = guarded(self.config.heartbeat + delay, self.config.gil_timeout + delay)
         try:
-            # Nobody else watches a lone rank, or one whose peers left.
-            with guarded(self.config.heartbeat + delay, self.config.gil_timeout + delay):
-                if info.task == 0:
-                    yield from self._coordinate(info, packed)
-                else:
-                    rendezvous = RendezvousInfo(self._exchange(None), self.secret, self.config)
-                    output = self._take_part(rendezvous, info, packed)
-                    yield from results.records_of(output, self.piece_bytes)
+            with guard as finish_within:
+                if self.announces_start:
+                    yield from (b"S", _PADDING)
+                with contextlib.ExitStack() as scope:
+                    exchange: Exchange = self._all_gather
+                    if self.meeting_point is not None:
+                        visit = scope.enter_context(self.meeting_point.visit())
+                        info = replace(info, host=visit.host)
+                        exchange = functools.partial(visit.meet, info.task)
+                    if info.task == 0:
+                        output, notes = yield from self._coordinate(info, packed, exchange)
+                    else:
+                        rendezvous = RendezvousInfo(exchange(None), self.secret, self.config)
+                        output, notes = self._take_part(rendezvous, info, packed), []
+                finish_within(self.config.timeout)  # as a driver's coordinator would demand
+                yield from results.records_of(output, self.piece_bytes)
+                yield from notes
         except Exception as error:  # Raising is what makes Spark kill the other workers.
             raise wrap_for_spark(error) from None
 
-    def _coordinate(self, info: TaskInfo, packed: Iterable[bytes]) -> Iterator[bytes]:
-        """Run the coordinator, and the rank on a thread, so that it can raise if that is stuck."""
+    def _coordinate(
+        self, info: TaskInfo, packed: Iterable[bytes], exchange: Exchange
+    ) -> Generator[bytes, None, tuple[RankResult | None, list[bytes]]]:
+        """Run the coordinator, and the rank on a thread, so that it can raise if that is stuck.
+
+        It yields checkpoints, and returns the rank's output and the notes for the driver.
+        """
         assert info.host is not None
         latest: deque[bytes] = deque(maxlen=1)
         news = threading.Event()
@@ -87,7 +111,7 @@ class Rank0CoordinatedTask:
             if latest:
                 data = latest.pop()
                 name = checkpoints.file_name(*checkpoints.decode(data))
-                yield b"C" + name.encode() + b"\n" + data
+                yield b"C" + name.encode() + b"\n" + self.cipher.encrypt(data)
                 yield _PADDING
                 first_is_out.set()
 
@@ -95,8 +119,8 @@ class Rank0CoordinatedTask:
         coordinator = Coordinator(info.host, self.size, self.config, log, keep, self.secret)
         with contextlib.closing(coordinator):
             if self.size > 1:
-                self._exchange(coordinator.rendezvous.coordinator)
-            rank = _in_thread(lambda: self._take_part(coordinator.rendezvous, info, packed))
+                exchange(coordinator.rendezvous.coordinator)
+            rank = in_thread(lambda: self._take_part(coordinator.rendezvous, info, packed))
             while not (rank.done() or coordinator.stopping.is_set()):
                 news.wait(_POLL_SECONDS)
                 yield from put_out()
@@ -110,10 +134,9 @@ class Rank0CoordinatedTask:
                     cause, RankFailedError
                 ):
                     raise cause
-                yield note("failure", Failure.of(cause))
-                return
-        yield from results.records_of(rank.result(), self.piece_bytes)
-        yield note("ranks", [coordinator.ranks[task] for task in range(self.size)])
+                return None, [note("failure", Failure.of(cause))]
+        states = [coordinator.ranks[task] for task in range(self.size)]
+        return rank.result(), [note("ranks", states)]
 
     def _take_part(
         self, rendezvous: RendezvousInfo, info: TaskInfo, packed: Iterable[bytes]
@@ -132,27 +155,14 @@ class Rank0CoordinatedTask:
             ) from None
         return output
 
-    def _exchange(self, address: tuple[str, int] | None) -> tuple[str, int]:
+    def _all_gather(self, address: Address | None) -> Address:
         """Rank 0's address. Spark's own limit on this wait is a year."""
         context = BarrierTaskContext.get()
-        gathering = _in_thread(lambda: context.allGather(json.dumps(address)))
         try:
-            return tuple(json.loads(gathering.result(self.config.timeout)[0]))
-        except concurrent.futures.TimeoutError:
+            deadline = Deadline(self.config.timeout, "for the ranks")
+            said = within(deadline, lambda: context.allGather(json.dumps(address)))
+            return tuple(json.loads(said[0]))
+        except CollectiveTimeoutError:
             raise RankFailedError(
                 f"Some rank did not start within {self.config.timeout:g} s (spark.flintml.timeout)."
             ) from None
-
-
-def _in_thread(work: Callable[[], T]) -> concurrent.futures.Future[T]:
-    """Run work on a daemon thread. A pool's thread would keep the process from ending."""
-    future: concurrent.futures.Future[T] = concurrent.futures.Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="flintml-rank", daemon=True).start()
-    return future

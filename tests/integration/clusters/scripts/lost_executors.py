@@ -14,9 +14,9 @@ from pyspark.sql import functions as F
 
 from flintml.clustering import DBSCAN
 from flintml.knn import ApproximateNearestNeighbors, NearestNeighbors
-from tests.conftest import QUIET, WORKER_PATH
 from tests.integration.connect.server import connected
 from tests.integration.faults import fits
+from tests.support.sessions import QUIET, WORKER_PATH
 
 kind, place = sys.argv[1:]
 SETTINGS = {

@@ -1,0 +1,1 @@
+"""A Spark cluster of separate hosts on one Linux machine, for tests and benchmarks."""

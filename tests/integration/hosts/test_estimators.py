@@ -1,0 +1,28 @@
+import pytest
+
+from testbed.cluster import BUCKET
+from tests.integration.faults import fits
+from tests.integration.faults.inject import Fault, planted
+from tests.support.catalog import ENTRIES, NEIGHBORS
+from tests.support.frames import frame, sample
+
+
+def test_ranks_are_on_three_hosts_that_share_no_disk(spark, hosts, tmp_path, shared_path):
+    with planted(shared_path, *(Fault("delay", rank, "solve") for rank in range(3))) as plan:
+        fits.kmeans(num_workers=3).fit(fits.rows(spark))
+    assert sorted(map(hosts.host_of, plan.victims())) == hosts.workers
+    listing = hosts.start(hosts.workers[0], ["test", "-e", tmp_path])
+    assert listing.wait() == 1
+
+
+@pytest.mark.in_ci("KMeans", "GBTClassifier", "NearestNeighbors")
+@pytest.mark.parametrize("entry", ENTRIES + NEIGHBORS, ids=str)
+def test_an_estimator_fits_saves_to_s3_loads_and_scores(spark, entry):
+    df = frame(spark, *sample())
+    model = entry.fit(df, num_workers=3)
+    alone = entry.fit(df, num_workers=1)
+    entry.assert_same(model, alone)
+
+    model.write().overwrite().save(f"{BUCKET}/{entry}")
+    loaded = type(model).load(f"{BUCKET}/{entry}")
+    entry.assert_same_outputs(loaded, model, df)
