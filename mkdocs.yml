@@ -74,6 +74,7 @@ nav:
       - guide/scripts.md
       - guide/gpu.md
       - guide/memory.md
+      - guide/security.md
       - guide/deploy.md
       - guide/connect.md
       - guide/troubleshooting.md

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from pyspark.sql import DataFrame, SparkSession
 
 
-def start_spark(task_cpus: int = 1, heap: str = "8g") -> SparkSession:
+def start_spark(heap: str = "8g") -> SparkSession:
     # A task has its own cores, so more BLAS threads would only slow MLlib down.
-    os.environ.update(PYSPARK_PYTHON=sys.executable, OPENBLAS_NUM_THREADS=str(task_cpus))
+    os.environ.update(PYSPARK_PYTHON=sys.executable, OPENBLAS_NUM_THREADS="1")
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     builder = SparkSession.builder.master("local[2]").config("spark.driver.memory", heap)
     builder.config("spark.ui.enabled", "false").config("spark.ui.showConsoleProgress", "false")
-    spark = builder.config("spark.task.cpus", task_cpus).getOrCreate()
+    spark = builder.getOrCreate()
     spark.sparkContext.setLogLevel("ERROR")
     return spark
 

@@ -6,7 +6,7 @@ from pyspark.sql import SparkSession
 
 from benchmarks import evaluation, tuning
 from benchmarks.comparison import Comparison
-from benchmarks.limits import applications, shapes, solvers
+from benchmarks.limits import applications, clusters, shapes, solvers
 from benchmarks.limits.trial import Trial
 from benchmarks.neighbors import dbscan, search, umap
 
@@ -39,5 +39,9 @@ IN_THE_SESSION: dict[str, Part] = {
 ON_THEIR_OWN: dict[str, Callable[[Trial], Iterable[Comparison]]] = {
     "FirstFit": applications.first_fit,
     "MoreRows": applications.more_rows,
-    "WiderTasks": applications.wider_tasks,
+    "WiderTasks": clusters.wider_tasks,
+    "YarnBudget": clusters.yarn_budget,
+    "DynamicAllocation": clusters.dynamic_allocation,
+    "Encryption": clusters.encryption,
+    "Delay": clusters.delay,
 }

@@ -1,4 +1,4 @@
-"""Fits that need Spark applications of their own: the first fit, more rows, and wider tasks."""
+"""Fits that need Spark applications of their own: the first fit, and more rows."""
 
 import dataclasses
 import multiprocessing
@@ -44,23 +44,12 @@ def more_rows(trial: Trial) -> Iterator[Comparison]:
     """
     few = dataclasses.replace(trial.standard, rows=trial.standard.rows // 2)
     many = dataclasses.replace(few, rows=10 * few.rows)
-    sides = _apart(_fit_each, _names(trial), [many, few], trial.repeats, 1, "10g")
+    sides = _apart(_fit_each, _names(trial), [many, few], trial.repeats)
     for case, (large, small) in zip(trial.cases, zip(*sides, strict=True), strict=True):
         peak = Pair(large.rank_peak_bytes, memory_limit(large.rank_rows * many.row_bytes))
         seconds, losses = (large.seconds, small.seconds), (large.loss, small.loss)
         peer = f"flintml, {few.rows:,} rows"
         yield row(case, f"{many.rows:,} rows", peer, seconds, 1 / 11, losses, peak_bytes=peak)
-
-
-def wider_tasks(trial: Trial) -> Iterator[Comparison]:
-    """Compare one task of two CPUs with two tasks of one."""
-    one, two = (
-        _apart(_fit_each, _names(trial), [trial.standard], trial.repeats, cpus, "8g")[0]
-        for cpus in (2, 1)
-    )
-    for case, *sides in zip(trial.cases, one, two, strict=True):
-        seconds, losses, _, _ = zip(*sides, strict=True)
-        yield row(case, "one task of 2 cpus", "flintml, two of 1", seconds, 1 / 1.2, losses)
 
 
 def _names(trial: Trial) -> list[str]:
@@ -87,13 +76,11 @@ def _fit_once(name: str, ours: bool, data: Dataset, folder: str) -> Timing:
         return Timing(time.perf_counter() - started, case.loss(model, data))
 
 
-def _fit_each(
-    names: list[str], tables: list[Dataset], repeats: int, task_cpus: int, heap: str
-) -> list[list[Timing]]:
+def _fit_each(names: list[str], tables: list[Dataset], repeats: int) -> list[list[Timing]]:
     """For each table, each fit. All are judged on the same rows, which none of them has seen."""
     unseen = Dataset(50_000, tables[0].num_features, seed=tables[0].seed + 1)
     timings: list[list[Timing]] = []
-    with start_spark(task_cpus, heap) as spark:
+    with start_spark("10g") as spark:
         for data in reversed(tables):  # The smallest warms up for the rest.
             with cached(data.frame(spark)) as frame:
                 timings.insert(0, [_time(name, frame, repeats, unseen) for name in names])

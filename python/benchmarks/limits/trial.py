@@ -18,7 +18,7 @@ class Trial:
 
 
 def row(
-    case: Case, work: str, peer: str, seconds: Any, speedup: float, losses: Any, **more: Any
+    case: Case, work: str, peer: str, seconds: Any, speedup: float | None, losses: Any, **more: Any
 ) -> Comparison:
     """Make the comparison of one case.
 

@@ -148,11 +148,11 @@ def test_settings_that_cannot_be_honoured_are_refused(df, set_conf, name, value)
         LinearRegression().fit(df)
 
 
-def test_dynamic_allocation_takes_only_one_rank(df, monkeypatch):
+@pytest.mark.slow
+def test_under_dynamic_allocation_ranks_that_cannot_start_are_done_without(df, monkeypatch):
     monkeypatch.setattr(server.Server, "dynamic", True)
-    with pytest.raises(InvalidParamError, match=r"dynamic allocation.*num_workers=1"):
-        LinearRegression().fit(df)
-    assert LinearRegression(num_workers=1).fit(df).fit_report.rows_per_rank == [60]
+    result, report = run(df, lambda shard, comm, *_: comm.size, ranks=6, arrival_timeout=4)
+    assert (result, report.attempts) == (4, 1)
 
 
 def test_too_little_overhead_is_a_warning(df, monkeypatch):

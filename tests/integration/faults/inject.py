@@ -142,6 +142,16 @@ class SlowToRaise(Rank0CoordinatedTask):
             time.sleep(1)
 
 
+class WithOuterFaults(Rank0CoordinatedTask):
+    """It adds the points "before" and "after", which are outside all of the task's own code."""
+
+    def __call__(self, packed):
+        rank = self.task.task_info().task
+        self.task.plan.reach("before", rank)
+        yield from super().__call__(packed)
+        self.task.plan.reach("after", rank)
+
+
 @contextlib.contextmanager
 def planted(folder, *faults):
     """Fits inside the block meet these faults."""

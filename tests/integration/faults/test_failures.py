@@ -9,7 +9,7 @@ from flintml.errors import CollectiveTimeoutError, RankFailedError
 from flintml.regression import LinearRegression
 from flintml.spark.classic import launch_rank0
 from tests.integration.faults import fits
-from tests.integration.faults.inject import Fault, SlowToRaise
+from tests.integration.faults.inject import Fault, SlowToRaise, WithOuterFaults
 from tests.support.processes import still_running
 
 both_routes = pytest.mark.parametrize("rendezvous", ["driver", "allGather"])
@@ -147,10 +147,24 @@ def test_a_lone_worker_that_freezes_outside_the_watch(df, plant, configure, poin
     assert not still_running(plan.victims())
 
 
-@pytest.mark.in_ci("False")
+@pytest.mark.in_ci("freeze-*")
+@pytest.mark.parametrize("point", ["before", "after"])
+@pytest.mark.parametrize("action", ["freeze", "stall"])
+def test_a_lone_rank_that_coordinates_and_stops_outside_its_task(
+    df, plant, configure, monkeypatch, action, point
+):
+    configure(timeout="3s", heartbeatTimeout="3s", rendezvous="allGather")
+    monkeypatch.setattr(launch_rank0, "Rank0CoordinatedTask", WithOuterFaults)
+    with plant(Fault(action, 0, point)) as plan, pytest.raises(RankFailedError, match="rank 0"):
+        LinearRegression(num_workers=1).fit(df)
+    assert not still_running(plan.victims())
+
+
+@pytest.mark.in_ci("False-*")
+@pytest.mark.parametrize("rendezvous", ["driver", "allGather"])
 @pytest.mark.parametrize("cached", [False, True])
-def test_a_slow_load_is_never_a_fault(df, configure, undisturbed, cached):
-    configure(timeout="4s", heartbeatTimeout="4s")
+def test_a_slow_load_is_never_a_fault(df, configure, undisturbed, cached, rendezvous):
+    configure(timeout="4s", heartbeatTimeout="4s", rendezvous=rendezvous)
     slow = df.where(F.udf(lambda number: not time.sleep(7 * (number == 2999)), "boolean")("id"))
     model = fits.kmeans().fit(slow.cache() if cached else slow)
     slow.unpersist()

@@ -1,9 +1,13 @@
 """A fit that loses a rank goes on from its checkpoint, and never from another fit's."""
 
+import os
+import threading
+
 import pytest
 from pyspark.sql import functions as F
 
 from flintml.errors import ModelFileError, RankFailedError
+from flintml.spark.classic import jar
 from flintml.spark.classic.cluster import Cluster
 from flintml.spark.classic.hadoop_folder import HadoopFolder
 from tests.integration.faults import fits
@@ -14,8 +18,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:Attempt . failed")
 
 @pytest.mark.parametrize("make", [fits.kmeans, fits.logistic])
 def test_a_killed_fit_resumes_on_fewer_ranks(df, plant, undisturbed, monkeypatch, make):
-    expected, slots = undisturbed(make), iter([3, 2])
-    monkeypatch.setattr(Cluster, "potential_slots", lambda cluster: next(slots))
+    expected = undisturbed(make)
+    monkeypatch.setattr(Cluster, "potential_slots", lambda cluster: 2 if plan.victims() else 3)
     with plant(Fault("kill", 0, "iteration 10"), Fault("delay", 0, "iteration 1", times=9)) as plan:
         model = make().fit(df)
     report = model.fit_report
@@ -137,3 +141,47 @@ def test_a_directory_that_cannot_be_made_is_refused_at_once(df, configure, tmp_p
     configure(checkpointDir=tmp_path / "file" / "below")
     with pytest.raises(ModelFileError, match="checkpointDir"):
         fits.kmeans().fit(df)
+
+
+@pytest.mark.in_ci("write")
+@pytest.mark.parametrize("method", ["create", "newest_first", "write"])
+def test_a_directory_that_blocks_is_given_up(df, configure, tmp_path, monkeypatch, caplog, method):
+    configure(checkpointDir=tmp_path / "checkpoints", timeout="3s")
+    released = threading.Event()
+    monkeypatch.setattr(HadoopFolder, method, lambda *_: released.wait())
+    try:
+        fits.kmeans().fit(df)
+        complaint = caplog.text
+    except ModelFileError as error:
+        complaint = str(error)
+        assert method == "create"
+    finally:
+        released.set()
+    assert "did not answer for 3 s" in complaint
+
+
+def test_so_is_one_that_blocks_an_executor(spark, tmp_path):
+    os.mkfifo(pipe := tmp_path / "first")  # Opening it waits for a reader.
+    settings = spark._jsparkSession.sessionState().newHadoopConf()
+    settings.set("fs.file.impl", "org.apache.hadoop.fs.RawLocalFileSystem")
+    settings.set("fs.file.impl.disable.cache", "true")
+    jar.why_unavailable(spark)
+    writer = jar.new_object(spark, "CheckpointWriter").configure(str(tmp_path), settings, 0.5)
+    records = spark._jvm.java.util.ArrayList([b"Cfirst\ndata", b"Csecond\ndata", b"result"])
+    assert list(writer.call(records.iterator())) == [b"result"]
+    assert pipe.read_bytes() == b"data" and not (tmp_path / "second").exists()
+
+
+@pytest.mark.parametrize("rendezvous", ["driver", "allGather"])
+def test_an_encrypted_checkpoint_needs_its_secret(df, plant, configure, tmp_path, rendezvous):
+    def resumes_with(secret):
+        configure(checkpointSecret="one")
+        with plant(Fault("raise", 1, "iteration 10", 2)), pytest.raises(OverflowError):
+            fits.kmeans().fit(df)
+        (file,) = tmp_path.glob("checkpoints/*/*.npz")
+        assert b"NUMPY" not in file.read_bytes()
+        configure(checkpointSecret=secret)
+        return fits.kmeans().fit(df).fit_report.resumed_from is not None
+
+    configure(checkpointDir=tmp_path / "checkpoints", rendezvous=rendezvous)
+    assert resumes_with("one") and not resumes_with("another")

@@ -15,7 +15,7 @@ def test_ranks_are_on_three_hosts_that_share_no_disk(spark, hosts, tmp_path, sha
     assert listing.wait() == 1
 
 
-@pytest.mark.in_ci("KMeans", "GBTClassifier", "NearestNeighbors")
+@pytest.mark.in_ci("KMeans", "GBTClassifier")
 @pytest.mark.parametrize("entry", ENTRIES + NEIGHBORS, ids=str)
 def test_an_estimator_fits_saves_to_s3_loads_and_scores(spark, entry):
     df = frame(spark, *sample())

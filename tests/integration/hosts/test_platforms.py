@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from pyspark import TaskContext
@@ -18,7 +19,10 @@ SERVICE = "192.0.2.200"
 
 
 def test_the_jar_outlives_the_environment_that_added_it(application, tmp_path, monkeypatch):
-    monkeypatch.setattr(jar, "JAR", type(tmp_path)(shutil.copy(jar.JAR, tmp_path)))
+    installed, load = jar.JAR, jar._class_loader
+    monkeypatch.setattr(jar, "JAR", Path(shutil.copy(installed, tmp_path)))
+    # Py4J would mix up two loaders' classes, on the one thread that all tests share.
+    monkeypatch.setattr(jar, "_class_loader", lambda gateway, _: load(gateway, installed))
     spark = application()
     expected = fits.kmeans().fit(fits.rows(spark))
     jar.JAR.unlink()

@@ -1,5 +1,7 @@
 """Both routes bring every value to the ranks, once, and refuse the same rows."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from pyspark.ml.linalg import Vectors
@@ -99,3 +101,11 @@ def test_a_jar_that_does_not_load_falls_back_too(spark, monkeypatch, tmp_path):
 def test_a_stream_is_refused(spark):
     with pytest.raises(InvalidDataError, match="streaming"):
         run(spark.readStream.format("rate").load(), count_rows, ["value"])
+
+
+def test_another_versions_jar_is_not_mixed_with_ours(spark, monkeypatch, tmp_path):
+    jar.why_unavailable(spark)
+    (tmp_path / "flintml.jar").write_bytes(jar.JAR.read_bytes() + b"newer")
+    monkeypatch.setattr(jar, "JAR", tmp_path / "flintml.jar")
+    monkeypatch.setattr(jar, "_class_loader", mock.Mock())
+    assert "another version's" in jar._attach(spark)

@@ -19,11 +19,10 @@ from flintml.compute.cpu.products import (
     add_transposed_product,
     csr_arrays,
 )
-from flintml.compute.cpu.threads import blas_threads
+from flintml.compute.cpu.threads import MAX_FED_THREADS, blas_threads
 from flintml.compute.shift import Shifter
 
 _MIN_SHARED_WIDTH = 48  # A narrower Gram matrix takes less than handing its rows to a thread.
-_MAX_THREADS = 8  # More would only wait for the one that reads.
 
 
 def sum_columns(blocks: Iterable[Block], covariance: bool, threads: int = 1) -> ColumnSums:
@@ -36,7 +35,7 @@ def sum_columns(blocks: Iterable[Block], covariance: bool, threads: int = 1) -> 
     total, blocks = ColumnSums(first, covariance), itertools.chain([first], blocks)
     # BLAS shares a large product among its own threads well enough.
     if threads > 1 and covariance and _MIN_SHARED_WIDTH <= total.num_features <= SMALL_GRAM:
-        _add_on_threads(total, blocks, min(threads, _MAX_THREADS))
+        _add_on_threads(total, blocks, min(threads, MAX_FED_THREADS))
     else:
         add_blocks(total, blocks)
     if covariance and total.num_features <= SMALL_GRAM:

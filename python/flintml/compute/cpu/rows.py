@@ -1,5 +1,6 @@
 """A rank's blocks on the host, and the threads that read them."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from flintml.comm import liveness
 from flintml.compute.block import Block
-from flintml.compute.cpu.threads import blas_threads, on_threads
+from flintml.compute.cpu.threads import behind, blas_threads, on_threads
 from flintml.compute.memory import Memory
 from flintml.compute.memory.blocks import BlockStore
 
@@ -26,8 +27,10 @@ class CpuRows:
         self.memory = memory or Memory()
         self._blocks = BlockStore(self.memory)
         blocks = iter(blocks)
-        for block in blocks:
-            self._blocks.append(block, to_come=blocks)
+        with behind(threads) as submit:
+            for block in blocks:
+                submit(functools.partial(self._note, block))
+                self._blocks.append(block, blocks, submit)
         self._threads = max(1, min(threads, len(self._blocks)))
         self.rows = sum(self._blocks.lengths)
         self.num_features = self._blocks[0].num_features
@@ -54,3 +57,6 @@ class CpuRows:
     def sum(self, work: Callable[[Iterator[Block]], np.ndarray]) -> np.ndarray:
         first, *rest = self.map(work)
         return sum(rest, first)
+
+    def _note(self, block: Block) -> None:
+        """See a block as it arrives, on any thread."""

@@ -30,9 +30,10 @@ class CpuShard(CpuRows, Shard):
     def __init__(
         self, blocks: Iterable[Block], threads: int = 1, memory: Memory | None = None
     ) -> None:
-        self.fingerprint = 0
         self._hasher = RowHasher()
-        super().__init__(map(self._note, blocks), threads, memory)
+        self._hash_sums: list[int] = []
+        super().__init__(blocks, threads, memory)
+        self.fingerprint = sum(self._hash_sums)
 
     def labels(self) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
         return ((block.labels, block.w) for block in self.blocks())
@@ -73,9 +74,8 @@ class CpuShard(CpuRows, Shard):
         )
         return smallest_keys(shares, request.size)
 
-    def _note(self, block: Block) -> Block:
-        self.fingerprint += int(self._hasher.with_scalars(block).sum())
-        return block
+    def _note(self, block: Block) -> None:
+        self._hash_sums.append(int(self._hasher.with_scalars(block).sum()))
 
 
 class ShardView(CpuShard):

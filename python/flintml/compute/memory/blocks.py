@@ -1,6 +1,7 @@
 """Blocks in the order in which they came: in memory while the budget lasts, then on disk."""
 
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +15,21 @@ from flintml.compute.memory.files import SpillFile
 _ALIGNMENT = 64
 _MAX_SLAB_BYTES = 64 << 20
 
+_PREFETCH_BYTES = 8 << 20
+
 Arrays = list[np.ndarray | None]
+Submit = Callable[[Callable[[], object]], object]  # has some work done, now or soon
+
+
+def at_once(work: Callable[[], object]) -> None:
+    work()
 
 
 class _Spilled(NamedTuple):
     shape: tuple[int, ...]
     file: SpillFile
+    offset: int
+    size: int
     places: list[tuple[int, np.dtype, int] | None]
 
 
@@ -51,15 +61,16 @@ class BlockStore:
         assert item is not None, "this block was taken out"
         if isinstance(item, Block):
             return item
+        item.file.prefetch(item.offset + _PREFETCH_BYTES, item.size)
         return _assemble(item.shape, [place and item.file.read(*place) for place in item.places])
 
-    def append(self, block: Block, to_come: Iterable[Block] = ()) -> None:
-        """Store a copy of a block.
+    def append(self, block: Block, to_come: Iterable[Block] = (), submit: Submit = at_once) -> None:
+        """Store a copy of a block. It is whole once what went to ``submit`` is done.
 
         If the disk is full, it reads the blocks ``to_come`` to say how much is needed.
         """
         fits = not self._disks.size and size_of(block) <= self._memory.free - self._reserve
-        self._items.append(self._hold(block) if fits else self._spill(block, to_come))
+        self._items.append(self._hold(block, submit) if fits else self._spill(block, to_come))
         self.lengths.append(len(block))
 
     def pop(self, number: int) -> Block:
@@ -82,12 +93,14 @@ class BlockStore:
         self._items = []
         self._disks.close()
 
-    def _hold(self, block: Block) -> Block:
-        copies = [None if array is None else self._copy(array) for array in _arrays_of(block)]
+    def _hold(self, block: Block, submit: Submit) -> Block:
+        arrays = _arrays_of(block)
+        copies = [None if array is None else self._room_for(array) for array in arrays]
+        submit(functools.partial(_copy, arrays, copies))
         return _assemble(block.x.shape, copies)
 
-    def _copy(self, array: np.ndarray) -> np.ndarray:
-        """Copy an array into a large slab.
+    def _room_for(self, array: np.ndarray) -> np.ndarray:
+        """Take room for a copy of an array from a large slab.
 
         NumPy backs slabs with huge pages, which fill several times faster than many small
         allocations, and the system gets them back whole.
@@ -97,7 +110,6 @@ class BlockStore:
             wanted = min(8 * self.held, _MAX_SLAB_BYTES, self._memory.free)
             self._slab = aligned(max(size, wanted), np.dtype(np.uint8))
         copy = self._slab[: array.nbytes].view(array.dtype).reshape(array.shape)
-        copy[...] = array
         self._slab = self._slab[size:]
         self.held += size
         return copy
@@ -106,7 +118,8 @@ class BlockStore:
         size, before = size_of(block), self._disks.size
         places: list[tuple[int, np.dtype, int] | None] = []
         try:
-            file, offset = self._disks.allot(size)
+            file, start = self._disks.allot(size)
+            offset = start
             for array in _arrays_of(block):
                 places.append(None if array is None else (offset, array.dtype, array.size))
                 if array is not None:
@@ -117,7 +130,13 @@ class BlockStore:
             needed = before + size + sum(map(size_of, to_come))
             raise self._memory.no_disk(needed, error) from error
         self._memory.spilled += size
-        return _Spilled(block.x.shape, file, places)
+        return _Spilled(block.x.shape, file, start, size, places)
+
+
+def _copy(arrays: Arrays, copies: Arrays) -> None:
+    for array, copy in zip(arrays, copies, strict=True):
+        if copy is not None:
+            copy[...] = array
 
 
 def size_of(block: Block) -> int:

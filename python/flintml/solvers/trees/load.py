@@ -8,10 +8,11 @@ import numpy as np
 from flintml.comm import liveness
 from flintml.compute.block import Block, Matrix, is_dense
 from flintml.compute.cpu.hashing import RowHasher
+from flintml.compute.cpu.threads import behind
 from flintml.compute.device import Device
 from flintml.compute.memory import Memory
 from flintml.compute.memory.arrays import ArrayStore, slices_of
-from flintml.compute.memory.blocks import BlockStore
+from flintml.compute.memory.blocks import BlockStore, Submit, at_once
 from flintml.errors import InvalidDataError
 from flintml.solvers.trees.settings import TreeSettings
 
@@ -46,7 +47,7 @@ class _BorrowedBlocks(BlockStore):
     def pop(self, number: int) -> Block:
         return self._blocks[number]
 
-    def append(self, block: Block, to_come: Iterable[Block] = ()) -> None:
+    def append(self, block: Block, to_come: Iterable[Block] = (), submit: Submit = at_once) -> None:
         self.lengths.append(len(block))
 
 
@@ -67,15 +68,16 @@ class RawRows:
         self.stored: list[int] = []  # each block's values
         self.fingerprint = 0
         arities = np.zeros(0, np.int32)
-        for block in blocks:
-            arities = arities if len(arities) else _arities(block.num_features, settings)
-            if settings.arities:
-                _check_categories(block.x, arities, settings)
-            hashes = hasher.with_scalars(block)
-            self.fingerprint = (self.fingerprint + int(hashes.sum())) % 2**64
-            scalars.append(Block(hashes, *block.scalars), to_come=blocks)
-            self.matrices.append(Block(block.x), to_come=blocks)
-            self.stored.append(block.x.size)
+        with behind(device.threads) as submit:
+            for block in blocks:
+                arities = arities if len(arities) else _arities(block.num_features, settings)
+                self.matrices.append(Block(block.x), blocks, submit)
+                if settings.arities:
+                    _check_categories(block.x, arities, settings)
+                hashes = hasher.with_scalars(block)
+                self.fingerprint = (self.fingerprint + int(hashes.sum())) % 2**64
+                scalars.append(Block(hashes, *block.scalars), to_come=blocks)
+                self.stored.append(block.x.size)
         self.arities = arities
         self.num_features = len(arities)
         self.count = sum(scalars.lengths)

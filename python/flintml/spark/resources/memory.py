@@ -78,6 +78,12 @@ class Executor:
     def slots(self) -> int | None:
         return self.cores and max(int(self.cores / self.task_cpus), 1)
 
+    @property
+    def for_python(self) -> int:
+        """What its container leaves to all Python workers."""
+        assert self.container is not None
+        return self.container - _JVM_BYTES
+
     def shortfall(self, on_gpu: bool = False) -> int:
         """The bytes that its container lacks for even one rank."""
         needed = _JVM_BYTES + _worker_bytes(on_gpu) + _MIN_BYTES
@@ -87,7 +93,7 @@ class Executor:
         """How many ranks its container has room for, or None if that is one for each slot."""
         if self.container is None or self.cores is None or self.slots is None:
             return None
-        room = (self.container - _JVM_BYTES) // (_WORKER_BYTES + (per_rank or _WORTHWHILE_BYTES))
+        room = self.for_python // (_WORKER_BYTES + (per_rank or _WORTHWHILE_BYTES))
         if max(room, 1) >= self.slots:
             return None
         # Such that a rank can ask for too many cores for one more to fit.
@@ -133,7 +139,7 @@ class RankMemory:
         executor = self.executor
         worker = _worker_bytes(self.on_gpu)
         if executor.container is not None:
-            room = executor.container - _JVM_BYTES
+            room = executor.for_python
             setting = "spark.executor.memoryOverhead"
         else:
             # Other executors may have the machine's other cores. A heap is seldom all in use.

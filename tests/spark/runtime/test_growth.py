@@ -1,0 +1,36 @@
+import pytest
+
+from flintml.spark.conf import Conf
+from flintml.spark.runtime.growth import TooFewSlotsError, plan_growth, replanning
+
+GIB = 1 << 30
+
+
+class Application:
+    pass
+
+
+@pytest.mark.parametrize(
+    ("conf", "size", "present", "plan"),
+    [
+        (Conf(), GIB, 2, (2, 30)),
+        (Conf(), 1, 0, (1, 30)),
+        (Conf(), 4 * GIB, 2, (8, 16)),
+        (Conf(), 400 * GIB, 2, (100, 30)),
+        (Conf(arrival_timeout=90), GIB, 2, (32, 90)),
+        (Conf(num_workers=5), 1, 2, (100, 30)),
+    ],
+)
+def test_a_job_waits_for_slots_as_far_as_its_rows_are_worth(conf, size, present, plan):
+    assert plan_growth(Application(), conf, size, present, potential=100) == plan
+
+
+def test_a_cluster_that_did_not_grow_is_not_waited_for_again():
+    def run(max_ranks):
+        if max_ranks is None:
+            raise TooFewSlotsError(2, 8)
+        return max_ranks
+
+    application = Application()
+    assert replanning(application, Conf(), run) == 2
+    assert plan_growth(application, Conf(), 4 * GIB, 2, 100).slots == 2
