@@ -69,12 +69,15 @@ def test_a_driver_behind_a_service_address(hosts, behind_nat, application):
 @pytest.mark.slow
 def test_an_executor_behind_nat(hosts, behind_nat, application):
     host = hosts.workers[0]
-    behind_nat(host)
     try:
+        # A standalone executor must have its address as it starts, unlike one in a container.
+        hosts.network.ip(host, f"address add {SERVICE}/32 dev lo")
         hosts.kill(host)
         hosts.start_worker(host, advertised=SERVICE)
         hosts.wait_for(host, "Successfully registered")
         spark = application()
+        hosts.network.ip(host, f"address del {SERVICE}/32 dev lo")
+        behind_nat(host)
         addresses = spark.sparkContext._jsc.sc().getExecutorMemoryStatus().keys().mkString()
         assert SERVICE in addresses
         for rendezvous in ("driver", "allGather"):
