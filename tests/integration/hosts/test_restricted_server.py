@@ -20,7 +20,12 @@ def test_fits_and_transforms_go_on(spark, monkeypatch):
     expected = fits.kmeans().fit(df)
     clusters = expected.transform(df).select("prediction").collect()
     monkeypatch.setattr(type(spark.catalog), "cacheTable", refuse)
-    monkeypatch.setattr(type(spark.conf), "get", refuse)
+    get = type(spark.conf).get
+    monkeypatch.setattr(
+        type(spark.conf),
+        "get",  # pyspark itself cannot do without its own.
+        lambda conf, key, *default: get(conf, key, *default) if ".pyspark." in key else refuse(),
+    )
     monkeypatch.setattr(type(spark.conf), "getAll", property(refuse))
     monkeypatch.setattr(results, "_PIECE_BYTES", 500)
 
