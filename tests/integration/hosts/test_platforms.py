@@ -76,6 +76,7 @@ def test_an_executor_behind_nat(hosts, behind_nat, application):
         hosts.start_worker(host, advertised=SERVICE)
         hosts.wait_for(host, "Successfully registered")
         spark = application()
+        fits.wait_for_slots(spark, 3)
         hosts.network.ip(host, f"address del {SERVICE}/32 dev lo")
         behind_nat(host)
         addresses = spark.sparkContext._jsc.sc().getExecutorMemoryStatus().keys().mkString()

@@ -47,7 +47,7 @@ def behind(threads: int) -> Iterator[Submit]:
             pending.popleft().result()
         pending.append(pool.submit(work))
 
-    with ThreadPoolExecutor(threads) as pool:
+    with blas_threads(1), ThreadPoolExecutor(threads) as pool:  # BLAS's idle threads would spin.
         yield submit
         for future in pending:
             future.result()

@@ -3,7 +3,7 @@
 import os
 import traceback
 from collections.abc import Iterable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,6 +29,8 @@ from flintml.spark.worker.checkpoints import Checkpoints, CheckpointThrottle, fi
 from flintml.spark.worker.gpu import GpuClaim
 from flintml.spark.worker.process import freeze_imports, return_freed_memory
 from flintml.spark.worker.reader import InputReader, Specs, from_spark
+
+_SMALL_MATRIX = 1024  # features, up to which a solver's own algebra gains little from threads
 
 
 @dataclass(frozen=True)
@@ -214,7 +216,12 @@ class RankTask:
             if resumable and state is not None and comm.rank == 0 and self.checkpoints is not None:
                 throttle.offer(Checkpoint(iteration, objective, state))
 
-        with session.join(roster, try_nccl=True) as comm:
+        # Passes over kept rows have threads of their own, beside which BLAS's idle ones would spin.
+        narrow = resumable and device.threads > 1 and inputs.num_features <= _SMALL_MATRIX
+        with (
+            blas_threads(1) if narrow else nullcontext(),
+            session.join(roster, try_nccl=True) as comm,
+        ):
             returned = job.solve(loaded, comm, job.settings, progress, start)
             output = returned if job.stores_rows else RankOutput(returned)
             return RankResult(
