@@ -6,6 +6,7 @@ import pytest
 
 from flintml.errors import InvalidParamError
 from flintml.spark.conf import parse_conf
+from flintml.spark.resources import memory as resources
 from flintml.spark.resources.memory import MIB, Executor, RankMemory, machine_bytes
 from flintml.spark.runtime import planning
 
@@ -61,6 +62,12 @@ def test_the_default_overhead_gets_fewer_ranks_with_all_the_cores(master):
     ranks, threads, limit = planned(executor(master))
     assert (ranks, threads, limit.size // MIB) == (20, 4, 213)
     assert limit.binding and "spark.executor.memoryOverhead" in limit.remedy
+
+
+def test_a_wheels_smaller_workers_leave_more_for_rows(monkeypatch):
+    monkeypatch.setattr(resources, "_WORKER_BYTES", 200 * MIB)
+    ranks, threads, limit = planned(executor())
+    assert (ranks, threads, limit.size // MIB) == (20, 4, 341)
 
 
 def test_every_plan_fits_its_container_and_can_be_enforced():

@@ -9,12 +9,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from flintml.compute.cpu.aot.loader import MANIFEST, OBJECTS
 from flintml.compute.memory import SETTING, Limit, Memory, ModelLimit
 from flintml.spark.encryption import encrypts_disks
 
 MIB = 1 << 20
 _JVM_BYTES = 384 * MIB  # beside its heap: Spark's least overhead, which is meant for the JVM alone
-_WORKER_BYTES = 360 * MIB  # Python and its libraries, in the first fit, which compiles the kernels
+# Python and its libraries. Without a wheel's kernels, those include Numba as it compiles them.
+_WORKER_BYTES = (200 if (OBJECTS / MANIFEST).exists() else 360) * MIB
 # An estimate for CUDA's context, cuBLAS, NVRTC and NCCL's buffers, which take host memory too.
 _CUDA_BYTES = 1024 * MIB
 _ROWS_SHARE = 0.8  # of the rest. The remainder is for the model and its sums.
