@@ -70,6 +70,15 @@ def test_a_wheels_smaller_workers_leave_more_for_rows(monkeypatch):
     assert (ranks, threads, limit.size // MIB) == (20, 4, 341)
 
 
+@pytest.mark.parametrize(
+    ("size", "threads", "widely"),
+    [(None, None, True), (GIB, 4, True), (GIB, 2, False), (MIB, 4, False), (5 * GIB, 4, False)],
+)
+def test_idle_slots_pack_the_rows_where_that_is_worth_a_copy(size, threads, widely):
+    memory = RankMemory(executor(), 2, threads=threads)
+    assert planning.needs_all_slots(size, 2, memory, executors=1) is widely
+
+
 def test_every_plan_fits_its_container_and_can_be_enforced():
     for heap, cores, cpus in itertools.product([8, 13, 16, 32, 64, 200], range(2, 33), [1, 2]):
         one = executor(memory=f"{heap}g", cores=cores, task_cpus=cpus)

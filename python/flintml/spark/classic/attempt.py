@@ -95,8 +95,8 @@ class Attempt:
         )
 
         planned = time.perf_counter()
-        # Cached rows have no work upstream that needs the other slots.
-        blocks = sources.blocks(ranks, slots if size is None else ranks)
+        widely = planning.needs_all_slots(size, ranks, memory, cluster.executors())
+        blocks = sources.blocks(ranks, slots if widely else ranks)
         if request.placement:
             spread = request.placement.enforced
         else:

@@ -11,6 +11,7 @@ from flintml.spark.runtime.request import JobRequest
 # Less than this is not worth a rank of its own, and more than that is worth a shuffle.
 _SMALL_SHARE_BYTES = 8 << 20
 _LARGE_SHARE_BYTES = 128 << 20
+_MANY_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,18 @@ def plan_ranks(
     if capacity.can_spread:
         return ranks, share_executor(ranks, executor, capacity.executors, each, per_rank)
     return ranks, RankMemory(executor, min(each, ranks), per_rank)
+
+
+def needs_all_slots(size: int | None, ranks: int, memory: RankMemory, executors: int) -> bool:
+    """Whether rows should be packed on every slot and stored, where ranks are fewer than slots.
+
+    Uncached rows have work upstream. Cached ones are worth the copy only if each rank would leave
+    several cores idle, and the heap has room for it.
+    """
+    if size is None:
+        return True
+    has_room = size < executors * memory.executor.jvm // 4
+    return (memory.threads or 1) >= _MANY_THREADS and size > ranks * _LARGE_SHARE_BYTES and has_room
 
 
 def choose_ranks(
