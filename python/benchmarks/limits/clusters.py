@@ -35,7 +35,7 @@ def wider_tasks(trial: Trial) -> Iterator[Comparison]:
         driver.started(trial.standard, _LOCAL) as two,
     ):
         for case in trial.cases:
-            sides = (one, {}), (two, {})
+            sides: list[Side] = [(one, {}), (two, {})]
             yield _compare(case, trial, sides, "one task of 2 cpus", "two of 1", 1.2)
 
 
@@ -62,7 +62,7 @@ def dynamic_allocation(trial: Trial) -> Iterator[Comparison]:
         _on_hosts(trial, _DYNAMIC, parquet=f"{folder}/rows") as dynamic,
     ):
         for case in trial.cases:
-            sides = (dynamic, {}), (fixed, {})
+            sides: list[Side] = [(dynamic, {}), (fixed, {})]
             yield _compare(case, trial, sides, "dynamic allocation", "a fixed cluster", 1.3)
 
 

@@ -15,7 +15,6 @@ from flintml.compute.memory.files import SpillFile
 _ALIGNMENT = 64
 _MAX_SLAB_BYTES = 64 << 20
 
-_PREFETCH_BYTES = 8 << 20
 
 Arrays = list[np.ndarray | None]
 Submit = Callable[[Callable[[], object]], object]  # has some work done, now or soon
@@ -28,8 +27,6 @@ def at_once(work: Callable[[], object]) -> None:
 class _Spilled(NamedTuple):
     shape: tuple[int, ...]
     file: SpillFile
-    offset: int
-    size: int
     places: list[tuple[int, np.dtype, int] | None]
 
 
@@ -61,7 +58,6 @@ class BlockStore:
         assert item is not None, "this block was taken out"
         if isinstance(item, Block):
             return item
-        item.file.prefetch(item.offset + _PREFETCH_BYTES, item.size)
         return _assemble(item.shape, [place and item.file.read(*place) for place in item.places])
 
     def append(self, block: Block, to_come: Iterable[Block] = (), submit: Submit = at_once) -> None:
@@ -118,8 +114,7 @@ class BlockStore:
         size, before = size_of(block), self._disks.size
         places: list[tuple[int, np.dtype, int] | None] = []
         try:
-            file, start = self._disks.allot(size)
-            offset = start
+            file, offset = self._disks.allot(size)
             for array in _arrays_of(block):
                 places.append(None if array is None else (offset, array.dtype, array.size))
                 if array is not None:
@@ -130,7 +125,7 @@ class BlockStore:
             needed = before + size + sum(map(size_of, to_come))
             raise self._memory.no_disk(needed, error) from error
         self._memory.spilled += size
-        return _Spilled(block.x.shape, file, start, size, places)
+        return _Spilled(block.x.shape, file, places)
 
 
 def _copy(arrays: Arrays, copies: Arrays) -> None:

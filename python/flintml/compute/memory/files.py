@@ -29,6 +29,8 @@ class SpillFile:
         self._file = tempfile.TemporaryFile(prefix="flintml-", dir=folder, buffering=0)  # noqa: SIM115
         self.close = weakref.finalize(self, self._file.close)
         self.size = 0
+        # The system then reads further ahead of a pass. Asking for each block measured slower.
+        os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_SEQUENTIAL)
 
     def grow(self, more: int) -> None:
         """Add bytes, which read as zeros until they are written."""
@@ -53,10 +55,6 @@ class SpillFile:
         if self._cipher:
             self._cipher.decrypt(offset, data)
         return array
-
-    def prefetch(self, offset: int, size: int) -> None:
-        """Have the system read a part in the background, unless it has that already."""
-        os.posix_fadvise(self._file.fileno(), offset, size, os.POSIX_FADV_WILLNEED)
 
     def view(self, offset: int, dtype: np.dtype, count: int) -> np.ndarray:
         """Map an array of the file into memory.
