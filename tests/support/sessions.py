@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 ON_HOSTS = "FLINTML_CLUSTER" in os.environ
+SLOTS = int(os.environ.get("FLINTML_TEST_SLOTS", 4))  # of a local session
 
 # On small data the JVM's optimising compiler costs far more than it saves. Verifying Spark's
 # classes and collecting to make room for them are a quarter of a JVM's start.
@@ -20,7 +21,7 @@ WORKER_PATH = os.pathsep.join(
 
 @contextlib.contextmanager
 def session(settings, connect=False):
-    """It has four slots, or on the hosts three, where the Connect server has its own settings."""
+    """On the hosts it has three slots, and the Connect server has its own settings."""
     from pyspark.sql import SparkSession
 
     if connect and not ON_HOSTS:
@@ -35,10 +36,12 @@ def session(settings, connect=False):
         spark = SparkSession.builder.remote(CONNECT_URL).getOrCreate()
         spark.conf.set("spark.flintml.progress", "off")
     else:
-        builder = SparkSession.builder if ON_HOSTS else SparkSession.builder.master("local[4]")
+        builder = SparkSession.builder
         if ON_HOSTS:  # The application starts only once it has all its executors.
             builder.config("spark.cores.max", 3).config("spark.executor.cores", 1)
             builder.config("spark.scheduler.minRegisteredResourcesRatio", 1)
+        else:
+            builder.master(f"local[{SLOTS}]")
         spark = builder.config(map=settings).getOrCreate()
         spark.sparkContext.setLogLevel("OFF")
     try:

@@ -7,6 +7,8 @@ import socket
 import subprocess
 import sys
 
+from tests.support.sessions import SLOTS
+
 # It stops when its input closes, which also happens if the tests are killed.
 SERVE = """
 import json, os, sys
@@ -27,7 +29,7 @@ def serving(settings):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     settings = {
-        "spark.master": os.environ.get("FLINTML_CONNECT_MASTER", "local[4]"),
+        "spark.master": os.environ.get("FLINTML_CONNECT_MASTER", f"local[{SLOTS}]"),
         "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
         "spark.connect.grpc.binding.address": "127.0.0.1",
         "spark.connect.grpc.binding.port": str(port),

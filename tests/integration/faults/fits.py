@@ -18,7 +18,7 @@ from flintml.spark.classic.cluster import Cluster
 from flintml.tuning import CrossValidator
 from flintml.umap import UMAP
 from testbed import cluster as testbed
-from tests.support.sessions import ON_HOSTS
+from tests.support.sessions import ON_HOSTS, SLOTS
 
 
 def rows(spark, partitions=3, first=0):
@@ -167,7 +167,7 @@ def _python_threads(process):
     return sum(name.startswith((process.name(), "flintml")) for name in names)
 
 
-def leftovers(inherited, slots=4):
+def leftovers(inherited, slots=SLOTS):
     """Threads and ports of ours on the driver, and workers that are not plainly idle."""
     found = [thread.name for thread in threading.enumerate() if thread.name.startswith("flintml")]
     idle = workers()

@@ -1,7 +1,6 @@
 """Makes a chosen rank of a real fit fail at a chosen point."""
 
 import contextlib
-import functools
 import os
 import signal
 import time
@@ -153,13 +152,23 @@ class WithOuterFaults(Rank0CoordinatedTask):
 
 
 @contextlib.contextmanager
-def planted(folder, *faults):
-    """Fits inside the block meet these faults."""
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    plan = Plan(faults, Path(folder).absolute())
-    faulty = functools.partial(_FaultyTask, plan=plan)
+def following(find_plan):
+    """Each attempt inside the block meets the faults of the plan that is found as it starts."""
+
+    def faulty(**fields):
+        return _FaultyTask(**fields, plan=find_plan())
+
     with (
         mock.patch.object(attempt, "RankTask", faulty),
         mock.patch.object(connect_attempt, "RankTask", faulty),
     ):
+        yield
+
+
+@contextlib.contextmanager
+def planted(folder, *faults):
+    """Fits inside the block meet these faults."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    plan = Plan(faults, Path(folder).absolute())
+    with following(lambda: plan):
         yield plan

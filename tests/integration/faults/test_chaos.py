@@ -1,17 +1,21 @@
 """Seeded trials: any fault, on any rank, in any phase. ci/chaos runs many more of them."""
 
+import itertools
 import os
 import random
+import threading
 import time
-from dataclasses import replace
+import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from flintml.errors import CollectiveTimeoutError
 from flintml.spark.backend import is_connect
 from tests.integration.faults import fits
-from tests.integration.faults.inject import Fault
+from tests.integration.faults.inject import Fault, Plan, following
 from tests.support.processes import still_running
+from tests.support.sessions import SLOTS
 
 HANG_SECONDS = 90
 ACTIONS = ["raise", "kill", "freeze", "stall", "cut"]
@@ -31,13 +35,20 @@ MAKERS = {
 }
 # A search's rank is killed as it loads, a linear model's freezes, and a pipeline loses one in a
 # collective.
-CI_SEEDS = 1, 2, 181
-# A count, or the first seed and the one after the last, as in "400-500".
-TRIALS = os.environ.get("CHAOS_TRIALS")
-SEEDS = range(*map(int, TRIALS.split("-"))) if TRIALS else CI_SEEDS
+CI_SEEDS = [1, 2, 181]
+BATCH = 20  # trials that share their settings, and one look for what they left behind
+AT_ONCE = max(SLOTS // 5, 1)  # A trial mostly waits for timeouts.
 
 
-def draw(seed):
+def batches():
+    """CHAOS_SEEDS has the first seed and the one after the last, as in "400-500"."""
+    if "CHAOS_SEEDS" not in os.environ:
+        return [CI_SEEDS]
+    seeds = range(*map(int, os.environ["CHAOS_SEEDS"].split("-")))
+    return [list(batch) for _, batch in itertools.groupby(seeds, lambda seed: seed // BATCH)]
+
+
+def draw(seed, rank0_coordinates=False):
     """Every 40 seeds in a row cover each action at each point, and 400 do so for every maker."""
     rng = random.Random(seed)
     action, point = ACTIONS[seed % len(ACTIONS)], POINTS[seed % len(POINTS)]
@@ -46,49 +57,62 @@ def draw(seed):
         point = "collective"
     if point == "collective":
         point += f" {rng.randint(1, MAKERS[make])}"
-    rank0_coordinates = point != "result" and rng.random() < 0.2
-    return Fault(action, rng.randrange(3), point), make, rank0_coordinates
+    if point == "result" and rank0_coordinates:  # Then ranks send it to no coordinator.
+        point = "farewell"
+    return Fault(action, rng.randrange(3), point), make
 
 
 def test_the_seeds_cover_what_they_should():
     assert any(draw(seed)[0].point.startswith("collective") for seed in CI_SEEDS)
     trials = [draw(seed) for seed in range(400)]
-    kinds = {(fault.action, fault.point.split()[0], make) for fault, make, _ in trials}
+    kinds = {(fault.action, fault.point.split()[0], make) for fault, make in trials}
     assert len(kinds) == (len(ACTIONS) * len(POINTS) - 2) * len(MAKERS)  # Two cannot be cut.
 
 
+@pytest.mark.timeout(1200)
 @pytest.mark.filterwarnings("ignore:Attempt . failed")
-@pytest.mark.parametrize(
-    "seed",
-    SEEDS,
-    ids=lambda seed: "{0}-{2.__name__}-{1.action}-{1.point}".format(seed, *draw(seed)),
-)
-def test_a_fit_ends_rightly(df, plant, configure, undisturbed, seed):
-    fault, make, rank0_coordinates = draw(seed)
-    if is_connect(df):
-        rank0_coordinates = True
-        if fault.point == "result":  # There, rank 0 hands it to Spark.
-            fault = replace(fault, point="farewell")
-        configure(numWorkers=3)  # Dynamic allocation may have left fewer executors.
-    expected = undisturbed(make)  # which may spend minutes compiling
-    limit = time.monotonic() + HANG_SECONDS
+@pytest.mark.parametrize("seeds", batches(), ids=lambda seeds: f"{seeds[0]}-{seeds[-1]}")
+def test_fits_end_rightly(df, shared_path, configure, undisturbed, seeds):
+    rank0_coordinates = is_connect(df) or seeds[0] // BATCH % 7 == 3
+    trials = {seed: draw(seed, rank0_coordinates) for seed in seeds}
+    expected = {make: undisturbed(make) for _, make in trials.values()}  # This may compile.
     configure(
         timeout="4s",
         heartbeatTimeout="3s",
         rendezvous="allGather" if rank0_coordinates else "driver",
+        numWorkers=3,  # Dynamic allocation may have left fewer executors.
     )
-    with plant(fault) as plan:
+    own = threading.local()
+
+    def complaint_of(seed):
+        fault, make = trials[seed]
+        own.plan = Plan((fault,), shared_path / str(seed))
+        own.plan.folder.mkdir()
         try:
-            outcome = make().fit(df)
-        except Exception as error:
-            outcome = error
+            check_trial(df, make, own.plan, expected[make])
+        except AssertionError:
+            return f"Seed {seed}, {make.__name__}, {fault}:\n{traceback.format_exc()}"
+
+    with following(lambda: own.plan), ThreadPoolExecutor(AT_ONCE) as pool:
+        complaints = list(filter(None, pool.map(complaint_of, seeds)))
+    if complaints:
+        pytest.fail("\n".join(complaints), pytrace=False)
+
+
+def check_trial(df, make, plan, expected):
+    (fault,) = plan.faults
+    limit = time.monotonic() + HANG_SECONDS
+    try:
+        outcome = make().fit(df)
+    except Exception as error:
+        outcome = error
 
     assert time.monotonic() < limit
-    assert len(plan.victims()) == 1
+    assert len(plan.victims()) == 1, outcome
     if fault.action == "raise":
         assert "planted fault" in str(outcome)
     elif fault.action == "stall" and fault.point not in ("start", "result", "farewell"):
-        assert isinstance(outcome, CollectiveTimeoutError)
+        assert isinstance(outcome, CollectiveTimeoutError), outcome
         assert f"from rank {fault.rank} on" in str(outcome)
     else:
         assert not isinstance(outcome, Exception), outcome
