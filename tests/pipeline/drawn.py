@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections.abc import Mapping
 from decimal import Decimal
 
 import numpy as np
@@ -208,7 +209,11 @@ def draw(spark, seed):
 def assert_close(ours, stock, where):
     if isinstance(stock, Vector):
         assert type(ours) is type(stock), (where, ours, stock)
-    if hasattr(stock, "toArray"):
+    if isinstance(stock, Mapping):  # Spark 3.5 gives Java's.
+        assert_close(sorted(ours), sorted(stock), where)
+        for key in stock:
+            assert_close(ours[key], stock[key], where)
+    elif hasattr(stock, "toArray"):
         np.testing.assert_allclose(ours.toArray(), stock.toArray(), 1e-7, 1e-8, err_msg=where)
     elif isinstance(stock, float | np.ndarray) or (stock and where.endswith(".mean")):
         np.testing.assert_allclose(ours, stock, 1e-7, 1e-8, err_msg=where)

@@ -181,6 +181,16 @@ def test_an_invalid_value_is_an_error_that_names_its_column(table):
         Pipeline(stages=[classes, assembler("level"), LinearSVC()]).fit(table)
 
 
+def test_an_empty_category_that_spark_cannot_encode_is_named(table):
+    stages = [
+        feature.StringIndexer(inputCol="blank", outputCol="index"),
+        feature.OneHotEncoder(inputCol="index", outputCol="features", dropLast=False),
+        regression(),
+    ]
+    with pytest.raises(InvalidDataError, match="'index' indexes the empty string"):
+        Pipeline(stages=stages).fit(table.selectExpr("*", "'' blank"))
+
+
 @pytest.mark.classic
 def test_a_script_can_still_catch_sparks_error(table):
     with pytest.raises(Py4JJavaError):

@@ -70,6 +70,13 @@ def fit_count_vectorizer(step: Step, table: Table, comm: Communicator) -> Fitted
 
 def fit_one_hot_encoder(step: Step, table: Table, comm: Communicator) -> FittedStage:
     """Take each column's number of categories from its metadata, or else from its largest index."""
+    for earlier, fitted in zip(table.plan.steps, table.fitted, strict=False):
+        for name, labels in zip(earlier.outputs, fitted.data.get("labelsArray", ()), strict=False):
+            if name in step.inputs and "" in labels:
+                raise InvalidDataError(
+                    f"Column {name!r} indexes the empty string, after which Spark cannot name a "
+                    "feature. Replace it before the StringIndexer."
+                )
     sizes = np.array([table.attributes(name).arities.get(0, 0) for name in step.inputs])
     if len(unknown := np.flatnonzero(sizes == 0)):
         for rows in table.scan():

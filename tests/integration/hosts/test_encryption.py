@@ -100,3 +100,10 @@ def test_spills_hold_no_row_and_strangers_are_turned_away(
     assert len(spilled) >= 900 * 24 and rows_in(spilled) == 0
     assert model.fit_report.attempts == 1
     fits.assert_same(model, expected)
+
+
+@pytest.mark.classic
+def test_no_row_goes_to_sparks_checkpoint_folder(spark, df, shared_path):
+    spark.sparkContext.setCheckpointDir(str(shared_path))
+    assert NearestNeighbors(num_workers=3).fit(df).kneighbors(df)[2].count() == 3000
+    assert not list(shared_path.rglob("part-*"))

@@ -6,8 +6,10 @@ import pytest
 from py4j.java_gateway import JavaMember
 from py4j.protocol import Py4JError
 
+from flintml import PipelineModel, feature
 from flintml.clustering import KMeansModel
 from flintml.spark.classic import hadoop_folder, jar, partitioning
+from flintml.spark.classic.private import or_else
 from tests.integration.faults import fits
 from tests.support.processes import SPARK_HOME
 
@@ -40,20 +42,25 @@ public class PluginRDD extends ShuffledRDD {
 """
 
 
+def remove(monkeypatch, method):
+    call = JavaMember.__call__
+
+    def call_unless_missing(member, *arguments):
+        if member.name == method:
+            raise Py4JError(f"Method {method} does not exist")
+        return call(member, *arguments)
+
+    monkeypatch.setattr(JavaMember, "__call__", call_unless_missing)
+
+
 @pytest.mark.in_ci("lookupCachedData", "getNarrowAncestors")
 @pytest.mark.parametrize(
     "missing", ["lookupCachedData", "getNarrowAncestors", "getPreferredLocs", "isSupported"]
 )
 def test_a_private_call_that_only_optimizes_may_be_missing(spark, monkeypatch, missing):
     rows = fits.rows(spark, partitions=9)
-    expected, call = fits.kmeans().fit(rows), JavaMember.__call__
-
-    def call_unless_missing(member, *arguments):
-        if member.name == missing:
-            raise Py4JError(f"Method {missing} does not exist")
-        return call(member, *arguments)
-
-    monkeypatch.setattr(JavaMember, "__call__", call_unless_missing)
+    expected = fits.kmeans().fit(rows)
+    remove(monkeypatch, missing)
     fits.assert_same(fits.kmeans().fit(rows), expected)
 
 
@@ -79,3 +86,19 @@ def test_a_volume_is_reached_through_its_mount(spark, tmp_path, monkeypatch, set
     for path in (f"{tmp_path}/model", f"dbfs:{tmp_path}/model"):
         model.write().overwrite().save(path)
         fits.assert_same(KMeansModel.load(path), model)
+
+
+@pytest.mark.parametrize("missing", ["asUdf", "getMetadataToSave"])
+def test_so_may_one_that_scores_or_saves_a_pipeline(spark, monkeypatch, tmp_path, missing):
+    df = spark.range(5).selectExpr("id a", "sin(id) b")
+    assembler = feature.VectorAssembler(inputCols=["a", "b"], outputCol="x")
+    remove(monkeypatch, missing)
+    PipelineModel([assembler]).save(str(tmp_path / "model"))
+    loaded = PipelineModel.load(str(tmp_path / "model"))
+    assert loaded.transform(df).collect() == assembler.transform(df).collect()
+
+
+def test_a_missing_class_is_a_refusal_too(spark):
+    assert or_else("fallback")(lambda: spark._jvm.org.apache.spark.Absent())() == "fallback"
+    with pytest.raises(TypeError):
+        or_else("fallback")(lambda: len(1))()

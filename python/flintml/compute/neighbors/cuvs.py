@@ -1,8 +1,9 @@
 """Indexes on a GPU. cuVS only shortlists, since its distances suffer from cancellation."""
 
-import tempfile
+import contextlib
+import ctypes
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -83,18 +84,18 @@ class CuvsIndex(LibraryIndex):
     def dump(self) -> dict[str, np.ndarray]:
         if self._is_graph:  # The signature of CAGRA's load changes from release to release.
             return {"rows": self._rows, "graph": self._index.graph.copy_to_host()}
-        with tempfile.NamedTemporaryFile(prefix="flintml-") as file:
-            self._cuvs.save(file.name, self._index)
-            return {"rows": self._rows, "cuvs": np.fromfile(file.name, np.uint8)}
+        with _file_in_memory() as path:
+            self._cuvs.save(path, self._index)
+            return {"rows": self._rows, "cuvs": np.fromfile(path, np.uint8)}
 
     def restore(self, arrays: Mapping[str, np.ndarray], num_features: int) -> None:
         self._rows = rows = arrays["rows"].reshape(-1, num_features)
         if self._is_graph:
             self._use_graph(arrays["graph"].reshape(len(rows), -1))
             return
-        with tempfile.NamedTemporaryFile(prefix="flintml-") as file:
-            arrays["cuvs"].tofile(file.name)
-            self._index = self._cuvs.load(file.name)
+        with _file_in_memory() as path:
+            arrays["cuvs"].tofile(path)
+            self._index = self._cuvs.load(path)
 
     def _build(self, dataset: DeviceArray, params: Mapping[str, Any]) -> Any:
         return self._cuvs.build(self._cuvs.IndexParams(metric=self._metric, **params), dataset)
@@ -158,3 +159,11 @@ def _upload(gpu: Gpu, rows: np.ndarray) -> DeviceArray:
     while not gpu.is_idle():  # cuVS has a stream of its own.
         time.sleep(1e-4)
     return array
+
+
+@contextlib.contextmanager
+def _file_in_memory() -> Iterator[str]:
+    """A path for cuVS, which takes nothing else. An index holds rows, so it must reach no disk."""
+    descriptor = ctypes.CDLL(None).memfd_create(b"flintml", 0)  # Conda's ``os`` lacks it.
+    with open(descriptor, "rb"):
+        yield f"/proc/self/fd/{descriptor}"

@@ -16,6 +16,7 @@ from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame, functions
 
 from flintml.spark.classic import jar
+from flintml.spark.classic.private import or_else
 
 # A vocabulary is broadcast once, and Spark drops it when no model or plan refers to it.
 _vocabularies: weakref.WeakKeyDictionary[Transformer, tuple[SparkContext, JavaObject]] = (
@@ -62,8 +63,10 @@ class FeatureFuser:
             feature.StandardScalerModel: self._scale,
             feature.IDFModel: self._scale,
         }
-        if type(stage) in appliers and _only_adds_columns(stage, df):
-            return appliers[type(stage)](stage, df)
+        fuses = type(stage) in appliers and _only_adds_columns(stage, df)
+        # If it is the stage that refuses the frame, it does so again below.
+        if fuses and (fused := or_else(None)(appliers[type(stage)])(stage, df)) is not None:
+            return fused
         self._origins.clear()  # It may change any column.
         return stage.transform(df)
 

@@ -12,6 +12,7 @@ from typing import Any
 from py4j.java_gateway import JavaGateway, JavaObject
 from py4j.protocol import Py4JError
 from pyspark import SparkContext
+from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession, functions
 
 from flintml.comm.locks import WatchedLock
@@ -128,7 +129,7 @@ def _attach(spark: SparkSession) -> JavaObject | str:
         if set(_NAME.findall(sc._jsc.sc().listJars().mkString("\n"))) - {name}:
             return "the application has another version's. Restart it, or install that version"
         sc._jsc.addJar(_lasting_copy(sc, name, content))
-    except Py4JError as error:
+    except (Py4JError, PySparkException) as error:
         return f"the driver could not load it: {_summary(error)}"
     try:
         # addJar only logs a failure, so see that an executor can really pack a row.
@@ -171,5 +172,5 @@ def _class_loader(gateway: JavaGateway, jar: Path) -> JavaObject:
     return gateway.jvm.java.net.URLClassLoader(urls, parent)
 
 
-def _summary(error: Py4JError) -> str:
+def _summary(error: Exception) -> str:
     return " ".join(str(error).splitlines()[:2])[:400]

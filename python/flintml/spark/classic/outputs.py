@@ -14,6 +14,7 @@ from pyspark.sql.types import StructType
 
 from flintml.formats.batches import read_stream
 from flintml.spark.data.records import BATCH, NOTE, is_kind, read_notes, unpack_batches
+from flintml.spark.encryption import encrypts_disks
 from flintml.spark.runtime import results
 from flintml.spark.runtime.version_check import checked
 
@@ -114,7 +115,8 @@ def materialize(df: DataFrame) -> DataFrame:
 
 
 def _wants_folder(sc: SparkContext) -> bool:
-    return not sc._jsc.isLocal() and sc.getCheckpointDir() is not None
+    has_folder = not sc._jsc.isLocal() and sc.getCheckpointDir() is not None
+    return has_folder and not encrypts_disks(sc._conf.get)  # Spark encrypts nothing there.
 
 
 def _replicate(sc: SparkContext, rdd: JavaObject) -> None:

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -21,10 +20,19 @@ def or_else(fallback: Any) -> Callable[[F], F]:
         def call(*args: Any, **kwargs: Any) -> Any:
             try:
                 return function(*args, **kwargs)
-            except (Py4JError, PySparkException) as error:
+            except Exception as error:
+                if not _is_refusal(error):
+                    raise
                 _log.debug("This Spark does not allow %s: %s", function.__name__, error)
                 return fallback
 
         return cast(F, call)
 
     return decorate
+
+
+def _is_refusal(error: Exception) -> bool:
+    from py4j.protocol import Py4JError  # pyspark-client, which imports this module, lacks it.
+
+    lacks_class = isinstance(error, TypeError) and "JavaPackage" in str(error)
+    return lacks_class or isinstance(error, Py4JError | PySparkException)

@@ -12,26 +12,29 @@ from pyspark.sql import SparkSession
 
 from flintml.formats.features import FEATURE_SCHEMAS
 from flintml.formats.parquet_writer import dense_vector, sparse_vector, write_table
+from flintml.spark.classic.private import or_else
 
 _PARAMS_WRITER = "org.apache.spark.ml.util.DefaultParamsWriter"
 # A VectorIndexerModel's Scala maps have no quick way to Python.
 _MODELS = {"ImputerModel", *FEATURE_SCHEMAS} - {"VectorIndexerModel"}
 
 
-def can_write(stage: Any) -> bool:
+@or_else(False)
+def can_write(spark: SparkSession, stage: Any) -> bool:
     """Whether this is one of MLlib's own feature stages, and its files are known."""
     name = type(stage).__name__
     if not isinstance(stage, JavaTransformer) or type(stage) is not vars(feature).get(name):
         return False
-    return name in _MODELS or stage._to_java().write().getClass().getName() == _PARAMS_WRITER
+    model = stage._to_java()
+    known = name in _MODELS or model.write().getClass().getName() == _PARAMS_WRITER
+    return known and bool(_metadata_of(spark, model))
 
 
 def write_stage(spark: SparkSession, stage: Any, folder: Path) -> None:
     """Write what the stage's own ``save`` would, into an empty local folder."""
     jvm: Any = spark._jvm
-    name, model, none = type(stage).__name__, stage._to_java(), jvm.scala.Option.empty()
-    writer = getattr(jvm, _PARAMS_WRITER)
-    metadata = writer.getMetadataToSave(model, spark.sparkContext._jsc.sc(), none, none)
+    name, model = type(stage).__name__, stage._to_java()
+    metadata = _metadata_of(spark, model)
     (folder / "metadata").mkdir()
     (folder / "metadata/part-00000").write_text(metadata + "\n", encoding="utf-8")
     if name == "ImputerModel":
@@ -47,6 +50,12 @@ def write_stage(spark: SparkSession, stage: Any, folder: Path) -> None:
             for column, kind in FEATURE_SCHEMAS[name].items()
         )
         write_table(folder / "data", FEATURE_SCHEMAS[name], [row])
+
+
+def _metadata_of(spark: SparkSession, model: Any) -> str:
+    jvm: Any = spark._jvm
+    writer, none = getattr(jvm, _PARAMS_WRITER), jvm.scala.Option.empty()
+    return writer.getMetadataToSave(model, spark.sparkContext._jsc.sc(), none, none)
 
 
 def as_cell(value: Any) -> Any:

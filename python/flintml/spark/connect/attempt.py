@@ -37,6 +37,7 @@ from flintml.spark.worker.rank0_coordinator import Rank0CoordinatedTask
 from flintml.spark.worker.task import RankTask
 
 _RUN = 8  # blocks of a partition that go to one rank, before the next rank's turn
+_SHUFFLE_PER_PACK = 20  # The shuffle to the ranks takes at most this many times as long as packing.
 
 
 @dataclass(frozen=True)
@@ -125,15 +126,17 @@ def _run(
             if ranks > max(partitions, packed[0].runs):  # So few rows that blocks must be cut.
                 spread = Inputs(first.frame.repartition(ranks), first.spec)
                 packed = [_pack(spread, conf, copies), *packed[1:]]
+            point = None
+            if not (alone or barrier):
+                shuffle = _SHUFFLE_PER_PACK * seconds["reshape"]
+                point = server.start_meeting_point(config, ranks, delay=shuffle)
             coordinated = Rank0CoordinatedTask(
                 task=task,
                 size=ranks,
                 config=config,
                 piece_bytes=results.piece_bytes(server.settings.get),
                 notes_errors=True,
-                meeting_point=None
-                if alone or barrier
-                else server.start_meeting_point(config, ranks),
+                meeting_point=point,
             )
             stage = tables.map_to_records(
                 _dealt(packed, ranks), lambda batches: coordinated(_chained(batches)), barrier

@@ -61,14 +61,9 @@ class Server:
 
     @functools.cached_property
     def settings(self) -> dict[str, str]:
-        """All of them, or where the server will not list them, flintml's own and assumed ones."""
-        try:
-            if hasattr(type(self.spark.conf), "getAll"):
-                return dict(self.spark.conf.getAll)
-            return {row[0]: row[1] for row in self.spark.sql("SET").collect()}  # Spark 3.5
-        except PySparkException:
-            own = {key: read_setting(self.spark, key) for key in KEYS}
-            return _ASSUMED | {key: text for key, text in own.items() if text is not None}
+        """Those that the server tells, and if it hides its own, assumed ones."""
+        told = self._ask_for_settings()
+        return told if "spark.master" in told else _ASSUMED | told
 
     @property
     def local(self) -> bool:
@@ -102,11 +97,12 @@ class Server:
         known = _counted[self.spark] = SlotCount(*seen, asked, time.monotonic() + _COUNT_SECONDS)
         return known
 
-    def start_meeting_point(self, config: GroupConfig, ranks: int) -> MeetingPoint:
+    def start_meeting_point(self, config: GroupConfig, ranks: int, delay: float) -> MeetingPoint:
+        """``delay`` is how long work in the ranks' own query may take before they start."""
         point = MeetingPoint(
             size=ranks,
             arrival=config.arrival,
-            timeout=config.timeout,
+            timeout=config.timeout + delay,
             heartbeat=config.heartbeat,
             ports=(config.ports.start, config.ports.stop) if config.ports else None,
             secret=secrets.token_hex(32),
@@ -148,6 +144,15 @@ class Server:
             spark.removeTag(monitor.tag)
             if reports:
                 spark.removeProgressHandler(monitor.on_progress)
+
+    def _ask_for_settings(self) -> dict[str, str]:
+        try:
+            if hasattr(type(self.spark.conf), "getAll"):
+                return dict(self.spark.conf.getAll)
+            return {row[0]: row[1] for row in self.spark.sql("SET").collect()}  # Spark 3.5
+        except PySparkException:
+            own = {key: read_setting(self.spark, key) for key in KEYS}
+            return {key: text for key, text in own.items() if text is not None}
 
     def _count(self, tasks: int) -> tuple[int, int]:
         """The slots, and the executors that they are on."""

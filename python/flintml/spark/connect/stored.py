@@ -14,6 +14,7 @@ from flintml.formats.batches import read_stream
 from flintml.spark.connect import tables
 from flintml.spark.connect.server import Server
 from flintml.spark.data.records import unpack_batches
+from flintml.spark.encryption import encrypts_disks
 from flintml.spark.runtime import results
 from flintml.spark.runtime.version_check import checked
 
@@ -52,7 +53,9 @@ def no_storage() -> FlintError:
 
 def _wants_folder(spark: SparkSession) -> bool:
     server = Server(spark)
-    return not server.local and "spark.checkpoint.dir" in server.settings and can_checkpoint(spark)
+    has_folder = not server.local and "spark.checkpoint.dir" in server.settings
+    # Spark encrypts nothing there.
+    return has_folder and not encrypts_disks(server.settings.get) and can_checkpoint(spark)
 
 
 def _on_executors(df: DataFrame) -> DataFrame:

@@ -26,6 +26,7 @@ from flintml.errors import CollectiveTimeoutError, RankFailedError
 
 TOO_FEW = "ranks could start in time"  # follows their number, in an error's text
 
+_ON_THE_DEFAULT_ROUTE = "203.0.113.1"  # reserved for examples, so no host has it
 _RERUN_SECONDS = 10.0  # after a failure, for Spark to use up a task's attempts
 
 
@@ -43,7 +44,7 @@ class MeetingPoint:
 
     def start(self, driver_host: str | None) -> "MeetingPoint":
         """Start the server on this machine, on the address that leads to Spark's driver."""
-        settings = dataclasses.replace(self, address=(_host_towards(driver_host), 0))
+        settings = dataclasses.replace(self, address=(_own_host(driver_host), 0))
         server = subprocess.Popen(
             [sys.executable, "-m", __name__], stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
@@ -112,7 +113,7 @@ class _Server:
         """Return once no task can need this server any more."""
         point = self._point
         with self._changed:
-            if not self._changed.wait_for(lambda: self._addresses, point.timeout):
+            if not self._changed.wait_for(lambda: self._addresses or self._verdict, point.timeout):
                 return
             if not self._changed.wait_for(lambda: self._all_here or self._verdict, point.arrival):
                 self._fail(f"Only {len(self._addresses)} {TOO_FEW}.")
@@ -123,6 +124,9 @@ class _Server:
         wire.give_up_after(sock, self._point.heartbeat)
         deadline = Deadline(math.inf, "for a rank")
         hello = wire.receive_message(sock, deadline)
+        if "task" not in hello:  # It has failed before it could meet.
+            self._decide(hello)
+            return
         task = hello["task"]
         with self._changed:
             first = task not in self._addresses
@@ -164,14 +168,23 @@ class _Server:
             self._changed.notify_all()
 
 
-def _host_towards(host: str | None) -> str:
+def _host_towards(host: str) -> str:
     """This machine's address on the route to ``host``. Connecting by UDP sends nothing."""
-    if not host:
-        return socket.gethostname()
     family, kind, _, _, target = socket.getaddrinfo(host.strip("[]"), 1, type=socket.SOCK_DGRAM)[0]
     with socket.socket(family, kind) as sock:
         sock.connect(target)
         return sock.getsockname()[0]
+
+
+def _own_host(driver_host: str | None) -> str:
+    if driver_host:
+        return _host_towards(driver_host)
+    if configured := os.environ.get("SPARK_LOCAL_IP"):
+        return configured
+    try:  # The host's name is the last resort, since it often stands for loopback.
+        return _host_towards(_ON_THE_DEFAULT_ROUTE)
+    except OSError:
+        return socket.gethostname()
 
 
 def _main() -> None:
