@@ -99,6 +99,11 @@ def test_fits_end_rightly(df, shared_path, configure, undisturbed, seeds):
         pytest.fail("\n".join(complaints), pytrace=False)
 
 
+def is_watched(fault):
+    """Whether a coordinator hears from the rank then. Rank 0's ends when that rank leaves."""
+    return fault.rank == 0 if fault.point == "farewell" else fault.point not in ("start", "result")
+
+
 def check_trial(df, make, plan, expected):
     (fault,) = plan.faults
     limit = time.monotonic() + HANG_SECONDS
@@ -111,7 +116,7 @@ def check_trial(df, make, plan, expected):
     assert len(plan.victims()) == 1, outcome
     if fault.action == "raise":
         assert "planted fault" in str(outcome)
-    elif fault.action == "stall" and fault.point not in ("start", "result", "farewell"):
+    elif fault.action == "stall" and is_watched(fault):
         assert isinstance(outcome, CollectiveTimeoutError), outcome
         assert f"from rank {fault.rank} on" in str(outcome)
     else:
