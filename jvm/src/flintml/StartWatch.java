@@ -1,5 +1,6 @@
 package flintml;
 
+import java.lang.reflect.Field;
 import java.util.Iterator;
 import java.util.Timer;
 import java.util.TimerTask;
@@ -48,7 +49,21 @@ public final class StartWatch extends TimerTask {
   @Override
   public void run() {
     if (!makingInput && ticksLeft-- == 0) {
-      ((TaskContextImpl) task).markInterrupted("its worker did not start in spark.flintml.timeout");
+      inner(task).markInterrupted("its worker did not start within spark.flintml.timeout");
+    }
+  }
+
+  /** A barrier task's context only wraps the one that can be interrupted. */
+  private static TaskContextImpl inner(TaskContext context) {
+    if (context instanceof TaskContextImpl) {
+      return (TaskContextImpl) context;
+    }
+    try {
+      Field wrapped = context.getClass().getDeclaredField("taskContext");
+      wrapped.setAccessible(true);
+      return inner((TaskContext) wrapped.get(context));
+    } catch (ReflectiveOperationException error) {
+      throw new IllegalStateException("flintml cannot end a task whose worker is frozen", error);
     }
   }
 
