@@ -1,6 +1,7 @@
 """Which stages share a job, and what that job survives."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -179,6 +180,13 @@ def test_an_invalid_value_is_an_error_that_names_its_column(table):
     classes = feature.StringIndexer(inputCol="answer", outputCol="label")
     with pytest.raises(InvalidDataError, match=r"classes 0 and 1|declares 3"):
         Pipeline(stages=[classes, assembler("level"), LinearSVC()]).fit(table)
+
+
+def test_any_thread_can_fit(table):
+    indexer = feature.StringIndexer(inputCol="answer", outputCol="index", handleInvalid="keep")
+    pipeline = Pipeline(stages=[indexer, assembler("index", "level"), regression()])
+    with ThreadPoolExecutor(1) as pool:
+        assert jobs_of(pool.submit(pipeline.fit, table).result()) == [0] * 3
 
 
 def test_an_empty_category_that_spark_cannot_encode_is_named(table):

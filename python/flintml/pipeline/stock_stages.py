@@ -55,6 +55,8 @@ def _stored(fitted: FittedStage, column: str) -> Any:
 
 def _loaded(spark: SparkSession, uid: str, name: str, data: dict[str, Any]) -> Any:
     """Have a Connect server load the model, since a client can call no constructor."""
+    from pyspark.ml.connect.readwrite import RemoteMLReader  # Spark 3.5 lacks it.
+
     schema = FEATURE_SCHEMAS[name]
     metadata = {
         "class": f"org.apache.spark.ml.feature.{name}",
@@ -75,7 +77,9 @@ def _loaded(spark: SparkSession, uid: str, name: str, data: dict[str, Any]) -> A
             write_table(Path(staging, "data"), schema, [tuple(as_cell(data[n]) for n in schema)])
             write_header(Path(staging), metadata, {})
             folder.write_model(Path(staging))
-        return getattr(feature, name).load(str(folder))
+        # Not ``load``, which needs this session to be active on this thread.
+        session: Any = spark
+        return RemoteMLReader.loadInstance(getattr(feature, name), str(folder), session)
     finally:
         folder.remove()
 
