@@ -5,21 +5,23 @@ sibling's histogram follows from its parent's exactly.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from flintml.compute.shard import Sums
+
+T = TypeVar("T")
 
 # An entry is a row that a tree has drawn: row << COPY_BITS | how often.
 COPY_BITS = 4
 SUM_BITS = 62 - COPY_BITS  # for a sum of rows that are drawn once each
 # A float64's exponent field is below EXPONENTS, and is BIAS for the values from 1 to 2.
 EXPONENTS, BIAS = 2048, 1023
-# A rule is a row of int64: the feature (-1 in a leaf), and the last bin that goes left. For a
-# categorical feature that is -1, and a bit for each bin follows.
+# A rule is a row of int64: the feature (-1 in a leaf), and the last bin that goes left. For any
+# other set of bins, such as of categories, that is -1, and a bit for each bin follows.
 FEATURE, CUT, MASK = range(3)
 LOSSES = "squared", "absolute", "logistic"
 
@@ -76,10 +78,11 @@ class HistogramLayout:
     weighted: bool
     bands: tuple[Band, ...]
     center: float = 0.0
+    counted: bool = True  # False leaves out the first part.
 
     @property
     def parts(self) -> int:
-        return 1 + self.weighted + (not self.classes)
+        return self.counted + self.weighted + (not self.classes)
 
     @property
     def channels(self) -> int:
@@ -93,7 +96,7 @@ class HistogramLayout:
     @property
     def units(self) -> np.ndarray:
         """The unit of each channel."""
-        used = [True, self.weighted, not self.classes]
+        used = [self.counted, self.weighted, not self.classes]
         by_band = np.array([(1.0, band.weight_unit, band.target_unit) for band in self.bands])
         return np.tile(by_band[:, used], max(1, self.classes)).ravel()
 
@@ -101,6 +104,10 @@ class HistogramLayout:
         """Reshape nodes × channels to nodes × classes × parts, summing over the bands."""
         shape = len(totals), len(self.bands), max(1, self.classes), self.parts
         return totals.reshape(shape).sum(axis=1)
+
+
+# Two channels, whose amounts and units the solver chooses.
+PAIRS = HistogramLayout(0, True, (Band(0.0, 1.0),), counted=False)
 
 
 class BaggingSpec(NamedTuple):
@@ -119,6 +126,10 @@ class BinnedShard(ABC):
     A node is a span of the entries: ``spans`` is nodes × 2, with each one's begin and end. A shard
     that keeps its rows in parts has these for each part, along a last axis.
     """
+
+    @abstractmethod
+    def map_parts(self, work: Callable[[int, "InMemoryBinnedShard"], T]) -> list[T]:
+        """Call ``work`` with each part's number and that part, on the rank's threads."""
 
     @abstractmethod
     def restart(self) -> None:
@@ -175,6 +186,21 @@ class BinnedShard(ABC):
 
 class InMemoryBinnedShard(BinnedShard):
     """A binned shard that has all its rows in memory at once."""
+
+    # Flat arrays on the host: "labels", "weights" (empty if there are none), "held_out", and any
+    # that a solver adds. They may be on disk, so a change lasts only if it is assigned.
+    host: MutableMapping[str, np.ndarray]
+
+    def map_parts(self, work: Callable[[int, "InMemoryBinnedShard"], T]) -> list[T]:
+        return [work(0, self)]
+
+    @abstractmethod
+    def set_pairs(self, first: np.ndarray, second: np.ndarray) -> None:
+        """Have each row add these two int64 to histograms, whose layout is then ``PAIRS``."""
+
+    @abstractmethod
+    def leaves_of(self, rules: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Send every row down one tree, and return its leaf as a uint32 on the host."""
 
     @abstractmethod
     def place(self, entries: np.ndarray) -> None:

@@ -23,6 +23,12 @@ NODE = pa.struct(
         "split": _SPLIT,
     }
 )
+_WITH_MISSING = pa.struct([*NODE, ("missingLeft", pa.bool_())])
+
+
+def node_type(tree: Tree) -> pa.StructType:
+    """MLlib's type of node, with one more field if the tree has learned where NaN goes."""
+    return _WITH_MISSING if len(tree.missing_left) else NODE
 
 
 def to_nodes(tree: Tree) -> pa.StructArray:
@@ -36,7 +42,9 @@ def to_nodes(tree: Tree) -> pa.StructArray:
     split = _struct(_SPLIT, tree.feature, _lists(starts, bounds), arity)
     stats = _lists(np.arange(len(tree) + 1) * tree.stats.shape[1], tree.stats.ravel())
     measures = tree.prediction, tree.impurity, stats, tree.raw_count, tree.gain
-    return _struct(NODE, ids, *measures, np.where(splits, ids + 1, -1), tree.right, split)
+    children = np.where(splits, ids + 1, -1), tree.right
+    learned = [tree.missing_left] if len(tree.missing_left) else []
+    return _struct(node_type(tree), ids, *measures, *children, split, *learned)
 
 
 def from_nodes(nodes: pa.StructArray, num_features: int, stats: int) -> Tree:
@@ -57,6 +65,7 @@ def from_nodes(nodes: pa.StructArray, num_features: int, stats: int) -> Tree:
     counts, weights = _runs(nodes, "impurityStats")
     _require(counts == stats, f"needs {stats} impurityStats in each node")
     recorded = nodes.type.get_field_index("rawCount") >= 0  # Spark 2 did not count rows.
+    learned = nodes.type.get_field_index("missingLeft") >= 0
     return Tree(
         feature,
         right,
@@ -66,6 +75,7 @@ def from_nodes(nodes: pa.StructArray, num_features: int, stats: int) -> Tree:
         prediction=_numbers(nodes, "prediction"),
         stats=weights.reshape(-1, stats),
         raw_count=_numbers(nodes, "rawCount") if recorded else np.full(len(nodes), -1),
+        missing_left=_numbers(nodes, "missingLeft") if learned else np.empty(0, bool),
     )
 
 
@@ -102,7 +112,7 @@ def _right_children(splits: np.ndarray) -> np.ndarray:
 
 
 def _numbers(struct: pa.StructArray, name: str) -> np.ndarray:
-    return _field(struct, name).to_numpy()
+    return _field(struct, name).to_numpy(zero_copy_only=False)
 
 
 def _runs(struct: pa.StructArray, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -117,7 +127,7 @@ def _field(struct: pa.StructArray, name: str) -> pa.Array:
     _require(named, f"has no {name}")
     field = pc.struct_field(struct, name)
     _require(field.null_count == 0, f"has a null in {name}")
-    return field.cast((NODE if NODE.get_field_index(name) >= 0 else _SPLIT)[name].type)
+    return field.cast((_SPLIT if _SPLIT.get_field_index(name) >= 0 else _WITH_MISSING)[name].type)
 
 
 def _require(fine: np.ndarray | bool, complaint: str) -> None:

@@ -13,7 +13,7 @@ from flintml.compute.tree import Tree
 from flintml.formats.metadata import file_errors, saved_count
 from flintml.formats.parquet import Fetch, read_parts
 from flintml.formats.parquet_writer import PART_FILE, write_file
-from flintml.formats.tree_nodes import NODE, from_nodes, to_nodes
+from flintml.formats.tree_nodes import NODE, from_nodes, node_type, to_nodes
 
 _NODES = pa.schema({"treeID": pa.int32(), "nodeData": NODE})
 # Spark 3.5 needs these names. Later versions write _1, _2 and _3, and read either.
@@ -28,11 +28,12 @@ def write_tree(folder: Path, tree: Tree) -> None:
 
 def write_trees(folder: Path, trees: list[Tree]) -> None:
     """Write the data folder of an ensemble."""
+    schema = _NODES.set(1, pa.field("nodeData", node_type(trees[0])))
     tables = (
-        pa.table([np.full(len(tree), number), to_nodes(tree)], schema=_NODES)
+        pa.table([np.full(len(tree), number), to_nodes(tree)], schema=schema)
         for number, tree in enumerate(trees)
     )
-    write_file(folder / PART_FILE, _NODES, tables)
+    write_file(folder / PART_FILE, schema, tables)
 
 
 def write_members(folder: Path, metadata: list[dict[str, Any]], weights: np.ndarray) -> None:
@@ -50,7 +51,7 @@ def read_model(
     if single:
         return [_read_tree(fetch("data"), num_features, stats)], np.ones(1), num_features
     count = saved_count(metadata, "numTrees")
-    trees = _read_trees(fetch("data"), count, num_features, stats)
+    trees = read_trees(fetch("data"), count, num_features, stats)
     return trees, _read_weights(fetch("treesMetadata"), count), num_features
 
 
@@ -62,7 +63,8 @@ def _read_tree(folder: Path, num_features: int, stats: int) -> Tree:
         )
 
 
-def _read_trees(folder: Path, count: int, num_features: int, stats: int) -> list[Tree]:
+def read_trees(folder: Path, count: int, num_features: int, stats: int) -> list[Tree]:
+    """Read the data folder of an ensemble, whose nodes each have so many ``stats``."""
     with _reading(folder) as table:
         order, starts = _by_tree(table["treeID"], count)
         # The whole forest is joined into one array only if its trees' rows are mixed.

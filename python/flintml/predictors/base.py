@@ -20,7 +20,7 @@ if TYPE_CHECKING:  # Scoring on the CPU need not import the GPU's modules.
 
 P = TypeVar("P", bound="MLlibPredictor")
 
-# By the param that names the column: an array of (rows,) or of (rows, size).
+# By the param that names the column: an array of (rows,), (rows, size) or (rows, arrays, size / arrays).
 Outputs: TypeAlias = dict[str, np.ndarray]
 # Gives the outputs of rows that have been checked.
 Kernel: TypeAlias = Callable[[Matrix], Outputs]
@@ -37,12 +37,13 @@ class OutputSpec:
     size: int | None = None  # of each row's vector, or None for a scalar
     categories: int | None = None  # how many values a nominal scalar can take
     sql_type: Literal["double", "float", "int"] = "double"  # of a value
+    arrays: int | None = None  # if the vector is cut into an array of so many arrays
     attributes: dict[str, Any] = field(default_factory=dict)  # any further metadata
 
     @property
     def metadata(self) -> dict[str, Any]:
         """The column's ``ml_attr``."""
-        if self.size is not None:
+        if self.size is not None and not self.arrays:
             return {"num_attrs": self.size, **self.attributes}
         if self.categories is not None:
             return {"type": "nominal", "num_vals": self.categories, **self.attributes}
@@ -104,7 +105,7 @@ class Predictor(ABC):
 
 
 class MLlibPredictor(Predictor):
-    """A predictor that has an MLlib counterpart, whose params and files it shares."""
+    """A predictor that has params and files: MLlib's, if it has a counterpart there."""
 
     param_names: ClassVar[tuple[str, ...]] = ()  # those that ``with_params`` reads
 

@@ -7,10 +7,13 @@ from typing import Any, Literal
 
 import numpy as np
 
+from flintml.compute.block import Matrix
+from flintml.compute.matrices import stored_as
 from flintml.compute.tree import Tree
+from flintml.predictors.levels import Levels
 
-# How the sums over the trees become outputs. The last two classify.
-Link = Literal["sum", "mean", "votes", "margin"]
+# How the sums over the trees become outputs. The last four classify.
+Link = Literal["sum", "mean", "exp", "sigmoid", "votes", "margin", "binary", "softmax"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,17 +25,27 @@ class Ensemble:
     num_features: int
     link: Link
     single: bool  # whether it is a decision tree, and not an ensemble, even of one tree
+    base: tuple[float, ...] = ()  # where each sum starts, if trees take turns to add to them
+    levels: tuple[Levels, ...] = ()  # of the features that are strings
 
     @functools.cached_property
     def values(self) -> list[np.ndarray]:
-        """For each tree, an array of nodes × sums."""
+        """For each tree, an array of nodes × sums, or of nodes × 1 if they take turns."""
         pairs = zip(self.trees, self.weights, strict=True)
-        return [_values(tree, weight, self.link, self.single) for tree, weight in pairs]
+        values = [_values(tree, weight, self.link, self.single) for tree, weight in pairs]
+        for number, start in enumerate(self.base):
+            values[number] += start
+        return values
+
+    @property
+    def covers(self) -> list[np.ndarray]:
+        """For each tree, the weight of the training rows in each node."""
+        return [t.stats.sum(axis=1) if self.link == "votes" else t.stats[:, 0] for t in self.trees]
 
     @property
     def sums(self) -> int:
         """How many sums a row has."""
-        return self.values[0].shape[1]
+        return len(self.base) or self.values[0].shape[1]
 
     @property
     def splits_per_row(self) -> float:
@@ -42,7 +55,14 @@ class Ensemble:
     def sum_row(self, row: np.ndarray) -> np.ndarray:
         """One dense row's sums, in plain Python."""
         pairs = zip(self.trees, self.values, strict=True)
-        return np.sum([values[_descend(tree, row)[0]] for tree, values in pairs], axis=0)
+        found = np.array([values[_descend(tree, row)[0]] for tree, values in pairs])
+        return found.reshape(-1, self.sums).sum(axis=0)
+
+    def given_margins(self, x: Matrix) -> np.ndarray | float:
+        """What rows add to their own sums, if they have more values than features."""
+        if x.shape[1] == self.num_features:
+            return 0.0
+        return stored_as(x[:, self.num_features :], dense=True)
 
     def leaves(self, row: np.ndarray) -> list[float]:
         """One dense row's leaf in each tree, counted from the left."""
@@ -80,9 +100,11 @@ def _descend(tree: Tree, row: np.ndarray) -> tuple[int, int]:
 
 
 def _goes_left(tree: Tree, node: int, value: float) -> bool:
+    if math.isnan(value) and len(tree.missing_left):
+        return bool(tree.missing_left[node])
     if not (arity := tree.arity[node]):
         return bool(value <= tree.threshold[node])
     listed = tree.categories[tree.category_starts[node] : tree.category_starts[node + 1]]
     if 0 <= value < arity and value == int(value):
         return value in listed
-    return bool(2 * len(listed) > arity)
+    return bool(tree.default_left[node])

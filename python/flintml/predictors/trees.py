@@ -13,12 +13,14 @@ import scipy  # It loads scipy.special at first use, which a fit never makes.
 
 from flintml.compute.block import Matrix, is_dense
 from flintml.compute.cpu.tree_scores import tree_scores
+from flintml.compute.cpu.tree_shap import tree_contributions
 from flintml.compute.tree import Tree
 from flintml.formats import trees as files
 from flintml.formats.parquet import Fetch
-from flintml.predictors.base import Kernel, MLlibPredictor, Outputs, OutputSpec, Predictor
+from flintml.predictors.base import Describe, Kernel, MLlibPredictor, Outputs, OutputSpec, Predictor
 from flintml.predictors.classes import best_class, class_outputs, read_thresholds
 from flintml.predictors.ensemble import Ensemble, Link, shares
+from flintml.predictors.levels import with_codes
 
 if TYPE_CHECKING:
     from flintml.compute.cuda import Cuda
@@ -58,7 +60,8 @@ class TreePredictor(MLlibPredictor):
     @property
     def num_classes(self) -> int | None:
         """The number of classes, or None for regression."""
-        return {"votes": self.trees[0].stats.shape[1], "margin": 2}.get(self.link)
+        sums = len(self.ensemble.base) or self.trees[0].stats.shape[1]
+        return {"votes": sums, "softmax": sums, "margin": 2, "binary": 2}.get(self.ensemble.link)
 
     @property
     def outputs(self) -> dict[str, OutputSpec]:
@@ -69,7 +72,7 @@ class TreePredictor(MLlibPredictor):
 
     @property
     def optional_outputs(self) -> dict[str, Predictor]:
-        return {"leafCol": LeafPredictor(self.ensemble)}
+        return {"leafCol": LeafPredictor(self.ensemble), "pred_contrib_col": ContributionPredictor(self)}
 
     def with_params(self: T, params: Mapping[str, Any]) -> T:
         if self.num_classes is None:
@@ -77,8 +80,8 @@ class TreePredictor(MLlibPredictor):
         return self._replace(thresholds=read_thresholds(params, self.num_classes))
 
     def gpu_kernel(self, cuda: Cuda) -> Kernel:
-        sums = cuda.tree_scores(self.trees, self.ensemble.values)
-        return lambda x: self._outputs_from_sums(sums(x))
+        sums = cuda.tree_scores(self.trees, self.ensemble.values, self.ensemble.sums)
+        return lambda x: self._outputs_from_sums(sums(x) + self.ensemble.given_margins(x))
 
     def jvm_cost(self) -> float:
         return _JVM_SPLIT_COST * self.ensemble.splits_per_row
@@ -105,15 +108,18 @@ class TreePredictor(MLlibPredictor):
         votes = cls.link == "votes"
         return cls.of(*files.read_model(fetch, metadata, votes=votes, single=cls.single))
 
+    def _prepare(self, x: Matrix, describe: Describe) -> Matrix:
+        return with_codes(x, self.ensemble.levels)
+
     def _predict(self, x: Matrix) -> Outputs:
-        return self._outputs_from_sums(self._sums(x))
+        return self._outputs_from_sums(self._sums(x) + self.ensemble.given_margins(x))
 
     def _predict_one(self, x: Matrix) -> Outputs:
-        return self._outputs_from_sums(self.ensemble.sum_row(x[0])[None])
+        return self._outputs_from_sums(self.ensemble.sum_row(x[0])[None] + self.ensemble.given_margins(x))
 
     @functools.cached_property
     def _sums(self) -> Callable[[Matrix], np.ndarray]:
-        return tree_scores(self.trees, self.ensemble.values)
+        return tree_scores(self.trees, self.ensemble.values, self.ensemble.sums)
 
     def _outputs_from_sums(self, sums: np.ndarray) -> Outputs:
         if self.link in ("sum", "mean"):
@@ -166,6 +172,47 @@ class GBTRegressionPredictor(TreePredictor):
     """Predicts the trees' weighted sum."""
 
     link = "sum"
+
+
+@dataclass(frozen=True, eq=False)
+class ContributionPredictor(Predictor):
+    """Gives the SHAP value of each feature, and then the expected sum, for each of a row's sums.
+
+    As in ``xgboost.spark``, a classifier's are an array of arrays, and a regressor's a vector.
+    """
+
+    model: TreePredictor
+
+    @property
+    def num_features(self) -> int:
+        return self.model.num_features
+
+    @property
+    def outputs(self) -> dict[str, OutputSpec]:
+        size = self._sums * (self.model.ensemble.num_features + 1)
+        arrays = self._sums if self.model.num_classes else None
+        return {"pred_contrib_col": OutputSpec(size=size, arrays=arrays)}
+
+    @property
+    def _sums(self) -> int:
+        """A regression tree's variance is not explained."""
+        return self.model.ensemble.sums if self.model.num_classes else 1
+
+    def _prepare(self, x: Matrix, describe: Describe) -> Matrix:
+        return self.model._prepare(x, describe)
+
+    def _predict(self, x: Matrix) -> Outputs:
+        ensemble = self.model.ensemble
+        found = self._explain(x[:, : ensemble.num_features])
+        found[:, :, -1] += ensemble.given_margins(x)
+        return {"pred_contrib_col": found if self.model.num_classes else found[:, 0]}
+
+    @functools.cached_property
+    def _explain(self) -> Callable[[Matrix], np.ndarray]:
+        ensemble = self.model.ensemble
+        divisor = len(ensemble.trees) if ensemble.link == "mean" else 1
+        values = [own[:, : self._sums] / divisor for own in ensemble.values]
+        return tree_contributions(ensemble.trees, values, ensemble.covers, self._sums)
 
 
 @dataclass(frozen=True, eq=False)

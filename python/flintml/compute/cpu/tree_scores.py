@@ -1,6 +1,7 @@
 """Scores rows with fitted trees."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -10,12 +11,18 @@ from flintml.compute.cpu.jit import inline, kernel
 from flintml.compute.tree import Forest, Tree
 
 
-def tree_scores(trees: list[Tree], values: list[np.ndarray]) -> Callable[[Matrix], np.ndarray]:
-    """A function from rows to the sums, over the trees, of the ``values`` at their leaves."""
+def tree_scores(
+    trees: list[Tree], values: list[np.ndarray], sums: int | None = None
+) -> Callable[[Matrix], np.ndarray]:
+    """A function from rows to the sums, over the trees, of the ``values`` at their leaves.
+
+    There are as many ``sums`` as a node has values, or else the trees take turns.
+    """
     forest = Forest.of(trees, values)
 
     def score(x: Matrix) -> np.ndarray:
-        scores, none = np.zeros((x.shape[0], forest.values.shape[1])), np.empty(0, np.int32)
+        scores = np.zeros((x.shape[0], sums or forest.values.shape[1]))
+        none = np.empty(0, np.int32)
         rows = (x.reshape(-1), none, none) if is_dense(x) else (x.data, x.indices, x.indptr)
         _add_scores(rows, x.shape[1], forest, scores)
         return scores
@@ -30,6 +37,13 @@ def _find(array: np.ndarray, begin: int, end: int, wanted: float) -> int:
     return place if place < end and array[place] == wanted else -1
 
 
+@inline
+def is_listed(masks: np.ndarray, begin: Any, end: Any, category: Any) -> bool:
+    """Whether a run of words has a category's bit."""
+    word = np.uint64(begin + (category >> 6))
+    return word < np.uint64(end) and masks[word] >> np.uint64(category & 63) & np.uint64(1) != 0
+
+
 @kernel
 def _add_scores(
     rows: tuple[Float_1D, I32_1D, I32_1D] | tuple[Float_1D, I64_1D, I64_1D],
@@ -37,21 +51,25 @@ def _add_scores(
     forest: Forest,
     scores: Out[F64_2D],
 ) -> None:
-    values, columns, starts = rows
-    roots, features, right, thresholds, arities, category_starts, categories, outputs = forest
+    index, (values, columns, starts) = np.uint64, rows
+    roots, features, right, thresholds, arities, default_left, mask_starts, masks, outputs = forest
+    width = outputs.shape[1]
     for row in range(len(scores)):
-        for node in roots:
+        first = 0
+        for root in roots:
+            node = index(root)
             while features[node] >= 0:
                 place = row * num_features + features[node]
                 if len(starts):
                     place = _find(columns, starts[row], starts[row + 1], features[node])
-                value = values[place] if place >= 0 else 0.0
+                value = values[index(place)] if place >= 0 else 0.0
                 left = value <= thresholds[node]
-                if arities[node]:
-                    begin, end = category_starts[node], category_starts[node + 1]
-                    known = 0 <= value < arities[node] and value == np.floor(value)
-                    many = end - begin > arities[node] // 2
-                    left = _find(categories, begin, end, value) >= 0 if known else many
-                node = np.int32(node + 1) if left else right[node]
-            for output in range(scores.shape[1]):
-                scores[row, output] += outputs[node, output]
+                if arities[node] or np.isnan(value):
+                    left = default_left[node]
+                    if 0 <= value < arities[node] and value == np.floor(value):
+                        run = mask_starts[node], mask_starts[node + index(1)]
+                        left = is_listed(masks, run[0], run[1], np.int64(value))
+                node = node + index(1) if left else index(right[node])
+            for output in range(width):
+                scores[row, first + output] += outputs[node, output]
+            first = first + width if first + width < scores.shape[1] else 0

@@ -89,10 +89,10 @@ class Cuda(Device):
         return lambda x: gpu.download(Operand(self.kernels, upload(gpu, Block(x))).times(matrix))
 
     def tree_scores(
-        self, trees: list[Tree], values: list[np.ndarray]
+        self, trees: list[Tree], values: list[np.ndarray], sums: int
     ) -> Callable[[Matrix], np.ndarray]:
         """A function from rows on the host to the sums of the ``values`` at their leaves."""
-        return tree_scores(self.kernels, Forest.of(trees, values))
+        return tree_scores(self.kernels, Forest.of(trees, values), sums)
 
     def check_kernels(self) -> None:
         """Run the self-tests now, and not at first use: of every kernel, and each imported loss."""

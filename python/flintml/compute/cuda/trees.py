@@ -7,6 +7,7 @@ import numpy as np
 from flintml.compute.binned_shard import (
     EXPONENTS,
     LOSSES,
+    PAIRS,
     BaggingSpec,
     BinnedData,
     Bins,
@@ -30,6 +31,8 @@ class CudaBinnedShard(InMemoryBinnedShard):
         self._kernels = kernels
         self._gpu = kernels.gpu
         self._host = data
+        weights = np.empty(0) if data.weights is None else data.weights
+        self.host = {"labels": data.labels, "weights": weights, "held_out": data.held_out}
         self._module = KernelModule("trees", data.bins.values.dtype.name, data.bins.sparse)
         self._rows = len(data.labels)
         arrays = [*data.bins, data.labels, data.weights, data.ids, data.held_out]
@@ -49,9 +52,14 @@ class CudaBinnedShard(InMemoryBinnedShard):
         self._floors = gpu.upload(layout.weight_floors)
         groups = gpu.empty(self._rows, np.uint16) if layout.channels > layout.parts else None
         amounts = gpu.empty(self._rows * (layout.parts - 1), np.int64)
-        self._layout = Struct(groups, amounts, layout.classes, layout.parts, layout.channels)
+        self._layout = Struct(groups, amounts, layout.classes, layout.parts, layout.channels, 1)
         bands[:, 1::2] = 1 / bands[:, 1::2]
         self._on_rows("set_targets", self._layout, gpu.upload(bands), layout.center)
+
+    def set_pairs(self, first: np.ndarray, second: np.ndarray) -> None:
+        self._channels = PAIRS.channels
+        amounts = self._gpu.upload(np.column_stack([first, second]))
+        self._layout = Struct(None, amounts, PAIRS.classes, PAIRS.parts, PAIRS.channels, 0)
 
     def bag_rows(self, bagging: BaggingSpec) -> tuple[np.ndarray, DeviceArray]:
         gpu = self._gpu
@@ -102,6 +110,11 @@ class CudaBinnedShard(InMemoryBinnedShard):
         self._on_pieces("copy_pieces", len(pieces), pieces, spare, self._entries)
         return spans[:, 0] + gpu.download(counts)[:, 0]
 
+    def leaves_of(self, rules: np.ndarray, right: np.ndarray) -> np.ndarray:
+        gpu = self._gpu
+        self._on_rows("leaves_of", gpu.upload(rules), rules.shape[1], gpu.upload(right), self._leaves)
+        return gpu.download(self._leaves).view(np.uint32)
+
     def find_leaves(
         self, rules: np.ndarray, right: np.ndarray, bagging: BaggingSpec
     ) -> DeviceArray:
@@ -138,14 +151,14 @@ class CudaBinnedShard(InMemoryBinnedShard):
             self._kernels.launch_blocks(self._module, name, blocks, *arguments)
 
 
-def tree_scores(kernels: Kernels, forest: Forest) -> Callable[[Matrix], np.ndarray]:
-    """Return a function from rows on the host to their summed leaf values (rows × outputs)."""
-    gpu, outputs = kernels.gpu, forest.values.shape[1]
+def tree_scores(kernels: Kernels, forest: Forest, sums: int) -> Callable[[Matrix], np.ndarray]:
+    """Return a function from rows on the host to their summed leaf values (rows × sums)."""
+    gpu, width = kernels.gpu, forest.values.shape[1]
     arrays = list(map(gpu.upload, forest))
 
     def score(x: Matrix) -> np.ndarray:
-        block, scores = upload(gpu, Block(x)), gpu.zeros((x.shape[0], outputs))
-        arguments = block.as_struct(), Struct(*arrays, len(forest.roots), outputs), scores
+        block, scores = upload(gpu, Block(x)), gpu.zeros((x.shape[0], sums))
+        arguments = block.as_struct(), Struct(*arrays, len(forest.roots), width, sums), scores
         kernels.launch(block.module("tree_scores"), "add_scores", block.rows, *arguments)
         return gpu.download(scores)
 

@@ -5,7 +5,7 @@ import numpy as np
 from flintml.comm.base import Communicator
 from flintml.compute.cpu.trees.binning import BinEdges
 from flintml.errors import InvalidDataError
-from flintml.solvers.trees.candidates import find_edges
+from flintml.solvers.trees.candidates import BinRules, find_edges
 from flintml.solvers.trees.context import CANDIDATE_SALT, GrowContext, salts
 from flintml.solvers.trees.load import RawRows, RowChunk
 from flintml.solvers.trees.quantization import label_layout
@@ -31,6 +31,7 @@ class BinnedRows:
     """A rank's rows, binned by edges that all ranks share. Making it uses up the raw rows.
 
     Of the trees that could grow ``side_by_side``, a ``group`` may. ``edges`` are a checkpoint's.
+    The solver will keep ``state_bytes`` for each row, beyond what the shard's own passes do.
     """
 
     def __init__(
@@ -40,6 +41,7 @@ class BinnedRows:
         settings: TreeSettings,
         side_by_side: int,
         edges: BinEdges | None = None,
+        state_bytes: int = 0,
     ) -> None:
         self.comm = comm
         self.device = rows.device
@@ -48,6 +50,7 @@ class BinnedRows:
         own = np.sum([_weigh(run) for run in rows.runs()], axis=0)
         sums = comm.allreduce(np.array([rows.count, sum(rows.stored), *own]))
         everyone, stored, count, self.weight, self.held_out_weight = sums.tolist()
+        self.count = int(count)  # of the rows that train
         self._bins = _bin_limit(int(count), rows.arities, settings)
         affordable = max(1, _MAX_ENTRIES * comm.size // int(everyone))
         self.group = min(side_by_side, affordable, _MAX_GROUP)
@@ -57,10 +60,10 @@ class BinnedRows:
         make_ids(rows.ids, comm, rows.device.memory)
         if edges is None:
             salt = salts(settings.seed, [CANDIDATE_SALT])[0]
-            edges = find_edges(rows, int(count), salt, comm, self._bins)
+            edges = find_edges(rows, int(count), salt, comm, BinRules(self._bins, settings.bins_as_xgboost))
         self.edges = edges
         sparse = everyone * rows.num_features > _DENSE_BINS_PER_VALUE * stored
-        self.shard = load_binned(rows, edges, sparse, self.group)
+        self.shard = load_binned(rows, edges, sparse, self.group, state_bytes)
 
         size = edges.dtype.itemsize
         bin_bytes = (4 + size) * stored / everyone if sparse else size * rows.num_features
@@ -91,7 +94,7 @@ def _bin_limit(count: int, arities: np.ndarray, settings: TreeSettings) -> int:
         raise InvalidDataError(
             "validationIndicatorCol is true in every row, which leaves none to train on."
         )
-    if (arity := int(arities.max())) > settings.max_bins:
+    if (arity := int(arities.max())) > settings.max_bins and not settings.bins_as_xgboost:
         raise InvalidDataError(
             f"{settings.describe(int(arities.argmax()))} has {arity} categories, which is more "
             f"than maxBins={settings.max_bins}. Raise maxBins to {arity}, or leave it out."

@@ -13,23 +13,34 @@ BinnedTree = np.ndarray
 
 def assemble(root: int, totals: np.ndarray, splits: Splits, layout: HistogramLayout) -> BinnedTree:
     """Put one tree's splits into pre-order. A regression tree then still needs ``set_sums``."""
+    fields = [("stats", "f8", (layout.classes or 3,)), ("count", "i8"), ("center", "f8")]
+    nodes, _, totals = arrange(root, totals, splits, fields)
+    nodes["center"] = layout.center
+    nodes["count"] = totals[:, :: layout.parts].sum(axis=1)
+    if layout.classes:
+        nodes["stats"] = layout.by_class(totals * layout.units)[:, :, -1]
+    inner = nodes["right"] >= 0
+    nodes["gain"][inner] = nodes["gain"][inner] * mean_unit(layout) * mean_unit(layout)
+    return nodes
+
+
+def arrange(
+    root: int, totals: np.ndarray, splits: Splits, fields: list[tuple]
+) -> tuple[BinnedTree, np.ndarray, np.ndarray]:
+    """One tree's nodes in pre-order, with more ``fields`` to fill in, and their ids and totals."""
     ids = np.append(root, children_of(splits.ids))
     keys = _pre_order(ids)
     order = np.argsort(keys)
     totals, keys = np.vstack([totals, splits.child_totals()])[order], keys[order]
-    fields = [("rule", "i8", splits.rules.shape[1:]), ("stats", "f8", (layout.classes or 3,))]
-    scalars = [(name, "i8") for name in ("depth", "right", "count")]
-    nodes = np.zeros(len(ids), [*fields, *scalars, ("gain", "f8"), ("center", "f8")])
+    shape = [("rule", "i8", splits.rules.shape[1:]), ("depth", "i8"), ("right", "i8")]
+    nodes = np.zeros(len(ids), [*shape, ("gain", "f8"), *fields])
     nodes["rule"] = nodes["right"] = nodes["gain"] = -1
-    nodes["depth"], nodes["center"] = depths_of(ids[order]), layout.center
-    nodes["count"] = totals[:, :: layout.parts].sum(axis=1)
-    if layout.classes:
-        nodes["stats"] = layout.by_class(totals * layout.units)[:, :, -1]
+    nodes["depth"] = depths_of(ids[order])
     inner = np.searchsorted(keys, _pre_order(splits.ids))
     nodes["rule"][inner] = splits.rules
-    nodes["gain"][inner] = splits.gains * mean_unit(layout) * mean_unit(layout)
+    nodes["gain"][inner] = splits.gains
     nodes["right"][inner] = np.searchsorted(keys, _pre_order(children_of(splits.ids)[1::2]))
-    return nodes
+    return nodes, ids[order], totals
 
 
 def set_sums(nodes: BinnedTree, leaf_sums: np.ndarray) -> None:

@@ -1,6 +1,7 @@
 """The thresholds at which a feature may split: MLlib's quantiles, of a sample of all rows."""
 
 import itertools
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +13,7 @@ from flintml.comm.liveness import long_running
 from flintml.compute.array_types import F64_1D, I32_1D, I64_1D
 from flintml.compute.block import Block, Matrix, is_dense
 from flintml.compute.cpu.hashing import mix
-from flintml.compute.cpu.jit import kernel
+from flintml.compute.cpu.jit import inline, kernel
 from flintml.compute.cpu.threads import on_threads
 from flintml.compute.cpu.trees.binning import BinEdges
 from flintml.compute.memory.blocks import BlockStore
@@ -26,19 +27,27 @@ _VALUE_BYTES = 64  # of temporaries, for each value of the sample
 _FEW_ROUNDS, _SMALL_ROUND_BYTES = 8, 128 << 20
 
 
+class BinRules(NamedTuple):
+    """How a feature's values are divided."""
+
+    bins: int  # at most, for the values of a continuous feature
+    # Whether bin 0 is for NaN alone, and thresholds suit XGBoost's float32 where they can.
+    as_xgboost: bool
+
+
 def find_edges(
     rows: RawRows,
     count: int,
     salt: np.uint64,
     comm: Communicator,
-    bins: int,
+    rules: BinRules,
 ) -> BinEdges:
-    """Choose each feature's thresholds, for at most ``bins`` bins, as weighted quantiles.
+    """Choose each feature's thresholds, as weighted quantiles.
 
     From a sample of the ``count`` rows that train, in rounds of features that fit in memory. Each
     rank sorts a share of a round's features.
     """
-    chosen, weights = _choose(rows, max(bins**2, _MIN_SAMPLE) / count, salt)
+    chosen, weights = _choose(rows, max(rules.bins**2, _MIN_SAMPLE) / count, salt)
     # In whole units, so that no order of adding decides a tie.
     unit = 1 if rows.weights is None else unit_for(comm.allreduce(count_exponents(weights)))
     weights = np.rint(weights / unit).astype(np.int64)
@@ -55,9 +64,9 @@ def find_edges(
         bounds = np.linspace(0, end - first, comm.size + 1).astype(int)
         arities = rows.arities[first:end][bounds[comm.rank] : bounds[comm.rank + 1]]
         if dense:
-            own = _of_dense(parts, weights, bounds, comm, arities, bins, rows.device.threads)
+            own = _of_dense(parts, weights, bounds, comm, arities, rules, rows.device.threads)
         else:
-            own = _of_sparse(parts, weights, bounds, comm, arities, bins)
+            own = _of_sparse(parts, weights, bounds, comm, arities, rules)
         found.append([np.concatenate(comm.allgather(array)) for array in own])
         del parts
     counts, thresholds = map(np.concatenate, zip(*found, strict=True))
@@ -95,7 +104,7 @@ def _of_dense(
     bounds: np.ndarray,
     comm: Communicator,
     arities: np.ndarray,
-    bins: int,
+    rules: BinRules,
     threads: int,
 ) -> tuple[np.ndarray, ...]:
     """How many thresholds each of this rank's features has, and all of them."""
@@ -118,7 +127,7 @@ def _of_dense(
         else:
             x = np.take_along_axis(x, order := x.argsort(), axis=1)
         starts, flat = np.arange(len(x) + 1) * len(masses), x.astype(float, copy=False).ravel()
-        return _thresholds(starts, flat, order.ravel(), masses, arities[columns], bins)
+        return _thresholds(starts, flat, order.ravel(), masses, arities[columns], rules)
 
     def work(thread: int) -> list[tuple[np.ndarray, np.ndarray]]:
         first, end = (len(arities) * n // threads for n in (thread, thread + 1))
@@ -135,7 +144,7 @@ def _of_sparse(
     bounds: np.ndarray,
     comm: Communicator,
     arities: np.ndarray,
-    bins: int,
+    rules: BinRules,
 ) -> tuple[np.ndarray, ...]:
     sample = _join(parts)
 
@@ -149,7 +158,7 @@ def _of_sparse(
         ]
 
     values, columns, lengths, masses = alltoall(comm, part_for)
-    return _thresholds(*_by_column(values, columns, lengths, len(arities)), masses, arities, bins)
+    return _thresholds(*_by_column(values, columns, lengths, len(arities)), masses, arities, rules)
 
 
 @long_running
@@ -171,6 +180,17 @@ def _by_column(
     return x.indptr.astype(np.int64), x.data, x.indices.astype(np.int64)
 
 
+@inline
+def _float32_border(low: float, high: float) -> float:
+    """A threshold between two values, which no rounding to float32 crosses if there is one."""
+    middle = (low + high) / 2
+    bits = np.float64(middle).view(np.int64) >> 29 << 29 | 1 << 28  # halfway between two float32
+    border = np.int64(bits).view(np.float64)
+    if np.float32(border) > border:  # It would itself round to the upper side.
+        border = np.int64(bits - 1 if border > 0 else bits + 1).view(np.float64)
+    return float(border) if low <= border < high else middle
+
+
 @kernel
 def _thresholds(
     starts: I64_1D,
@@ -178,39 +198,51 @@ def _thresholds(
     rows: I64_1D,
     weights: I64_1D,
     arities: I32_1D,
-    bins: int,
+    rules: BinRules,
 ) -> tuple[np.ndarray, np.ndarray]:
     """How many each column has, and all of them. A category is a bin of its own.
 
     ``rows`` may be empty if all weigh the same, and none leaves a value out.
     """
-    counts, found = np.zeros(len(arities), np.int64), np.empty(len(values) + arities.sum())
+    bins, as_xgboost = rules
+    counts = np.zeros(len(arities), np.int64)
+    found = np.empty(len(values) + arities.sum() + len(arities))
     distinct, masses = np.empty(len(weights) + 1), np.empty(len(weights) + 1, np.int64)
     total, size = weights.sum(), 0
     for column, arity in enumerate(arities):
         begin, end, before = starts[column], starts[column + 1], size
+        if as_xgboost:  # Every value but NaN lies above it.
+            found[size], size = -np.inf, size + 1
         for category in range(arity - 1):
             found[size], size = category + 0.5, size + 1
 
         # The rows that leave the column out are one more zero, in its place.
         left_out, kinds, i = end - begin < len(weights), 0, begin
+        absent = 0
         while not arity and (i < end or left_out):
-            if left_out and (i == end or values[i] >= 0):
+            if left_out and (i == end or not values[i] < 0):
                 value, mass, left_out = 0.0, total, False
                 for row in rows[begin:end]:
                     mass -= weights[row]
             else:
                 value, mass, i = values[i], weights[rows[i] if len(rows) else 0], i + 1
-            if kinds and distinct[kinds - 1] == value:
+            if np.isnan(value):
+                absent += mass
+            elif kinds and distinct[kinds - 1] == value:
                 masses[kinds - 1] += mass
             else:
                 distinct[kinds], masses[kinds], kinds = value, mass, kinds + 1
 
-        target, reached = total / bins, 0
+        share = (total - absent) / bins
+        target, reached = share, 0
         for i in range(kinds - 1):
             reached += masses[i]
             if kinds <= bins or abs(reached - target) < abs(reached + masses[i + 1] - target):
-                found[size], size = (distinct[i] + distinct[i + 1]) / 2, size + 1
-                target += total / bins
+                low, high = distinct[i], distinct[i + 1]
+                found[size] = _float32_border(low, high) if as_xgboost else (low + high) / 2
+                size += 1
+                target += share
+        if not arity and kinds + (absent > 0) <= 1:  # It cannot split, so it needs no histogram.
+            size = before
         counts[column] = size - before
     return counts, found[:size]

@@ -16,16 +16,17 @@ _GROWTH = 1.05
 class TreeReporter:
     """Reports the trees so far to ``progress``, now and then with a checkpoint of them."""
 
-    def __init__(self, progress: Progress, binned: BinnedRows) -> None:
+    def __init__(self, progress: Progress, binned: BinnedRows, per_iteration: int = 1) -> None:
         self._progress = progress
         self._binned = binned
+        self._per_iteration = per_iteration
         self._saved = 0
 
     def __call__(self, grown: list[BinnedTree], objective: float) -> None:
         state = None
         if self._binned.comm.rank == 0 and len(grown) >= _GROWTH * self._saved:
             state, self._saved = _encode(self._binned.edges, grown), len(grown)
-        self._progress(len(grown), objective, state)
+        self._progress(len(grown) // self._per_iteration, objective, state)
 
 
 def restore_trees(start: Checkpoint | None) -> tuple[BinEdges | None, list[BinnedTree]]:

@@ -1,5 +1,6 @@
 """All that is fixed for a fit once its rows are binned. It is the same on every rank."""
 
+import copy
 import math
 
 import numpy as np
@@ -40,28 +41,37 @@ class GrowContext:
         self.row_bytes = row_bytes
         self.work = work  # bytes for temporaries, on the rank that has the fewest
         self.zero_bins = zero_bins  # if the rows are sparse
-        self.rule_size = MASK + -(-int(arities.max()) // 64)
+        in_a_set = edges.bin_counts if settings.bins_as_xgboost else arities
+        self.rule_size = MASK + -(-int(in_a_set.max()) // 64)
         self.memory = min(settings.max_memory_mb << 20, _MAX_BATCH_BYTES, work // _WAITING_BATCHES)
+        self.feature_salt = salts(settings.seed, [_FEATURE_SALT])[0]
         self._bins = bins
         self._total_weight = total_weight
         self._bin_counts = edges.bin_counts
         self._count = settings.features_per_node(len(arities))
         self.uses_all_features = self._count == len(arities)
         # A feature with one bin cannot split, but a node needs some feature.
-        self._usable = np.union1d(np.flatnonzero(self._bin_counts > 1), [0]).astype(np.int32)
+        self.usable = np.union1d(np.flatnonzero(self._bin_counts > 1), [0]).astype(np.int32)
         self.bins_per_node = math.ceil(
-            self._bin_counts[self._usable].sum()
+            self._bin_counts[self.usable].sum()
             if self.uses_all_features
             else self._count * self._bin_counts.mean()
         )
 
+    def limited_to(self, features: np.ndarray) -> "GrowContext":
+        """The same context, but that histograms have only these rising features."""
+        limited = copy.copy(self)
+        useful = features[self._bin_counts[features] > 1]
+        limited.usable = (useful if len(useful) else features[:1]).astype(np.int32)
+        limited.bins_per_node = int(self._bin_counts[limited.usable].sum())
+        return limited
+
     def features_of(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The ``features`` and ``slots`` of these nodes' histograms."""
         if self.uses_all_features:
-            features = np.tile(self._usable, (len(ids), 1))
+            features = np.tile(self.usable, (len(ids), 1))
         else:
-            salt = salts(self.settings.seed, [_FEATURE_SALT])[0]
-            features = draw_features(ids, salt, len(self.arities), self._count)
+            features = draw_features(ids, self.feature_salt, len(self.arities), self._count)
         return features, np.append(0, np.cumsum(self._bin_counts[features]))
 
     def bagging(self, trees: np.ndarray) -> BaggingSpec:

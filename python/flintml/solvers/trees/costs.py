@@ -39,17 +39,18 @@ def trees_size(
     return ModelSize(
         half,
         f"A model of {trees:,} tree(s){_with_classes(classes)}",
-        f"Lower {settings.count_param + ' or ' if trees > 1 else ''}maxDepth{_or_merge(classes)}",
+        f"Lower {settings.count_param + ' or ' if trees > 1 else ''}{settings.depth_param}"
+        f"{_or_merge(classes)}",
         on_rank_0=half,  # Only it makes checkpoints, and sends the model.
     )
 
 
-def histograms_size(node_bytes: int, waiting: int, classes: int) -> ModelSize:
+def histograms_size(settings: TreeSettings, node_bytes: int, waiting: int, classes: int) -> ModelSize:
     """Estimate the memory to split one node, while ``waiting`` others keep their histograms."""
     return ModelSize(
         node_bytes * (_HISTOGRAM_COPIES + waiting),
         f"Splitting a node{_with_classes(classes)}",
-        f"Lower maxBins, or use fewer features{_or_merge(classes)}",
+        f"Lower {settings.bins_param}, or use fewer features{_or_merge(classes)}",
     )
 
 

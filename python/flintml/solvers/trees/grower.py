@@ -1,5 +1,6 @@
 """Grows trees from histograms that are summed over all ranks, many nodes at a time."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +31,7 @@ class TreeGrower:
 
     Where nodes use all features, only the smaller child's histogram is built, and its sibling's
     comes by histogram subtraction. With no ``comm``, all the rows of its nodes are on this rank.
+    Its splits are MLlib's, unless a subclass has another ``_search`` and ``_may_split``.
     """
 
     def __init__(
@@ -45,7 +47,6 @@ class TreeGrower:
         self._context = context
         self._layout = layout
         self._comm = comm if comm and comm.size > 1 else None
-        self._criteria = context.criteria(layout)
         self._units = layout.units if len(layout.bands) > 1 else None
         self._node_bytes = 8 * layout.channels * context.bins_per_node
         self._batch_size = max(1, context.memory // self._node_bytes)
@@ -62,7 +63,7 @@ class TreeGrower:
         self._queue(roots, self._may_split(roots))
         while self._pending:
             waiting = sum(len(batch.nodes) for batch in self._pending if batch.sums is not None)
-            require(costs.histograms_size(self._node_bytes, waiting, classes))
+            require(costs.histograms_size(settings, self._node_bytes, waiting, classes))
             found.append(self._split(self._pending.pop()))
             count += 2 * len(found[-1])
             require(costs.trees_size(settings, trees, count, classes, self._context.rule_size))
@@ -84,7 +85,7 @@ class TreeGrower:
         features, slots = self._context.features_of(nodes.ids)
         sums = self._histograms(nodes, features, slots) if batch.sums is None else batch.sums
         best = self._decide(nodes, sums.reshape(slots[-1], -1), features, slots)
-        divided = best.rules[:, FEATURE] >= 0
+        divided = self._accept(best)
         best, parents = best[divided], nodes[divided]
 
         children = parents.children(best)
@@ -150,19 +151,29 @@ class TreeGrower:
         rank, size = (self._comm.rank, self._comm.size) if self._comm else (0, 1)
         first, end = len(nodes) * rank // size, len(nodes) * (rank + 1) // size
         best = Splits.blank(nodes[first:end], self._context.rule_size)
-        arities, threads = self._context.arities, min(self._device.threads, max(1, len(best)))
+        threads = min(self._device.threads, max(1, len(best)))
 
         def decide_share(thread: int) -> None:
             begin, stop = (len(best) * n // threads for n in (thread, thread + 1))
             own, start = best[begin:stop], first + begin
-            histograms = features[start : first + stop], slots[start * features.shape[1] :]
-            results = own.rules, own.gains, own.lefts
-            splits.find_splits(
-                sums, *histograms, own.totals, arities, self._criteria, self._units, *results
-            )
+            self._search(sums, features[start : first + stop], slots[start * features.shape[1] :], own)
 
         on_threads(decide_share, threads)
         return best.gather(self._comm) if self._comm else best
+
+    def _search(self, sums: np.ndarray, features: np.ndarray, slots: np.ndarray, best: Splits) -> None:
+        """Fill in the ``best`` splits of some nodes, from their histograms."""
+        rules = self._context.arities, self._criteria, self._units
+        results = best.rules, best.gains, best.lefts
+        splits.find_splits(sums, features, slots, best.totals, *rules, *results)
+
+    @functools.cached_property
+    def _criteria(self) -> splits.Criteria:
+        return self._context.criteria(self._layout)
+
+    def _accept(self, best: Splits) -> np.ndarray:
+        """Say which of these splits to make. Every rank is asked of every split, once."""
+        return best.rules[:, FEATURE] >= 0
 
     def _counts(self, nodes: Nodes) -> np.ndarray:
         return nodes.totals[:, :: self._layout.parts].sum(axis=1)

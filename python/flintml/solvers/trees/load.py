@@ -149,7 +149,7 @@ def _check_categories(x: Matrix, arities: np.ndarray, settings: TreeSettings) ->
     else:
         categorical = arities[x.indices] > 0
         values, features = x.data[categorical], x.indices[categorical]
-    wrong = (values < 0) | (values >= arities[features]) | (values != np.floor(values))
+    wrong = (values < 0) | (values >= arities[features]) | (values > np.floor(values))
     if wrong.any():
         feature = np.broadcast_to(features, values.shape)[wrong][0]
         raise InvalidDataError(

@@ -48,7 +48,7 @@ def label_layout(rows: RawRows, comm: Communicator, settings: TreeSettings) -> H
         levels = _find_levels(exponent_counts, _LABEL_BITS)
     layout = HistogramLayout(0, weighted, tuple(Band(least, unit) for least, unit in levels))
     if settings.classifies:
-        classes = _count_classes(highest, len(levels), settings)
+        classes = count_classes(highest, len(levels), settings)
         return dataclasses.replace(layout, classes=classes)
 
     with np.errstate(over="ignore"):
@@ -75,7 +75,8 @@ def residual_layout(first: HistogramLayout, exponent_counts: np.ndarray) -> Hist
     )
 
 
-def _count_classes(highest: float, bands: int, settings: TreeSettings) -> int:
+def count_classes(highest: float, bands: int, settings: TreeSettings) -> int:
+    """Return the number of classes, from the label's metadata or else the highest label."""
     if not settings.num_classes and highest >= MAX_CLASSES:
         raise InvalidDataError(
             f"The largest label is {highest:g}, which makes more than {MAX_CLASSES} classes. "

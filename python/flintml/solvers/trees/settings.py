@@ -30,9 +30,12 @@ class TreeSettings:
     bootstrap: bool = False
     seed: int = 0
     single_tree: bool = False  # whether the model is a decision tree, and not a forest of one
-    names: tuple[tuple[int, str], ...] = ()  # (categorical feature, the column that it came from)
+    names: tuple[tuple[int, str], ...] = ()  # (feature, the column that it came from)
 
     count_param: ClassVar[str] = "numTrees"  # what users call ``trees``
+    depth_param: ClassVar[str] = "maxDepth"
+    bins_param: ClassVar[str] = "maxBins"
+    bins_as_xgboost: ClassVar[bool] = False  # with a bin for NaN, and any number of categories
 
     @property
     def stops_early(self) -> bool:

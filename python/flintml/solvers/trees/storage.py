@@ -19,8 +19,11 @@ _ENTRY, _LAID_OUT = 8, 32
 _MIN_THREAD_ROWS = 4096
 
 
-def load_binned(rows: RawRows, edges: BinEdges, sparse: bool, trees: int) -> BinnedShard:
-    """Bin the rows, and use them up. ``trees`` will grow side by side on the result."""
+def load_binned(rows: RawRows, edges: BinEdges, sparse: bool, trees: int, state_bytes: int) -> BinnedShard:
+    """Bin the rows, and use them up.
+
+    ``trees`` will grow side by side on the result, and ``state_bytes`` be added for each row.
+    """
     device = rows.device
     memory = rows.device.memory
     lengths = np.array(rows.matrices.lengths)
@@ -29,7 +32,7 @@ def load_binned(rows: RawRows, edges: BinEdges, sparse: bool, trees: int) -> Bin
         bins = np.array(rows.stored) * (4 + size) + 8 * lengths
     else:
         bins = lengths * rows.num_features * size
-    changing = _CHANGING + trees * _ENTRY
+    changing = _CHANGING + trees * _ENTRY + state_bytes
     # Bins count twice: CSR's are joined from pieces, and dense ones get a copy by columns.
     peaks = 2 * bins + lengths * (_FIXED + changing + _TEMPORARY + trees * _LAID_OUT)
 
@@ -56,6 +59,7 @@ def load_binned(rows: RawRows, edges: BinEdges, sparse: bool, trees: int) -> Bin
     room = memory.free + rows.held
     if isinstance(device, Cuda):  # The host needs the bins too, if a tree hands its nodes over.
         needed = int(bins.sum()) * (1 + sparse) + rows.count * (_FIXED + 8 + trees * _ENTRY)
+        needed += rows.count * (_CHANGING + state_bytes) if state_bytes else 0
         memory.require(needed, "On a GPU, the binned rows of trees", 'set device="cpu"')
         shard = device.load_binned(binned_data(0, len(lengths)))
     elif peaks.sum() + memory.work > room:

@@ -7,6 +7,7 @@ import numpy as np
 
 from flintml.compute.binned_shard import (
     LOSSES,
+    PAIRS,
     BaggingSpec,
     BinnedData,
     Bins,
@@ -44,6 +45,7 @@ class CpuBinnedShard(InMemoryBinnedShard):
         self._own.update(zip(Bins._fields[:-1], data.bins, strict=False))
         self._own.update(labels=data.labels, ids=data.ids, held_out=data.held_out)
         self._own["weights"] = np.empty(0) if data.weights is None else data.weights
+        self.host = self._own
         self._boosted = False
         self._columns: np.ndarray | None = None
         self._most = 0  # bins of any feature that these rows reach, once that is known
@@ -76,6 +78,10 @@ class CpuBinnedShard(InMemoryBinnedShard):
             set_part(1, weights, np.empty(0), 0.0)
         if not layout.classes:
             set_part(layout.parts - 1, targets, weights, layout.center)
+
+    def set_pairs(self, first: np.ndarray, second: np.ndarray) -> None:
+        self._layout = PAIRS
+        self._own.update({"groups": np.empty(0, np.uint16), "part 0": first, "part 1": second})
 
     def bag_rows(self, bagging: BaggingSpec) -> tuple[np.ndarray, np.ndarray]:
         own, trees = self._own, len(bagging.salts)
@@ -127,9 +133,10 @@ class CpuBinnedShard(InMemoryBinnedShard):
             add(histograms.add_sparse, bins, waiting)
         elif sweeps.suits(bins[0].dtype, self._num_features, count, self._layout.channels):
             self._most = self._most or int(bins[0].max(initial=0)) + 1
-            add(sweeps.add_rows, (bins[0], self._num_features, self._most), waiting)
+            sweep = sweeps.add_rows if self._layout.counted else sweeps.add_pairs
+            add(sweep, (bins[0], self._num_features, self._most), waiting)
         else:
-            large = sizes > _LARGE_NODE * self._rows
+            large = (sizes > _LARGE_NODE * self._rows) & self._layout.counted
             if self._spill is None and count <= _FEW_FEATURES * self._num_features and large.any():
                 if len(self._words) < (size := len(drawn) * self._layout.parts):
                     self._words = np.empty(size + size // 50, np.int64)
@@ -151,10 +158,14 @@ class CpuBinnedShard(InMemoryBinnedShard):
             self._spill.write("entries", int(spans.min()), drawn[spans.min() : spans.max()])
         return middles
 
+    def leaves_of(self, rules: np.ndarray, right: np.ndarray) -> np.ndarray:
+        leaves = np.empty(self._rows, np.uint32)
+        entries.find_leaves(*self._single_bins(self._rows), rules, right, leaves)
+        return leaves
+
     def find_leaves(self, rules: np.ndarray, right: np.ndarray, bagging: BaggingSpec) -> np.ndarray:
         own, peaks = self._own, np.zeros((len(rules), 4))
-        leaves, copies = np.empty(self._rows, np.uint32), np.empty(self._rows, np.uint8)
-        entries.find_leaves(*self._single_bins(self._rows), rules, right, leaves)
+        leaves, copies = self.leaves_of(rules, right), np.empty(self._rows, np.uint8)
         scalars = self._targets(), own["weights"], self._layout.center, own["held_out"], own["ids"]
         rows.find_peaks(leaves, *scalars, bagging.salts[0], bagging.cdf, copies, peaks)
         own["leaves"], own["copies"] = leaves, copies
@@ -200,9 +211,10 @@ class CpuBinnedShard(InMemoryBinnedShard):
         return self._own["targets" if self._boosted else "labels"]
 
     def _parts(self) -> entries.Parts:
-        """Kernels are compiled for the length of this tuple. The first stands for the count."""
+        """Kernels are compiled for the length of this tuple. An empty first one is the count."""
+        first = np.empty(0, np.int64) if self._layout.counted else self._own["part 0"]
         amounts = (self._own[f"part {part}"] for part in range(1, self._layout.parts))
-        return cast(entries.Parts, (np.empty(0, np.int64), *amounts))
+        return cast(entries.Parts, (first, *amounts))
 
 
 def _share(

@@ -34,11 +34,11 @@ class ChunkedBinnedShard(BinnedShard):
             part.restart()
 
     def set_targets(self, layout: HistogramLayout) -> None:
-        self._channels = layout.channels
-        self._map(lambda _, part: part.set_targets(layout))
+        self.map_parts(lambda _, part: part.set_targets(layout))
 
     def bag_rows(self, bagging: BaggingSpec) -> tuple[np.ndarray, np.ndarray]:
-        spans, totals = zip(*self._map(lambda _, part: part.bag_rows(bagging)), strict=True)
+        spans, totals = zip(*self.map_parts(lambda _, part: part.bag_rows(bagging)), strict=True)
+        self._channels = totals[0].shape[1]
         return np.stack(spans, axis=-1), np.sum(totals, axis=0)
 
     def snapshots(self) -> list[Callable[[], tuple[BinnedData, np.ndarray]]]:
@@ -70,7 +70,7 @@ class ChunkedBinnedShard(BinnedShard):
             own = occupied.get(number)
             return spans[:, 0, number] if own is None else part.partition(own, rules)
 
-        return np.stack(self._map(middles), axis=-1)
+        return np.stack(self.map_parts(middles), axis=-1)
 
     def find_leaves(self, rules: np.ndarray, right: np.ndarray, bagging: BaggingSpec) -> np.ndarray:
         return self._reduce(np.maximum, lambda part: part.find_leaves(rules, right, bagging))
@@ -79,7 +79,7 @@ class ChunkedBinnedShard(BinnedShard):
         return self._reduce(np.add, lambda part: part.sum_leaves(scales, fraction))
 
     def boost(self, steps: np.ndarray, loss: str) -> np.ndarray:
-        return np.sum(self._map(lambda _, part: part.boost(steps, loss)), axis=0)
+        return np.sum(self.map_parts(lambda _, part: part.boost(steps, loss)), axis=0)
 
     def _reduce(
         self, combine: np.ufunc, work: Callable[[CpuBinnedShard], np.ndarray]
@@ -93,7 +93,7 @@ class ChunkedBinnedShard(BinnedShard):
 
         return functools.reduce(combine, on_threads(share, threads))
 
-    def _map(self, work: Callable[[int, CpuBinnedShard], T]) -> list[T]:
+    def map_parts(self, work: Callable[[int, CpuBinnedShard], T]) -> list[T]:
         count, threads = len(self._parts), min(self._threads, len(self._parts))
 
         def share(first: int) -> list[T]:

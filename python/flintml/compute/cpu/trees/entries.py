@@ -36,6 +36,12 @@ def group_of(groups: np.ndarray, row: Any) -> int:
 
 
 @inline
+def first_part(parts: Parts, row: Any) -> int:
+    """Return what a row adds to its first channel, which is a count unless rows have ``PAIRS``."""
+    return parts[0][row] if len(parts) == 2 and len(parts[0]) else 1
+
+
+@inline
 def draws_all(cdf: np.ndarray) -> bool:
     return len(cdf) == 1 and cdf[0] <= 0
 
@@ -74,7 +80,7 @@ def bag_rows(
             own, copies = np.uint64(entries[at] >> COPY_BITS), entries[at] & COPIES
             for part in range(len(parts)):
                 channel = np.uint64(group_of(groups, own) * len(parts) + part)
-                totals[tree, channel] += copies * parts[part][own] if part else copies
+                totals[tree, channel] += copies * (parts[part][own] if part else first_part(parts, own))
 
 
 @inline

@@ -16,10 +16,12 @@ from flintml.compute.cpu.trees.entries import AHEAD, COPIES, Parts, group_of
 
 _FEATURES = 64
 _USUAL_BINS = 32  # With this distance known to the compiler, a sweep takes a fifth less time.
+_TILE_ROWS = 2048  # A cache line of each stays in the second cache.
+_PAIR_STRIDE = 2 * 256 + 8  # With a line to spare, or all first bins would share a cache set.
 
 
 def suits(dtype: np.dtype, num_features: int, features: int, channels: int) -> bool:
-    """Whether ``add_rows`` can build these histograms, and is the fastest way to."""
+    """Whether a sweep can build these histograms, and is the fastest way to."""
     return (
         dtype == np.uint8 and num_features >= 8 and 2 * features >= num_features and channels <= 4
     )
@@ -105,3 +107,65 @@ def add_rows(
                         cell = index(own) * stride + index(step * lanes) + channel
                         sums[index(slots[place] + step), channel] += cells[cell]
             cells[: (whole + 8) * np.int64(stride)] = 0
+
+
+@kernel
+def add_pairs(
+    nodes: I64_1D,
+    source: tuple[U8_1D, int, int],
+    entries: I64_1D,
+    spans: I64_2D,
+    features: I32_2D,
+    slots: I64_1D,
+    groups: U16_1D,
+    parts: tuple[I64_1D, I64_1D],
+    sums: Out[I64_2D],
+) -> None:
+    """Do what ``add_rows`` does, for the layout ``PAIRS``.
+
+    With 256 bins, only eight histograms fit the fastest cache. So a tile of rows is swept again
+    for each eight features.
+    """
+    index, (values, num_features, _) = np.uint64, source
+    count, stride, flat = features.shape[1], index(_PAIR_STRIDE), sums.reshape(-1)
+    places = np.empty(num_features, np.int64)
+    spare = np.zeros(min(_FEATURES, num_features + 7) * _PAIR_STRIDE + 8, np.int64)
+    cells = spare[-np.int64(spare.ctypes.data) % 64 // 8 :]
+    begins, pairs = np.empty(_TILE_ROWS, np.uint64), np.empty((_TILE_ROWS, 2), np.int64)
+    for node in nodes:
+        places[:] = -1
+        for j in range(count):
+            places[features[node, j]] = node * count + j
+        end = spans[node, 1]
+        for start in range(0, num_features, _FEATURES):
+            stop = min(start + _FEATURES, num_features)
+            for top in range(spans[node, 0], end, _TILE_ROWS):
+                size, column = index(min(_TILE_ROWS, end - top)), index(min(start, num_features - 8))
+                for i in range(size):
+                    later = index(entries[min(index(top + AHEAD) + i, index(end - 1))] >> COPY_BITS)
+                    prefetch(values, later * index(num_features) + column)
+                    prefetch(values, later * index(num_features) + index(stop - 1))
+                    prefetch(parts[0], later)
+                    prefetch(parts[1], later)
+                    entry = entries[index(top) + i]
+                    row, copies = index(entry >> COPY_BITS), entry & COPIES
+                    begins[i] = row * index(num_features)
+                    pair = copies * parts[0][row], copies * parts[1][row]
+                    pairs[i, 0], pairs[i, 1] = pair
+                    add_to_eight(cells, index(0), stride, values, begins[i] + column, pair)
+                for first in range(start + 8, stop, 8):
+                    # The last eight overlap those before, so as to end with the row.
+                    column, at = index(min(first, num_features - 8)), index(first - start) * stride
+                    for i in range(size):
+                        pair = pairs[i, 0], pairs[i, 1]
+                        add_to_eight(cells, at, stride, values, begins[i] + column, pair)
+
+            for feature in range(start, stop):
+                own = feature - start + max(feature // 8 * 8 + 8 - num_features, 0)
+                place = places[feature]
+                if place >= 0:
+                    target = flat[2 * slots[place] : 2 * slots[place + 1]]
+                    found = cells[own * _PAIR_STRIDE :]
+                    for cell in range(len(target)):
+                        target[cell] += found[cell]
+            cells[: (stop - start + 7) // 8 * 8 * _PAIR_STRIDE] = 0

@@ -1,5 +1,6 @@
 """The self-tests of the tree kernels. Each yields pairs of the GPU's and the CPU's results."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -72,8 +73,10 @@ def growing(kernels: Kernels, module: KernelModule) -> Iterator[tuple[Any, Any]]
 def _results(shard: InMemoryBinnedShard) -> Iterator[Any]:
     bagging = BaggingSpec(np.array([1, 2], np.uint64), np.array([0.3, 0.7]))
     features = np.array([np.arange(_FEATURES), np.arange(_FEATURES)[::-1]], np.int32)
-    for layout in _LAYOUTS:
-        shard.set_targets(layout)
+    pairs = np.random.default_rng(0).integers(-(2**45), 2**45, (2, _ROWS))
+    yield shard.leaves_of(_RULES, _RIGHT)
+    for layout in (None, *_LAYOUTS):
+        shard.set_targets(layout) if layout else shard.set_pairs(*pairs)
         spans, totals = shard.bag_rows(bagging)
         yield totals
         spans[:, 1] = shard.partition(spans, _RULES[:2])
@@ -89,13 +92,14 @@ def _results(shard: InMemoryBinnedShard) -> Iterator[Any]:
 def scoring(kernels: Kernels, module: KernelModule) -> Iterator[tuple[Any, Any]]:
     rng, unused = np.random.default_rng(0), np.empty(0)
     x = rng.integers(_BINS + 1, size=(77, _FEATURES)).astype(module.dtype)
-    x[::9, 3] = np.nan
+    x[::9, 3] = x[::7, 7] = np.nan
     x = csr_array(x) if module.sparse else x
     splits = _RULES[:, 0], _RIGHT, np.full(5, 2.0), np.array([0, _BINS, 0, 0, 0])
     tree = Tree(*splits, np.array([0, 0, 3, 3, 3, 3]), np.array([0, 2, 3]), *[unused] * 5)
-    trees = [tree, tree]
+    trees = [tree, dataclasses.replace(tree, missing_left=np.arange(5) == 0)]
     values = list(rng.normal(size=(2, len(tree), 3)))
-    yield (
-        tree_scores(kernels, Forest.of(trees, values))(x),
-        cpu_scores.tree_scores(trees, values)(x),
-    )
+    for sums in (3, 6):
+        yield (
+            tree_scores(kernels, Forest.of(trees, values), sums)(x),
+            cpu_scores.tree_scores(trees, values, sums)(x),
+        )

@@ -35,6 +35,12 @@ struct BinnedData {
     return rule[CUT] >= 0 ? value <= rule[CUT] : rule[MASK + value / 64] >> value % 64 & 1;
   }
 
+  INLINE i64 leaf(i64 row, const i64* rules, i64 rule_size, const i64* right) const {
+    i64 node = 0;
+    while (right[node] >= 0) node = goes_left(row, rules + node * rule_size) ? node + 1 : right[node];
+    return node;
+  }
+
   // `cdf` are in the units of a 53-bit random number.
   INLINE int copies(i64 row, u64 salt, const u64* cdf, i64 count) const {
     u64 number = mix(ids[row] ^ salt) >> 11;
@@ -48,27 +54,28 @@ struct BinnedData {
 struct Amounts {
   unsigned copies;
   u64 second, third;
-  int parts, channel;
+  int counted, amounts, channel;
 
   INLINE void add_to(const Sums<u64>& sums, i64 first) const {
-    sums.count(first + channel, copies);
-    if (parts > 1) sums.add(first + channel + 1, second);
-    if (parts > 2) sums.add(first + channel + 2, third);
+    if (counted) sums.count(first + channel, copies);
+    if (amounts > 0) sums.add(first + channel + counted, second);
+    if (amounts > 1) sums.add(first + channel + counted + 1, third);
   }
 };
 
-// A HistogramLayout, with each row's group if there are several, and its parts after the first.
+// A HistogramLayout, with each row's group if there are several, and its parts but the count.
 struct HistogramLayout {
   unsigned short* groups;
   i64* amounts;
-  i64 classes, parts, channels;
+  i64 classes, parts, channels, counted;
 
   INLINE Amounts of(i64 entry) const {
     i64 row = entry >> COPY_BITS;
-    const i64* own = amounts + row * (parts - 1);
+    int size = parts - counted;
+    const i64* own = amounts + row * size;
     unsigned copies = entry & COPIES;
-    u64 second = parts > 1 ? copies * own[0] : 0, third = parts > 2 ? copies * own[1] : 0;
-    return {copies, second, third, (int)parts, groups ? groups[row] * (int)parts : 0};
+    u64 second = size > 0 ? copies * own[0] : 0, third = size > 1 ? copies * own[1] : 0;
+    return {copies, second, third, (int)counted, size, groups ? groups[row] * (int)parts : 0};
   }
 };
 
@@ -184,6 +191,11 @@ struct Moments {
   }
 };
 
+KERNEL void leaves_of(BinnedData data, const i64* rules, i64 rule_size, const i64* right,
+                      int* leaves) {
+  EACH_THREAD(row, data.rows) leaves[row] = data.leaf(row, rules, rule_size, right);
+}
+
 KERNEL void find_leaves(BinnedData data, const i64* rules, i64 rule_size, const i64* right,
                         i64 nodes, u64 salt, const u64* cdf, i64 cdf_size, double center,
                         int* leaves, unsigned char* copies, int* peaks) {
@@ -192,10 +204,7 @@ KERNEL void find_leaves(BinnedData data, const i64* rules, i64 rule_size, const 
   for (int i = threadIdx.x; i < size; i += THREADS) near[i] = 0;
   __syncthreads();
   EACH_THREAD(row, data.rows) {
-    i64 node = 0;
-    while (right[node] >= 0)
-      node = data.goes_left(row, rules + node * rule_size) ? node + 1 : right[node];
-    leaves[row] = node;
+    i64 node = leaves[row] = data.leaf(row, rules, rule_size, right);
     Moments moments(data, row, copies[row] = data.copies(row, salt, cdf, cdf_size), center);
 #pragma unroll
     for (int i = 0; i < 3; ++i) {
