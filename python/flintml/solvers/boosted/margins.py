@@ -204,7 +204,7 @@ class Margins:
                 for kept, values in zip(derivatives, found, strict=True):
                     np.multiply(values, weights, out=kept[:, rows])
                 for total, (chosen, weights) in zip(sums, self._sides(host, rows), strict=False):
-                    side = own[0, chosen] - self.base[0], predicted[:, chosen], y[chosen], weights
+                    side = own[0, chosen], self.base[0], predicted[:, chosen], y[chosen], weights
                     total += np.concatenate([metric.sums(*side) for metric in self._metrics])
         for margin in range(count):
             host[f"hessians {margin}"], host[f"gradients {margin}"] = derivatives[:, margin]

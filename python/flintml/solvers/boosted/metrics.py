@@ -22,12 +22,18 @@ def _log_loss(p: np.ndarray, y: np.ndarray, _: float) -> np.ndarray:
     return -(y * _log(p) + (1 - y) * _log(1 - p))
 
 
+def _binary_log_loss(p: np.ndarray, y: np.ndarray, _: float) -> np.ndarray:
+    """The same for labels that are 0 or 1, with half the logarithms."""
+    return -_log(np.abs(1 - y - p))
+
+
 def _tweedie(p: np.ndarray, y: np.ndarray, power: float) -> np.ndarray:
     return p ** (1 - power) * (p / (2 - power) - y / (1 - power))
 
 
 # A row's loss, from its prediction, its label, and the metric's own number if it has one.
-_LOSSES: dict[str, Callable[[np.ndarray, np.ndarray, float], np.ndarray]] = {
+RowLoss = Callable[[np.ndarray, np.ndarray, float], np.ndarray]
+_LOSSES: dict[str, RowLoss] = {
     "rmse": lambda p, y, _: np.square(p - y),
     "rmsle": lambda p, y, _: np.square(np.log1p(p) - np.log1p(y)),
     "mae": lambda p, y, _: np.abs(p - y),
@@ -56,6 +62,7 @@ class Metric:
     name: str  # as the user gave it
     kind: str
     number: float
+    loss: RowLoss | None  # None for an area
 
     @classmethod
     def parse(cls, name: str, settings: BoostedSettings) -> "Metric":
@@ -76,7 +83,8 @@ class Metric:
                 f"eval_metric {name!r} does not suit the objective {settings.objective}. "
                 f"Use {', '.join(suited)}."
             )
-        return cls(name, kind, number)
+        binary = kind == "logloss" and settings.objective == "binary:logistic"
+        return cls(name, kind, number, _binary_log_loss if binary else _LOSSES.get(kind))
 
     @property
     def larger_is_better(self) -> bool:
@@ -88,16 +96,17 @@ class Metric:
         return 2 * _AREA_BINS if self.kind in _AREAS else 1
 
     def sums(
-        self, moves: np.ndarray, predicted: np.ndarray, y: np.ndarray, weights: np.ndarray | None
+        self, margins: np.ndarray, base: float, predicted: np.ndarray, y: np.ndarray, weights: np.ndarray | None
     ) -> np.ndarray:
-        """Sum over some rows. ``moves`` are their first margins, less the base that all share."""
-        if self.kind in _AREAS:
+        """Sum over some rows. ``margins`` are their first ones, which all started at ``base``."""
+        if self.loss is None:
+            moves = margins - base
             # The bins are finest at the base, from where a small learning rate moves rows little.
             bins = ((1 - moves / (1 + np.abs(moves))) * (0.5 * _AREA_BINS - 0.5)).astype(int)
             shares = (y, 1 - y) if weights is None else (weights * y, weights * (1 - y))
             return np.concatenate([np.bincount(bins, own, _AREA_BINS) for own in shares])
         of_classes = self.kind in _OF_CLASSES
-        losses = _LOSSES[self.kind](predicted if of_classes else predicted[0], y, self.number)
+        losses = self.loss(predicted if of_classes else predicted[0], y, self.number)
         return (losses if weights is None else losses * weights).sum(keepdims=True)
 
     def value(self, sums: np.ndarray, weight: float) -> float:

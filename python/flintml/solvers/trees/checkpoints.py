@@ -40,6 +40,8 @@ def restore_trees(start: Checkpoint | None) -> tuple[BinEdges | None, list[Binne
 
 def _encode(edges: BinEdges, trees: list[BinnedTree]) -> np.ndarray:
     buffer = io.BytesIO()
-    for array in (edges.thresholds, edges.starts, np.concatenate(trees)):
+    # As bytes, since NumPy would compare the fields of every tree.
+    nodes = np.frombuffer(b"".join(tree.tobytes() for tree in trees), trees[0].dtype)
+    for array in (edges.thresholds, edges.starts, nodes):
         np.save(buffer, array)
     return np.frombuffer(buffer.getbuffer(), np.uint8)

@@ -18,6 +18,7 @@ from flintml.solvers.trees.nodes import PATH_BITS, Nodes, Splits
 _MIN_SPARED_BYTES = 1 << 20
 # Nodes that a subtree is taken to have, when its rows are weighed against its histograms.
 _SUBTREE_NODES = 8
+_MIN_SHARED_CELLS = 1 << 18  # Fewer are searched before a thread has started.
 
 
 @dataclass(frozen=True)
@@ -151,7 +152,7 @@ class TreeGrower:
         rank, size = (self._comm.rank, self._comm.size) if self._comm else (0, 1)
         first, end = len(nodes) * rank // size, len(nodes) * (rank + 1) // size
         best = Splits.blank(nodes[first:end], self._context.rule_size)
-        threads = min(self._device.threads, max(1, len(best)))
+        threads = min(self._device.threads, max(1, len(best)), 1 + sums.size // _MIN_SHARED_CELLS)
 
         def decide_share(thread: int) -> None:
             begin, stop = (len(best) * n // threads for n in (thread, thread + 1))

@@ -24,6 +24,7 @@ _FEW_FEATURES, _LARGE_NODE = 0.3, 1 / 300
 # That copy also makes it cheaper to read one bin of a row, by about the time to copy this many.
 _BINS_PER_READ = 32
 _MIN_SHARED_VALUES = 1 << 17  # Fewer are read before a thread has started.
+_ROWS_PER_TABLE = 256  # repay a node's table of where each bin goes
 
 
 class CpuBinnedShard(InMemoryBinnedShard):
@@ -160,7 +161,12 @@ class CpuBinnedShard(InMemoryBinnedShard):
 
     def leaves_of(self, rules: np.ndarray, right: np.ndarray) -> np.ndarray:
         leaves = np.empty(self._rows, np.uint32)
-        entries.find_leaves(*self._single_bins(self._rows), rules, right, leaves)
+        bins, strides = self._single_bins(self._rows)
+        few_nodes = len(right) < min(self._rows // _ROWS_PER_TABLE, 1 << 16)
+        if few_nodes and bins[0].dtype == np.uint8 and not self._sparse:
+            entries.look_up_leaves(bins[0], strides, rules, right, leaves)
+        else:
+            entries.find_leaves(bins, strides, rules, right, leaves)
         return leaves
 
     def find_leaves(self, rules: np.ndarray, right: np.ndarray, bagging: BaggingSpec) -> np.ndarray:

@@ -3,6 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
 import numpy as np
@@ -10,7 +11,6 @@ from numpy.typing import DTypeLike
 
 from flintml.comm import liveness
 from flintml.compute.binned_shard import BaggingSpec, BinnedData, BinnedShard, HistogramLayout
-from flintml.compute.cpu.threads import on_threads
 from flintml.compute.cpu.trees.binned_shard import FIXED, CpuBinnedShard
 from flintml.compute.memory import Memory
 from flintml.compute.memory.arrays import ArrayStore, SpillableDict, StoredArray
@@ -28,6 +28,10 @@ class ChunkedBinnedShard(BinnedShard):
     def __init__(self, parts: Iterable[CpuBinnedShard], threads: int) -> None:
         self._parts = list(parts)
         self._threads = threads
+        # A small tree's pass takes less time than starting a thread. These end with the shard.
+        self._pool = ThreadPoolExecutor(
+            threads, initializer=liveness.current.set, initargs=(liveness.current.get(),)
+        )
 
     def restart(self) -> None:
         for part in self._parts:
@@ -58,7 +62,7 @@ class ChunkedBinnedShard(BinnedShard):
                 )
             return sums
 
-        total, *others = on_threads(add, teams)
+        total, *others = self._on_threads(add, teams)
         for sums in others:
             total += sums
         return total
@@ -81,6 +85,14 @@ class ChunkedBinnedShard(BinnedShard):
     def boost(self, steps: np.ndarray, loss: str) -> np.ndarray:
         return np.sum(self.map_parts(lambda _, part: part.boost(steps, loss)), axis=0)
 
+    def _on_threads(self, work: Callable[[int], T], threads: int) -> list[T]:
+        others = [self._pool.submit(work, thread) for thread in range(1, threads)]
+        try:
+            return [work(0), *(other.result() for other in others)]
+        except BaseException:
+            wait(others)
+            raise
+
     def _reduce(
         self, combine: np.ufunc, work: Callable[[CpuBinnedShard], np.ndarray]
     ) -> np.ndarray:
@@ -91,7 +103,7 @@ class ChunkedBinnedShard(BinnedShard):
             parts = liveness.current.get().stepping(self._parts[first::threads])
             return functools.reduce(combine, map(work, parts))
 
-        return functools.reduce(combine, on_threads(share, threads))
+        return functools.reduce(combine, self._on_threads(share, threads))
 
     def map_parts(self, work: Callable[[int, CpuBinnedShard], T]) -> list[T]:
         count, threads = len(self._parts), min(self._threads, len(self._parts))
@@ -100,7 +112,7 @@ class ChunkedBinnedShard(BinnedShard):
             numbers = liveness.current.get().stepping(range(first, count, threads))
             return [work(number, self._parts[number]) for number in numbers]
 
-        shares = on_threads(share, threads)
+        shares = self._on_threads(share, threads)
         return [shares[number % threads][number // threads] for number in range(count)]
 
 

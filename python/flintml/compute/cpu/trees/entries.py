@@ -36,12 +36,6 @@ def group_of(groups: np.ndarray, row: Any) -> int:
 
 
 @inline
-def first_part(parts: Parts, row: Any) -> int:
-    """Return what a row adds to its first channel, which is a count unless rows have ``PAIRS``."""
-    return parts[0][row] if len(parts) == 2 and len(parts[0]) else 1
-
-
-@inline
 def draws_all(cdf: np.ndarray) -> bool:
     return len(cdf) == 1 and cdf[0] <= 0
 
@@ -76,11 +70,18 @@ def bag_rows(
             entries[np.uint64(count)] = row << COPY_BITS | copies
             count += (copies > 0) & ~held_out[row]
         spans[tree, 0], spans[tree, 1] = first, count
+        if len(parts) == 2 and len(parts[0]):  # PAIRS
+            one = other = 0
+            for at in range(np.uint64(first), np.uint64(count)):
+                own, copies = np.uint64(entries[at] >> COPY_BITS), entries[at] & COPIES
+                one, other = one + copies * parts[0][own], other + copies * parts[-1][own]
+            totals[tree, 0], totals[tree, 1] = one, other
+            continue
         for at in range(np.uint64(first), np.uint64(count)):
             own, copies = np.uint64(entries[at] >> COPY_BITS), entries[at] & COPIES
             for part in range(len(parts)):
                 channel = np.uint64(group_of(groups, own) * len(parts) + part)
-                totals[tree, channel] += copies * (parts[part][own] if part else first_part(parts, own))
+                totals[tree, channel] += copies * parts[part][own] if part else copies
 
 
 @inline
@@ -172,3 +173,29 @@ def find_leaves(
                     own[i] = steps[at, index(_goes_left(rules, at, np.int64(value)))]
         for i in range(size):
             leaves[index(start + i)] = own[i]
+
+
+@kernel
+def look_up_leaves(
+    values: U8_1D, strides: tuple[int, int], rules: I64_2D, right: I64_1D, leaves: Out[U32_1D]
+) -> None:
+    """Do what ``find_leaves`` does, by a table of where each node sends each one-byte bin."""
+    index, words = np.uint64, rules.shape[1] - MASK
+    table, depths = np.empty((len(right), 256), np.uint16), np.zeros(len(right), np.int64)
+    columns = np.empty(len(right), np.uint64)
+    for node in range(len(right)):
+        columns[node], table[node] = max(rules[node, FEATURE], 0) * strides[1], node
+        if right[node] > 0:
+            depths[node + 1] = depths[right[node]] = depths[node] + 1
+            for value in range(256):
+                known = rules[node, CUT] >= 0 or value >> 6 < words
+                left = known and _goes_left(rules, node, value)
+                table[node, value] = node + 1 if left else right[node]
+    flat, deepest, step = table.reshape(-1), depths.max(), index(strides[0])
+    for start in range(0, len(leaves), 8 * _LANES):
+        own, rows = leaves[start : start + 8 * _LANES], values[start * strides[0] :]
+        own[:] = 0
+        for _ in range(deepest):
+            for i in range(index(len(own))):
+                at = index(own[i])
+                own[i] = flat[at * index(256) + rows[i * step + columns[at]]]

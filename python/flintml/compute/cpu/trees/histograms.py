@@ -6,7 +6,7 @@ from flintml.compute.array_types import I32_2D, I64_1D, I64_2D, U8_2D, U16_1D, U
 from flintml.compute.binned_shard import COPY_BITS
 from flintml.compute.cpu.instructions import add_pair, prefetch
 from flintml.compute.cpu.jit import kernel
-from flintml.compute.cpu.trees.entries import AHEAD, COPIES, BinArrays, Parts, first_part, group_of
+from flintml.compute.cpu.trees.entries import AHEAD, COPIES, BinArrays, Parts, group_of
 
 Bin_2D = U8_2D | U16_2D | U32_2D
 
@@ -56,7 +56,7 @@ def add_dense(
 
             entry = entries[index(position)]
             row, copies = index(entry >> COPY_BITS), entry & COPIES
-            first = copies * first_part(parts, row)
+            first = copies * parts[0][row] if len(parts) == 2 and len(parts[0]) else copies
             second = copies * parts[1 % len(parts)][row] if len(parts) > 1 else 0
             third = copies * parts[2 % len(parts)][row] if len(parts) > 2 else 0
             begin, channel = row * index(num_features), index(group_of(groups, row) * len(parts))
@@ -92,7 +92,7 @@ def add_sparse(
         for entry in entries[spans[node, 0] : spans[node, 1]]:
             row, copies = entry >> COPY_BITS, entry & COPIES
             for part in range(len(parts)):
-                amounts[part] = copies * (parts[part][row] if part else first_part(parts, row))
+                amounts[part] = copies * parts[part][row] if len(parts[part]) else copies
             channel = group_of(groups, row) * len(parts)
             for stored in range(starts[row], starts[row + 1]):
                 slot = slot_of[columns[stored]]
