@@ -74,6 +74,10 @@ ESTIMATORS = (
     Registration(
         "regression", "GBTRegressor", "GBTRegressionModel", "trees.GBTRegressionPredictor"
     ),
+    *(
+        Registration("boosting", name, f"{name}Model", "boosted.BoostedPredictor", in_mllib=False)
+        for name in ("BoostedTreesClassifier", "BoostedTreesRegressor")
+    ),
     Registration("clustering", "DBSCAN", "DBSCANModel", in_mllib=False),
     Registration("knn", "NearestNeighbors", "NearestNeighborsModel", in_mllib=False),
     Registration(

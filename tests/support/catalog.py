@@ -9,6 +9,7 @@ import numpy as np
 from pyspark.ml.linalg import Vectors
 from pyspark.sql import SparkSession
 
+from flintml.boosting import BoostedTreesClassifier, BoostedTreesRegressor
 from flintml.classification import (
     DecisionTreeClassifier,
     GBTClassifier,
@@ -107,6 +108,14 @@ def with_votes(model):
     return np.hstack([splits_and_leaves(model), *map(model.predictRaw, rows)])
 
 
+def boosted_numbers(model):
+    ensemble = model._predictor.ensemble
+    fields = "feature", "threshold", "missing_left", "prediction"
+    return np.hstack(
+        [ensemble.base, *(getattr(t, name) for t in ensemble.trees for name in fields)]
+    )
+
+
 TREE = {"maxDepth": 3}
 # Only features are drawn, since a bootstrap of repeated rows depends on their layout.
 FOREST = {**TREE, "numTrees": 3, "bootstrap": False, "seed": 5}
@@ -163,6 +172,20 @@ ENTRIES = [
 DISTINCT = [entry for entry in ENTRIES if not entry.shares_code]
 
 # MLlib has none of these.
+BOOSTED = [
+    Entry(
+        kind,
+        {"n_estimators": 3, "max_depth": 3, "min_child_weight": 0.1},
+        boosted_numbers,
+        output,
+        shares_code=True,  # What they make of bad values is in tests/boosting.
+        costly_in_ci=costly,
+    )
+    for kind, output, costly in (
+        (BoostedTreesClassifier, "probability", ("empty_partitions", "back_as_ours")),
+        (BoostedTreesRegressor, "prediction", ()),
+    )
+]
 NEIGHBORS = [
     LazyEntry(
         NearestNeighbors,

@@ -5,6 +5,7 @@ import java.nio.ByteOrder;
 import java.util.Arrays;
 import java.util.List;
 import org.apache.spark.broadcast.Broadcast;
+import org.apache.spark.ml.linalg.DenseVector;
 import org.apache.spark.ml.linalg.Vector;
 import org.apache.spark.sql.api.java.UDF1;
 import org.apache.spark.sql.expressions.UserDefinedFunction;
@@ -24,8 +25,10 @@ public final class TreeScorer implements UDF1<Vector, double[]> {
   private Broadcast<long[]> broadcast;
   private transient volatile long[] words;
   private int trees;
+  private int leafValues;
   private int sums;
   private int width;
+  private int stringWords;
   private String link;
   private double[] thresholds;
   private String where;
@@ -36,7 +39,11 @@ public final class TreeScorer implements UDF1<Vector, double[]> {
     bytes.asLongBuffer().get(nodes, start, piece.length / Long.BYTES);
   }
 
-  public void read(Broadcast<long[]> nodes, int trees, int sums, int width) {
+  /** If a leaf has fewer values than a row has sums, the trees take turns to add to those. */
+  public void read(
+      Broadcast<long[]> nodes, int trees, int leafValues, int sums, int width, int stringWords) {
+    this.leafValues = leafValues;
+    this.stringWords = stringWords;
     this.broadcast = nodes;
     this.trees = trees;
     this.sums = sums;
@@ -66,15 +73,17 @@ public final class TreeScorer implements UDF1<Vector, double[]> {
       words = broadcast.value();
     }
     long[] nodes = words;
-    int[] leaves = descend(nodes, row);
+    int[] leaves = descend(nodes, stringWords == 0 ? row : withCodes(nodes, row));
     if (link.equals("leaves")) {
       return Arrays.stream(leaves).mapToDouble(leaf -> (int) nodes[leaf + 1]).toArray();
     }
     double[] totals = new double[sums];
+    int first = 0;
     for (int leaf : leaves) {
-      for (int i = 0; i < sums; i++) {
-        totals[i] += Double.longBitsToDouble(nodes[(int) nodes[leaf] + i]);
+      for (int i = 0; i < leafValues; i++) {
+        totals[first + i] += Double.longBitsToDouble(nodes[(int) nodes[leaf] + i]);
       }
+      first = first + leafValues < sums ? first + leafValues : 0;
     }
     return finish(totals);
   }
@@ -90,30 +99,46 @@ public final class TreeScorer implements UDF1<Vector, double[]> {
     }
   }
 
+  /** The row with each string's code in place of its key, or NaN if it has none. */
+  private Vector withCodes(long[] nodes, Vector row) {
+    double[] values = new double[width];
+    Arrays.setAll(values, row::apply);
+    for (int at = nodes.length - stringWords; at < nodes.length; at += 2 + 2 * nodes[at + 1]) {
+      int feature = (int) nodes[at], count = (int) nodes[at + 1];
+      int found = Arrays.binarySearch(nodes, at + 2, at + 2 + count, (long) values[feature]);
+      boolean known = found >= 0 && !Double.isNaN(values[feature]);
+      values[feature] = known ? nodes[found + count] : Double.NaN;
+    }
+    return new DenseVector(values);
+  }
+
   /** The place of the row's leaf in each tree. */
   private int[] descend(long[] nodes, Vector row) {
     int[] leaves = new int[trees];
     for (int tree = 0; tree < trees; tree++) {
       int node = (int) nodes[tree];
       for (int feature; (feature = (int) (nodes[node + 1] >> 32)) != LEAF; ) {
-        boolean left =
-            feature >= 0
-                ? row.apply(feature) <= Double.longBitsToDouble(nodes[node])
-                : goesLeft(nodes, (int) nodes[node], row.apply(-2 - feature));
-        node = left ? node + 2 : (int) nodes[node + 1];
+        int right = (int) nodes[node + 1];
+        boolean left;
+        if (feature >= 0) {
+          double value = row.apply(feature);
+          left = Double.isNaN(value) ? right < 0 : value <= Double.longBitsToDouble(nodes[node]);
+        } else {
+          left = goesLeft(nodes, (int) nodes[node], row.apply(-2 - feature), right < 0);
+        }
+        node = left ? node + 2 : right & Integer.MAX_VALUE;
       }
       leaves[tree] = node;
     }
     return leaves;
   }
 
-  private static boolean goesLeft(long[] nodes, int set, double value) {
-    long arity = nodes[set], category = (long) value;
-    int count = (int) nodes[set + 1];
-    if (category != value || category < 0 || category >= arity) {
-      return 2L * count > arity;
+  private static boolean goesLeft(long[] nodes, int set, double value, boolean byDefault) {
+    int category = (int) value, word = category >> 6;
+    if (category != value || category < 0 || category >= nodes[set]) {
+      return byDefault;
     }
-    return Arrays.binarySearch(nodes, set + 2, set + 2 + count, category) >= 0;
+    return word < nodes[set + 1] && (nodes[set + 2 + word] >>> category & 1) != 0;
   }
 
   private double[] finish(double[] totals) {
@@ -125,6 +150,16 @@ public final class TreeScorer implements UDF1<Vector, double[]> {
       case "margin":
         double first = 1 / (1 + Math.exp(2 * totals[0]));
         return classify(new double[] {-totals[0], totals[0]}, new double[] {first, 1 - first});
+      case "exp":
+        return new double[] {Math.exp(totals[0])};
+      case "sigmoid":
+        return new double[] {1 / (1 + Math.exp(-totals[0]))};
+      case "binary":
+        double second = 1 / (1 + Math.exp(-totals[0]));
+        return classify(new double[] {-totals[0], totals[0]}, new double[] {1 - second, second});
+      case "softmax":
+        double most = Arrays.stream(totals).max().getAsDouble();
+        return classify(totals, shares(Arrays.stream(totals).map(m -> Math.exp(m - most)).toArray()));
       default:
         return classify(totals, shares(totals));
     }

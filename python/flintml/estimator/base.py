@@ -51,6 +51,7 @@ class BaseEstimator(PersistenceMixin, Estimator[B]):
 
     _rules: ClassVar[dict[str, Rule]] = {}
     _aliases: ClassVar[Aliases] = {}  # cuML's keywords, which spark-rapids-ml takes too
+    _aliases_from: ClassVar[str] = "cuML"
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -80,10 +81,10 @@ class BaseEstimator(PersistenceMixin, Estimator[B]):
 
 
 class MLlibEstimator(BaseEstimator[M]):
-    """Base class of the estimators that have an MLlib counterpart.
+    """Base class of the estimators that work as MLlib's do, and so join pipelines and tuning.
 
     One job reads the rows, and its result holds the model's predictor. A subclass names
-    ``_stock_class`` and ``_model_class``, and gives its ``_job``.
+    ``_model_class``, and ``_stock_class`` if MLlib has one, and gives its ``_job``.
     """
 
     _model_class: ClassVar[type[MLlibModel]]
@@ -138,8 +139,12 @@ class MLlibEstimator(BaseEstimator[M]):
         model = self._model(result)
         end = result.convergence
         model.fit_report = dataclasses.replace(
-            report, iterations=end.iterations, converged=end.converged, objective=end.objective
+            report,
+            iterations=end.iterations,
+            converged=end.converged,
+            objective=end.objective,
+            metrics=result.metrics,
         )
-        model._fitted_on_vectors = spec.kind == "vector"
+        model._note_columns(spec)
         model._training_summary = model._summarize(dataset, end)
         return model

@@ -37,7 +37,9 @@ def translate(estimator: Any, given: dict[str, Any]) -> dict[str, Any]:
         if meaning is None:
             params[name] = value
         elif isinstance(meaning, str):
-            raise InvalidParamError(f"{owner} does not take cuML's {name}. {meaning}")
+            raise InvalidParamError(
+                f"{owner} does not take {estimator._aliases_from}'s {name}. {meaning}"
+            )
         elif meaning.param in given:
             raise InvalidParamError(f"{owner}: {name} means {meaning.param}. Set only one of them.")
         else:

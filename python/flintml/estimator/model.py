@@ -9,7 +9,7 @@ import numpy as np
 from pyspark.ml import Model
 from pyspark.ml.linalg import Vector
 from pyspark.ml.wrapper import JavaModel
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 
 from flintml.errors import InvalidDataError, InvalidParamError, NoSummaryError
 from flintml.estimator import validation
@@ -20,7 +20,7 @@ from flintml.estimator.param_json import finite
 from flintml.estimator.params import add_accessors, param_names
 from flintml.estimator.persistence import PersistenceMixin
 from flintml.formats.parquet import Fetch
-from flintml.predictors.base import MLlibPredictor
+from flintml.predictors.base import MLlibPredictor, Predictor
 from flintml.solvers.base import Convergence
 from flintml.spark.backend import backend_for, backend_of
 from flintml.spark.classic.stock_models import (
@@ -30,6 +30,7 @@ from flintml.spark.classic.stock_models import (
     with_vectors,
 )
 from flintml.spark.conf import DEVICES
+from flintml.spark.data.block_format import RowSpec
 from flintml.spark.report import FitReport
 from flintml.spark.runtime.retry import require_batch
 from flintml.spark.stock_errors import as_illegal_arguments
@@ -54,7 +55,7 @@ class BaseModel(PersistenceMixin, Model):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        columns = [name for name in param_names(cls) if name.endswith(("Col", "Cols"))]
+        columns = [name for name in param_names(cls) if name.endswith(("Col", "Cols", "_col"))]
         add_accessors(cls, settable={*columns, *cls._settable} - {"labelCol", "weightCol"})
 
     @as_illegal_arguments()
@@ -78,7 +79,7 @@ class BaseModel(PersistenceMixin, Model):
 
 
 class MLlibModel(BaseModel, JavaStageMixin, Generic[P]):
-    """Base class of the models that have an MLlib counterpart.
+    """Base class of the models that an ``MLlibEstimator`` fits.
 
     Its predictor does the scoring and has the files. A subclass names ``_stock_class`` and
     ``_predictor_class``, and adds ``_jvm_arguments`` and the members that MLlib's model has.
@@ -176,15 +177,25 @@ class MLlibModel(BaseModel, JavaStageMixin, Generic[P]):
     def _transform_in_python(self, dataset: DataFrame, predictor: P, on_gpu: OnGpu) -> DataFrame:
         """Add the columns of the predictor's ``outputs``, by a UDF."""
         self._check_outputs(dataset.columns)
-        scores = score_in_python(dataset, self._features(), predictor, on_gpu)
+        scores = self._score_in_python(dataset, predictor, on_gpu)
         return with_outputs(dataset, self, scores, predictor.outputs)
 
+    def _score_in_python(self, dataset: DataFrame, predictor: Predictor, on_gpu: OnGpu) -> Column:
+        return score_in_python(dataset, self._features(), predictor, on_gpu)
+
     def _with_optional_outputs(self, dataset: DataFrame) -> DataFrame:
-        for param, predictor in self._predictor.optional_outputs.items():
-            if self._get(param):
-                scores = score_in_python(dataset, self._features(), predictor, on_gpu=False)
-                dataset = with_outputs(dataset, self, scores, predictor.outputs)
+        for param in filter(self._get, self._predictor.optional_outputs):
+            dataset = self._with_optional_output(dataset, param)
         return dataset
+
+    def _with_optional_output(self, dataset: DataFrame, param: str) -> DataFrame:
+        predictor = self._configured().optional_outputs[param]
+        scores = self._score_in_python(dataset, predictor, on_gpu=False)
+        return with_outputs(dataset, self, scores, predictor.outputs)
+
+    def _note_columns(self, spec: RowSpec) -> None:
+        """Remember what the model needs of the columns that it was fitted on."""
+        self._fitted_on_vectors = spec.kind == "vector"
 
     def _summarize(self, dataset: DataFrame, convergence: Convergence | None, /) -> Any:
         """A summary that has read nothing yet: a training summary, if there is a convergence."""

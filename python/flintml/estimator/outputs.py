@@ -31,6 +31,10 @@ def with_outputs(
 
 
 def _unpack(scores: Column, packing: Packing, start: int, spec: OutputSpec) -> Column:
+    if spec.size is not None and spec.arrays:
+        size = spec.size // spec.arrays
+        firsts = range(start + 1, start + spec.size + 1, size)
+        return functions.array(*(functions.slice(scores, first, size) for first in firsts))
     if spec.size is not None:
         whole = spec.size == packing.size
         return to_vector(scores if whole else functions.slice(scores, start + 1, spec.size))

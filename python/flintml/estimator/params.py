@@ -15,8 +15,10 @@ from flintml.spark.conf import Conf
 P = TypeVar("P", bound="FlintParams")
 
 RUN_PARAMS = ("num_workers", "device", "float32_inputs", "verbose")
-# The params of output columns end in these, and in "Col".
-_OUTPUTS = "output", "rawPrediction", "probability", "prediction", "variance", "leaf"
+_OUTPUTS = (
+    *("outputCol", "rawPredictionCol", "probabilityCol", "predictionCol"),
+    *("varianceCol", "leafCol", "pred_contrib_col"),
+)
 
 
 def new_param(name: str, doc: str, convert: Callable[[Any], Any]) -> Param:
@@ -119,7 +121,7 @@ class FlintParams(Params):
 
     def _check_outputs(self, columns: list[str]) -> None:
         taken = set(columns)
-        for param in (output + "Col" for output in _OUTPUTS):
+        for param in _OUTPUTS:
             if not (name := self._get(param)):
                 continue
             if name in taken:

@@ -166,7 +166,7 @@ def _stage_names(uids: list[str]) -> list[str]:
 
 def _as_stock(estimator: MLlibEstimator) -> MLlibEstimator:
     """A copy that saves under MLlib's name, unless MLlib could not read its columns."""
-    if isinstance(estimator._features(), list):
+    if isinstance(estimator._features(), list) or not estimator._stock_name():
         return estimator
     renamed = copy.copy(estimator)
     renamed._saves_as_stock = lambda: True  # type: ignore[method-assign]

@@ -93,6 +93,8 @@ class Fusion:
     def end_with(self, estimator: MLlibEstimator) -> None:
         """Let the job go on to solve, or raise ``UnfusedError``."""
         spark = self.dataset.sparkSession
+        if estimator._get("base_margin_col"):
+            raise UnfusedError("Only Spark can put base_margin_col beside the features.")
         try:
             estimator._check_params()
             estimator._check_outputs([*self.dataset.columns, *self.made])

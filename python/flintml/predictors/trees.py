@@ -72,7 +72,10 @@ class TreePredictor(MLlibPredictor):
 
     @property
     def optional_outputs(self) -> dict[str, Predictor]:
-        return {"leafCol": LeafPredictor(self.ensemble), "pred_contrib_col": ContributionPredictor(self)}
+        return {
+            "leafCol": LeafPredictor(self.ensemble),
+            "pred_contrib_col": ContributionPredictor(self),
+        }
 
     def with_params(self: T, params: Mapping[str, Any]) -> T:
         if self.num_classes is None:
@@ -115,7 +118,9 @@ class TreePredictor(MLlibPredictor):
         return self._outputs_from_sums(self._sums(x) + self.ensemble.given_margins(x))
 
     def _predict_one(self, x: Matrix) -> Outputs:
-        return self._outputs_from_sums(self.ensemble.sum_row(x[0])[None] + self.ensemble.given_margins(x))
+        return self._outputs_from_sums(
+            self.ensemble.sum_row(x[0])[None] + self.ensemble.given_margins(x)
+        )
 
     @functools.cached_property
     def _sums(self) -> Callable[[Matrix], np.ndarray]:

@@ -51,6 +51,11 @@ class FitResult(Generic[P]):
     predictor: P
     convergence: Convergence = Convergence()
 
+    @property
+    def metrics(self) -> dict[str, dict[str, list[float]]]:
+        """What the report has under this name."""
+        return {}
+
 
 def with_metadata(settings: Any, metadata: Mapping[str, Any]) -> Any:
     """A solver's settings, with those parts of ``RowSpec.metadata`` that they have fields for."""

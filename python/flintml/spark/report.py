@@ -36,6 +36,8 @@ class FitReport:
     spilled_bytes: int = 0  # of local disk that all ranks took, past spark.flintml.memoryPerRank
     # [iteration, objective], at up to 128 of the last solve's iterations
     curve: list[list[float]] = field(default_factory=list, repr=False)
+    # Boosting's metrics after each round, by name, under "training" and perhaps "validation"
+    metrics: dict[str, dict[str, list[float]]] = field(default_factory=dict, repr=False)
     # Seconds for each rank: its "start" after the first rank's, the phases "load", "meet", "join"
     # and "solve", and "waited", the part of solve that it spent in collectives
     timeline: dict[str, list[float]] = field(default_factory=dict, repr=False)
@@ -72,7 +74,7 @@ class FitReport:
 
     def _repr_html_(self) -> str:
         timelines = charts.RankTimelines(self.timeline, self.rows_per_rank, self.busiest_host)
-        return charts.draw_report(str(self), self.curve, timelines)
+        return charts.draw_report(str(self), self.curve, timelines, self.metrics)
 
     def __str__(self) -> str:
         lines = [
@@ -96,6 +98,9 @@ class FitReport:
             lines.append(
                 f"objective {self.objective:.9g}, {self.iterations} iteration(s), {ending}"
             )
+        for side, curves in self.metrics.items():
+            kept = (f"{name} {curve[self.iterations - 1]:.6g}" for name, curve in curves.items())
+            lines.append(f"{side}: {', '.join(kept)}")
         return "\n".join(lines)
 
 

@@ -19,7 +19,7 @@ from flintml.tuning.evaluators import UnsharedError, metric_of, output_of
 
 T = TypeVar("T")
 
-_INPUT_PARAMS = "labelCol", "weightCol", "validationIndicatorCol", *RUN_PARAMS
+_INPUT_PARAMS = "labelCol", "weightCol", "validationIndicatorCol", "base_margin_col", *RUN_PARAMS
 
 
 @dataclass(frozen=True, eq=False)

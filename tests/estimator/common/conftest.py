@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.catalog import ENTRIES, NEIGHBORS
+from tests.support.catalog import BOOSTED, ENTRIES, NEIGHBORS
 from tests.support.frames import frame, sample
 
 REFERENCE_ESTIMATOR = "LinearRegression"  # Its model changes with any row's features or label.
@@ -19,7 +19,11 @@ def pytest_generate_tests(metafunc):
     """Run each test for every estimator, or for those with the param that its mark names."""
     if "entry" in metafunc.fixturenames:
         needed = [mark.args[0] for mark in metafunc.definition.iter_markers("takes")]
-        known = ENTRIES if metafunc.definition.get_closest_marker("mllib") else ENTRIES + NEIGHBORS
+        known = (
+            ENTRIES
+            if metafunc.definition.get_closest_marker("mllib")
+            else ENTRIES + BOOSTED + NEIGHBORS
+        )
         entries = [entry for entry in known if all(map(entry.takes, needed))]
         if metafunc.definition.get_closest_marker("transforms"):
             entries = [entry for entry in entries if entry.output != "distances"]

@@ -23,6 +23,7 @@ def defaults(instance):
 def test_params_and_defaults_are_mllibs(spark, entry):
     ours, stock = entry.kind(), entry.kind._stock_class()
     added = {*RUN_PARAMS, entry.kind._features_param + "s"}
+    added |= {"pred_contrib_col"} if entry.takes("maxDepth") else set()
     assert {p.name for p in ours.params} == {p.name for p in stock.params} | added
     assert defaults(ours) == defaults(stock)
     accessors = {name for name in dir(stock) if name.startswith(("get", "set"))}

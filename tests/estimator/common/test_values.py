@@ -12,7 +12,7 @@ from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
 
 from flintml.errors import InvalidDataError
-from tests.support.catalog import NEIGHBORS
+from tests.support.catalog import BOOSTED, NEIGHBORS
 from tests.support.frames import as_rows, frame, from_partitions, sample, sparse
 
 GOOD = Vectors.dense(1, 2, 3, 4)
@@ -125,6 +125,8 @@ def test_several_columns_are_scored_like_a_vector(entry, df, model):
     columns = scalars(df)
     fitted = entry.fit(columns, list("abcd"))
     np.testing.assert_allclose(entry.outputs(fitted, columns), entry.outputs(model, df), 1e-8, 1e-8)
+    if entry in BOOSTED:  # To them, a null is a missing value.
+        return
     with pytest.raises(Exception, match=r"holds? a null"):
         entry.outputs(fitted, columns.withColumn("c", F.lit(None).cast("double")))
 

@@ -139,7 +139,9 @@ def _explain(
                 for lane in range(_LANES if arities[node] else 0):
                     value, left = columns[feature, lane], default
                     if 0 <= value < arities[node] and value == np.floor(value):
-                        left = is_listed(masks, mask_starts[node], mask_starts[node + 1], int(value))
+                        left = is_listed(
+                            masks, mask_starts[node], mask_starts[node + 1], int(value)
+                        )
                     goes_left[depth, lane] = left
                 continue
 

@@ -112,7 +112,9 @@ class CudaBinnedShard(InMemoryBinnedShard):
 
     def leaves_of(self, rules: np.ndarray, right: np.ndarray) -> np.ndarray:
         gpu = self._gpu
-        self._on_rows("leaves_of", gpu.upload(rules), rules.shape[1], gpu.upload(right), self._leaves)
+        self._on_rows(
+            "leaves_of", gpu.upload(rules), rules.shape[1], gpu.upload(right), self._leaves
+        )
         return gpu.download(self._leaves).view(np.uint32)
 
     def find_leaves(

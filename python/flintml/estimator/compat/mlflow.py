@@ -17,8 +17,12 @@ from flintml.spark.report import FitReport
 from flintml.subclasses import all_subclasses
 
 _AUTOLOG = "mlflow.pyspark.ml"
-# MLflow's own list lacks PCA, so ours is logged where another model of features would be.
-_STANDS_FOR = {"pyspark.ml.feature.PCAModel": "pyspark.ml.feature.StandardScalerModel"}
+# MLflow's own list lacks these, so each is logged where a model like it would be.
+_STANDS_FOR = {
+    "PCAModel": "pyspark.ml.feature.StandardScalerModel",
+    "BoostedTreesClassifierModel": "pyspark.ml.classification.GBTClassificationModel",
+    "BoostedTreesRegressorModel": "pyspark.ml.regression.GBTRegressionModel",
+}
 
 
 def allow_autologging() -> None:
@@ -30,7 +34,7 @@ def allow_autologging() -> None:
     for cls in all_subclasses(Model):
         if cls.__module__.startswith("flintml."):
             stock = _name(getattr(cls, "_stock_class", None) or _stock_base(cls))
-            if {stock, _STANDS_FOR.get(stock)} & allowed or stock.startswith(prefixes):
+            if {stock, _STANDS_FOR.get(cls.__name__)} & allowed or stock.startswith(prefixes):
                 allowed.add(_name(cls))
     autolog: Any = sys.modules[_AUTOLOG]
     if (check := getattr(autolog, "_should_log_model", None)) and not hasattr(check, "__wrapped__"):

@@ -98,6 +98,7 @@ class EnsembleModel(TreeModel):
         members = list(map(self._member, self._predictor.trees))
         for uid, member in zip(self._member_uids(), members, strict=True):
             member._resetUid(uid)._fitted_on_vectors = self._fitted_on_vectors
+            member._names = self._names
         return members
 
     def _member(self, tree: Tree) -> SingleTreeModel:

@@ -22,7 +22,6 @@ from flintml.spark.runtime.job import Job
 M = TypeVar("M", bound=TreeModel)
 
 _NAMED_SUBSETS = "auto", "all", "onethird", "sqrt", "log2"
-_RATE = Rule(lambda value: 0 < value <= 1, "must be above 0, and at most 1")
 
 
 def _is_subset(strategy: str) -> bool:
@@ -47,14 +46,14 @@ _RULES = {
     ),
     "thresholds": validation.THRESHOLDS,
     "numTrees": validation.at_least(1),
-    "subsamplingRate": _RATE,
+    "subsamplingRate": validation.RATE,
     "featureSubsetStrategy": Rule(
         _is_subset,
         f"must be {', '.join(map(repr, _NAMED_SUBSETS))}, a count of features, or a fraction "
         "above 0 and at most 1",
     ),
     "maxIter": validation.at_least(1),
-    "stepSize": _RATE,
+    "stepSize": validation.RATE,
     "validationTol": validation.at_least(0),
 }
 

@@ -5,20 +5,17 @@ from typing import Any, ClassVar
 import numpy as np
 from pyspark.ml.linalg import SparseVector, Vector
 from pyspark.ml.wrapper import JavaModel
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
-from flintml.estimator.outputs import with_outputs
-from flintml.estimator.params import HasFeaturesCols
-from flintml.estimator.predictions import PredictingModel, ProbabilisticClassifierModel
+from flintml.estimator.predictions import ProbabilisticClassifierModel
+from flintml.estimator.trees.explaining import ExplainedModel, HasContributions
 from flintml.estimator.trees.text import describe_tree
-from flintml.predictors.base import Predictor
 from flintml.predictors.trees import LeafPredictor, TreePredictor
 from flintml.spark.backend import backend_of
 from flintml.spark.classic.stock_models import score_in_jvm, with_params_in_jvm
-from flintml.spark.transform.task import Packing
 
 
-class TreeParams(HasFeaturesCols):
+class TreeParams(HasContributions):
     """The params that flintml adds to MLlib's trees, and a fixed default seed."""
 
     def __init__(self) -> None:
@@ -26,7 +23,7 @@ class TreeParams(HasFeaturesCols):
         self._setDefault(seed=0)  # The stock default changes from one process to the next.
 
 
-class TreeModel(PredictingModel[TreePredictor], TreeParams):
+class TreeModel(ExplainedModel[TreePredictor], TreeParams):
     """Base class of the models of one tree or many."""
 
     _predictor_class: ClassVar[type[TreePredictor]]
@@ -37,11 +34,9 @@ class TreeModel(PredictingModel[TreePredictor], TreeParams):
     def featureImportances(self) -> Vector:
         """Each feature's share of the gain, with each split counted by its rows' weight."""
         features, gains = [], []
-        for tree in self._predictor.trees:
+        for tree, by_node in zip(self._predictor.trees, self._gains(), strict=True):
             splits = tree.feature >= 0
-            stats = tree.stats[splits]
-            votes = self._predictor.link == "votes"
-            gain = tree.gain[splits] * (stats.sum(axis=1) if votes else stats[:, 0])
+            gain = by_node[splits]
             features.append(tree.feature[splits])
             gains.append(gain if self._boosted else gain / (gain.sum() or 1))
         used, which = np.unique(np.concatenate(features), return_inverse=True)
@@ -78,14 +73,16 @@ class TreeModel(PredictingModel[TreePredictor], TreeParams):
 
         self._check_outputs(dataset.columns)
         if jar.why_unavailable(dataset.sparkSession) is not None:
-            return super()._transform_in_jvm(dataset, predictor)
+            scored = super()._transform_in_jvm(dataset, predictor)  # with the leaves
+            explains = self._get("pred_contrib_col")
+            return self._with_optional_output(scored, "pred_contrib_col") if explains else scored
         scores = tree_scorer.outputs_in_jvm(dataset, self._features(), predictor)
         return self._with_optional_outputs(self._unpacked(dataset, scores, predictor))
 
-    def _with_optional_outputs(self, dataset: DataFrame) -> DataFrame:
+    def _with_optional_output(self, dataset: DataFrame, param: str) -> DataFrame:
         """Add the leaves, in the JVM wherever there is one."""
-        if not (self._get("leafCol") and backend_of(dataset.sparkSession).has_jvm):
-            return super()._with_optional_outputs(dataset)
+        if not (param == "leafCol" and backend_of(dataset.sparkSession).has_jvm):
+            return super()._with_optional_output(dataset, param)
         from flintml.spark.classic import jar, tree_scorer
 
         features = self._features()
@@ -95,12 +92,6 @@ class TreeModel(PredictingModel[TreePredictor], TreeParams):
         ensemble = self._predictor.ensemble
         leaves = tree_scorer.leaves_in_jvm(dataset, features, ensemble)
         return self._unpacked(dataset, leaves, LeafPredictor(ensemble))
-
-    def _unpacked(self, dataset: DataFrame, scores: Column, predictor: Predictor) -> DataFrame:
-        """Add a predictor's outputs from the jar, which gives an array even for a lone scalar."""
-        outputs = predictor.outputs
-        packed = scores[0] if Packing(outputs).is_scalar else scores
-        return with_outputs(dataset, self, packed, outputs)
 
 
 class TreeClassifierMixin(TreeModel, ProbabilisticClassifierModel[TreePredictor]):

@@ -1,9 +1,12 @@
 """The stage of any model that flintml fits."""
 
 import numpy as np
+from scipy import sparse
 
-from flintml.compute.block import Matrix
+from flintml.compute.block import Matrix, is_dense
+from flintml.compute.matrices import stored_as
 from flintml.predictors.base import MLlibPredictor, Outputs, describe_vector
+from flintml.predictors.boosted import BoostedPredictor
 from flintml.predictors.pca import PCAPredictor
 from flintml.registry import Registration
 from flintml.serving.stages.base import Stage, StageFiles, StageSource, vectors_of
@@ -52,9 +55,49 @@ class ModelStage(Stage):
         return x
 
 
+class BoostedStage(ModelStage):
+    """A model that also reads nulls, strings and base margins."""
+
+    def __init__(self, saved: StageSource, fitted: BoostedPredictor) -> None:
+        super().__init__(saved, fitted)
+        self._ensemble = fitted.ensemble
+        self._listed = self.inputs.copy()
+        self._margin = saved.params.get("base_margin_col")
+        self.inputs += [saved.get("base_margin_col", str)] if self._margin else []
+
+    def _features(self, rows: Rows) -> Matrix:
+        if self.several:
+            levels = {own.feature: own for own in self._ensemble.levels}
+            x = np.empty((len(rows), len(self._listed)))
+            for place, name in enumerate(self._listed):
+                own = levels.get(place)
+                x[:, place] = (
+                    own.keys_of(rows.texts(name).to_pylist()) if own else rows.numbers(name)
+                )
+        else:
+            x = vectors_of(rows, self._listed[0], self._ensemble.num_features)
+        if not self._margin:
+            return x
+        count = self._ensemble.sums
+        if count > 1 or rows.holds_vectors(self._margin):
+            margins = stored_as(vectors_of(rows, self._margin, count), dense=True)
+        else:
+            margins = rows.numbers(self._margin)[:, None]
+        return (
+            np.hstack([x, margins])
+            if is_dense(x)
+            else sparse.hstack([x, sparse.csr_array(margins)], "csr")
+        )
+
+
 def model_stage(entry: Registration, saved: StageSource) -> ModelStage:
     if isinstance(saved, StageFiles):
-        return ModelStage(saved, entry.load_predictor().read(saved.fetch, saved.metadata))
+        fitted = entry.load_predictor().read(saved.fetch, saved.metadata)
+        return (
+            BoostedStage(saved, fitted)
+            if isinstance(fitted, BoostedPredictor)
+            else ModelStage(saved, fitted)
+        )
     if entry.model != "PCAModel":  # No other model is a feature stage.
         raise NotImplementedError(f"a {entry.model} that is not saved")
     return ModelStage(saved, PCAPredictor(*saved.row(**PCAPredictor.data_schema)))

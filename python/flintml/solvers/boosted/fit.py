@@ -37,6 +37,10 @@ class BoostedFit(FitResult[BoostedPredictor]):
 
     curves: dict[str, dict[str, list[float]]] = dataclasses.field(default_factory=dict)
 
+    @property
+    def metrics(self) -> dict[str, dict[str, list[float]]]:
+        return self.curves
+
 
 def fit_boosted(
     raw: RawRows,
@@ -116,7 +120,9 @@ class Booster:
         settings, rows = self._settings, self._rows
         curves = np.array(self._curves[:rounds])
         kept = self._best[len(curves) - 1]
-        trees = [_to_tree(nodes, self._context) for nodes in self._grown[: kept * self.margins.count]]
+        trees = [
+            _to_tree(nodes, self._context) for nodes in self._grown[: kept * self.margins.count]
+        ]
         objective = str(settings.objective)
         ensemble = Ensemble(
             trees,
@@ -131,8 +137,12 @@ class Booster:
         predictor = BoostedPredictor(ensemble, objective=objective, arities=arities)
         stopped = 0 < settings.patience <= len(curves) - kept
         by_side = {
-            side: {metric.name: own.tolist() for metric, own in zip(self._metrics, values, strict=True)}
-            for side, values in zip(("training", "validation"), curves.transpose(1, 2, 0), strict=False)
+            side: {
+                metric.name: own.tolist() for metric, own in zip(self._metrics, values, strict=True)
+            }
+            for side, values in zip(
+                ("training", "validation"), curves.transpose(1, 2, 0), strict=False
+            )
         }
         end = Convergence(kept, stopped, float(curves[kept - 1, 0, -1]))
         return BoostedFit(predictor, end, by_side)
@@ -167,9 +177,13 @@ class Booster:
             noise=float(noise),
         )
         keys, count = root.ids - 1, self._rows.num_features
-        features = np.sort(sample_features(keys, context.feature_salt, count, settings.colsample_bytree)[0])
+        features = np.sort(
+            sample_features(keys, context.feature_salt, count, settings.colsample_bytree)[0]
+        )
         context = context.limited_to(features)
-        nodes = NewtonGrower(binned, context, settings, features, self._signs, penalties).grow_tree(root)
+        nodes = NewtonGrower(binned, context, settings, features, self._signs, penalties).grow_tree(
+            root
+        )
         if self._objective.flat:
             self.margins.add(margin, *_routes(nodes), None)
             quantiles = self.margins.leaf_quantiles(len(nodes))
@@ -183,7 +197,9 @@ class Booster:
         self._nodes += len(nodes)
         settings, grown = self._settings, len(self._grown)
         trees = grown if settings.stops_early else settings.trees * self.margins.count
-        size = costs.trees_size(settings, trees, self._nodes * trees // grown, 0, self._context.rule_size)
+        size = costs.trees_size(
+            settings, trees, self._nodes * trees // grown, 0, self._context.rule_size
+        )
         self._rows.binned.device.memory.require_model(size)
 
 

@@ -64,10 +64,14 @@ class NewtonGrower(TreeGrower):
         nodes["value"] = self._values(totals, self._bounds_of(ids))
         return nodes
 
-    def _search(self, sums: np.ndarray, features: np.ndarray, slots: np.ndarray, best: Splits) -> None:
+    def _search(
+        self, sums: np.ndarray, features: np.ndarray, slots: np.ndarray, best: Splits
+    ) -> None:
         nodes = self._allowed(best.ids), best.totals, self._bounds_of(best.ids)
         rules = self._context.arities, self._signs, self._penalties
-        splits.find_splits(sums, features, slots, *nodes, *rules, best.rules, best.gains, best.lefts)
+        splits.find_splits(
+            sums, features, slots, *nodes, *rules, best.rules, best.gains, best.lefts
+        )
 
     def _accept(self, best: Splits) -> np.ndarray:
         made = super()._accept(best)

@@ -194,7 +194,9 @@ class Margins:
         labels, training = host["labels"], host["training"]
         margins = [host[f"margins {margin}"] for margin in range(count)]
         derivatives = np.empty((2, count, len(labels)))
-        sums = np.zeros((1 + bool(self._binned.held_out_weight), sum(m.size for m in self._metrics)))
+        sums = np.zeros(
+            (1 + bool(self._binned.held_out_weight), sum(m.size for m in self._metrics))
+        )
         with np.errstate(all="ignore"):
             for rows in slices_of(len(labels), max(_RUN_VALUES // count, 256)):
                 own = margins[0][None, rows] if count == 1 else np.stack([m[rows] for m in margins])
@@ -208,7 +210,9 @@ class Margins:
                     total += np.concatenate([metric.sums(*side) for metric in self._metrics])
         for margin in range(count):
             host[f"hessians {margin}"], host[f"gradients {margin}"] = derivatives[:, margin]
-        return np.maximum(derivatives.max(axis=2, initial=0), -derivatives.min(axis=2, initial=0)), sums
+        return np.maximum(
+            derivatives.max(axis=2, initial=0), -derivatives.min(axis=2, initial=0)
+        ), sums
 
     def _sides(self, host: Host, rows: slice) -> Iterator[tuple]:
         """Which of these rows train, and then which validate, each with their weights."""

@@ -96,7 +96,12 @@ class Metric:
         return 2 * _AREA_BINS if self.kind in _AREAS else 1
 
     def sums(
-        self, margins: np.ndarray, base: float, predicted: np.ndarray, y: np.ndarray, weights: np.ndarray | None
+        self,
+        margins: np.ndarray,
+        base: float,
+        predicted: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray | None,
     ) -> np.ndarray:
         """Sum over some rows. ``margins`` are their first ones, which all started at ``base``."""
         if self.loss is None:

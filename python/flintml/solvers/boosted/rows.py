@@ -65,17 +65,22 @@ class BoostedRows:
         edges: BinEdges | None = None,
     ) -> None:
         self.num_features = rows.num_features - settings.given_margins
-        ranges = [(r.labels.max(initial=-np.inf), -r.labels.min(initial=np.inf)) for r in rows.runs()]
+        ranges = [
+            (r.labels.max(initial=-np.inf), -r.labels.min(initial=np.inf)) for r in rows.runs()
+        ]
         highest, lowest = comm.allreduce(np.max(ranges, axis=0), "max").tolist()
         self.label_range = -lowest, highest
         self.classes = 0
         if settings.class_labels:
             self.classes = max(2, count_classes(highest, 1, settings))
+        self._check_lists(settings)
         if settings.feature_types:
             self._apply_types(rows, comm, settings)
         self.arities = rows.arities
         self._store = ArrayStore(rows.device.memory, rows.device.memory.work)
-        self.given_margins = [self._store.empty(rows.count, float) for _ in range(settings.given_margins)]
+        self.given_margins = [
+            self._store.empty(rows.count, float) for _ in range(settings.given_margins)
+        ]
         if self.given_margins:
             self._keep_margins(rows)
         state_bytes = _MARGIN_BYTES * max(1, self.classes)
@@ -83,7 +88,7 @@ class BoostedRows:
 
     @staticmethod
     def sharing_key(settings: BoostedSettings) -> tuple:
-        return settings.max_bins, settings.seed, settings.feature_types
+        return settings.max_bins, settings.seed, settings.feature_names, settings.feature_types
 
     def resolve(self, settings: BoostedSettings) -> BoostedSettings:
         """Check settings against the rows, and fill in the objective and the features' indices."""
@@ -119,9 +124,19 @@ class BoostedRows:
     def count_margins(self, objective: str | None) -> int:
         return self.classes if objective == "multi:softprob" else 1
 
+    def _check_lists(self, settings: BoostedSettings) -> None:
+        for name in ("feature_names", "feature_types"):
+            if (count := len(getattr(settings, name))) not in (0, self.num_features):
+                raise InvalidParamError(
+                    f"{name} has {count} entries, but rows have {self.num_features} features. "
+                    "Give one for each."
+                )
+
     def _find(self, feature: int | str, settings: BoostedSettings) -> int:
         """The index of a feature that has a monotone constraint."""
-        by_name = {name: index for index, name in settings.names}
+        by_name = {
+            name: index for index, name in list(enumerate(settings.feature_names)) or settings.names
+        }
         index = by_name.get(feature, -1) if isinstance(feature, str) else feature
         if not 0 <= index < self.num_features:
             raise InvalidParamError(
@@ -137,11 +152,6 @@ class BoostedRows:
 
     def _apply_types(self, rows: RawRows, comm: Communicator, settings: BoostedSettings) -> None:
         """Make the features categorical that ``feature_types`` calls so, and no others."""
-        if len(settings.feature_types) != self.num_features:
-            raise InvalidParamError(
-                f"feature_types has {len(settings.feature_types)} entries, but rows have "
-                f"{self.num_features} features. Give one for each."
-            )
         marked = np.flatnonzero(np.array(settings.feature_types) == "c")
         highest = np.zeros(len(marked))
         for block in liveness.current.get().stepping(rows.matrices):

@@ -36,6 +36,7 @@ class BoostedSettings(TreeSettings):
     colsample_bylevel: float = 1.0
     colsample_bynode: float = 1.0
 
+    feature_names: tuple[str, ...] = ()  # for each feature, over what ``names`` says
     feature_types: tuple[str, ...] = ()  # "c" or "q" for each feature, over what ``arities`` says
     levels: tuple[Levels, ...] = ()
     max_cat_to_onehot: int = 4

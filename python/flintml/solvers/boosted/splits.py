@@ -164,13 +164,20 @@ def _split_categories(
     Their steps are shrunk towards the node's, and rare ones stay with the rest. Sorting finds some
     gain in pure noise too, so a split must beat the others by that much.
     """
-    h_unit, g_unit, prior = penalties.hessian_unit, penalties.gradient_unit, penalties.category_prior
+    h_unit, g_unit, prior = (
+        penalties.hessian_unit,
+        penalties.gradient_unit,
+        penalties.category_prior,
+    )
     mean = total[1] * g_unit / (total[0] * h_unit)
     numbers, keys, count = np.empty(len(cells), np.int64), np.empty(len(cells)), 0
     for number in range(len(cells)):
         mass = cells[number, 0] * h_unit
         if mass > 0 and mass >= prior:
-            numbers[count], keys[count] = number, (cells[number, 1] * g_unit - mean * mass) / (mass + prior)
+            numbers[count], keys[count] = (
+                number,
+                (cells[number, 1] * g_unit - mean * mass) / (mass + prior),
+            )
             count += 1
     order = numbers[np.argsort(keys[:count], kind="mergesort")]
     luck = penalties.noise * max(count - 2, 0)
@@ -222,7 +229,10 @@ def find_splits(
         for i in range(count):
             if not allowed[node, i]:
                 continue
-            feature, cells = features[node, i], sums[slots[node * count + i] : slots[node * count + i + 1]]
+            feature, cells = (
+                features[node, i],
+                sums[slots[node * count + i] : slots[node * count + i + 1]],
+            )
             if not arities[feature]:
                 sign = signs[feature]
                 score = _split_values(cells, total, penalties, own_bounds, sign, best, rule, left)

@@ -60,7 +60,9 @@ class BinnedRows:
         make_ids(rows.ids, comm, rows.device.memory)
         if edges is None:
             salt = salts(settings.seed, [CANDIDATE_SALT])[0]
-            edges = find_edges(rows, int(count), salt, comm, BinRules(self._bins, settings.bins_as_xgboost))
+            edges = find_edges(
+                rows, int(count), salt, comm, BinRules(self._bins, settings.bins_as_xgboost)
+            )
         self.edges = edges
         sparse = everyone * rows.num_features > _DENSE_BINS_PER_VALUE * stored
         self.shard = load_binned(rows, edges, sparse, self.group, state_bytes)

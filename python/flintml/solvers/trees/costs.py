@@ -45,7 +45,9 @@ def trees_size(
     )
 
 
-def histograms_size(settings: TreeSettings, node_bytes: int, waiting: int, classes: int) -> ModelSize:
+def histograms_size(
+    settings: TreeSettings, node_bytes: int, waiting: int, classes: int
+) -> ModelSize:
     """Estimate the memory to split one node, while ``waiting`` others keep their histograms."""
     return ModelSize(
         node_bytes * (_HISTOGRAM_COPIES + waiting),

@@ -157,12 +157,16 @@ class TreeGrower:
         def decide_share(thread: int) -> None:
             begin, stop = (len(best) * n // threads for n in (thread, thread + 1))
             own, start = best[begin:stop], first + begin
-            self._search(sums, features[start : first + stop], slots[start * features.shape[1] :], own)
+            self._search(
+                sums, features[start : first + stop], slots[start * features.shape[1] :], own
+            )
 
         on_threads(decide_share, threads)
         return best.gather(self._comm) if self._comm else best
 
-    def _search(self, sums: np.ndarray, features: np.ndarray, slots: np.ndarray, best: Splits) -> None:
+    def _search(
+        self, sums: np.ndarray, features: np.ndarray, slots: np.ndarray, best: Splits
+    ) -> None:
         """Fill in the ``best`` splits of some nodes, from their histograms."""
         rules = self._context.arities, self._criteria, self._units
         results = best.rules, best.gains, best.lefts

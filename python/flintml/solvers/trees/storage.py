@@ -19,7 +19,9 @@ _ENTRY, _LAID_OUT = 8, 32
 _MIN_THREAD_ROWS = 4096
 
 
-def load_binned(rows: RawRows, edges: BinEdges, sparse: bool, trees: int, state_bytes: int) -> BinnedShard:
+def load_binned(
+    rows: RawRows, edges: BinEdges, sparse: bool, trees: int, state_bytes: int
+) -> BinnedShard:
     """Bin the rows, and use them up.
 
     ``trees`` will grow side by side on the result, and ``state_bytes`` be added for each row.

@@ -4,13 +4,17 @@ It reads a forest from a flat array of 64-bit words, in which a place is a word'
 
     roots     the place of each tree's first node
     nodes     two words each, in pre-order, so that the left child comes next
-    sets      per categorical split: the arity, how many categories go left, and those, rising
+    sets      per categorical split: the arity, a number of words, and in those a bit for each
+              category that goes left
     values    per leaf, the float64s that it adds to a row's sums
+    strings   per string feature: its index, how many levels it has, their rising keys and codes
 
     node          first word            second word: high half, low half
     continuous    its threshold         the feature, the place of the right child
     categorical   the place of its set  -2 - the feature, the place of the right child
     leaf          that of its values    -1, its number within the tree
+
+The low half's top bit is set where NaN, and what is no category, go left.
 """
 
 import weakref
@@ -37,14 +41,20 @@ _sent: weakref.WeakKeyDictionary[Ensemble, tuple[SparkContext, JavaObject]] = (
 )
 
 
-def outputs_in_jvm(df: DataFrame, features: str | list[str], predictor: TreePredictor) -> Column:
-    """An array of each row's outputs, with the prediction first."""
-    return _apply(df, features, predictor.ensemble, predictor.link, predictor.thresholds or [])
+def outputs_in_jvm(
+    df: DataFrame,
+    features: str | list[str],
+    predictor: TreePredictor,
+    vectors: Column | None = None,
+) -> Column:
+    """An array of each row's outputs, with the prediction first. ``vectors`` hold the features."""
+    ensemble = predictor.ensemble
+    return _apply(df, features, vectors, ensemble, ensemble.link, predictor.thresholds or [])
 
 
 def leaves_in_jvm(df: DataFrame, features: str | list[str], ensemble: Ensemble) -> Column:
     """An array of each row's leaves."""
-    return _apply(df, features, ensemble, "leaves", [])
+    return _apply(df, features, None, ensemble, "leaves", [])
 
 
 def flatten_trees(ensemble: Ensemble) -> np.ndarray:
@@ -58,34 +68,46 @@ def flatten_trees(ensemble: Ensemble) -> np.ndarray:
         sets, set_starts = _sets(tree)
         first = tree.threshold.astype(np.float64).view(np.int64)
         first[categorical] = place + set_starts
-        first[leaf] = place + len(sets) + number[leaf] * ensemble.sums
+        first[leaf] = place + len(sets) + number[leaf] * values.shape[1]
         high = np.where(categorical, -2 - tree.feature, tree.feature).astype(np.int64)
-        low = np.where(leaf, number, root + 2 * tree.right.astype(np.int64))
+        right = root + 2 * tree.right.astype(np.int64) | tree.default_left.astype(np.int64) << 31
+        low = np.where(leaf, number, right)
         nodes.append(np.column_stack([first, high << 32 | low]).ravel())
         rest += [sets, values[leaf].astype(np.float64).ravel().view(np.int64)]
         place += len(sets) + len(rest[-1])
-    return np.concatenate([roots, *nodes, *rest]).astype("<i8", copy=False)
+    return np.concatenate([roots, *nodes, *rest, _strings(ensemble)]).astype("<i8", copy=False)
+
+
+def _strings(ensemble: Ensemble) -> np.ndarray:
+    tables = [([own.feature, len(own.keys)], *own.by_key) for own in ensemble.levels]
+    return np.concatenate([[], *(part for table in tables for part in table)]).astype(np.int64)
 
 
 def _sets(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
     """A tree's sets, and where each starts among them."""
     splits = np.flatnonzero(tree.arity)
-    starts, ends = tree.category_starts[splits], tree.category_starts[splits + 1]
-    headers = np.column_stack([tree.arity[splits], ends - starts]).ravel()
-    sets = np.insert(tree.categories.astype(np.int64), starts.repeat(2), headers)
+    sizes, words = tree.masks()
+    starts = (sizes.cumsum() - sizes)[splits]
+    headers = np.column_stack([tree.arity[splits], sizes[splits]]).ravel()
+    sets = np.insert(words.view(np.int64), starts.repeat(2), headers)
     return sets, starts + 2 * np.arange(len(splits))
 
 
 def _apply(
-    df: DataFrame, features: str | list[str], ensemble: Ensemble, link: str, thresholds: list[float]
+    df: DataFrame,
+    features: str | list[str],
+    vectors: Column | None,
+    ensemble: Ensemble,
+    link: str,
+    thresholds: list[float],
 ) -> Column:
     spark = df.sparkSession
     assert spark._jvm is not None
-    vectors = as_vectors(*feature_column(df, features), features)
+    if vectors is None:
+        vectors = as_vectors(*feature_column(df, features), features)
     scorer = jar.new_object(spark, "TreeScorer")
-    scorer.read(
-        _broadcast(spark, ensemble), len(ensemble.trees), ensemble.sums, ensemble.num_features
-    )
+    sizes = len(ensemble.trees), ensemble.values[0].shape[1], ensemble.sums, ensemble.num_features
+    scorer.read(_broadcast(spark, ensemble), *sizes, len(_strings(ensemble)))
     scorer.give(link, thresholds, describe_features(RowSpec(features)))
     types = spark._jvm.org.apache.spark.sql.types.DataTypes
     udf = scorer.asUdf(types.createArrayType(types.DoubleType, False)).withName("score_trees")

@@ -25,6 +25,7 @@ from scipy.sparse import csr_array
 
 from flintml.compute.block import Block, Matrix, is_dense
 from flintml.compute.neighbors.ids import id_arrays, text_array
+from flintml.predictors.levels import Levels
 
 Kind = Literal["vector", "double", "float"]
 IdType = Literal["long", "binary"]
@@ -54,19 +55,24 @@ class RowSpec:
     id_type: IdType | None = None
     extras: int = 0  # more doubles, for the job's own load. Rows of weight 0 are then kept.
     names: Mapping[int, str] = field(default_factory=dict)  # of features, in a vector's metadata
+    allows_missing: bool = False  # whether a feature may be NaN
+    levels: tuple[Levels, ...] = ()  # of the features that are strings
+    margins: int = 0  # how many of a row's last values are base margins, and no features
 
     def feature_name(self, index: int) -> str | None:
         """The name of the column that a feature came from, if that is known."""
-        return self.names.get(index) if isinstance(self.features, str) else self.features[index]
+        if isinstance(self.features, str):
+            return self.names.get(index)
+        return self.features[index] if index < len(self.features) else "base_margin_col"
 
     @property
     def metadata(self) -> dict[str, Any]:
         """What a solver's settings can take from the columns' metadata, by their fields' names."""
-        names = ((feature, self.feature_name(feature)) for feature, _ in self.arities)
+        names = self.names.items() if isinstance(self.features, str) else enumerate(self.features)
         return {
             "num_classes": None if self.binary_labels else self.num_classes,
             "arities": self.arities,
-            "names": tuple((feature, name) for feature, name in names if name is not None),
+            "names": tuple(sorted(names)),
         }
 
     @property

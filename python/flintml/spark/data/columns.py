@@ -59,23 +59,25 @@ def select_inputs(
     categories: bool = False,
     float32: bool = False,
     extras: Sequence[Column] = (),
+    selected: tuple[Column, Kind] | None = None,
 ) -> Inputs:
     """Check and select the columns that a job reads.
 
-    ``extras`` are numbers for the job's own use. A null in them arrives as NaN.
+    ``extras`` are numbers for the job's own use. A null in them arrives as NaN. ``selected``
+    takes the place of what ``feature_column`` gives.
     """
-    column, kind = feature_column(df, features)
-    selected = [column]
+    column, kind = selected or feature_column(df, features)
+    columns = [column]
     for role, name in (("label", label), ("weight", weight)):
         if name is not None:
-            selected.append(numeric(df, name, role)[0].cast("double"))
+            columns.append(numeric(df, name, role)[0].cast("double"))
     if validation is not None:
-        selected.append(_flags(df, validation).cast("double"))
-    selected += [functions.coalesce(c.cast("double"), functions.lit(math.nan)) for c in extras]
+        columns.append(_flags(df, validation).cast("double"))
+    columns += [functions.coalesce(c.cast("double"), functions.lit(math.nan)) for c in extras]
     id_type = None
     if ids is not None:
         column, id_type = id_column(df, ids)
-        selected.append(column)
+        columns.append(column)
     attributes = feature_attributes(df, features)
     spec = RowSpec(
         features=features,
@@ -94,7 +96,7 @@ def select_inputs(
     )
     if categories:
         spec = replace(spec, arities=_declared_arities(attributes, spec))
-    return Inputs(df.select(*selected), spec)
+    return Inputs(df.select(*columns), spec)
 
 
 def feature_column(

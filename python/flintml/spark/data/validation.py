@@ -67,7 +67,7 @@ class BlockValidator:
         with np.errstate(all="ignore"):
             if float(values @ values) < MAX_MAGNITUDE:  # The quickest way to see them all.
                 return
-        if (position := _first_extreme(values)) is not None:
+        if (position := _first_extreme(values, self._spec.allows_missing)) is not None:
             element = position % x.shape[1] if is_dense(x) else x.indices[position]
             _refuse_extremes(values[position:][:1], describe_features(self._spec, element))
 
@@ -127,8 +127,9 @@ def no_rows(spec: object) -> InvalidDataError:
     )
 
 
-def _first_extreme(values: np.ndarray) -> int | None:
-    fine = np.abs(values, dtype=np.float64) <= MAX_MAGNITUDE
+def _first_extreme(values: np.ndarray, allows_nan: bool = False) -> int | None:
+    sizes = np.abs(values, dtype=np.float64)
+    fine = ~(sizes > MAX_MAGNITUDE) if allows_nan else sizes <= MAX_MAGNITUDE
     return None if fine.all() else int(fine.argmin())
 
 

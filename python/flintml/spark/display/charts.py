@@ -32,18 +32,31 @@ class RankTimelines(NamedTuple):
     busiest_host: str
 
 
-def draw_report(text: str, curve: list[list[float]], timelines: RankTimelines) -> str:
-    """The HTML of a report: its text, its loss curve and its ranks' timelines."""
+def draw_report(
+    text: str,
+    curve: list[list[float]],
+    timelines: RankTimelines,
+    metrics: dict[str, dict[str, list[float]]],
+) -> str:
+    """The HTML of a report: its text, its loss curve or its metrics, and its ranks' timelines."""
     summary = "<br>".join(map(escape, text.splitlines()))
-    charts = [_curve(curve)] if len(curve) > 1 else []
+    charts = [_curve("Loss by iteration", [curve])] if len(curve) > 1 and not metrics else []
+    for name in metrics.get("training", ()):
+        lines = [_finite_points(side[name]) for side in metrics.values()]
+        colors = ", training in blue and validation in orange" if len(lines) > 1 else ""
+        charts += [_curve(f"{name} by round{colors}", lines)] if min(map(len, lines)) > 1 else []
     if timelines.seconds:  # Older saved models have none.
         charts += [_timelines(timelines), f"<div>{escape(_describe_busiest(timelines))}</div>"]
     return f'<div style="font:13px/1.5 sans-serif"><div>{summary}</div>{"".join(charts)}</div>'
 
 
-def _curve(points: list[list[float]]) -> str:
-    iterations, losses = zip(*points, strict=True)
-    first, last, low, high = iterations[0], iterations[-1], min(losses), max(losses)
+def _finite_points(values: list[float]) -> list[list[float]]:
+    return [[number, value] for number, value in enumerate(values, 1) if math.isfinite(value)]
+
+
+def _curve(title: str, lines: list[list[list[float]]]) -> str:
+    iterations, losses = zip(*(point for points in lines for point in points), strict=True)
+    first, last, low, high = min(iterations), max(iterations), min(losses), max(losses)
     top, bottom = 34, 34 + _CURVE_HEIGHT
     logarithmic = low > 0 and high > 100 * low
     scale = math.log10 if logarithmic else lambda loss: loss / 2  # Their span must not overflow.
@@ -55,18 +68,19 @@ def _curve(points: list[list[float]]) -> str:
         share = (scale(loss) - scale(low)) / (scale(high) - scale(low) or 1)
         return bottom - _CURVE_HEIGHT * share
 
-    places = [(f"{x(i):.1f}", f"{y(loss):.1f}") for i, loss in points]
-    line = " ".join(map(",".join, places))
     shapes = [
-        _title("Loss by iteration, on a log scale" if logarithmic else "Loss by iteration"),
+        _title(f"{title}, on a log scale" if logarithmic else title),
         *(_tick(x(i), top, bottom, f"{i:.0f}") for i in _round_values(first, last, least=1)),
-        f'<polyline points="{line}" fill="none" stroke="{_BLUE}" stroke-width="2"/>',
-        _text(_RIGHT + 8, y(losses[-1]) + 4, f"{losses[-1]:.7g}"),
     ]
-    if len(points) <= 40:
-        shapes += [f'<circle cx="{x}" cy="{y}" r="2.5" fill="{_BLUE}"/>' for x, y in places]
+    for points, color in zip(lines, (_BLUE, _ORANGE), strict=False):
+        places = [(f"{x(i):.1f}", f"{y(loss):.1f}") for i, loss in points]
+        line, end = " ".join(map(",".join, places)), points[-1][1]
+        shapes.append(f'<polyline points="{line}" fill="none" stroke="{color}" stroke-width="2"/>')
+        shapes.append(_text(_RIGHT + 8, y(end) + 4, f"{end:.7g}"))
+        if len(points) <= 40:
+            shapes += [f'<circle cx="{x}" cy="{y}" r="2.5" fill="{color}"/>' for x, y in places]
     shapes += [_text(_LEFT - 8, y(loss) + 4, f"{loss:.4g}", "end") for loss in sorted({low, high})]
-    return _svg(bottom + 24, "Loss by iteration", shapes)
+    return _svg(bottom + 24, title, shapes)
 
 
 def _timelines(timelines: RankTimelines) -> str:

@@ -79,9 +79,8 @@ def _score_batch(
         check_num_features(x, predictor.num_features, describe)
         _check_indices(x, spec)
         for name, values in predictor.predict(x, describe, kernel).items():
-            start = packing.starts[name]
-            columns = start if values.ndim == 1 else slice(start, start + values.shape[1])
-            packed[rows, columns] = values
+            start, flat = packing.starts[name], values.reshape(len(rows), -1)
+            packed[rows, start : start + flat.shape[1]] = flat
     if packing.is_scalar:
         return pa.array(packed.reshape(-1))
     return pa.ListArray.from_arrays(np.arange(len(batch) + 1) * packing.size, packed.reshape(-1))

@@ -25,12 +25,19 @@ def score_in_python(
     """Each row's outputs, as their ``Packing`` lays them out. A lone NaN may come as null."""
     column, kind = feature_column(df, features)
     column = without_nulls(column, kind, features)
-    spec = RowSpec(features, kind=kind)
+    column = as_struct(column) if kind == "vector" else column
+    return score_column(df, column, RowSpec(features, kind=kind), predictor, on_gpu)
+
+
+def score_column(
+    df: DataFrame, column: Column, spec: RowSpec, predictor: Predictor, on_gpu: OnGpu
+) -> Column:
+    """Do as ``score_in_python``, for arrays or vectors' structs that hold no null."""
     packing = Packing(predictor.outputs)
     make_udf = _arrow_udf if has_arrow_udfs() else _pandas_udf
     sent = backend_of(df.sparkSession).portable(predictor)
     udf = make_udf(lambda batches: score_batches(sent, spec, batches, on_gpu), packing.sql_type)
-    scores = udf(as_struct(column) if kind == "vector" else column)
+    scores = udf(column)
     if packing.is_scalar or has_arrow_udfs():
         return scores
     # pandas hands NaN back as null.

@@ -90,6 +90,8 @@ class FusedStages:
         nulls = [Null(0, element) for element in range(len(listed))]
         nulls += [Null(field) for field in range(1, len(named) + 1)]
         for name, null in zip([*listed, *named], nulls, strict=True):
+            if spec.allows_missing and null.field == 0:
+                continue
             if rows.nulls(name, np.isnan(rows.numbers(name))).any():
                 yield pack_null(null)
 

@@ -140,7 +140,10 @@ def add_pairs(
         for start in range(0, num_features, _FEATURES):
             stop = min(start + _FEATURES, num_features)
             for top in range(spans[node, 0], end, _TILE_ROWS):
-                size, column = index(min(_TILE_ROWS, end - top)), index(min(start, num_features - 8))
+                size, column = (
+                    index(min(_TILE_ROWS, end - top)),
+                    index(min(start, num_features - 8)),
+                )
                 for i in range(size):
                     later = index(entries[min(index(top + AHEAD) + i, index(end - 1))] >> COPY_BITS)
                     prefetch(values, later * index(num_features) + column)
