@@ -14,7 +14,6 @@ CASES = {
     "squared": ("reg:squarederror", {}),
     "penalties": ("reg:squarederror", {"reg_lambda": 30, "reg_alpha": 8, "gamma": 12}),
     "limits": ("reg:squarederror", {"min_child_weight": 60, "max_delta_step": 0.6}),
-    "depthwise": ("reg:squarederror", {"max_leaves": 11}),
     "binary": ("binary:logistic", {"scale_pos_weight": 3, "base_score": 0.4}),
     "multiclass": ("multi:softprob", {"base_score": 0.5}),
     "shares": ("reg:logistic", {}),
@@ -55,11 +54,19 @@ def test_the_best_leaves_first():
     assert_same_predictions(model, train("reg:squarederror", matrix, **params)[0], matrix)
 
 
-def test_monotone_constraints():
-    matrix = xgboost.DMatrix(X, VALUES)
-    model = fit(settings_for(monotone=((0, 1), (2, -1))), X, VALUES)
-    booster, _ = train("reg:squarederror", matrix, monotone_constraints="(1,0,-1)")
-    assert_same_predictions(model, booster, matrix)
+@pytest.mark.parametrize(
+    ("fields", "params"),
+    [
+        ({"max_leaves": 11}, {"max_leaves": 11}),
+        ({"monotone": ((0, 1), (4, -1))}, {"monotone_constraints": "(1,0,0,0,-1)"}),
+    ],
+    ids=["top-leaves", "monotone"],
+)
+def test_limits_that_tell_left_from_right(fields, params):
+    """No value is missing, since a split of only those from the rest may face either way."""
+    x = np.nan_to_num(X)
+    matrix, model = xgboost.DMatrix(x, VALUES), fit(settings_for(**fields), x, VALUES)
+    assert_same_predictions(model, train("reg:squarederror", matrix, **params)[0], matrix, x)
 
 
 def test_categories_without_smoothing():

@@ -111,7 +111,8 @@ def test_a_flat_loss_has_its_residuals_quantiles_for_leaves(objective, alpha):
 
 def test_predictions_keep_to_monotone_constraints():
     names = ((0, "a"), (2, "c"))
-    model = fit(settings_for(trees=20, names=names, monotone=(("a", 1), ("c", -1))), X, VALUES)
+    settings = settings_for(trees=20, names=names, monotone=(("a", 1), ("c", -1)))
+    model = fit(settings, X, VALUES - X[:, 2])
     for feature, sign in ((0, 1), (2, -1)):
         x = X[:200].repeat(21, axis=0)
         x[:, feature] = np.tile(np.linspace(-1, 1, 21), 200)

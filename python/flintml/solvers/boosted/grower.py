@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from flintml.compute.binned_shard import FEATURE, PAIRS
+from flintml.compute.binned_shard import CUT, FEATURE, PAIRS
 from flintml.solvers.boosted import splits
 from flintml.solvers.boosted.settings import BoostedSettings
 from flintml.solvers.boosted.splits import Penalties
@@ -122,7 +122,8 @@ class NewtonGrower(TreeGrower):
         """Under a split on a monotone feature, the children's values stay on either side."""
         bounds = self._bounds_of(made.ids).repeat(2, axis=0)
         middles = self._values(made.child_totals(), bounds).reshape(-1, 2).mean(axis=1)
-        signs, pairs = self._signs[made.rules[:, FEATURE]], bounds.reshape(-1, 2, 2)
+        signs = self._signs[made.rules[:, FEATURE]] * (made.rules[:, CUT] != 0)
+        pairs = bounds.reshape(-1, 2, 2)
         pairs[signs > 0, 0, 1] = pairs[signs > 0, 1, 0] = middles[signs > 0]
         pairs[signs < 0, 0, 0] = pairs[signs < 0, 1, 1] = middles[signs < 0]
         self._bounds.update(zip(children_of(made.ids).tolist(), bounds.tolist(), strict=True))

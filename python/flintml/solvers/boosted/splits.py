@@ -107,7 +107,8 @@ def _split_values(
         for number in range(np.uint64(side), np.uint64(len(cells) - 1)):
             h, g = h + cells[number, 0], g + cells[number, 1]
             if _may_beat((h, g), total, penalties, best):
-                score = _score_of_split((h, g), total, penalties, bounds, sign)
+                order = sign if number else 0  # Missing values alone have no place in it.
+                score = _score_of_split((h, g), total, penalties, bounds, order)
                 if score > best:
                     best, cut, missing_left = score, np.int64(number), side == 0
                     left[0], left[1] = h, g
