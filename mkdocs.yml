@@ -83,6 +83,7 @@ nav:
       - estimators/kmeans.md
       - estimators/pca.md
       - estimators/trees.md
+      - estimators/boosting.md
       - estimators/neighbors.md
       - estimators/dbscan.md
       - estimators/umap.md
@@ -93,6 +94,7 @@ nav:
       - reference/compatibility.md
       - API:
           - reference/api/flintml.md
+          - reference/api/boosting.md
           - reference/api/classification.md
           - reference/api/clustering.md
           - reference/api/evaluation.md

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from pyspark.sql import SparkSession
 
 from benchmarks import evaluation, tuning
+from benchmarks.boosting import on_spark as boosting
+from benchmarks.boosting import solver as boosting_solver
 from benchmarks.comparison import Comparison
 from benchmarks.limits import applications, clusters, shapes, solvers
 from benchmarks.limits.trial import Trial
@@ -27,6 +29,9 @@ IN_THE_SESSION: dict[str, Part] = {
     "Parquet": shapes.parquet,
     "Partitions": shapes.partitions,
     "Solvers": solvers.compare,
+    "Boosting-flights": boosting.compare_on_flights,
+    "Boosting-standard": boosting.compare_on_standard,
+    "Boosting-rows": boosting.compare_more_rows,
     "Tuning": _scaled(tuning.compare),
     "AUC": _scaled(evaluation.compare),
     "NearestNeighbors": _scaled(search.compare_exact),
@@ -37,6 +42,9 @@ IN_THE_SESSION: dict[str, Part] = {
 
 # These run first, while the session's JVM takes none of the machine's memory.
 ON_THEIR_OWN: dict[str, Callable[[Trial], Iterable[Comparison]]] = {
+    "Boosting-quality": boosting_solver.compare_quality,
+    "Boosting-solver-flights": boosting_solver.compare_on_flights,
+    "Boosting-solver-standard": boosting_solver.compare_on_standard,
     "FirstFit": applications.first_fit,
     "MoreRows": applications.more_rows,
     "WiderTasks": clusters.wider_tasks,

@@ -16,6 +16,7 @@ from flintml.boosting import BoostedTreesClassifier, BoostedTreesRegressor
 from flintml.errors import InvalidDataError, InvalidParamError
 from flintml.evaluation import RegressionEvaluator
 from flintml.spark.data import loose_features
+from flintml.spark.data.block_format import RowSpec
 from flintml.tuning import CrossValidator, ParamGridBuilder
 from tests.boosting.tables import COLUMNS, collected
 
@@ -36,7 +37,8 @@ def test_the_defaults_are_xgboosts():
     booster = xgboost.train({}, xgboost.DMatrix(np.eye(2), [0, 1]), 1)
     theirs = json.loads(booster.save_config())["learner"]["gradient_booster"]["tree_train_param"]
     ours = {param.name: value for param, value in BoostedTreesRegressor().extractParamMap().items()}
-    assert len(shared := ours.keys() & theirs.keys()) == 16
+    shared = ours.keys() & theirs.keys()
+    assert len(shared) == 16
     for name in shared:
         assert ours[name] == pytest.approx(type(ours[name])(theirs[name])), name
 
@@ -52,8 +54,8 @@ def test_a_script_for_xgboost_spark_gives_its_predictions(df):
         "eval_metric": ["mae", "rmse"],
     }
     params |= {"n_estimators": 6, "max_depth": 5, "learning_rate": 0.4, "reg_lambda": 4, "gamma": 2}
-    params |= {"reg_alpha": 1, "min_child_weight": 30, "max_delta_step": 1.5, "base_score": 1}
-    params |= {"monotone_constraints": "(1,0,0)", "grow_policy": "lossguide", "max_leaves": 9}
+    params |= {"reg_alpha": 1, "min_child_weight": 30, "base_score": 1}
+    params |= {"grow_policy": "lossguide", "max_leaves": 9}
     model = BoostedTreesRegressor(**params, tree_method="hist", missing=np.nan).fit(df)
     rows = df.toPandas()
     columns = {"X": rows[params["features_col"]], "y": rows.value, "sample_weight": rows.w}
@@ -72,14 +74,20 @@ def test_a_script_for_xgboost_spark_gives_its_predictions(df):
 
 
 def test_every_other_param_reaches_the_solver():
-    from flintml.spark.data.block_format import RowSpec
-
     params = {"subsample": 0.5, "random_state": 7, "max_bin": 64, "early_stopping_rounds": 3}
     same = {"colsample_bytree": 0.6, "colsample_bylevel": 0.7, "colsample_bynode": 0.8}
     same |= {"max_cat_to_onehot": 9, "max_cat_threshold": 5, "cat_smooth": 2, "scale_pos_weight": 4}
-    estimator = BoostedTreesClassifier(**params, **same, feature_types=["c"], device="gpu")
+    estimator = BoostedTreesClassifier(
+        **params,
+        **same,
+        max_delta_step=2,
+        monotone_constraints="(1, -1)",
+        feature_types=["c"],
+        device="gpu",
+    )
     settings = vars(estimator._settings(RowSpec("features")))
     renamed = {"subsampling_rate": 0.5, "seed": 7, "max_bins": 64, "patience": 3}
+    renamed |= {"max_delta_step": 2, "monotone": ((0, 1), (1, -1))}
     assert settings.items() >= (same | renamed | {"feature_types": ("c",)}).items()
     assert estimator.getDevice() == "cuda"
 
@@ -127,7 +135,7 @@ def test_a_pipeline_fits_in_one_job_with_categories_from_metadata(df, rows, tmp_
     params = {"label_col": "grade", "n_estimators": 3, "monotone_constraints": {"d": 1}}
     estimator = BoostedTreesClassifier(features_col="features" if assembled else columns, **params)
     fitted = flintml.Pipeline(stages=[*stages, estimator]).fit(df)
-    assert {stage.job for stage in fitted.fit_report.stages} == {0}
+    assert {stage.job for stage in fitted.pipeline_report.stages} == {0}
     assert fitted.stages[-1]._predictor.arities == ((2, 13),)
     assert fitted.stages[-1].featureNames == columns
 

@@ -101,6 +101,17 @@ def test_autologging_a_lone_estimator(mlflow, df):
     assert_allclose(flintml.load_local(folder).predict(ROWS), expected)
 
 
+def test_autologging_boosting_on_strings(mlflow, df):
+    mlflow.pyspark.ml.autolog(log_datasets=False)
+    df, rows = df.withColumn("a", df.a.cast("string")), ROWS.astype({"a": str})
+    model = flintml.boosting.BoostedTreesClassifier(features_col=COLUMNS, n_estimators=3).fit(df)
+    run = last_run(mlflow)
+    assert run.data.params["n_estimators"] == "3"
+    served = mlflow.pyfunc.load_model(folder := logged(mlflow, run))
+    assert_allclose(served.predict(rows), predictions(model, df))
+    assert_allclose(flintml.load_local(folder).predict(rows), predictions(model, df))
+
+
 def test_fits_that_autologging_skips_add_no_metrics(mlflow, df):
     mlflow.pyspark.ml.autolog(log_datasets=False)
     estimator = LinearRegression(featuresCols=COLUMNS)

@@ -9,7 +9,7 @@ import numpy as np
 from flintml.compute.tree import Tree
 
 _NO_PARENT = 2**31 - 1
-_LARGEST = float(np.finfo(np.float32).max)
+_LARGEST = 3e38  # A little short of float32's, since shap steps beyond a threshold.
 # By objective: the prediction whose margin is 0, and the section of the file that has its params.
 _OBJECTIVES = {
     "binary:logistic": (0.5, "reg_loss_param"),

@@ -20,7 +20,7 @@ if TYPE_CHECKING:  # Scoring on the CPU need not import the GPU's modules.
 
 P = TypeVar("P", bound="MLlibPredictor")
 
-# By the param that names the column: an array of (rows,), (rows, size) or (rows, arrays, size / arrays).
+# By the param that names the column: an array of (rows,), (rows, size) or (rows, arrays, any).
 Outputs: TypeAlias = dict[str, np.ndarray]
 # Gives the outputs of rows that have been checked.
 Kernel: TypeAlias = Callable[[Matrix], Outputs]

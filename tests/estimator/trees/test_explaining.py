@@ -50,7 +50,7 @@ def test_names_and_contributions_last_through_a_save(spark, tmp_path):
     assert_allclose(np.stack(local.why), [row.why for row in model.transform(df).collect()])
     with pytest.raises(InvalidDataError, match="'why' already exists"):
         model.transform(df.withColumn("why", df.a))
-    with pytest.raises(InvalidParamError, match="importance_type must be one of"):
+    with pytest.raises(InvalidParamError, match="importance_type must be among"):
         model.get_feature_importances("split")
 
 

@@ -42,7 +42,7 @@ class ExplainedModel(PredictingModel[P], HasContributions):
 
     @property
     def featureNames(self) -> list[str]:
-        """Each feature's column, or its name in the vector's metadata, or else "f" and its index."""
+        """Each feature's column or name in the vector's metadata, or else "f" and its index."""
         return list(map(self._name_of, range(self.numFeatures)))
 
     def get_feature_importances(self, importance_type: str = "weight") -> dict[str, float]:
@@ -54,7 +54,7 @@ class ExplainedModel(PredictingModel[P], HasContributions):
         """
         if importance_type not in _IMPORTANCES:
             raise InvalidParamError(
-                f"importance_type must be one of {', '.join(_IMPORTANCES)}. Got {importance_type!r}."
+                f"importance_type must be among {', '.join(_IMPORTANCES)}. Got {importance_type!r}."
             )
         features = np.concatenate([tree.feature for tree in self._predictor.trees])
         by_node = self._gains() if "gain" in importance_type else self._predictor.ensemble.covers

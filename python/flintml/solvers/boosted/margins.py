@@ -65,7 +65,9 @@ class Margins:
         ends = np.cumsum([metric.size for metric in self._metrics])
         values = []
         with np.errstate(all="ignore"):  # An area is NaN if a class has no row.
-            for own, weight in zip(self._comm.allreduce(sum(sums)), weights, strict=False):
+            for own, weight in zip(
+                self._comm.allreduce(np.sum(sums, axis=0)), weights, strict=False
+            ):
                 pairs = zip(self._metrics, ends, strict=True)
                 values.append([m.value(own[end - m.size : end], weight) for m, end in pairs])
         return np.array(values)
@@ -114,13 +116,7 @@ class Margins:
         prefixes, wanted = np.zeros(nodes, np.uint64), np.zeros(nodes, np.int64)
         shifts = range(56, 56 - 8 * _QUANTILE_BYTES, -8)
         for shift in shifts:
-
-            def count(number: int, part: InMemoryBinnedShard, shift: int = shift) -> np.ndarray:
-                host = part.host
-                rows = host["leaves"], host["labels"], host["margins 0"], host["training"]
-                return gradients.weigh_digits(*rows, 1 / self._weight_unit, prefixes, shift)
-
-            weights = self._comm.allreduce(sum(self._shard.map_parts(count)))
+            weights = self._weigh_digits(prefixes, shift)
             reached = weights.cumsum(axis=1)
             if shift == shifts[0]:
                 # Where two values are equally good, the one nearer to zero wins.
@@ -134,6 +130,16 @@ class Margins:
         bits = np.where(prefixes >> np.uint64(63), prefixes ^ np.uint64(1 << 63), ~prefixes)
         found = (bits >> np.uint64(shifts[-1]) << np.uint64(shifts[-1])).view(float)
         return np.where(wanted > 0, found, 0)
+
+    def _weigh_digits(self, prefixes: np.ndarray, shift: int) -> np.ndarray:
+        def weigh(number: int, part: InMemoryBinnedShard) -> np.ndarray:
+            rows = [part.host[name] for name in ("leaves", "labels", "margins 0", "training")]
+            return gradients.weigh_digits(*rows, 1 / self._weight_unit, prefixes, shift)
+
+        return self._sum(weigh)
+
+    def _sum(self, work: Callable[[int, InMemoryBinnedShard], np.ndarray]) -> np.ndarray:
+        return self._comm.allreduce(np.sum(self._shard.map_parts(work), axis=0))
 
     def _weigh(self, number: int, part: InMemoryBinnedShard) -> float:
         """Keep the weights of the derivatives, which are empty if all are 1."""
@@ -186,7 +192,7 @@ class Margins:
             sums = [np.rint(weights * (own * scale)).astype(np.int64).sum() for own in targets]
             return np.array([np.rint(weights).astype(np.int64).sum(), *sums])
 
-        sums = self._comm.allreduce(sum(self._shard.map_parts(add_up)))
+        sums = self._sum(add_up)
         return sums[1:] / sums[0] / scale
 
     def _differentiate(self, number: int, part: InMemoryBinnedShard) -> tuple:

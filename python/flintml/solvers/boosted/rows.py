@@ -39,6 +39,11 @@ def _coded(block: Block, settings: BoostedSettings) -> Block:
     return dataclasses.replace(block, x=with_codes(block.x, settings.levels))
 
 
+def _blocks_of(rows: RawRows) -> Iterator[Block]:
+    numbers = range(len(rows.matrices.lengths))
+    return liveness.current.get().stepping(rows.matrices[number] for number in numbers)
+
+
 @dataclasses.dataclass(frozen=True)
 class _CodedBlocks(Sequence[Block]):
     blocks: Sequence[Block]
@@ -154,7 +159,7 @@ class BoostedRows:
         """Make the features categorical that ``feature_types`` calls so, and no others."""
         marked = np.flatnonzero(np.array(settings.feature_types) == "c")
         highest = np.zeros(len(marked))
-        for block in liveness.current.get().stepping(rows.matrices):
+        for block in _blocks_of(rows):
             x = np.nan_to_num(stored_as(block.x[:, marked], dense=True))
             if (wrong := (x < 0) | (x >= MAX_LEVELS) | (x != np.floor(x))).any():
                 raise InvalidDataError(
@@ -169,7 +174,7 @@ class BoostedRows:
 
     def _keep_margins(self, rows: RawRows) -> None:
         start = 0
-        for block in liveness.current.get().stepping(rows.matrices):
+        for block in _blocks_of(rows):
             given = stored_as(block.x[:, self.num_features :], dense=True)
             if np.isnan(given).any():
                 raise InvalidDataError(bad_margins(given.shape[1]))
