@@ -158,12 +158,10 @@ class Booster:
         settings, binned, context = self._settings, self._rows.binned, self._context
         units, squares = self.margins.prepare_tree(margin)
         spans, totals = binned.shard.bag_rows(context.bagging(np.array([tree])))
-        root = Nodes(np.array([tree << PATH_BITS | 1]), binned.comm.allreduce(totals), spans)
-        hessian = max(root.totals[0, 0], 1) * units.hessian / settings.subsampling_rate
-        noise = 0.0
-        if settings.cat_smooth and context.arities.any():
-            squares = int(binned.comm.allreduce(np.array(squares)))
-            noise = squares * self.margins.gradient_step(margin) ** 2 / hessian
+        sums = binned.comm.allreduce(np.append(binned.device.to_host(totals), squares))
+        root = Nodes(np.array([tree << PATH_BITS | 1]), sums[None, :2], spans)
+        hessian = max(sums[0], 1) * units.hessian / settings.subsampling_rate  # of all rows
+        noise = sums[2] * self.margins.gradient_step(margin) ** 2 / hessian
         penalties = Penalties(
             *units,
             reg_lambda=float(settings.reg_lambda),
@@ -174,7 +172,7 @@ class Booster:
             max_cat_to_onehot=settings.max_cat_to_onehot,
             max_cat_threshold=settings.max_cat_threshold,
             category_prior=float(settings.cat_smooth * hessian / binned.count),
-            noise=float(noise),
+            noise=float(noise) if settings.cat_smooth else 0.0,
         )
         keys, count = root.ids - 1, self._rows.num_features
         features = np.sort(

@@ -16,7 +16,7 @@ from flintml.solvers.trees.grower import TreeGrower
 from flintml.solvers.trees.nodes import PATH, PATH_BITS, Nodes, Splits, children_of, depths_of
 from flintml.solvers.trees.splits import draw_features
 
-_FREE = -np.inf, np.inf
+_FREE = np.array([-np.inf, np.inf])
 
 
 def sample_features(keys: np.ndarray, salt: np.uint64, count: int, share: float) -> np.ndarray:
@@ -35,6 +35,8 @@ class NewtonGrower(TreeGrower):
     With ``max_leaves``, it still splits many nodes at once. It drops a split as soon as one split
     at a time would not have reached it, so the tree is the same.
     """
+
+    _max_repeated_cells = 1 << 16
 
     def __init__(
         self,
@@ -130,7 +132,7 @@ class NewtonGrower(TreeGrower):
 
     def _bounds_of(self, ids: np.ndarray) -> np.ndarray:
         if not self._bounds:
-            return np.full((len(ids), 2), _FREE)
+            return _FREE[None].repeat(len(ids), axis=0)
         return np.array([self._bounds.get(node, _FREE) for node in ids.tolist()]).reshape(-1, 2)
 
     def _values(self, totals: np.ndarray, bounds: np.ndarray) -> np.ndarray:

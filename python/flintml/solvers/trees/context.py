@@ -69,10 +69,12 @@ class GrowContext:
     def features_of(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The ``features`` and ``slots`` of these nodes' histograms."""
         if self.uses_all_features:
-            features = np.tile(self.usable, (len(ids), 1))
+            features = self.usable[None].repeat(len(ids), axis=0)
         else:
             features = draw_features(ids, self.feature_salt, len(self.arities), self._count)
-        return features, np.append(0, np.cumsum(self._bin_counts[features]))
+        slots = np.zeros(features.size + 1, np.int64)
+        self._bin_counts.take(features).cumsum(out=slots[1:])
+        return features, slots
 
     def bagging(self, trees: np.ndarray) -> BaggingSpec:
         """Return how the trees with these numbers sample their rows."""

@@ -35,6 +35,10 @@ class TreeGrower:
     Its splits are MLlib's, unless a subclass has another ``_search`` and ``_may_split``.
     """
 
+    # Up to so many cells of histograms, every rank searches all nodes, which spares a collective.
+    # That needs a search that gives the same bits on any CPU.
+    _max_repeated_cells = 0
+
     def __init__(
         self,
         shard: BinnedShard,
@@ -90,14 +94,15 @@ class TreeGrower:
         best, parents = best[divided], nodes[divided]
 
         children = parents.children(best)
-        growing = self._may_split(children).reshape(-1, 2).any(axis=1)
+        wanted = self._may_split(children)
+        growing = wanted[::2] | wanted[1::2]
         if growing.any():
             middles = self._shard.partition(parents.spans[growing], best.rules[growing])
-            children = children[np.repeat(growing, 2)]
+            children, wanted = children[both := growing.repeat(2)], wanted[both]
             children.spans[::2, 1] = children.spans[1::2, 0] = middles
             known = sums.reshape(len(nodes), -1) if self._context.uses_all_features else None
-            rows = np.flatnonzero(divided)[growing]
-            self._queue(children, self._may_split(children), known, rows)
+            rows = divided.nonzero()[0][growing]
+            self._queue(children, wanted, known, rows)
         return best
 
     def _queue(
@@ -111,19 +116,19 @@ class TreeGrower:
 
         With ``parent_sums``, the nodes are the pairs of children of its rows ``parents``.
         """
-        wanted = np.flatnonzero(wanted & ~self._set_aside(nodes, wanted))
+        wanted = wanted & ~self._set_aside(nodes, wanted)
         sums = None
-        if parent_sums is not None and parents is not None and len(wanted):
-            pairs, pair_of = np.unique(wanted // 2, return_inverse=True)
-            counts = self._counts(nodes)
-            smaller = 2 * pairs + (counts[2 * pairs + 1] < counts[2 * pairs])
-            built = self._histograms(nodes[smaller], *self._context.features_of(nodes.ids[smaller]))
-            sums = built.reshape(len(pairs), -1)[pair_of]
-            for i in np.flatnonzero(wanted != smaller[pair_of]):
-                np.subtract(parent_sums[parents[wanted[i] // 2]], sums[i], out=sums[i])
-        for start in range(0, len(wanted), self._batch_size):
+        if parent_sums is not None and parents is not None and wanted.any():
+            smaller = splits.smaller_siblings(wanted, self._counts(nodes))
+            own = nodes[smaller]
+            built = self._histograms(own, *self._context.features_of(own.ids))
+            sums = np.empty((np.count_nonzero(wanted), parent_sums.shape[1]), np.int64)
+            built = built.reshape(len(own), -1)
+            splits.subtract_siblings(built, smaller, wanted, parent_sums, parents, sums)
+        nodes = nodes[wanted]
+        for start in range(0, len(nodes), self._batch_size):
             part = slice(start, start + self._batch_size)
-            self._pending.append(_Batch(nodes[wanted[part]], None if sums is None else sums[part]))
+            self._pending.append(_Batch(nodes[part], None if sums is None else sums[part]))
 
     def _set_aside(self, nodes: Nodes, wanted: np.ndarray) -> np.ndarray:
         """Pick the nodes whose rows are cheaper to send than their histograms."""
@@ -149,7 +154,8 @@ class TreeGrower:
         self, nodes: Nodes, sums: np.ndarray, features: np.ndarray, slots: np.ndarray
     ) -> Splits:
         """One rank decides each node. So ranks share the work, and unlike CPUs cannot disagree."""
-        rank, size = (self._comm.rank, self._comm.size) if self._comm else (0, 1)
+        comm = self._comm if sums.size > self._max_repeated_cells else None
+        rank, size = (comm.rank, comm.size) if comm else (0, 1)
         first, end = len(nodes) * rank // size, len(nodes) * (rank + 1) // size
         best = Splits.blank(nodes[first:end], self._context.rule_size)
         threads = min(self._device.threads, max(1, len(best)), 1 + sums.size // _MIN_SHARED_CELLS)
@@ -162,7 +168,7 @@ class TreeGrower:
             )
 
         on_threads(decide_share, threads)
-        return best.gather(self._comm) if self._comm else best
+        return best.gather(comm) if comm else best
 
     def _search(
         self, sums: np.ndarray, features: np.ndarray, slots: np.ndarray, best: Splits

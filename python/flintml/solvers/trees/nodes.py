@@ -11,6 +11,8 @@ from flintml.comm.base import Communicator
 PATH_BITS = 31
 PATH = (1 << PATH_BITS) - 1
 
+_SIDES = np.arange(2)
+
 R = TypeVar("R", bound="_Records")
 
 
@@ -20,7 +22,7 @@ def depths_of(ids: np.ndarray) -> np.ndarray:
 
 def children_of(ids: np.ndarray) -> np.ndarray:
     """Return the ids of these nodes' children, left and right in turn."""
-    return ((ids + (ids & PATH))[:, None] + [0, 1]).ravel()
+    return ((ids + (ids & PATH))[:, None] + _SIDES).ravel()
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,13 @@ class _Records:
         return len(self.ids)
 
     def __getitem__(self: R, which: slice | np.ndarray) -> R:
-        return type(self)(*(array[which] for array in vars(self).values()))
+        # Small trees spend much of their time here, and most often pick every node.
+        if isinstance(which, slice):
+            if which.start == 0 and which.stop >= len(self):
+                return self
+        elif which.dtype == bool and np.count_nonzero(which) == len(self):
+            return self
+        return type(self)(*[array[which] for array in vars(self).values()])
 
     @classmethod
     def join(cls: type[R], parts: list[R]) -> R:
@@ -51,7 +59,7 @@ class Nodes(_Records):
 
     def children(self, splits: "Splits") -> "Nodes":
         """Return both children of each node, still with their parent's span."""
-        return Nodes(children_of(self.ids), splits.child_totals(), np.repeat(self.spans, 2, axis=0))
+        return Nodes(children_of(self.ids), splits.child_totals(), self.spans.repeat(2, axis=0))
 
 
 @dataclass(frozen=True)
@@ -66,7 +74,11 @@ class Splits(_Records):
     def blank(cls, nodes: _Records, rule_size: int) -> "Splits":
         rules = np.full((len(nodes), rule_size), -1)
         return cls(
-            nodes.ids, nodes.totals, np.zeros_like(nodes.totals), rules, np.zeros(len(nodes))
+            nodes.ids,
+            nodes.totals,
+            np.zeros(nodes.totals.shape, np.int64),
+            rules,
+            np.zeros(len(nodes)),
         )
 
     @classmethod
@@ -76,7 +88,7 @@ class Splits(_Records):
         )
 
     def child_totals(self) -> np.ndarray:
-        pairs = np.stack([self.lefts, self.totals - self.lefts], axis=1)
+        pairs = np.concatenate([self.lefts, self.totals - self.lefts], axis=1)
         return pairs.reshape(-1, self.totals.shape[1])
 
     def gather(self, comm: Communicator) -> "Splits":

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flintml.compute.array_types import F64_1D, I32_1D, I32_2D, I64_1D, I64_2D, Out
+from flintml.compute.array_types import F64_1D, I32_1D, I32_2D, I64_1D, I64_2D, Bool_1D, Out
 from flintml.compute.binned_shard import CUT, FEATURE, MASK
 from flintml.compute.cpu.hashing import mix
 from flintml.compute.cpu.jit import inline, kernel
@@ -60,6 +60,36 @@ def fill_zero_bins(
             for slot in range(slots[i], slots[i + 1]):
                 rest -= sums[slot, channel]
             sums[slots[i] + zeros[features[i // count, i % count]], channel] += rest
+
+
+@kernel
+def smaller_siblings(wanted: Bool_1D, counts: I64_1D) -> np.ndarray:
+    """The smaller node of each pair in which one is wanted."""
+    smaller, found = np.empty(len(wanted) // 2, np.int64), 0
+    for left in range(0, len(wanted), 2):
+        if wanted[left] or wanted[left + 1]:
+            smaller[found], found = left + (counts[left + 1] < counts[left]), found + 1
+    return smaller[:found]
+
+
+@kernel
+def subtract_siblings(
+    built: I64_2D,
+    smaller: I64_1D,
+    wanted: Bool_1D,
+    parent_sums: I64_2D,
+    parents: I64_1D,
+    sums: Out[I64_2D],
+) -> None:
+    """Fill in the wanted nodes' histograms, from those ``built`` for the ``smaller`` siblings."""
+    filled = 0
+    for pair, small in enumerate(smaller):
+        own, parent = built[pair], parent_sums[parents[small // 2]]
+        for node in range(small // 2 * 2, small // 2 * 2 + 2):
+            if wanted[node]:
+                target, filled = sums[filled], filled + 1
+                for cell in range(len(own)):
+                    target[cell] = own[cell] if node == small else parent[cell] - own[cell]
 
 
 @inline

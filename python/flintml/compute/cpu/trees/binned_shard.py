@@ -126,7 +126,7 @@ class CpuBinnedShard(InMemoryBinnedShard):
         sizes = spans[:, 1] - spans[:, 0]
 
         def add(kernel: Callable[..., None], source: object, wanted: np.ndarray) -> None:
-            nodes = np.flatnonzero(wanted)
+            nodes = wanted.nonzero()[0]
             _share(lambda own: kernel(own, source, *shared), nodes, sizes[nodes] * count, threads)
 
         waiting = sizes > 0
@@ -154,7 +154,7 @@ class CpuBinnedShard(InMemoryBinnedShard):
         def work(nodes: np.ndarray) -> None:
             entries.partition(nodes, *shared, np.empty(sizes[nodes].max(), np.int64))
 
-        _share(work, np.flatnonzero(sizes), sizes[sizes > 0], self._threads)
+        _share(work, sizes.nonzero()[0], sizes[sizes > 0], self._threads)
         if self._spill is not None:
             self._spill.write("entries", int(spans.min()), drawn[spans.min() : spans.max()])
         return middles
