@@ -112,33 +112,47 @@ public final class TreeScorer implements UDF1<Vector, double[]> {
     return new DenseVector(values);
   }
 
-  /** The place of the row's leaf in each tree. */
+  /**
+   * The place of the row's leaf in each tree.
+   *
+   * <p>The trees take a step in turn, and a step's direction is a number and no branch. So the CPU
+   * overlaps many steps, and guesses at none of them.
+   */
   private int[] descend(long[] nodes, Vector row) {
-    int[] leaves = new int[trees];
+    double[] values = row instanceof DenseVector || width <= trees ? row.toArray() : null;
+    int[] places = new int[trees], walking = new int[trees];
     for (int tree = 0; tree < trees; tree++) {
-      int node = (int) nodes[tree];
-      for (int feature; (feature = (int) (nodes[node + 1] >> 32)) != LEAF; ) {
-        int right = (int) nodes[node + 1];
-        boolean left;
-        if (feature >= 0) {
-          double value = row.apply(feature);
-          left = Double.isNaN(value) ? right < 0 : value <= Double.longBitsToDouble(nodes[node]);
-        } else {
-          left = goesLeft(nodes, (int) nodes[node], row.apply(-2 - feature), right < 0);
-        }
-        node = left ? node + 2 : right & Integer.MAX_VALUE;
-      }
-      leaves[tree] = node;
+      places[tree] = (int) nodes[tree];
+      walking[tree] = tree;
     }
-    return leaves;
+    for (int count = trees, still = 0; count > 0; count = still, still = 0) {
+      for (int i = 0; i < count; i++) {
+        int tree = walking[i], node = places[tree], feature = (int) (nodes[node + 1] >> 32);
+        if (feature == LEAF) {
+          continue;
+        }
+        int right = (int) nodes[node + 1] & Integer.MAX_VALUE, left = (int) nodes[node + 1] >>> 31;
+        int index = Math.max(feature, -2 - feature);
+        double value = values == null ? row.apply(index) : values[index];
+        if (feature < 0) {
+          left = inSet(nodes, (int) nodes[node], value, left);
+        } else if (!Double.isNaN(value)) {
+          left = value <= Double.longBitsToDouble(nodes[node]) ? 1 : 0;
+        }
+        places[tree] = right + ((node + 2 - right) & -left);
+        walking[still++] = tree;
+      }
+    }
+    return places;
   }
 
-  private static boolean goesLeft(long[] nodes, int set, double value, boolean byDefault) {
+  /** 1 if a value is among a split's categories, or 0, or {@code otherwise} if it is none. */
+  private static int inSet(long[] nodes, int set, double value, int otherwise) {
     int category = (int) value, word = category >> 6;
     if (category != value || category < 0 || category >= nodes[set]) {
-      return byDefault;
+      return otherwise;
     }
-    return word < nodes[set + 1] && (nodes[set + 2 + word] >>> category & 1) != 0;
+    return word < nodes[set + 1] ? (int) (nodes[set + 2 + word] >>> category) & 1 : 0;
   }
 
   private double[] finish(double[] totals) {
@@ -159,7 +173,8 @@ public final class TreeScorer implements UDF1<Vector, double[]> {
         return classify(new double[] {-totals[0], totals[0]}, new double[] {1 - second, second});
       case "softmax":
         double most = Arrays.stream(totals).max().getAsDouble();
-        return classify(totals, shares(Arrays.stream(totals).map(m -> Math.exp(m - most)).toArray()));
+        double[] odds = Arrays.stream(totals).map(margin -> Math.exp(margin - most)).toArray();
+        return classify(totals, shares(odds));
       default:
         return classify(totals, shares(totals));
     }

@@ -43,7 +43,8 @@ def apply_link(link: Link, margins: np.ndarray) -> np.ndarray:
     if link == "softmax":
         odds = np.exp(margins - margins.max(axis=0))
         return odds / odds.sum(axis=0)
-    return 1 / (1 + np.exp(-margins))
+    odds = np.exp(odds := np.negative(margins), out=odds)  # In place, since a fit does it so often.
+    return np.reciprocal(np.add(odds, 1, out=odds), out=odds)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 They lie on the host, beside the parts of the binned shard, and so spill as those do.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, MutableMapping
 from typing import NamedTuple
@@ -199,7 +200,7 @@ class Margins:
         host, count = part.host, self.count
         labels, training = host["labels"], host["training"]
         margins = [host[f"margins {margin}"] for margin in range(count)]
-        derivatives = np.empty((2, count, len(labels)))
+        derivatives, peaks = np.empty((2, count, len(labels))), np.zeros((2, count))
         sums = np.zeros(
             (1 + bool(self._binned.held_out_weight), sum(m.size for m in self._metrics))
         )
@@ -207,18 +208,17 @@ class Margins:
             for rows in slices_of(len(labels), max(_RUN_VALUES // count, 256)):
                 own = margins[0][None, rows] if count == 1 else np.stack([m[rows] for m in margins])
                 predicted, y = apply_link(self._link, own), labels[rows]
-                weights = training[rows] if len(training) else 1.0
                 found = self._objective.derivatives(predicted, y, self._settings)
-                for kept, values in zip(derivatives, found, strict=True):
-                    np.multiply(values, weights, out=kept[:, rows])
+                for order, margin in itertools.product(range(2), range(count)):
+                    kept = derivatives[order, margin, rows]
+                    peak = gradients.keep_weighted(found[order][margin], training[rows], kept)
+                    peaks[order, margin] = np.maximum(peaks[order, margin], peak)
                 for total, (chosen, weights) in zip(sums, self._sides(host, rows), strict=False):
                     side = own[0, chosen], self.base[0], predicted[:, chosen], y[chosen], weights
                     total += np.concatenate([metric.sums(*side) for metric in self._metrics])
         for margin in range(count):
             host[f"hessians {margin}"], host[f"gradients {margin}"] = derivatives[:, margin]
-        return np.maximum(
-            derivatives.max(axis=2, initial=0), -derivatives.min(axis=2, initial=0)
-        ), sums
+        return peaks, sums
 
     def _sides(self, host: Host, rows: slice) -> Iterator[tuple]:
         """Which of these rows train, and then which validate, each with their weights."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from flintml.solvers.boosted.settings import BoostedSettings
 
-# From predictions, labels and settings to the second and the first derivative by the margin.
+# From predictions (margins × rows), labels and settings to the second and the first derivative.
 Derivatives = Callable[[np.ndarray, np.ndarray, BoostedSettings], tuple]
 
 
@@ -25,15 +25,15 @@ class Objective(NamedTuple):
 
 
 def _squared(predicted: np.ndarray, y: np.ndarray, settings: BoostedSettings) -> tuple:
-    return 1.0, predicted - y
+    return np.ones_like(predicted), predicted - y
 
 
 def _absolute(predicted: np.ndarray, y: np.ndarray, settings: BoostedSettings) -> tuple:
-    return 1.0, np.sign(predicted - y)
+    return np.ones_like(predicted), np.sign(predicted - y)
 
 
 def _quantile(predicted: np.ndarray, y: np.ndarray, settings: BoostedSettings) -> tuple:
-    return 1.0, (predicted >= y) - settings.quantile_alpha
+    return np.ones_like(predicted), (predicted >= y) - settings.quantile_alpha
 
 
 def _pseudo_huber(predicted: np.ndarray, y: np.ndarray, settings: BoostedSettings) -> tuple:

@@ -27,6 +27,7 @@ Parts = tuple[I64_1D] | tuple[I64_1D, I64_1D] | tuple[I64_1D, I64_1D, I64_1D]
 COPIES = (1 << COPY_BITS) - 1
 AHEAD = 16  # A node's rows lie far apart, so each is asked for this many before its turn.
 _LANES = 256  # rows that go their way side by side, so that their reads overlap
+_CLOSE_ROWS = 64  # A node with one row in so many reads most cache lines of a column.
 
 
 @inline
@@ -64,8 +65,13 @@ def bag_rows(
     """Fill in all trees' entries, and each tree's span and totals."""
     count, everyone = 0, draws_all(cdf)
     for tree, salt in enumerate(salts):
-        first = count
-        for row in range(len(ids)):
+        first, rest = count, len(ids)
+        if everyone and not np.count_nonzero(held_out):  # This loop has SIMD lanes.
+            own_entries, rest = entries[first:], 0
+            for row in range(len(ids)):
+                own_entries[row] = row << COPY_BITS | 1
+            count += len(ids)
+        for row in range(rest):
             copies = 1 if everyone else copies_of(ids[row], salt, cdf)
             entries[np.uint64(count)] = row << COPY_BITS | copies
             count += (copies > 0) & ~held_out[row]
@@ -102,6 +108,15 @@ def _goes_left(rules: np.ndarray, node: Any, value: Any) -> bool:
     return rules[node, MASK + (value >> 6)] >> (value & 63) & 1 == 1
 
 
+@inline
+def _tabulate(rule: np.ndarray, sides: np.ndarray) -> None:
+    """Fill in 1 for each one-byte bin that goes left, and 0 for the others."""
+    sides[:] = 0
+    sides[: rule[CUT] + 1] = 1
+    for value in range(min(64 * (len(rule) - MASK), 256) if rule[CUT] < 0 else 0):
+        sides[value] = rule[MASK + (value >> 6)] >> (value & 63) & 1
+
+
 @kernel
 def partition(
     nodes: I64_1D,
@@ -115,11 +130,21 @@ def partition(
 ) -> None:
     """Split each node's entries by its rule, stably, so that the next pass reads forwards."""
     index, values, sparse = np.uint64, bins[0], len(bins[2]) > 0
-    found = np.empty(_LANES, np.int64)
+    found, sides = np.empty(_LANES, np.int64), np.empty(256, np.uint8)
     for node in nodes:
         feature, cut, end = rules[node, FEATURE], rules[node, CUT], spans[node, 1]
-        lefts, rights = index(spans[node, 0]), index(0)
-        for start in range(spans[node, 0], end, _LANES):
+        lefts, rights, begin = index(spans[node, 0]), index(0), spans[node, 0]
+        # Rows that lie close together in a column are in the cache, so one loop can do it all.
+        close = _LANES < end - begin > strides[1] // _CLOSE_ROWS
+        if close and strides[0] == 1 and values.itemsize == 1 and not sparse:
+            _tabulate(rules[node], sides)
+            column = values[feature * strides[1] :]
+            for at in range(index(begin), index(end)):
+                entries[lefts] = others[rights] = entry = entries[at]
+                left = index(sides[column[index(entry >> COPY_BITS)]])
+                lefts, rights = lefts + left, rights + index(1) - left
+            begin = end
+        for start in range(begin, end, _LANES):
             top, size = index(start), index(min(_LANES, end - start))
             # The reads come first and alone, where many can be in flight.
             for i in range(size if sparse else index(0)):
@@ -180,17 +205,16 @@ def look_up_leaves(
     values: U8_1D, strides: tuple[int, int], rules: I64_2D, right: I64_1D, leaves: Out[U32_1D]
 ) -> None:
     """Do what ``find_leaves`` does, by a table of where each node sends each one-byte bin."""
-    index, words = np.uint64, rules.shape[1] - MASK
+    index, sides = np.uint64, np.empty(256, np.uint8)
     table, depths = np.empty((len(right), 256), np.uint16), np.zeros(len(right), np.int64)
     columns = np.empty(len(right), np.uint64)
     for node in range(len(right)):
         columns[node], table[node] = max(rules[node, FEATURE], 0) * strides[1], node
         if right[node] > 0:
             depths[node + 1] = depths[right[node]] = depths[node] + 1
+            _tabulate(rules[node], sides)
             for value in range(256):
-                known = rules[node, CUT] >= 0 or value >> 6 < words
-                left = known and _goes_left(rules, node, value)
-                table[node, value] = node + 1 if left else right[node]
+                table[node, value] = node + 1 if sides[value] else right[node]
     flat, deepest, step = table.reshape(-1), depths.max(), index(strides[0])
     for start in range(0, len(leaves), 8 * _LANES):
         own, rows = leaves[start : start + 8 * _LANES], values[start * strides[0] :]

@@ -7,6 +7,16 @@ from flintml.compute.cpu.jit import strict_kernel
 
 
 @strict_kernel
+def keep_weighted(values: F64_1D, weights: F64_1D, kept: Out[F64_1D]) -> float:
+    """Store the values times their weights, if there are any. Return the largest size, or NaN."""
+    most = 0
+    for row in range(len(values)):
+        kept[row] = value = values[row] * (weights[row] if len(weights) else 1.0)
+        most = max(most, np.float64(abs(value)).view(np.int64))  # As integers, NaN is the largest.
+    return float(np.int64(most).view(np.float64))
+
+
+@strict_kernel
 def to_pairs(
     hessians: F64_1D, gradients: F64_1D, scales: tuple[float, float, float], pairs: Out[I64_2D]
 ) -> int:
