@@ -30,7 +30,9 @@ Predict = Callable[[np.ndarray], np.ndarray]
 FLIGHT_ROUNDS = 200
 _CORES = 2
 _FOLDS = 5
-_HELD_OUT_ROWS = 10_000  # Once folds have held out so many, the others are left out.
+# One fold's loss moves by about 2% with any small change to a fit. So small tables are shuffled and
+# folded again, until so many rows have been held out, in so many folds at most.
+_HELD_OUT_ROWS, _MOST_FOLDS = 50_000, 15
 
 
 def compare_quality(trial: Trial) -> Iterator[Comparison]:
@@ -45,13 +47,14 @@ def compare_quality(trial: Trial) -> Iterator[Comparison]:
             yield Comparison(work, peer, times, None, "loss", Pair(ours, theirs), is_loss=True)
 
 
-def cross_validate(table: Table) -> list[list[float]]:
+def cross_validate(table: Table, folds: int = _MOST_FOLDS) -> list[list[float]]:
     """The held-out loss and the seconds: ours, XGBoost's, and ours with ordinals for categories."""
     sides = fit_ours, _fit_xgboost, lambda rows: fit_ours(rows.as_ordinals())
-    folds = np.random.default_rng(0).permutation(len(table.y)) % _FOLDS
     found = []
-    for fold in range(min(_FOLDS, -(-_HELD_OUT_ROWS * _FOLDS // len(folds)))):
-        train, test = table[folds != fold], table[folds == fold]
+    for number in range(min(folds, -(-_HELD_OUT_ROWS * _FOLDS // len(table.y)))):
+        shuffle, fold = divmod(number, _FOLDS)
+        held = np.random.default_rng(shuffle).permutation(len(table.y)) % _FOLDS == fold
+        train, test = table[~held], table[held]
         for side in sides:
             start = time.perf_counter()
             predict = side(train)
@@ -82,7 +85,7 @@ def _compare_speed(
     name: str, train: Table, test: Table, rounds: int, repeats: int
 ) -> Iterator[Comparison]:
     """The target is for a rank on each core, which is how Spark runs a fit by default."""
-    sides = [
+    sides: list[Callable[[Table, int], Predict]] = [
         functools.partial(fit_ours, ranks=_CORES),
         functools.partial(fit_ours, threads=_CORES),
         _fit_lightgbm,

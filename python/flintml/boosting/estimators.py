@@ -46,7 +46,7 @@ _OWN_PARAMS = {
     "tweedie_variance_power": ("reg:tweedie", "tweedie-nloglik"),
 }
 _SAME_NAME = (
-    *("max_leaves", "learning_rate", "objective", "base_score", "scale_pos_weight", *_OWN_PARAMS),
+    *("max_leaves", "learning_rate", "base_score", "scale_pos_weight", *_OWN_PARAMS),
     *("reg_lambda", "reg_alpha", "gamma", "min_child_weight"),
     *("colsample_bytree", "colsample_bylevel", "colsample_bynode"),
     *("max_cat_to_onehot", "max_cat_threshold", "cat_smooth"),
@@ -74,7 +74,7 @@ class BoostedEstimator(MLlibEstimator[M], params.BoostedParams):
         for name in settings.metrics:
             Metric.parse(name, settings)
         for name, users in _OWN_PARAMS.items():
-            used = {objective, *settings.metrics} & set(users)
+            used = {str(objective), *settings.metrics} & set(users)
             if self.hasParam(name) and self.isSet(name) and not used:
                 self._refuse(f"{name} is for the objective {users[0]}. Set that, or unset {name}.")
             if used and self._get(name) is None:
@@ -150,7 +150,8 @@ class BoostedEstimator(MLlibEstimator[M], params.BoostedParams):
         metrics = self._get("eval_metric") or []
         return BoostedSettings(
             **spec.metadata,
-            **{"objective": None} | self._defined(_SAME_NAME),
+            **self._defined(_SAME_NAME),
+            objective=self._get("objective"),
             trees=self._get("n_estimators"),
             max_depth=self._get("max_depth") or 30,
             max_bins=255 if bins == 256 else bins,  # With that of the missing values, one byte.

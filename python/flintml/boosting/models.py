@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from pyspark.ml import classification, regression
-from pyspark.ml.linalg import Vector
 from pyspark.sql import Column, DataFrame
 
 from flintml.boosting.params import BoostedParams, ClassifierParams, RegressorParams
@@ -76,7 +75,7 @@ class BoostedModel(ExplainedModel[BoostedPredictor], BoostedParams):
                 f"{self._name_of(int(fine[0]))!r} that this model does. Its predictions will "
                 "differ there. Subtract an offset from that column, or fit with float32_inputs."
             )
-        params = {"scale_pos_weight": 1, "num_class": ensemble.sums}
+        params: dict[str, Any] = {"scale_pos_weight": 1, "num_class": ensemble.sums}
         params |= self._defined(["scale_pos_weight", "huber_slope", "quantile_alpha"])
         params |= self._defined(["tweedie_variance_power"]) | {
             "max_delta_step": self._max_delta_step()
@@ -109,7 +108,7 @@ class BoostedModel(ExplainedModel[BoostedPredictor], BoostedParams):
     def _jvm_arguments(self) -> list[Any]:
         return self.cpu()
 
-    def _row(self, value: Vector | Any) -> np.ndarray:
+    def _row(self, value: Any) -> np.ndarray:
         """A list may have strings and None."""
         if self._get("base_margin_col"):
             raise InvalidParamError("One row has no base_margin_col. Use transform.")

@@ -39,7 +39,7 @@ class TreePredictor(MLlibPredictor):
 
     link: ClassVar[Link]
     single: ClassVar[bool] = False
-    param_names = ("thresholds",)
+    param_names: ClassVar[tuple[str, ...]] = ("thresholds",)
 
     @classmethod
     def of(cls: type[T], trees: list[Tree], weights: np.ndarray, num_features: int) -> T:

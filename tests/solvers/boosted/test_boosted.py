@@ -109,6 +109,11 @@ def test_a_flat_loss_has_its_residuals_quantiles_for_leaves(objective, alpha):
         assert base + tree.prediction[leaf] == pytest.approx(quantile(leaves == leaf), abs=1e-7)
 
 
+def test_the_median_of_an_even_count_is_between_the_middle_two():
+    model = fit(settings_for("reg:absoluteerror"), X[:4], np.array([-1.0, 9, 2, -30]))
+    assert model.predictor.ensemble.base == (0.5,)
+
+
 def test_predictions_keep_to_monotone_constraints():
     names = ((0, "a"), (2, "c"))
     settings = settings_for(trees=20, names=names, monotone=(("a", 1), ("c", -1)))

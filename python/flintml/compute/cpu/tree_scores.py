@@ -38,7 +38,7 @@ def _find(array: np.ndarray, begin: int, end: int, wanted: float) -> int:
 
 
 @inline
-def is_listed(masks: np.ndarray, begin: Any, end: Any, category: Any) -> bool:
+def is_listed(masks: np.ndarray, begin: Any, end: Any, category: Any) -> Any:
     """Whether a run of words has a category's bit."""
     word = np.uint64(begin + (category >> 6))
     return word < np.uint64(end) and masks[word] >> np.uint64(category & 63) & np.uint64(1) != 0

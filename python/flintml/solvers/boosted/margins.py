@@ -113,28 +113,30 @@ class Margins:
         self._shard.map_parts(add)
 
     def leaf_quantiles(self, nodes: int) -> np.ndarray:
-        """The weighted quantile of the residuals in each noted leaf, found a byte at a time."""
-        prefixes, wanted = np.zeros(nodes, np.uint64), np.zeros(nodes, np.int64)
+        """The weighted quantile of the residuals in each noted leaf, found a byte at a time.
+
+        It is the mean of the least and the greatest value that minimize the loss.
+        """
+        prefixes, wanted = np.zeros((nodes, 2), np.uint64), np.zeros((nodes, 2, 1), np.int64)
         shifts = range(56, 56 - 8 * _QUANTILE_BYTES, -8)
         for shift in shifts:
             weights = self._weigh_digits(prefixes, shift)
-            reached = weights.cumsum(axis=1)
+            reached = weights.cumsum(axis=2)
             if shift == shifts[0]:
-                # Where two values are equally good, the one nearer to zero wins.
-                exact = self._alpha * reached[:, -1]
-                above = np.floor(exact).astype(np.int64) + 1
-                wanted = np.where(reached[:, 127] >= exact, above, np.ceil(exact).astype(np.int64))
-                wanted = np.clip(wanted, 1, reached[:, -1])
-            digits = (reached >= wanted[:, None]).argmax(axis=1)
-            wanted -= (reached - weights)[np.arange(nodes), digits]
-            prefixes |= digits.astype(np.uint64) << np.uint64(shift)
+                exact = self._alpha * reached[:, 0, -1:]
+                wanted[:, 0], wanted[:, 1] = np.ceil(exact), np.floor(exact).astype(np.int64) + 1
+                wanted = np.clip(wanted, 1, reached[:, :, -1:])
+            digits = (reached >= wanted).argmax(axis=2, keepdims=True)
+            wanted -= np.take_along_axis(reached - weights, digits, axis=2)
+            prefixes |= digits[:, :, 0].astype(np.uint64) << np.uint64(shift)
         bits = np.where(prefixes >> np.uint64(63), prefixes ^ np.uint64(1 << 63), ~prefixes)
         found = (bits >> np.uint64(shifts[-1]) << np.uint64(shifts[-1])).view(float)
-        return np.where(wanted > 0, found, 0)
+        return np.where(wanted[:, :, 0] > 0, found, 0).mean(axis=1)
 
     def _weigh_digits(self, prefixes: np.ndarray, shift: int) -> np.ndarray:
         def weigh(number: int, part: InMemoryBinnedShard) -> np.ndarray:
-            rows = [part.host[name] for name in ("leaves", "labels", "margins 0", "training")]
+            host = part.host
+            rows = host["leaves"], host["labels"], host["margins 0"], host["training"]
             return gradients.weigh_digits(*rows, 1 / self._weight_unit, prefixes, shift)
 
         return self._sum(weigh)

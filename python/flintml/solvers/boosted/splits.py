@@ -85,7 +85,7 @@ def _set_bit(rule: np.ndarray, number: int) -> None:
 
 
 @inline
-def _is_empty(cells: np.ndarray, number: int) -> bool:
+def _is_empty(cells: np.ndarray, number: Any) -> bool:
     return cells[number, 0] == 0 and cells[number, 1] == 0
 
 
@@ -101,7 +101,7 @@ def _split_values(
     left: np.ndarray,
 ) -> float:
     """Try a continuous feature. Return its score if that beats ``bar``, with its rule and left."""
-    best, cut, missing_left = bar, -1, True
+    best, cut, missing_left = bar, np.int64(-1), True
     for side in range(1 if _is_empty(cells, 0) else 2):
         h = g = 0
         for number in range(np.uint64(side), np.uint64(len(cells) - 1)):
@@ -114,7 +114,7 @@ def _split_values(
                     left[0], left[1] = h, g
     if cut >= 0:
         last = cut  # Other rows may lie in the gap, and the nearer side suits them best.
-        while cut > 0 and _is_empty(cells, last + 1):
+        while cut > 0 and last + 2 < len(cells) and _is_empty(cells, last + 1):
             last += 1
         cut = (cut + last + 1) // 2
         if _is_empty(cells, 0):
@@ -172,16 +172,20 @@ def _split_categories(
     )
     mean = total[1] * g_unit / (total[0] * h_unit)
     numbers, keys, count = np.empty(len(cells), np.int64), np.empty(len(cells)), 0
+    ceiling = 0.0
     for number in range(len(cells)):
         mass = cells[number, 0] * h_unit
+        ceiling += (cells[number, 1] * g_unit) ** 2 / max(mass, h_unit)
         if mass > 0 and mass >= prior:
             numbers[count], keys[count] = (
                 number,
                 (cells[number, 1] * g_unit - mean * mass) / (mass + prior),
             )
             count += 1
-    order = numbers[np.argsort(keys[:count], kind="mergesort")]
     luck = penalties.noise * max(count - 2, 0)
+    if ceiling <= bar + luck:  # Not even a leaf for each bin would do, so spare the sorting.
+        return bar
+    order = numbers[np.argsort(keys[:count], kind="mergesort")]
     best, size, from_top = bar + luck, 0, 0
     for end in range(2):
         h = g = 0

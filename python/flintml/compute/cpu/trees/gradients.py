@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from flintml.compute.array_types import F64_1D, I64_2D, U32_1D, U64_1D, Out
+from flintml.compute.array_types import F64_1D, I64_2D, U32_1D, U64_2D, Out
 from flintml.compute.cpu.jit import strict_kernel
 
 
 @strict_kernel
 def keep_weighted(values: F64_1D, weights: F64_1D, kept: Out[F64_1D]) -> float:
     """Store the values times their weights, if there are any. Return the largest size, or NaN."""
-    most = 0
+    most = np.int64(0)  # Sizes are compared by their bits, which has SIMD lanes and keeps NaN.
     for row in range(len(values)):
         kept[row] = value = values[row] * (weights[row] if len(weights) else 1.0)
-        most = max(most, np.float64(abs(value)).view(np.int64))  # As integers, NaN is the largest.
+        most = np.maximum(most, np.float64(abs(value)).view(np.int64))
     return float(np.int64(most).view(np.float64))
 
 
@@ -21,13 +21,13 @@ def to_pairs(
     hessians: F64_1D, gradients: F64_1D, scales: tuple[float, float, float], pairs: Out[I64_2D]
 ) -> int:
     """Scale and round both into ``pairs``. Sum the gradients' squares under the third scale."""
-    squares = 0
+    squares = np.int64(0)
     for row in range(len(hessians)):
         pairs[0, row] = np.rint(hessians[row] * scales[0])
         pairs[1, row] = np.rint(gradients[row] * scales[1])
         coarse = gradients[row] * scales[2]
         squares += np.int64(coarse * coarse)
-    return squares
+    return int(squares)
 
 
 @strict_kernel
@@ -43,19 +43,21 @@ def weigh_digits(
     margins: F64_1D,
     weights: F64_1D,
     scale: float,
-    prefixes: U64_1D,
+    prefixes: U64_2D,
     shift: int,
 ) -> np.ndarray:
-    """Sum each leaf's scaled weights by a byte of the residual's key, as nodes × 256.
+    """Sum scaled weights by leaf and by a byte of the residual's key, as nodes × searches × 256.
 
-    Keys rise with residuals. A row counts if its higher bytes are its leaf's prefix. ``weights``
-    is empty if all are 1.
+    Keys rise with residuals. A row counts if its higher bytes are its leaf's prefix in that
+    search. ``weights`` is empty if all are 1.
     """
-    sums, low, sign = np.zeros((len(prefixes), 256), np.int64), np.uint64(shift), np.uint64(1 << 63)
+    sums = np.zeros((len(prefixes), prefixes.shape[1], 256), np.int64)
+    low, sign = np.uint64(shift), np.uint64(1 << 63)
     for row in range(len(leaves)):
         bits = np.float64(labels[row] - margins[row] + 0.0).view(np.uint64)
-        key = ~bits if bits & sign else bits | sign
-        digit = (key ^ prefixes[leaves[row]]) >> low
-        if digit < np.uint64(256):
-            sums[leaves[row], digit] += np.int64((weights[row] if len(weights) else 1.0) * scale)
+        key, weight = ~bits if bits & sign else bits | sign, weights[row] if len(weights) else 1.0
+        for search in range(prefixes.shape[1]):
+            digit = (key ^ prefixes[leaves[row], search]) >> low
+            if digit < np.uint64(256):
+                sums[leaves[row], search, digit] += np.int64(weight * scale)
     return sums
