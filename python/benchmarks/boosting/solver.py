@@ -47,11 +47,11 @@ def compare_quality(trial: Trial) -> Iterator[Comparison]:
             yield Comparison(work, peer, times, None, "loss", Pair(ours, theirs), is_loss=True)
 
 
-def cross_validate(table: Table, folds: int = _MOST_FOLDS) -> list[list[float]]:
+def cross_validate(table: Table) -> list[list[float]]:
     """The held-out loss and the seconds: ours, XGBoost's, and ours with ordinals for categories."""
     sides = fit_ours, _fit_xgboost, lambda rows: fit_ours(rows.as_ordinals())
     found = []
-    for number in range(min(folds, -(-_HELD_OUT_ROWS * _FOLDS // len(table.y)))):
+    for number in range(min(_MOST_FOLDS, -(-_HELD_OUT_ROWS * _FOLDS // len(table.y)))):
         shuffle, fold = divmod(number, _FOLDS)
         held = np.random.default_rng(shuffle).permutation(len(table.y)) % _FOLDS == fold
         train, test = table[~held], table[held]
