@@ -27,6 +27,11 @@ def add_to_eight(
         cells[index + i * stride + chosen * len(amounts) :][: len(amounts)] += amounts
 
 
+def copy_eight(target: np.ndarray, index: Any, source: np.ndarray, at: Any) -> None:
+    """Copy eight bytes."""
+    target[index : index + 8] = source[at : at + 8]
+
+
 def keep_largest(peaks: np.ndarray, index: Any, values: tuple) -> None:
     """Raise four float64 to the sizes of four values, where those are larger."""
     own = peaks.reshape(-1)[index : index + 4]

@@ -94,6 +94,12 @@ def _add_to_eight(
         start = builder.gep(start, [stride])
 
 
+@_lowers(instructions.copy_eight)
+def _copy_eight(builder: Any, target: Any, index: Any, source: Any, at: Any) -> None:
+    address = builder.bitcast(builder.gep(target, [index]), _WORD.as_pointer())
+    builder.store(_load(builder, builder.gep(source, [at]), _WORD), address, align=1)
+
+
 @_lowers(instructions.keep_largest)
 def _keep_largest(builder: Any, peaks: Any, index: Any, values: Any) -> None:
     address = builder.bitcast(builder.gep(peaks, [index]), _FOUR_FLOATS.as_pointer())

@@ -10,13 +10,13 @@ import numpy as np
 
 from flintml.compute.array_types import I32_2D, I64_1D, I64_2D, U8_1D, U16_1D, Out
 from flintml.compute.binned_shard import COPY_BITS
-from flintml.compute.cpu.instructions import add_to_eight, prefetch
+from flintml.compute.cpu.instructions import add_to_eight, copy_eight, prefetch
 from flintml.compute.cpu.jit import inline, kernel
 from flintml.compute.cpu.trees.entries import AHEAD, COPIES, Parts, group_of
 
 _FEATURES = 64
 _USUAL_BINS = 32  # With this distance known to the compiler, a sweep takes a fifth less time.
-_TILE_ROWS = 2048  # A cache line of each stays in the second cache.
+_TILE_ROWS = 4096  # Their bins and pairs stay in the second cache.
 _PAIR_STRIDE = 2 * 256 + 8  # With a line to spare, or all first bins would share a cache set.
 
 
@@ -123,15 +123,20 @@ def add_pairs(
 ) -> None:
     """Do what ``add_rows`` does, for the layout ``PAIRS``.
 
-    With 256 bins, only eight histograms fit the fastest cache. So a tile of rows is swept again
-    for each eight features.
+    With 256 bins, only eight histograms fit the fastest cache. So a tile of rows is copied in
+    bands of eight features, and each band is swept by itself.
     """
     index, (values, num_features, _) = np.uint64, source
     count, stride, flat = features.shape[1], index(_PAIR_STRIDE), sums.reshape(-1)
     places = np.empty(num_features, np.int64)
     spare = np.zeros(min(_FEATURES, num_features + 7) * _PAIR_STRIDE + 8, np.int64)
     cells = spare[-np.int64(spare.ctypes.data) % 64 // 8 :]
-    begins, pairs = np.empty(_TILE_ROWS, np.uint64), np.empty((_TILE_ROWS, 2), np.int64)
+    eight, band = index(8), index(8 * _TILE_ROWS + 64)
+    tile, pairs = (
+        np.empty(_FEATURES // 8 * np.int64(band), np.uint8),
+        np.empty((_TILE_ROWS, 2), np.int64),
+    )
+    last = index(num_features - 8)  # The last band overlaps another, so as to end with the row.
     for node in nodes:
         places[:] = -1
         for j in range(count):
@@ -139,29 +144,30 @@ def add_pairs(
         end = spans[node, 1]
         for start in range(0, num_features, _FEATURES):
             stop = min(start + _FEATURES, num_features)
+            column, words = min(index(start), last), index((stop - start + 7) // 8)
             for top in range(spans[node, 0], end, _TILE_ROWS):
-                size, column = (
-                    index(min(_TILE_ROWS, end - top)),
-                    index(min(start, num_features - 8)),
-                )
+                size = index(min(_TILE_ROWS, end - top))
                 for i in range(size):
-                    later = index(entries[min(index(top + AHEAD) + i, index(end - 1))] >> COPY_BITS)
+                    ahead = min(index(top + 2 * AHEAD) + i, index(end - 1))
+                    later = index(entries[ahead] >> COPY_BITS)
                     prefetch(values, later * index(num_features) + column)
                     prefetch(values, later * index(num_features) + index(stop - 1))
                     prefetch(parts[0], later)
                     prefetch(parts[1], later)
                     entry = entries[index(top) + i]
                     row, copies = index(entry >> COPY_BITS), entry & COPIES
-                    begins[i] = row * index(num_features)
+                    begin = row * index(num_features)
                     pair = copies * parts[0][row], copies * parts[1][row]
                     pairs[i, 0], pairs[i, 1] = pair
-                    add_to_eight(cells, index(0), stride, values, begins[i] + column, pair)
-                for first in range(start + 8, stop, 8):
-                    # The last eight overlap those before, so as to end with the row.
-                    column, at = index(min(first, num_features - 8)), index(first - start) * stride
+                    add_to_eight(cells, index(0), stride, values, begin + column, pair)
+                    for word in range(index(1), words):
+                        at = begin + min(column + eight * word, last)
+                        copy_eight(tile, word * band + eight * i, values, at)
+                for word in range(index(1), words):
+                    own_cells, own_bins = cells[word * eight * stride :], tile[word * band :]
                     for i in range(size):
                         pair = pairs[i, 0], pairs[i, 1]
-                        add_to_eight(cells, at, stride, values, begins[i] + column, pair)
+                        add_to_eight(own_cells, index(0), stride, own_bins, eight * i, pair)
 
             for feature in range(start, stop):
                 own = feature - start + max(feature // 8 * 8 + 8 - num_features, 0)
