@@ -94,14 +94,14 @@ def _compare_speed(
         side(train[:20_000], 2)
     models, _, seconds = take_turns(lambda side: side(train, rounds), sides, repeats, patience=10)
     losses = [test.loss(predict(test.x)) for predict in models]
-    for side, (how, target) in enumerate([("2 ranks", 1), ("1 rank of 2 threads", None)]):
+    for place, (how, target) in enumerate([("2 ranks", 1), ("1 rank of 2 threads", None)]):
         yield Comparison(
             work=f"Boosting without Spark, {name}, {how}",
             peer="LightGBM",
-            seconds=Pair(seconds[side], seconds[-1]),
+            seconds=Pair(seconds[place], seconds[-1]),
             speedup=target,
             measure="log loss",
-            quality=Pair(losses[side], losses[-1]),
+            quality=Pair(losses[place], losses[-1]),
             is_loss=True,
         )
 
