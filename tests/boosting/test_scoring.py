@@ -186,3 +186,19 @@ def test_the_saved_model_of_strings_still_scores(df, rows):
     assert_allclose(collected(loaded.transform(df), "probability")[:20], expected, rtol=1e-12)
     local = flintml.load_local(folder / "strings").predict_proba(rows[:20])
     assert_allclose(local, expected, rtol=1e-12)
+
+
+def test_the_booster_recodes_categories_and_a_code_is_no_string(spark):
+    df = spark.range(90).selectExpr("id n", "array('b', 'ab', 'c')[int(id % 3)] s", "id % 3 label")
+    model = BoostedTreesRegressor(features_col=["n", "s"], n_estimators=5).fit(df)
+    row = df.where("s = 'c'").limit(1).drop("label").toPandas().astype({"s": "category"})
+    assert_allclose(model.get_booster().inplace_predict(row), model.predict([2, "c"]), rtol=1e-5)
+    with pytest.raises(InvalidDataError, match="'s' was a string column"):
+        model.predict([2, 1.0])
+
+
+def test_a_metric_without_a_value_cannot_stop_a_fit(spark):
+    df = spark.range(90).selectExpr("id n", "id % 3 label", "id > 60 held")
+    stopping = {"validation_indicator_col": "held", "early_stopping_rounds": 3}
+    with pytest.raises(InvalidDataError, match="'mape' is inf"):
+        BoostedTreesRegressor(features_col=["n"], eval_metric="mape", **stopping).fit(df)

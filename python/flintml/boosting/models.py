@@ -41,9 +41,8 @@ class BoostedModel(ExplainedModel[BoostedPredictor], BoostedParams):
     @property
     def categories(self) -> dict[str, list[str]]:
         """For each string column, its values in order. A booster takes a value's place there."""
-        return {
-            self._name_of(own.feature): list(own.names) for own in self._predictor.ensemble.levels
-        }
+        levels = self._predictor.ensemble.levels
+        return {self._name_of(own.feature): list(own.names) for own in levels if own.names}
 
     @property
     def best_iteration(self) -> int:
@@ -83,8 +82,19 @@ class BoostedModel(ExplainedModel[BoostedPredictor], BoostedParams):
         arities = dict(predictor.arities)
         types = ["c" if feature in arities else "q" for feature in range(self.numFeatures)]
         names = self.featureNames if self._get("feature_names") or self._get("featuresCols") else []
-        model = ensemble.trees, ensemble.values, predictor.objective
-        return xgboost.Booster(model_file=xgboost_json.encode_model(*model, params, types, names))
+        if refused := [name for name in names if set(name) & set("[]<")]:
+            warn(f"The booster has no feature names, since XGBoost refuses {refused[0]!r}.")
+            names = []
+        categories = {own.feature: own.names for own in ensemble.levels if own.names}
+        is_ascii = all(name.isascii() for own in categories.values() for name in own)
+        if categories and not (is_ascii and categories.keys() == arities.keys()):
+            warn(
+                "This booster cannot recode categories, as some have no names or are not ASCII. "
+                "Give it pd.Categorical(column, model.categories[name]): other codes are wrong."
+            )
+            categories = {}
+        model = ensemble.trees, ensemble.values, predictor.objective, params, types, names
+        return xgboost.Booster(model_file=xgboost_json.encode_model(*model, categories))
 
     def cpu(self) -> Any:
         """Raise an error, since MLlib has no such model. Use ``get_booster``."""
@@ -115,7 +125,13 @@ class BoostedModel(ExplainedModel[BoostedPredictor], BoostedParams):
         levels = self._predictor.ensemble.levels
         if levels and len(value := list(value)) == self.numFeatures:
             for own in levels:
-                (value[own.feature],) = own.keys_of([value[own.feature]])
+                given = value[own.feature]
+                if not (given is None or isinstance(given, str) or given != given):
+                    raise InvalidDataError(
+                        f"Feature {self._name_of(own.feature)!r} was a string column in the fit, "
+                        f"but is {given} here. Give a list with a string or None there."
+                    )
+                (value[own.feature],) = own.keys_of([given])
         return super()._row(value)
 
     def _transform_in_jvm(self, dataset: DataFrame, predictor: BoostedPredictor) -> DataFrame:

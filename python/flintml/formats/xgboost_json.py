@@ -40,10 +40,12 @@ def encode_model(
     params: Mapping[str, float],
     types: Sequence[str],
     names: Sequence[str],
+    categories: Mapping[int, Sequence[str]],
 ) -> bytearray:
     """Encode trees whose margins start at 0, and that take turns among ``params["num_class"]``.
 
     ``params`` has those of the objective. ``types`` has "c" or "q" for each feature.
+    ``categories`` has the ASCII names of all categorical features' values, or is empty.
     """
     margins = int(params["num_class"])
     neutral, section = _OBJECTIVES[objective]
@@ -57,6 +59,8 @@ def encode_model(
         "tree_info": [number % margins for number in range(len(trees))],
         "trees": [{"id": number, **_encode_tree(*pair, len(types))} for number, pair in pairs],
     }
+    if categories:
+        model["cats"] = _encode_categories([categories.get(n, ()) for n in range(len(types))])
     learner = {
         "attributes": {},
         "feature_names": list(names),
@@ -80,6 +84,21 @@ def beyond_float32(tree: Tree) -> np.ndarray:
     with np.errstate(over="ignore"):
         alike = cuts.astype(np.float32) == np.nextafter(cuts, np.inf).astype(np.float32)
     return tree.feature[alike & (np.abs(cuts) > 1e-300) & np.isfinite(cuts)]
+
+
+def _encode_categories(features: list[Sequence[str]]) -> dict[str, Any]:
+    """With these names, XGBoost 3.1 and later recode a frame's own categories to the model's."""
+    return {
+        "enc": [
+            {
+                "offsets": np.cumsum([0, *map(len, own)]).tolist() if own else [],
+                "values": list("".join(own).encode("ascii")),
+            }
+            for own in features
+        ],
+        "feature_segments": np.cumsum([0, *map(len, features)]).tolist(),
+        "sorted_idx": [n for own in features for n in sorted(range(len(own)), key=own.__getitem__)],
+    }
 
 
 def _encode_tree(tree: Tree, values: np.ndarray, num_features: int) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import numpy as np
 from flintml.comm.base import Communicator
 from flintml.compute.binned_shard import CUT, FEATURE, MASK
 from flintml.compute.tree import Tree
+from flintml.errors import InvalidDataError
 from flintml.predictors.boosted import LINKS, BoostedPredictor
 from flintml.predictors.ensemble import Ensemble
 from flintml.solvers.base import Checkpoint, Convergence, FitResult, Progress, no_progress
@@ -149,9 +150,17 @@ class Booster:
 
     def _has_improved(self) -> bool:
         """As in XGBoost, the last metric decides. Without patience, every round is kept."""
-        if not (self._settings.patience and self._best):
+        if not self._settings.patience:
             return True
-        latest, best = self._curves[-1][1, -1], self._curves[self._best[-1] - 1][1, -1]
+        if not np.isfinite(latest := self._curves[-1][1, -1]):
+            raise InvalidDataError(
+                f"eval_metric {self._metrics[-1].name!r} is {latest} on the validation rows, so it "
+                "cannot stop the fit early. Choose another, or check that those rows have both "
+                "classes for auc, no label of 0 for mape, and no value below -1 for rmsle."
+            )
+        if not self._best:
+            return True
+        best = self._curves[self._best[-1] - 1][1, -1]
         return bool(latest > best if self._metrics[-1].larger_is_better else latest < best)
 
     def _grow(self, tree: int, margin: int) -> BinnedTree:
