@@ -36,9 +36,11 @@ class _Socket(ssl.SSLSocket):
         try:
             secured: Any = context.wrap_socket(sock.dup(), server, do_handshake_on_connect=False)
         except OSError as error:
-            raise error.with_traceback(None)  # noqa: B904  # Its frames keep the socket open.
-        secured._turn = threading.Lock()
-        return secured
+            cause = str(error)  # The error's frames would keep the new socket open.
+        else:
+            secured._turn = threading.Lock()
+            return secured
+        raise ConnectionResetError(cause)
 
     def send(self, *args: Any) -> int:
         return self._move(super().send, args)

@@ -155,8 +155,8 @@ class WithOuterFaults(Rank0CoordinatedTask):
 def following(find_plan):
     """Each attempt inside the block meets the faults of the plan that is found as it starts."""
 
-    def faulty(**fields):
-        return _FaultyTask(**fields, plan=find_plan())
+    def faulty(*given, **fields):
+        return _FaultyTask(*given, **fields, plan=find_plan())
 
     with (
         mock.patch.object(attempt, "RankTask", faulty),

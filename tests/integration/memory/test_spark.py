@@ -77,7 +77,8 @@ def threads_and_budget(shard, comm):
 def test_a_tight_container_gets_fewer_ranks_with_more_threads(spark, monkeypatch):
     container = Executor(16 << 30, 4, 1, container=1638 * MIB)
     monkeypatch.setattr(Cluster, "describe_executor", lambda self: container)
-    (pools, budget), report = run(frame(spark, *sample(), sizes=[15] * 4), threads_and_budget)
+    wide = frame(spark, *sample(num_features=1025), sizes=[15] * 4)  # Narrow rows leave BLAS one.
+    (pools, budget), report = run(wide, threads_and_budget)
     assert (report.ranks, sum(report.rows_per_rank)) == (2, 60)
     assert (pools, budget // MIB) == ({2}, 213)
 
