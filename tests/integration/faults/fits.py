@@ -17,7 +17,6 @@ from flintml.knn import ApproximateNearestNeighbors, NearestNeighbors
 from flintml.spark.classic.cluster import Cluster
 from flintml.tuning import CrossValidator
 from flintml.umap import UMAP
-from testbed import cluster as testbed
 from tests.support.sessions import ON_HOSTS, SLOTS
 
 
@@ -134,7 +133,9 @@ def assert_same(model, expected):
 def _own_processes():
     if not ON_HOSTS:
         return psutil.Process().children(recursive=True)
-    hosts = testbed.Cluster.current()
+    from testbed import cluster  # A wheel lacks it.
+
+    hosts = cluster.Cluster.current()
     pids = {pid for host in hosts.workers for pid in hosts.network.processes(host)}
     return [process for process in psutil.process_iter() if process.pid in pids]
 
